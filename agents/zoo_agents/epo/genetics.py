@@ -1,0 +1,95 @@
+"""The genetic step, as pure functions. Genes are rows; a fitness of NaN marks a gene that cannot be judged yet."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from zoo_agents.epo.config import EPOSettings
+
+MASTER = 0
+NEW = -1
+FAST_GA_SIZES = np.arange(1, 11)
+
+
+class Generation(NamedTuple):
+    genes: np.ndarray
+    origins: np.ndarray
+    """For each row, the old row whose gene it holds unchanged, or NEW."""
+
+
+def gate_opens(fitness: np.ndarray, standard_error: float, settings: EPOSettings) -> bool:
+    """Whether these genes differ enough for selection to act on more than luck."""
+    spread = fitness.max() - fitness.min()
+    if settings.gate == "median":
+        return bool(spread > 0.25 * abs(np.median(fitness)) + 1)
+    return settings.gate == "open" or bool(spread > settings.gate_width * standard_error)
+
+
+def pick_parents(survivors: np.ndarray, tournament: int, rng: np.random.Generator) -> tuple[int, int]:
+    """The best two of a random tournament among `survivors`, which are ranked best first."""
+    places = np.sort(rng.choice(len(survivors), min(tournament, len(survivors)), replace=False))
+    return survivors[places[0]], survivors[places[min(1, len(places) - 1)]]
+
+
+def cross(first: np.ndarray, second: np.ndarray, kind: str, rng: np.random.Generator) -> np.ndarray:
+    """a + w⊙(b − a), with w = sigmoid(N(0, 1)) for each coordinate, or ½."""
+    weight = 0.5 if kind == "mean" else 1 / (1 + np.exp(-rng.standard_normal(first.shape)))
+    return first + weight * (second - first)
+
+
+def mutation_sizes(count: int, settings: EPOSettings, rng: np.random.Generator) -> np.ndarray:
+    """With fast-GA, k times the usual size with probability ∝ k^−1.5."""
+    if not settings.fast_ga:
+        return np.full(count, settings.mutation)
+    odds = FAST_GA_SIZES**-1.5
+    return settings.mutation * rng.choice(FAST_GA_SIZES, count, p=odds / odds.sum())
+
+
+def _ranked(island: np.ndarray, fitness: np.ndarray) -> np.ndarray:
+    judged = island[~np.isnan(fitness[island])]
+    return judged[np.argsort(-fitness[judged], kind="stable")]
+
+
+def _exposed(ranked: np.ndarray, settings: EPOSettings) -> np.ndarray:
+    """The judged genes that may change or move: neither elite nor master."""
+    rest = ranked[max(1, round(settings.elites * len(ranked))) :]
+    return rest[rest != MASTER] if settings.master else rest
+
+
+def next_generation(
+    genes: np.ndarray,
+    fitness: np.ndarray,
+    standard_error: float,
+    migrate: bool,
+    settings: EPOSettings,
+    rng: np.random.Generator,
+) -> Generation | None:
+    """None if no island's gate opens."""
+    bred, origins = genes.copy(), np.arange(len(genes))
+    islands = [_ranked(island, fitness) for island in np.array_split(np.arange(len(genes)), settings.islands)]
+    opened = False
+    for ranked in islands:
+        exposed = _exposed(ranked, settings)
+        if not len(exposed) or not gate_opens(fitness[ranked], standard_error, settings):
+            continue
+        opened = True
+        survivors = ranked[: max(1, round(settings.survivors * len(ranked)))]
+        for row in np.setdiff1d(exposed, survivors):
+            first, second = pick_parents(survivors, settings.tournament, rng)
+            bred[row], origins[row] = cross(genes[first], genes[second], settings.crossover, rng), NEW
+        if settings.mutation:
+            noise = rng.standard_normal((len(exposed), genes.shape[1]))
+            bred[exposed] += mutation_sizes(len(exposed), settings, rng)[:, None] * noise
+            origins[exposed] = NEW
+    if not opened:
+        return None
+    if settings.unit_genes:
+        changed = origins == NEW
+        bred[changed] /= np.maximum(np.linalg.norm(bred[changed], axis=1, keepdims=True), 1e-12)
+    pools = [pool for ranked in islands if len(pool := _exposed(ranked, settings))]
+    if migrate and len(pools) > 1:
+        moving = max(1, round(settings.migrants * min(map(len, pools))))
+        leaving = np.array([rng.choice(pool, moving, replace=False) for pool in pools])
+        arriving = np.roll(leaving, -1, axis=0)
+        bred[arriving], origins[arriving] = bred[leaving], origins[leaving]
+    return Generation(bred, origins)

@@ -1,0 +1,85 @@
+"""Keeps each gene's record, and applies the genetic step to a policy's genes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from zoo.errors import ZooError
+from zoo.rollout import Episode
+from zoo.seeding import derive
+from zoo_agents.epo.config import EPOSettings
+from zoo_agents.epo.genetics import NEW, next_generation
+from zoo_agents.epo.policy import GenePolicy
+
+FitnessFunction = Callable[[Episode], float]
+"""Scores one episode. A gene's fitness is the mean over its latest ones."""
+
+
+class Population:
+    def __init__(self, policy: GenePolicy, settings: EPOSettings, seed: int, score: FitnessFunction | None) -> None:
+        self.policy, self.settings, self.seed = policy, settings, seed
+        self.score: FitnessFunction = score or (lambda episode: episode.reward)
+        self.window = settings.episodes if settings.collection == "episodes" else settings.fitness_episodes
+        self.scores: list[list[float]] = [[] for _ in range(settings.population)]
+        self.generation = 0
+        self.changed_at = [0] * settings.population
+        """When each gene took its present value, on `clock`."""
+        self.clock = 0
+        """Steps that each environment has taken."""
+
+    def scored(self, episodes: Sequence[Episode], end_steps: Sequence[int]) -> list[tuple[int, float]]:
+        """(gene, score) for this cycle's episodes, but for any that an earlier holder of the gene's place began."""
+        results = []
+        for episode, end in zip(episodes, end_steps, strict=True):
+            gene = episode.job % self.settings.population
+            if not self.changed_at[gene] or self.clock + end + 1 - episode.length >= self.changed_at[gene]:
+                results.append((gene, float(self.score(episode))))
+        return results
+
+    def record(self, results: Sequence[tuple[int, float]], steps: int) -> None:
+        """Take in a cycle of `steps` steps, and let the fittest gene be the one that acts."""
+        self.clock += steps
+        fresh: list[list[float]] = [[] for _ in self.scores]
+        for gene, score in results:
+            if not np.isfinite(score):
+                raise ZooError(f"The fitness function gave {score}, which cannot be ranked.")
+            fresh[gene].append(score)
+        # A cycle that finishes more episodes than the window holds keeps them all: they are equally recent.
+        self.scores = [(old + new)[-max(self.window, len(new)) :] for old, new in zip(self.scores, fresh, strict=True)]
+        if not np.isnan(fitness := self.fitness()).all():
+            self.policy.select(int(np.nanargmax(fitness)))
+
+    def fitness(self) -> np.ndarray:
+        """NaN for a gene with too few episodes."""
+        return np.array([sum(scores) / len(scores) if len(scores) >= self.window else np.nan for scores in self.scores])
+
+    def _standard_error(self) -> float:
+        judged = [scores for scores in self.scores if len(scores) >= max(2, self.window)]
+        return float(np.sqrt(np.mean([np.var(scores, ddof=1) / len(scores) for scores in judged]))) if judged else 0.0
+
+    def evolve(self) -> list[int]:
+        """Try a genetic step, and return the places whose gene changed."""
+        settings, genes, fitness = self.settings, self.policy.genes, self.fitness()
+        if np.isnan(fitness).mean() > 0.25:  # Among a few, the fast finishers would be judged and the rest never.
+            return []
+        migrate = bool(settings.migrate_every) and (self.generation + 1) % settings.migrate_every == 0
+        rng = np.random.default_rng(derive(self.seed, "generation", self.generation))
+        outcome = next_generation(genes.detach().cpu().numpy(), fitness, self._standard_error(), migrate, settings, rng)
+        if outcome is None:
+            return []
+        genes.detach().copy_(torch.from_numpy(outcome.genes))
+        self.scores = [[] if origin == NEW else self.scores[origin] for origin in outcome.origins]
+        self.generation += 1
+        changed = [place for place, origin in enumerate(outcome.origins) if origin != place]
+        for place in changed:
+            self.changed_at[place] = self.clock
+        return changed
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"scores": self.scores, "generation": self.generation}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.scores = [[float(score) for score in scores] for scores in state["scores"]]
+        self.generation = int(state["generation"])

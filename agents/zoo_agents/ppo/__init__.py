@@ -1,0 +1,19 @@
+"""Proximal Policy Optimization."""
+
+from pathlib import Path
+
+from zoo.onpolicy.config import SEARCH_SPACE
+from zoo.registry import AgentSpec
+from zoo_agents.ppo.config import PPOSettings
+
+SPEC = AgentSpec(
+    summary="Proximal Policy Optimization",
+    description=(
+        "Proximal Policy Optimization ([arXiv 1707.06347](https://arxiv.org/abs/1707.06347)) alternates between "
+        "playing and improving its policy by small, clipped steps, guided by a critic that predicts returns."
+    ),
+    settings=PPOSettings,
+    agent="zoo_agents.ppo.agent:PPO",
+    presets=Path(__file__).with_name("presets.toml"),
+    search_space=SEARCH_SPACE,
+)

@@ -1,0 +1,37 @@
+"""Reinforcement-learning agents for any Gymnasium environment behind one train/act/save interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from zoo.errors import Interrupted, UsageError, ZooError
+
+if TYPE_CHECKING:
+    from zoo.agent import Agent
+    from zoo.api import load, make, resume
+    from zoo.evaluation import Evaluation, evaluate
+    from zoo.hub import pull, search
+    from zoo.policy import Policy
+    from zoo.training import Cycle
+    from zoo.video import record
+
+__version__ = "0.1.0"
+__all__ = [
+    "Agent", "Cycle", "Evaluation", "Interrupted", "Policy", "UsageError", "ZooError",
+    "evaluate", "load", "make", "pull", "record", "resume", "search",
+]  # fmt: skip
+
+# Looked up on first use, so that `import zoo` does not pay seconds for torch.
+_HOMES = {
+    "Agent": "agent", "Cycle": "training", "Evaluation": "evaluation", "Policy": "policy", "evaluate": "evaluation",
+    "load": "api", "make": "api", "pull": "hub", "record": "video", "resume": "api", "search": "hub",
+}  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'zoo' has no attribute {name!r}")
+    return getattr(import_module(f"zoo.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,193 @@
+"""Making, loading and resuming agents."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from zoo.agent import Agent, Setup
+from zoo.checkpoint import read_tensors, require_shapes, restore_state, stored_shapes
+from zoo.envs import trust
+from zoo.envs.backends import choose_backend, survey
+from zoo.envs.task import Task, Wrapper, wrapper_name
+from zoo.errors import UsageError, first_line, quoted
+from zoo.files import paired_tensors
+from zoo.locate import Located, locate
+from zoo.model_folder import WEIGHTS
+from zoo.parsing import read_settings_file
+from zoo.registry import agent_spec
+from zoo.run_folder import STATE_TENSORS, read_state
+from zoo.seeding import MAX_SEED
+from zoo.spaces import Spaces
+
+MAX_PARAMETERS = 1 << 30
+_ENVIRONMENT_KEYS = ("env", "env_args", "withheld_env_args", "wrappers")
+AnyAgent = Agent[Any, Any]
+
+
+def _environment(task: Task) -> dict[str, Any]:
+    inert = {key: value for key, value in task.args.items() if trust.is_inert(key, value)}
+    withheld = [key for key in task.args if key not in inert]
+    return dict(zip(_ENVIRONMENT_KEYS, (task.id, inert, withheld, list(map(wrapper_name, task.wrappers))), strict=True))
+
+
+def _measured(agent_class: type[AnyAgent], setup: Setup) -> Mapping[str, torch.Tensor]:
+    """The policy's tensors as shapes only, so that an absurd size is refused before any memory is taken."""
+    if any(name in setup.parts for name in agent_class.policy_parts):
+        return agent_class.build_policy(setup).state_dict()  # A user's own code need not work on the meta device.
+    with torch.device("meta"):
+        tensors = agent_class.build_policy(setup).state_dict()
+    if (size := sum(tensor.numel() for tensor in tensors.values())) > MAX_PARAMETERS:
+        raise UsageError(f"These settings give {size:,} weights, and the limit is {MAX_PARAMETERS:,}.")
+    return tensors
+
+
+def _take_weights(agent: AnyAgent, found: Located) -> None:
+    path = paired_tensors(found.folder.config, found.folder.path / WEIGHTS)
+    require_shapes(agent.policy.state_dict(), stored_shapes(path), path)
+    agent.policy.load_state_dict(read_tensors(path))
+    agent.policy.select(agent.policy.member)
+    agent.origin = found.origin
+
+
+def make(
+    agent: str,
+    env: Any,
+    *,
+    seed: int = 0,
+    device: str = "auto",
+    backend: str = "auto",
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] = (),
+    config: Path | str | None = None,
+    start_from: Path | str | Located | None = None,
+    **settings: Any,
+) -> AnyAgent:
+    """A new agent for `env`: a Gymnasium id, a function that makes an environment, or a vector environment.
+
+    Settings come from the agent's defaults, then its preset for the environment (or the settings of the model
+    `start_from`, whose weights it takes), then the file `config`, then the keyword arguments.
+    """
+    spec = agent_spec(agent)
+    agent_class = spec.agent_class()
+    if isinstance(seed, bool) or not hasattr(seed, "__index__") or not 0 <= seed <= MAX_SEED:
+        raise UsageError(f"The seed must be a whole number from 0 to {MAX_SEED}, not {quoted(seed)}.")
+    given_parts = {name: settings.pop(name, None) for name in (*agent_class.policy_parts, *agent_class.training_parts)}
+    parts = {name: part for name, part in given_parts.items() if part is not None}
+    if not all(map(callable, parts.values())):
+        raise UsageError(f"{' and '.join(parts)} must be Python functions.")
+    layers = [read_settings_file(config) if config else {}, settings]
+    task = Task.of(env, env_args, wrappers)
+    found = locate(start_from) if isinstance(start_from, Path | str) else start_from
+    if found and found.folder.agent != agent:
+        raise UsageError(
+            f"That model belongs to the agent {quoted(found.folder.agent)}, so {agent} cannot start from it."
+        )
+    chosen = spec.settings.layered(
+        found.folder.config["settings"] if found else spec.preset(task.id, task.kinds()), *layers
+    )
+    task = task.under(chosen)
+    choose_backend(backend, task, chosen)
+    surveyed = survey(task, chosen)
+    if found:
+        _saved_spaces(found.folder.config).require_same(surveyed.spaces, task.name)
+    setup = Setup(
+        agent, chosen, surveyed.spaces, _environment(task), lambda: task, int(seed), device, backend, parts, surveyed
+    )
+    _measured(agent_class, setup)
+    made = agent_class(setup)
+    if found:
+        _take_weights(made, found)
+    return made
+
+
+def _saved_spaces(config: Mapping[str, Any]) -> Spaces:
+    try:
+        return Spaces.from_json(config["spaces"])
+    except (AssertionError, LookupError, OverflowError, SyntaxError, TypeError, ValueError) as error:
+        raise UsageError(f"The model's spaces are damaged ({first_line(error)}).") from error
+
+
+def _saved_setup(
+    config: Mapping[str, Any],
+    for_training: bool,
+    device: str,
+    env: Any = None,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
+    imports: Collection[str] = (),
+    **parts: Callable[..., Any],
+) -> tuple[type[AnyAgent], Setup]:
+    spec = agent_spec(config["agent"])
+    agent_class = spec.agent_class()
+    for name in parts.keys() - {*agent_class.policy_parts, *agent_class.training_parts}:
+        raise UsageError(f"{quoted(name)} is not an argument for loading a model of {config['agent']}.")
+    for name in config["custom_parts"]:
+        if name not in parts and (for_training or name in agent_class.policy_parts):
+            raise UsageError(f"This model was made with its author's own {quoted(name)}. Pass the same from Python.")
+    trust.allow(imports)
+    environment = {key: config[key] for key in _ENVIRONMENT_KEYS}
+
+    def task() -> Task:
+        if env is not None:
+            return Task.of(env, env_args, wrappers or ())
+        trusted = trust.saved_task(config if wrappers is None else {**config, "wrappers": []}, env_args or {}, imports)
+        return trusted if wrappers is None else dataclasses.replace(trusted, wrappers=tuple(wrappers))
+
+    if env is not None or env_args or wrappers is not None:
+        environment = _environment(task())
+    settings, spaces = spec.settings.layered(config["settings"]), _saved_spaces(config)
+    return agent_class, Setup(config["agent"], settings, spaces, environment, task, config["seed"], device, parts=parts)
+
+
+def load(
+    model: Path | str | Located,
+    env_id: str | None = None,
+    /,
+    *,
+    device: str = "auto",
+    pretrained: bool = False,
+    **own: Any,
+) -> AnyAgent:
+    """An agent from a model folder, a run folder, a Hub id, or an agent's name and an environment's id.
+
+    What only you can supply goes in `own`: `env`, `env_args` and `wrappers` replace the saved ones, `imports` names
+    modules that the model's environment may use, and `encoder` is a custom one that it was made with.
+    """
+    found = model if isinstance(model, Located) else locate(model, env_id, pretrained)
+    folder = found.folder
+    agent_class, setup = _saved_setup(folder.config, False, device, **own)
+    path = paired_tensors(folder.config, folder.path / WEIGHTS)
+    require_shapes(_measured(agent_class, setup), stored_shapes(path), path)
+    agent = agent_class(setup)
+    _take_weights(agent, found)
+    # A score belongs to the environment that it was taken in.
+    agent.results = (
+        dict(folder.results) if all(setup.environment[k] == folder.config[k] for k in _ENVIRONMENT_KEYS) else {}
+    )
+    return agent
+
+
+def resume(run: Path | str, *, steps: int | None = None, device: str | None = None, **own: Any) -> AnyAgent:
+    """The agent of a run, as it was at the last checkpoint; `train()` finishes it. `steps` is a new total."""
+    run = Path(run)
+    document = read_state(run)
+    agent_class, setup = _saved_setup(document, True, device or str(document.get("device")), **own)
+    setup.backend = str(document.get("backend"))
+    path = paired_tensors(document, run / STATE_TENSORS)
+    prefix = "state/policy/"
+    stored = {
+        name.removeprefix(prefix): shape for name, shape in stored_shapes(path).items() if name.startswith(prefix)
+    }
+    require_shapes(_measured(agent_class, setup), stored, path)
+    agent = agent_class(setup)
+    restore_state(agent, document, run)
+    agent.run, history = run, agent.history
+    if steps is not None:
+        if steps <= history.steps:
+            raise UsageError(f"The run has taken {history.steps:,} steps already. Give a larger total than {steps:,}.")
+        history.stop_at = None if history.finished else history.stop_at
+        history.total, history.finished = steps, False
+    return agent

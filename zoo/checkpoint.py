@@ -1,0 +1,155 @@
+"""Writing and reading the tensors of models and runs. Nothing is pickled, and loading is strict."""
+
+import hashlib
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+import zoo
+from zoo.errors import UsageError, ZooError, first_line, quoted
+from zoo.files import CHECKSUM, paired_tensors, read_json, write_json, write_pair
+from zoo.model_folder import CARD, CONFIG, CURVE, FORMAT_VERSION, LIBRARY, REPLAY, RESULTS, SCORE_KEYS, WEIGHTS
+from zoo.policy import Tensors
+from zoo.run_folder import STATE, STATE_TENSORS
+
+if TYPE_CHECKING:
+    from zoo.agent import Agent
+
+_TENSOR_REFERENCE = "$tensor"
+
+
+def _as_bytes(tensors: Mapping[str, Tensor]) -> bytes:
+    for name, tensor in tensors.items():
+        if tensor.is_floating_point() and not tensor.isfinite().all():
+            raise ZooError(f"{name} is no longer finite, so nothing was saved over the last good checkpoint.")
+    return safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
+
+
+def fingerprint(weights: Tensors) -> str:
+    """The checksum that these weights have once saved."""
+    return hashlib.sha256(_as_bytes(weights)).hexdigest()
+
+
+def describe(agent: "Agent[Any, Any]") -> dict[str, Any]:
+    """The contents of config.json, but for the checksum."""
+    versions = {LIBRARY: zoo.__version__, "torch": str(torch.__version__), "gymnasium": gymnasium.__version__}
+    return {
+        "library": LIBRARY,
+        "format_version": FORMAT_VERSION,
+        "agent": agent.name,
+        **agent.setup.environment,
+        "spaces": agent.spaces.to_json(),
+        "settings": agent.settings.to_json(),
+        "seed": agent.seed,
+        "custom_parts": sorted(agent.parts),
+        "versions": {**versions, "python": platform.python_version()},
+    }
+
+
+def save_model(agent: "Agent[Any, Any]", folder: Path, weights: Tensors) -> Path:
+    previous = read_json(folder / CONFIG) if (folder / CONFIG).exists() else None
+    is_ours = previous is not None and previous.get("library") == LIBRARY
+    if not is_ours and any((folder / name).exists() for name in (CONFIG, WEIGHTS, RESULTS)):
+        raise UsageError(f"{folder} holds files of another kind that saving would overwrite. Choose another folder.")
+    digest = write_pair(folder / CONFIG, describe(agent), folder / WEIGHTS, _as_bytes(weights))
+    is_scored = agent.results.get(CHECKSUM) == digest
+    results = {key: value for key, value in agent.results.items() if is_scored or key not in SCORE_KEYS}
+    write_json(folder / RESULTS, results | {CHECKSUM: digest})
+    if previous and previous.get(CHECKSUM) != digest and _is_generated(folder / CARD):
+        for name in (CARD, CURVE, REPLAY):  # They show the model that was here before.
+            (folder / name).unlink(missing_ok=True)
+    return folder
+
+
+def _is_generated(card: Path) -> bool:
+    return card.is_file() and f"library_name: {LIBRARY}".encode() in card.read_bytes()[:2000]
+
+
+def stored_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    """From the header alone."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError) as error:
+        raise UsageError(f"{path} is not a safetensors file ({first_line(error)}).") from error
+
+
+def require_shapes(expected: Mapping[str, Tensor], stored: Mapping[str, tuple[int, ...]], path: Path) -> None:
+    for name in sorted({*expected, *stored}):
+        shape = tuple(expected[name].shape) if name in expected else None
+        if shape != stored.get(name):
+            raise UsageError(
+                f"{path} does not match the settings: {quoted(name)} is {quoted(stored.get(name))} in the file, "
+                f"and they need {shape}."
+            )
+
+
+def read_tensors(path: Path) -> Tensors:
+    """Into memory of their own, so that the file may be replaced afterwards."""
+    try:
+        tensors = safetensors.torch.load(path.read_bytes())
+    except (safetensors.SafetensorError, KeyError, RuntimeError) as error:
+        raise UsageError(f"{path} is not a usable safetensors file ({first_line(error)}).") from error
+    if not all(tensor.float().isfinite().all() for tensor in tensors.values()):
+        raise UsageError(f"{path} holds numbers that are not finite.")
+    return tensors
+
+
+def _split(value: Any, name: str, tensors: Tensors) -> Any:
+    if isinstance(value, Tensor):
+        tensors[name] = value.clone()  # safetensors refuses tensors that share memory.
+        return {_TENSOR_REFERENCE: name}
+    if isinstance(value, Mapping):
+        return {key: _split(item, f"{name}/{key}", tensors) for key, item in value.items()}
+    return value
+
+
+def _join(value: Any, tensors: Tensors) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if _TENSOR_REFERENCE in value:
+        return tensors[value[_TENSOR_REFERENCE]]
+    return {key: _join(item, tensors) for key, item in value.items()}
+
+
+def _stateful(agent: "Agent[Any, Any]") -> dict[str, Any]:
+    return {"history": agent.history, "curve": agent.curve, **agent.learning_state()}
+
+
+def save_state(agent: "Agent[Any, Any]", run: Path) -> None:
+    """All that resuming needs. It includes the best weights, so it does not depend on model/ being as new."""
+    state = {
+        "policy": agent.latest_weights or agent.weights(),
+        "best": agent.best_weights,
+        "opponents": agent.opponents,
+    }
+    state |= {name: part.state_dict() for name, part in _stateful(agent).items()}
+    tensors: Tensors = {}
+    document = {
+        **describe(agent),
+        "backend": agent.setup.backend,
+        "device": agent.setup.device,
+        "origin": agent.origin,
+        "state": _split(state, "state", tensors),
+    }
+    write_pair(run / STATE, document, run / STATE_TENSORS, _as_bytes(tensors))
+
+
+def restore_state(agent: "Agent[Any, Any]", document: Mapping[str, Any], run: Path) -> None:
+    tensors = read_tensors(paired_tensors(dict(document), run / STATE_TENSORS))
+    agent.begin_learning()
+    try:
+        state = _join(document["state"], tensors)
+        agent.policy.load_state_dict(state["policy"])
+        agent.best_weights, agent.opponents, agent.origin = state["best"], state["opponents"], document["origin"]
+        for name, part in _stateful(agent).items():
+            part.load_state_dict(state[name])
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"{run / STATE} is damaged ({first_line(error)}).") from error

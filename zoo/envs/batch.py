@@ -1,0 +1,59 @@
+"""The one way the collector sees environments, whatever steps them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from zoo.errors import UsageError
+
+Arrays = dict[str, Any]
+"""Named NumPy arrays or torch tensors, with a row for each agent of each environment."""
+
+# The rows of Step.flags.
+TERMINATED, TRUNCATED, VALID, FRESH = range(4)
+
+
+class Step(NamedTuple):
+    """What a step gave. The arrays belong to the caller: nothing overwrites them later."""
+
+    inputs: Arrays
+    """What to act on next; where FRESH is set, the start of a new episode."""
+    rewards: Any
+    """[rows, reward size]"""
+    flags: Any
+    """[4, rows]. VALID is false where no real transition took place: an idle row, a reset, an agent that has left."""
+    finals: Arrays | None
+    """The true last observations of the rows that terminated or were truncated, in row order."""
+    infos: Mapping[int, Mapping[str, float]]
+    """By row, the numbers in those rows' `info`."""
+
+
+class Batch(ABC):
+    """Environments that step together and start their next episode by themselves."""
+
+    backend: str
+    size: int
+    restarts_singly = True
+    """Whether `restart` can start one environment on a seed of its own; if not, it takes all or none."""
+
+    @abstractmethod
+    def restart(self, seeds: Mapping[int, int]) -> Arrays:
+        """Start a seeded episode in each environment named, and give the inputs of all."""
+
+    @abstractmethod
+    def send(self, actions: Any, active: Any = None) -> None:
+        """Begin a step with a policy's action rows.
+
+        Giving `active` means that the caller restarts finished environments itself; those not marked may stand still.
+        """
+
+    @abstractmethod
+    def receive(self) -> Step:
+        """Finish the step."""
+
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Call a method of every environment."""
+        raise UsageError(f"The {self.backend} back end cannot call into environments. Use backend='gymnasium'.")
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,177 @@
+"""The recipe for an environment: what to make, with which arguments, wrapped how."""
+
+import dataclasses
+import json
+import os
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import gymnasium
+from gymnasium.spaces import Box
+from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import FrameStackObservation, TimeLimit
+
+from zoo.envs.ids import PETTINGZOO, canonical_id, explain_failure
+from zoo.envs.multiagent import is_pettingzoo, make_pettingzoo, seat_players
+from zoo.errors import UsageError, ZooError, first_line, quoted
+from zoo.machine import has_display
+from zoo.settings import Settings
+from zoo.spaces import image_layout, leaves
+
+Wrapper = str | Callable[[Any], Any]
+
+
+def wrapper_name(wrapper: Wrapper) -> str:
+    if isinstance(wrapper, str):
+        return wrapper
+    return f"{getattr(wrapper, '__module__', '')}:{getattr(wrapper, '__qualname__', type(wrapper).__name__)}"
+
+
+def _wrap(env: Any, wrapper: Wrapper) -> Any:
+    if not isinstance(wrapper, str):
+        return wrapper(env)
+    try:
+        return pkgutil.resolve_name(wrapper)(env)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise UsageError(
+            f"Cannot apply the wrapper {quoted(wrapper)} ({first_line(error)}). "
+            "Name it as MODULE:NAME, something that takes just the environment."
+        ) from error
+
+
+def _has_time_limit(env: Any) -> bool:
+    while isinstance(env, gymnasium.Wrapper) and not isinstance(env, TimeLimit):
+        env = env.env
+    return isinstance(env, TimeLimit)
+
+
+def _quieten_renderers(render_mode: str) -> None:
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if render_mode == "rgb_array" and not has_display():
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str | None
+    args: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: tuple[Wrapper, ...] = ()
+    factory: Callable[..., Any] | None = None
+    """Makes the environment when there is no id."""
+    vector: VectorEnv[Any, Any, Any] | None = None
+    """An environment that is already batched. There is only this one, so training and evaluation take turns on it."""
+    episode_limit: int = 10_000
+    frame_stack: int = 1
+    self_play: bool = False
+
+    @classmethod
+    def of(cls, env: Any, args: Mapping[str, Any] | None = None, wrappers: Any = ()) -> Self:
+        """From what a user gave: an id, a function that makes an environment, or a vector environment."""
+        args, wrappers = dict(args or {}), (wrappers,) if isinstance(wrappers, str) else tuple(wrappers)
+        if "render_mode" in args:
+            raise UsageError("Leave out render_mode: it slows training, and `zoo enjoy` and `zoo record` set it.")
+        if isinstance(env, str):
+            return cls(canonical_id(env), args, wrappers)
+        if not isinstance(env, VectorEnv):
+            if isinstance(env, gymnasium.Env) or not callable(env):
+                raise UsageError("Give an environment's id or a function that makes one: training needs many copies.")
+            task = cls(None, args, wrappers, factory=env)
+            if not isinstance(env := task._bare(None), VectorEnv):
+                env.close()
+                return task
+        for wrapper in wrappers:
+            env = _wrap(env, wrapper)
+        return cls(None, vector=env)
+
+    def under(self, settings: Settings) -> Self:
+        """This task with the wrapping that the settings ask for."""
+        if self.vector and settings.frame_stack > 1:
+            raise UsageError("frame_stack cannot wrap a vector environment. Stack frames inside it.")
+        return dataclasses.replace(
+            self, episode_limit=settings.episode_limit, frame_stack=settings.frame_stack, self_play=settings.self_play
+        )
+
+    @property
+    def name(self) -> str:
+        return self.id or "a custom environment"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the id alone says what is simulated."""
+        return self.id is not None and not self.args and not self.wrappers and self.frame_stack == 1
+
+    def kinds(self) -> list[str]:
+        """Which of an agent's presets for kinds of spaces apply, from the least specific to the most."""
+        if self.vector:
+            observation, action = self.vector.single_observation_space, self.vector.single_action_space
+        else:
+            env = self.make()
+            observation, action = env.observation_space, env.action_space
+            env.close()
+        applies = {
+            "continuous": any(isinstance(leaf.space, Box) for leaf in leaves(action, "action")),
+            "images": any(image_layout(leaf.space) for leaf in leaves(observation, "observation")),
+        }
+        return [kind for kind, holds in applies.items() if holds]
+
+    def _bare(self, render_mode: str | None) -> Any:
+        args = {**self.args, "render_mode": render_mode} if render_mode else dict(self.args)
+        if self.factory:
+            try:
+                return self.factory(**args)
+            except TypeError as error:
+                if render_mode and "render_mode" in str(error):
+                    raise UsageError("To be drawn, the environment's function must take render_mode.") from error
+                raise
+        assert self.id is not None
+        try:
+            if self.id.startswith(PETTINGZOO):
+                return make_pettingzoo(self.id.removeprefix(PETTINGZOO), args)
+            env = gymnasium.make(self.id, disable_env_checker=True, **args)
+            if self.id.startswith("ALE/"):
+                from zoo.envs.atari import preprocess
+
+                return preprocess(env)
+            return env
+        except ZooError:
+            raise
+        except Exception as error:
+            raise explain_failure(self.id, self.args, error) from error
+
+    def make(self, render_mode: str | None = None) -> Any:
+        """One Gymnasium environment, or a `Table` of several agents, wrapped as in training."""
+        if self.vector:
+            raise UsageError("This agent's environment is a vector environment, so a single one cannot be made.")
+        if render_mode:
+            _quieten_renderers(render_mode)
+        env = self._bare(render_mode)
+        for wrapper in self.wrappers:
+            env = _wrap(env, wrapper)
+        if is_pettingzoo(env):
+            env = seat_players(env, self.self_play, self.episode_limit)
+            if not isinstance(env, gymnasium.Env):
+                if self.frame_stack > 1:
+                    raise UsageError("frame_stack cannot wrap several agents. Use core=gru for memory.")
+                return env
+        elif self.self_play:
+            raise UsageError("self_play needs a PettingZoo environment with two players.")
+        if not isinstance(env, gymnasium.Env):
+            raise UsageError(f"{type(env).__name__} is not a Gymnasium or PettingZoo environment.")
+        if not _has_time_limit(env):
+            env = TimeLimit(env, self.episode_limit)
+        return FrameStackObservation(env, self.frame_stack) if self.frame_stack > 1 else env
+
+    def for_worker(self) -> dict[str, Any] | None:
+        """What another process needs to make this task, or None if only this process can."""
+        if self.id is None or not all(isinstance(wrapper, str) for wrapper in self.wrappers):
+            return None
+        recipe = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        try:
+            survives = json.loads(json.dumps(dict(self.args))) == self.args
+        except (TypeError, ValueError):
+            return None
+        return {"task": recipe, "path": list(map(str, sys.path))} if survives else None

@@ -1,0 +1,53 @@
+"""The errors that users see, and helpers for wording them."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+
+
+class ZooError(Exception):
+    """A failure while working. The message is complete without a traceback."""
+
+
+class UsageError(ZooError, ValueError):
+    """A user's mistake. The message names the cause and the remedy."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training stopped on a signal, after saving."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """' Did you mean X?' for the nearest known word, or nothing if none is near."""
+    by_lower_case = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower()[:200], by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def quoted(value: object) -> str:
+    """A value as it appears in a message: escaped, and short whatever its size."""
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = 80
+    return shortener.repr(value)
+
+
+def first_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+
+
+def missing_extra(what: str, extra: str) -> UsageError:
+    return UsageError(f'{what} needs the extra `{extra}`. In the policy-zoo folder, run: pip install ".[{extra}]"')
+
+
+def import_extra(module: str, extra: str, what: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise missing_extra(what, extra) from error

@@ -1,0 +1,112 @@
+"""Writing that survives being killed, and reading that trusts nothing."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from zoo.errors import UsageError, ZooError
+
+MAX_JSON_BYTES = 4 << 20
+MAX_JSON_DEPTH = 64
+CHECKSUM = "weights_sha256"
+
+
+def slug(text: str) -> str:
+    """Text as a folder or repository name that every system and the Hub accept."""
+    return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:80] or "env"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a scratch path to write; it takes the place of `path` only if the block succeeds."""
+    scratch = path.with_name(f".{path.stem}.{os.getpid()}.part{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            os.replace(scratch, path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise ZooError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with replacing(path) as scratch, open(scratch, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_json(path: Path, value: Any) -> None:
+    """One top-level key to a line: readable, and short even with long lists."""
+    lines = (f"  {json.dumps(key)}: {json.dumps(item, allow_nan=False)}" for key, item in value.items())
+    write_bytes(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+        depth += 1
+    return depth
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A JSON object of bounded size and depth."""
+    try:
+        if not path.is_file():
+            raise UsageError(f"{path} is missing.")
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise UsageError(f"{path} is larger than the limit of {MAX_JSON_BYTES >> 20} MiB.")
+        value = json.loads(path.read_text("utf-8-sig"))
+    except UsageError:
+        raise
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(
+            f"{path} is damaged or unreadable ({type(error).__name__}). Fetch or save it again."
+        ) from error
+    if not isinstance(value, dict) or _depth(value) > MAX_JSON_DEPTH:
+        raise UsageError(f"{path} must be a JSON object nested at most {MAX_JSON_DEPTH} deep.")
+    return value
+
+
+def checksum(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _incoming(tensors_path: Path) -> Path:
+    return tensors_path.with_name(f".{tensors_path.name}.incoming")
+
+
+def write_pair(json_path: Path, document: dict[str, Any], tensors_path: Path, tensors: bytes) -> str:
+    """Replace a JSON file and the tensors whose checksum it holds as one act, and return that checksum.
+
+    The new tensors wait beside the old ones, and replacing the JSON is the moment of change. A kill after that
+    leaves them under the waiting name, where `paired_tensors` finds them.
+    """
+    incoming = _incoming(tensors_path)
+    if incoming.exists() and json_path.exists() and checksum(incoming) == read_json(json_path).get(CHECKSUM):
+        os.replace(incoming, tensors_path)
+    digest = hashlib.sha256(tensors).hexdigest()
+    write_bytes(incoming, tensors)
+    write_json(json_path, {**document, CHECKSUM: digest})
+    os.replace(incoming, tensors_path)
+    return digest
+
+
+def paired_tensors(document: dict[str, Any], tensors_path: Path) -> Path:
+    """The file whose checksum `document` holds."""
+    for path in (tensors_path, _incoming(tensors_path)):
+        if (digest := checksum(path)) and digest == document.get(CHECKSUM):
+            return path
+    problem = "fails its checksum: it is corrupt or incomplete" if tensors_path.exists() else "is missing"
+    raise UsageError(f"{tensors_path} {problem}. Fetch or save it again.")

@@ -1,0 +1,67 @@
+"""How far a run has come, in memory that does not grow with it."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+MAX_POINTS = 400
+
+
+class Figure(NamedTuple):
+    """A line chart that an agent offers for its model card, as data."""
+
+    title: str
+    x_label: str
+    y_label: str
+    names: list[str]
+    points: list[list[float]]
+    """Each is x, then one y for each name."""
+
+
+class Series:
+    """Evenly spaced points: when full, it drops every other one and takes half as many from then on."""
+
+    def __init__(self) -> None:
+        self.points: list[list[float]] = []
+        self.offered = 0
+        self.stride = 1
+
+    def add(self, point: list[float]) -> None:
+        if self.offered % self.stride == 0:
+            self.points.append([value if isinstance(value, int) else float(f"{value:.5g}") for value in point])
+        self.offered += 1
+        if len(self.points) > MAX_POINTS:
+            self.points, self.stride = self.points[::2], self.stride * 2
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.points, self.offered, self.stride = state["points"], int(state["offered"]), int(state["stride"])
+
+
+@dataclass
+class History:
+    steps: int = 0
+    cycles: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+    total: int = 0
+    """The step count that the run is heading for."""
+    stop_at: float | None = None
+    finished: bool = False
+    best_score: float | None = None
+    best_step: int | None = None
+    checked_step: int = 0
+    """When `stop_at` was last tested."""
+    lowest_return: float | None = None
+    recent_returns: list[float] = field(default_factory=list)
+
+    @property
+    def episode_return(self) -> float | None:
+        return sum(self.recent_returns) / len(self.recent_returns) if self.recent_returns else None
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(History(**state)))

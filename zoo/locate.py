@@ -1,0 +1,82 @@
+"""From what a user calls a model to its folder."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from zoo.errors import UsageError, quoted, suggestion
+from zoo.model_folder import CONFIG, ModelFolder
+from zoo.registry import agent_names, agent_spec, pretrained_folders
+from zoo.run_folder import MODEL, RUNS, STATE, read_state
+
+
+class Located(NamedTuple):
+    folder: ModelFolder
+    source: str
+    """Which model was taken, in words for the user."""
+    origin: str
+    """The same without any local path, to be recorded in models that are trained from it."""
+    reference: str = ""
+    """The words that name it on a command line, if they are not its path."""
+
+
+def pretrained_models() -> list[ModelFolder]:
+    return [ModelFolder(path) for path in pretrained_folders()]
+
+
+def _is_env(stored: str | None, asked: str) -> bool:
+    return stored is not None and asked in (stored, re.sub(r"-v\d+$", "", stored))
+
+
+def _newest_finished_run(agent: str, env: str) -> Path | None:
+    states = [*RUNS.glob(f"*/{STATE}"), *RUNS.glob(f"*/seed-*/{STATE}")]
+    for state in sorted(states, key=lambda path: path.stat().st_mtime_ns, reverse=True):
+        with suppress(UsageError, KeyError, TypeError):
+            document = read_state(run := state.parents[1])
+            if (
+                document["agent"] == agent
+                and _is_env(document["env"], env)
+                and document["state"]["history"]["finished"]
+            ):
+                return run
+    return None
+
+
+def _by_names(agent: str, env: str, pretrained: bool) -> Located:
+    agent_spec(agent)
+    if not pretrained and (run := _newest_finished_run(agent, env)):
+        return Located(ModelFolder(run / MODEL), f"your newest finished run, {run}", "a local model")
+    models = [model for model in pretrained_models() if model.agent == agent]
+    for model in models:
+        if _is_env(model.env, env):
+            name = f"the pretrained {agent} model for {model.env}"
+            return Located(model, name, name, f"{agent} {model.env}")
+    hint = suggestion(env, [str(model.env) for model in models])
+    raise UsageError(
+        f"There is no {'' if pretrained else 'finished run or '}pretrained model of {agent} on {quoted(env)}.{hint} "
+        "`zoo list` shows the pretrained ones, and `zoo train` makes a new one."
+    )
+
+
+def locate(model: Path | str, env: str | None = None, pretrained: bool = False) -> Located:
+    """`model` is a run folder, a model folder, a Hub id or, with `env`, an agent's name."""
+    if env is not None:
+        return _by_names(str(model), env, pretrained)
+    path = Path(model).expanduser()
+    if path.exists():
+        folder = path / MODEL if not (path / CONFIG).exists() and (path / MODEL).is_dir() else path
+        return Located(ModelFolder(folder), str(folder), "a local model")
+    # runs/typo is a missing folder, not a Hub user called "runs".
+    is_local = (
+        isinstance(model, Path) or path.parts[:1] in (RUNS.parts, ("..",)) or str(model).startswith((".", "/", "~"))
+    )
+    if not is_local and re.fullmatch(r"[^/\s]+/[^/@\s]+(@\S+)?", str(model)):
+        from zoo.hub import pull
+
+        pulled = pull(str(model))
+        name = f"{pulled.repo}@{pulled.revision[:12]}"
+        where = "the cached copy; the Hub cannot be reached" if pulled.offline else "from the Hub"
+        return Located(ModelFolder(pulled.model), f"{name} ({where})", name, str(model))
+    hint = f" Name the environment too, as in `{model} LunarLander-v3`." if model in agent_names() else ""
+    raise UsageError(f"There is no folder {model}.{hint or ' A model is a folder, a Hub id USER/NAME, or AGENT ENV.'}")

@@ -1,0 +1,33 @@
+"""Facts about this computer."""
+
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+
+
+def cores() -> int:
+    """The cores that this process should use: its share, when several runs or ranks were started together."""
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    sharers = os.environ.get("ZOO_PARALLEL_RUNS") or os.environ.get("LOCAL_WORLD_SIZE") or ""
+    return max(1, available // max(1, int(sharers))) if sharers.isdecimal() else available
+
+
+def hardware() -> str:
+    """The processor and core count, with nothing that identifies the machine or its user."""
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    count = cores()
+    return f"{model[1] if model else platform.machine()}, {count} core{'s' * (count > 1)}, {platform.system()}"
+
+
+def has_display() -> bool:
+    if os.environ.get("SDL_VIDEODRIVER") in ("dummy", "offscreen"):
+        return False
+    return sys.platform in ("win32", "darwin") or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+def in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")

@@ -1,0 +1,159 @@
+"""From raw observations of any space to one vector of features."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from gymnasium.spaces import Box, Dict, Space
+from torch import Tensor, nn
+
+from zoo.errors import UsageError
+from zoo.nn.layers import linear, orthogonal
+from zoo.nn.normalisers import RunningMoments
+from zoo.policy import Tensors
+from zoo.spaces import Leaf, assemble, choice_counts, image_layout, leaves
+from zoo.team import Team
+
+EncoderFactory = Callable[[Space[Any]], nn.Module]
+"""Given the observation space, makes a module from a batch of raw observations (tensors, nested alike) to [batch, size]."""
+
+
+def _flattened(values: Tensor, dimensions: int) -> Tensor:
+    """Merge the last `dimensions` axes into one."""
+    if dimensions == 1:
+        return values
+    return values.flatten(-dimensions) if dimensions else values.unsqueeze(-1)
+
+
+class _Numbers(nn.Module):
+    def __init__(self, space: Any, normalise: bool) -> None:
+        super().__init__()
+        self.dimensions, self.size = len(space.shape), math.prod(space.shape)
+        self.moments = RunningMoments(self.size) if normalise and isinstance(space, Box) else None
+        self.is_bytes = space.dtype == "uint8"
+
+    def forward(self, values: Tensor) -> Tensor:
+        values, moments = _flattened(values, self.dimensions), self.moments
+        if moments is not None:
+            return moments.forward(values)
+        return values / 255 if self.is_bytes else values
+
+
+class _OneHot(nn.Module):
+    moments = None
+    shift: Tensor
+
+    def __init__(self, space: Any) -> None:
+        super().__init__()
+        counts = torch.tensor(choice_counts(space), device="cpu")
+        self.dimensions, self.size = len(space.shape), int(counts.sum())
+        starts = torch.as_tensor(space.start, device="cpu").flatten()
+        self.register_buffer("shift", counts.cumsum(0) - counts - starts, persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        places = _flattened(values, self.dimensions) + self.shift
+        return torch.zeros(*places.shape[:-1], self.size, device=values.device).scatter_(-1, places, 1.0)
+
+
+class _Picture(nn.Module):
+    """Convolutions that fit any size: the Atari stack from 64 pixels up, halvings below."""
+
+    def __init__(self, space: Any, normalise: bool) -> None:
+        super().__init__()
+        layout = image_layout(space)
+        assert layout
+        channels, height, width, self.channels_last = layout
+        self.shape, self.planes, self.is_bytes = space.shape, (channels, height, width), space.dtype == "uint8"
+        self.moments = RunningMoments(1) if normalise and not self.is_bytes else None
+        is_large = min(height, width) >= 64
+        plan = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)] if is_large else [(16, 3, 2, 1), (32, 3, 2, 1)]
+        layers: list[nn.Module] = []
+        while plan or height * width > 64:
+            filters, kernel, stride, padding = plan.pop(0) if plan else (channels, 3, 2, 1)
+            layers += [orthogonal(nn.Conv2d(channels, filters, kernel, stride, padding)), nn.ReLU()]
+            height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
+            channels = filters
+        self.size = 512 if is_large else 128
+        self.network = nn.Sequential(*layers, nn.Flatten(), linear(channels * height * width, self.size), nn.ReLU())
+
+    def forward(self, values: Tensor) -> Tensor:
+        batch_shape = values.shape[: -len(self.shape)]
+        pictures = values.reshape(-1, *self.shape)
+        pictures = (pictures.movedim(-1, -3) if self.channels_last else pictures).reshape(-1, *self.planes)
+        if self.is_bytes:
+            pictures = pictures / 255
+        elif self.moments is not None:
+            pictures = self.moments(pictures)
+        return self.network(pictures).view(*batch_shape, self.size)
+
+
+class Encoder(nn.Module):
+    """Works in two stages so that training, which sees each sample many times, repeats only the second.
+
+    `prepare` does what has no weights: normalising and one-hot codes. `forward` runs what learns.
+    """
+
+    def __init__(self, name: str, parts: Sequence[Leaf], normalise: bool) -> None:
+        super().__init__()
+        self.vector_key, self.name = f"{name}/vector", name
+        vectors = [leaf for leaf in parts if not image_layout(leaf.space)]
+        pictures = [leaf for leaf in parts if image_layout(leaf.space)]
+        self.vectors = nn.ModuleList(
+            _OneHot(leaf.space) if choice_counts(leaf.space) else _Numbers(leaf.space, normalise) for leaf in vectors
+        )
+        self.pictures = nn.ModuleList(_Picture(leaf.space, normalise) for leaf in pictures)
+        self._vectors: list[tuple[str, Any]] = list(zip([leaf.key for leaf in vectors], self.vectors, strict=True))
+        self._pictures: list[tuple[str, Any]] = list(zip([leaf.key for leaf in pictures], self.pictures, strict=True))
+        self.size = sum(part.size for _, part in self._vectors + self._pictures)
+        self.prepared_keys = [self.vector_key] * bool(vectors) + [leaf.key for leaf in pictures]
+
+    def observe(self, inputs: Tensors, team: Team) -> None:
+        """Add a batch to the normalisers' statistics."""
+        for key, part in self._vectors + self._pictures:
+            if part.moments is not None:
+                part.moments.update(inputs[key], team)
+
+    def prepare(self, inputs: Tensors) -> Tensors:
+        prepared = {key: inputs[key] for key, _ in self._pictures}
+        if vectors := [part.forward(inputs[key]) for key, part in self._vectors]:
+            prepared[self.vector_key] = vectors[0] if len(vectors) == 1 else torch.cat(vectors, -1)
+        return prepared
+
+    def forward(self, prepared: Tensors) -> Tensor:
+        if not self._pictures:
+            return prepared[self.vector_key]
+        vector = [prepared[self.vector_key]] if self._vectors else []
+        return torch.cat(vector + [part(prepared[key]) for key, part in self._pictures], -1)
+
+
+class CustomEncoder(Encoder):
+    """A user's network, which reads raw observations."""
+
+    def __init__(self, name: str, space: Space[Any], hidden_keys: Sequence[str], make: EncoderFactory) -> None:
+        super().__init__(name, [], normalise=False)
+        if isinstance(space, Dict):
+            space = Dict([(key, child) for key, child in space.spaces.items() if key not in hidden_keys])
+        self.space, self.parts = space, list(leaves(space, "observation"))
+        self.network, self.prepared_keys = make(space), [leaf.key for leaf in self.parts]
+        sample = {leaf.key: torch.as_tensor(leaf.space.sample().astype(leaf.dtype))[None] for leaf in self.parts}
+        self.network.eval()  # Dropout or batch statistics would make acting and learning disagree.
+        with torch.no_grad():
+            features = self.network(self._nested(sample)[0])
+        if features.ndim != 2:
+            raise UsageError(f"An encoder must return [batch, size], not {list(features.shape)}.")
+        self.size = features.shape[1]
+
+    def _nested(self, inputs: Tensors) -> tuple[Any, torch.Size]:
+        first = self.parts[0]
+        batch_shape = inputs[first.key].shape[: inputs[first.key].ndim - len(first.space.shape)]
+        return assemble(
+            self.space, (inputs[leaf.key].reshape(-1, *leaf.space.shape) for leaf in self.parts)
+        ), batch_shape
+
+    def prepare(self, inputs: Tensors) -> Tensors:
+        return {key: inputs[key] for key in self.prepared_keys}
+
+    def forward(self, prepared: Tensors) -> Tensor:
+        observations, batch_shape = self._nested(prepared)
+        return self.network(observations).view(*batch_shape, self.size)

@@ -1,0 +1,157 @@
+"""From a network's outputs to actions and their probabilities, for any action space."""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, MultiBinary
+from torch import Tensor, nn
+from torch.nn import functional
+
+from zoo.actions import WIDEST_RESCALED_RANGE
+from zoo.errors import UsageError
+from zoo.losses import bounds_loss
+from zoo.spaces import Spaces, choice_counts
+
+# Low enough to have no probability, yet finite, so that p·ln p is 0 rather than NaN.
+ILLEGAL_LOGIT = -1e9
+
+
+class _Part(nn.Module, ABC):
+    """A distribution over `width` action columns, described by `size` outputs."""
+
+    def __init__(self, size: int, width: int, temperature: float) -> None:
+        super().__init__()
+        self.size, self.width, self.temperature = size, width, temperature
+
+    def tempered(self, values: Tensor) -> Tensor:
+        return values if self.temperature == 1 else values / self.temperature
+
+    @abstractmethod
+    def choose(self, outputs: Tensor, greedy: bool) -> Tensor: ...
+
+    @abstractmethod
+    def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The actions' log-probability, and the entropy."""
+
+
+class _Categorical(_Part):
+    def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
+        if not greedy:  # The Gumbel trick, in a third of the time of torch.multinomial.
+            outputs = self.tempered(outputs) - torch.empty_like(outputs).exponential_().clamp_(min=1e-30).log_()
+        return outputs.argmax(-1, keepdim=True).float()
+
+    def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs = self.tempered(outputs).log_softmax(-1)
+        return log_probs.gather(-1, actions.long()).squeeze(-1), -(log_probs.exp() * log_probs).sum(-1)
+
+
+class _Bernoulli(_Part):
+    def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
+        return (outputs > 0).float() if greedy else self.tempered(outputs).sigmoid().bernoulli()
+
+    def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.tempered(outputs)
+        log_total = functional.softplus(logits)
+        return (actions * logits - log_total).sum(-1), (log_total - logits.sigmoid() * logits).sum(-1)
+
+
+class _Gaussian(_Part):
+    """Its spread is learned but does not depend on the state. Temperature multiplies the variance."""
+
+    def __init__(self, width: int, temperature: float, initial_std: float) -> None:
+        super().__init__(width, width, temperature)
+        self.log_std = nn.Parameter(torch.full((width,), math.log(initial_std)))
+
+    def _log_std(self) -> Tensor:
+        return self.log_std if self.temperature == 1 else self.log_std + math.log(self.temperature) / 2
+
+    def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
+        return outputs if greedy else torch.addcmul(outputs, torch.randn_like(outputs), self._log_std().exp())
+
+    def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        log_std = self._log_std()
+        log_scale = log_std.sum() + self.width * math.log(2 * math.pi) / 2
+        log_prob = ((actions - outputs) / log_std.exp()).square().sum(-1) * -0.5 - log_scale
+        return log_prob, (log_scale + self.width / 2).expand_as(log_prob)
+
+
+class _Beta(_Part):
+    """Unimodal on (−1, 1), given by its mean and concentration κ. Temperature divides κ."""
+
+    EDGE = 1e-5
+
+    def _mean(self, outputs: Tensor) -> Tensor:
+        return ((1 + outputs[..., : self.width].tanh()) / 2).clamp(self.EDGE, 1 - self.EDGE)
+
+    def _distribution(self, outputs: Tensor) -> torch.distributions.Beta:
+        mean = self._mean(outputs)
+        spare = functional.softplus(outputs[..., self.width :] + math.log(math.e**2 - 1))
+        concentration = self.tempered(spare + 1 / torch.minimum(mean, 1 - mean))
+        return torch.distributions.Beta(mean * concentration, (1 - mean) * concentration, validate_args=False)
+
+    def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
+        return 2 * (self._mean(outputs) if greedy else self._distribution(outputs).sample()) - 1
+
+    def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        distribution, stretch = self._distribution(outputs), self.width * math.log(2)
+        log_prob = distribution.log_prob(((actions + 1) / 2).clamp(1e-7, 1 - 1e-7))
+        return log_prob.sum(-1) - stretch, distribution.entropy().sum(-1) + stretch
+
+
+class ActionHead(nn.Module):
+    """Independent distributions side by side, one for each part of the action space."""
+
+    maskable: Tensor
+
+    def __init__(
+        self, spaces: Spaces, continuous: str = "gaussian", temperature: float = 1, initial_std: float = 1
+    ) -> None:
+        super().__init__()
+        parts: list[_Part] = []
+        for leaf in spaces.action_leaves:
+            width = math.prod(leaf.space.shape)
+            if isinstance(leaf.space, MultiBinary):
+                parts.append(_Bernoulli(width, width, temperature))
+            elif not isinstance(leaf.space, Box):
+                parts += [_Categorical(count, 1, temperature) for count in choice_counts(leaf.space)]
+            elif continuous == "gaussian":
+                parts.append(_Gaussian(width, temperature, initial_std))
+            elif (leaf.space.high.astype(np.float64) - leaf.space.low <= WIDEST_RESCALED_RANGE).all():
+                parts.append(_Beta(2 * width, width, temperature))
+            else:
+                raise UsageError("The beta head needs bounded actions. Use head=gaussian.")
+        self.registered, self.parts = nn.ModuleList(parts), parts
+        self.sizes, self.widths = [part.size for part in parts], [part.width for part in parts]
+        self.size, self.width = sum(self.sizes), sum(self.widths)
+        is_discrete = np.repeat([isinstance(part, _Categorical) for part in parts], self.sizes)
+        self.register_buffer("maskable", torch.from_numpy(is_discrete.nonzero()[0]), persistent=False)
+
+    def restrict(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        """Take all probability from the discrete choices whose mask is false."""
+        if mask is None:
+            return outputs
+        illegal = ~mask
+        if mask.shape[-1] != self.size:
+            illegal = torch.zeros_like(outputs, dtype=torch.bool).index_copy_(-1, self.maskable, illegal)
+        return outputs.masked_fill(illegal, ILLEGAL_LOGIT)
+
+    def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
+        if len(self.parts) == 1:
+            return self.parts[0].choose(outputs, greedy)
+        pieces = zip(self.parts, outputs.split(self.sizes, -1), strict=True)
+        return torch.cat([part.choose(piece, greedy) for part, piece in pieces], -1)
+
+    def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probability of whole actions, and the entropy. [..., size], [..., width] -> [...], [...]"""
+        if len(self.parts) == 1:
+            return self.parts[0].score(outputs, actions)
+        pieces = zip(self.parts, outputs.split(self.sizes, -1), actions.split(self.widths, -1), strict=True)
+        log_probs, entropies = zip(*(part.score(piece, action) for part, piece, action in pieces), strict=True)
+        return torch.stack(log_probs).sum(0), torch.stack(entropies).sum(0)
+
+    def overshoot(self, outputs: Tensor) -> Tensor | float:
+        """The bounds loss of the Gaussian parts."""
+        pieces = zip(self.parts, outputs.split(self.sizes, -1), strict=True)
+        return sum(bounds_loss(piece) for part, piece in pieces if isinstance(part, _Gaussian))

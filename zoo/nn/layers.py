@@ -1,0 +1,117 @@
+"""Plain building blocks."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "silu": functional.silu,
+    "tanh": torch.tanh_,
+    "elu": functional.elu_,
+}
+
+
+def is_measuring() -> bool:
+    """Whether networks are being built on the meta device, only to learn their shapes. Skip initialising them."""
+    return torch.get_default_device().type == "meta"
+
+
+def normal(*shape: int) -> Tensor:
+    return torch.empty(shape) if is_measuring() else torch.randn(shape)
+
+
+def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
+    if not is_measuring():
+        nn.init.orthogonal_(layer.weight, gain)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
+    return layer
+
+
+def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
+    return orthogonal(nn.Linear(inputs, outputs), gain)
+
+
+class MLP(nn.Module):
+    """Hidden layers only: each is followed by the activation. A condition is concatenated to the input."""
+
+    def __init__(self, inputs: int, hidden: Sequence[int], activation: str, condition_size: int = 0) -> None:
+        super().__init__()
+        sizes = [inputs + condition_size, *hidden]
+        self.layers = nn.ModuleList(linear(*pair) for pair in pairwise(sizes))
+        self.activation, self.size = ACTIVATIONS[activation], sizes[-1]
+
+    def forward(self, features: Tensor, condition: Tensor | None = None) -> Tensor:
+        if condition is not None:
+            features = torch.cat([features, condition], -1)
+        for layer in self.layers:
+            # Calling the layer would cost more in Python than a small product costs in arithmetic.
+            features = self.activation(functional.linear(features, *layer._parameters.values()))  # type: ignore[arg-type]
+        return features
+
+
+class FiLMNetwork(nn.Module):
+    """Residual blocks in which u ← u⊙(1 + Gc) + Bc, where c is a small MLP of the condition."""
+
+    CONTEXT_SIZE = 32
+
+    def __init__(self, inputs: int, hidden: Sequence[int], activation: str, condition_size: int) -> None:
+        super().__init__()
+        self.activation, self.size = ACTIVATIONS[activation], hidden[0]
+        self.context = MLP(condition_size, [self.CONTEXT_SIZE], activation)
+        self.entry = linear(inputs, self.size)
+        widths = hidden[1:] or hidden
+        self.expand = nn.ModuleList(linear(self.size, width) for width in widths)
+        self.modulate = nn.ModuleList(linear(self.CONTEXT_SIZE, 2 * width, 1.0) for width in widths)
+        self.contract = nn.ModuleList(linear(width, self.size, 0.5) for width in widths)
+
+    def forward(self, features: Tensor, condition: Tensor) -> Tensor:
+        context, stream = self.context(condition), self.activation(self.entry(features))
+        for expand, modulate, contract in zip(self.expand, self.modulate, self.contract, strict=True):
+            gain, bias = modulate(context).chunk(2, -1)
+            stream = stream + contract(self.activation(expand(stream) * (1 + gain) + bias))
+        return stream
+
+
+class RecurrentCore(nn.Module):
+    """An LSTM or GRU whose whole state is one tensor, cleared wherever an episode starts."""
+
+    def __init__(self, kind: str, inputs: int, size: int) -> None:
+        super().__init__()
+        self.entry = linear(inputs, size)
+        self.cell = nn.LSTMCell(size, size) if kind == "lstm" else nn.GRUCell(size, size)
+        self.size, self.state_size = size, size * (2 if kind == "lstm" else 1)
+
+    def unroll(self, features: Tensor, first: Tensor, state: Tensor, time_axis: int) -> Tensor:
+        """The state after every step of a sequence. Its first `size` elements are the output."""
+        states = []
+        keeps = (~first).unsqueeze(-1).to(state.dtype).unbind(time_axis)
+        for step, keep in zip(torch.relu(self.entry(features)).unbind(time_axis), keeps, strict=True):
+            state = state * keep
+            if isinstance(self.cell, nn.LSTMCell):
+                state = torch.cat(self.cell(step, state.chunk(2, -1)), -1)
+            else:
+                state = self.cell(step, state)
+            states.append(state)
+        return torch.stack(states, time_axis)
+
+
+@torch.no_grad()
+def follow(slow: nn.Module, fast: nn.Module, decay: float) -> None:
+    """Move an averaged copy towards its original: slow ← decay·slow + (1 − decay)·fast."""
+    torch._foreach_lerp_(list(slow.parameters()), list(fast.parameters()), 1 - decay)
+
+
+@torch.no_grad()
+def shrink_and_perturb(network: nn.Module, shrink: float, noise: float) -> None:
+    """Weight matrices become shrink·θ + noise·N(0, 1), which restores a network's ability to learn."""
+    for weight in network.parameters():
+        if weight.ndim > 1:
+            weight.mul_(shrink).add_(torch.randn_like(weight), alpha=noise)

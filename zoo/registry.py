@@ -1,0 +1,73 @@
+"""Finds agents and pretrained models through entry points, without importing torch."""
+
+import pkgutil
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from zoo.errors import UsageError, quoted, suggestion
+from zoo.settings import Settings
+
+if TYPE_CHECKING:
+    from zoo.agent import Agent
+
+
+@dataclass(frozen=True)
+class Between:
+    """A range for tuning to search."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+@dataclass(frozen=True)
+class AgentSpec:
+    """What a `zoo.agents` entry point names. Its module must stay light: no torch."""
+
+    summary: str
+    description: str
+    """A paragraph for model cards."""
+    settings: type[Settings]
+    agent: str
+    """The Agent subclass, as `module:Class`; imported only to train or act."""
+    presets: Path | None = None
+    """TOML with a `[default]` table, `[kind.continuous]` and `[kind.images]`, and `[env."ID"]` tables."""
+    search_space: Mapping[str, Between | tuple[Any, ...]] = field(default_factory=dict)
+
+    def agent_class(self) -> "type[Agent[Any, Any]]":
+        return pkgutil.resolve_name(self.agent)
+
+    def preset(self, env_id: str | None, kinds: Iterable[str] = ()) -> dict[str, Any]:
+        """Settings for one environment: its own table over those for its kinds of spaces, over the default."""
+        tables = tomllib.loads(self.presets.read_text("utf-8")) if self.presets else {}
+        values = dict(tables.get("default", {}))
+        for kind in kinds:
+            values |= tables.get("kind", {}).get(kind, {})
+        return values | tables.get("env", {}).get(env_id, {})
+
+
+@cache
+def _agent_entries() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group="zoo.agents")}
+
+
+def agent_names() -> list[str]:
+    return sorted(_agent_entries())
+
+
+def agent_spec(name: str) -> AgentSpec:
+    if name not in _agent_entries():
+        names = agent_names()
+        raise UsageError(f"There is no agent {quoted(name)}.{suggestion(name, names)} Installed: {', '.join(names)}.")
+    return _agent_entries()[name].load()
+
+
+def pretrained_folders() -> list[Path]:
+    """Every model folder inside the folders that `zoo.pretrained` entry points name."""
+    roots = [Path(entry.load()) for entry in entry_points(group="zoo.pretrained")]
+    return [config.parent for root in roots for config in sorted(root.glob("*/config.json"))]

@@ -1,0 +1,33 @@
+"""Returns and advantages. Time is the first axis; flags broadcast against rewards."""
+
+import torch
+from torch import Tensor
+
+
+def discounted_sums(terms: Tensor, ended: Tensor, discount: float) -> Tensor:
+    """S_t = x_t + discount·(1 − ended_t)·S_{t+1}, with nothing after the last step. [T, ...] -> [T, ...]"""
+    carries = (~ended * discount).to(terms.dtype).unbind()
+    total, sums = torch.zeros_like(terms[0]), []
+    for term, carry in zip(reversed(terms.unbind()), reversed(carries), strict=True):
+        total = torch.addcmul(term, carry, total)
+        sums.append(total)
+    return torch.stack(sums[::-1])
+
+
+def one_step_targets(rewards: Tensor, next_values: Tensor, terminated: Tensor, gamma: float) -> Tensor:
+    """r + γ(1 − terminated)·V(s'), where s' is the true successor even at a time limit."""
+    return rewards + gamma * next_values.masked_fill(terminated, 0)
+
+
+def gae(
+    rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, ended: Tensor, gamma: float, lam: float
+) -> Tensor:
+    """A_t = δ_t + γλ(1 − ended_t)·A_{t+1}, with δ_t the one-step target minus V(s_t). All [T, ...]."""
+    return discounted_sums(one_step_targets(rewards, next_values, terminated, gamma) - values, ended, gamma * lam)
+
+
+def episode_totals(rewards: Tensor, ended: Tensor) -> Tensor:
+    """At every step, the undiscounted return of the whole episode that it belongs to. [T, ...] -> [T, ...]"""
+    to_come = discounted_sums(rewards, ended, 1.0)
+    so_far = discounted_sums(rewards.flip(0), ended.roll(1, 0).flip(0), 1.0).flip(0)
+    return to_come + so_far - rewards

@@ -1,0 +1,198 @@
+"""Watching a policy: in a window, or in a video file that keeps every frame."""
+
+import copy
+import itertools
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo.agent import Agent
+from zoo.collector import Collector
+from zoo.envs.local import LocalBatch
+from zoo.errors import UsageError, ZooError, first_line
+from zoo.evaluation import running, seed_range, seed_torch
+from zoo.files import replacing
+from zoo.seeding import SCORE_SEED
+
+DEFAULT_FPS = 30
+MAX_TILES = 16
+TILED_WIDTH = 1600
+# H.264 that browsers play needs even sides and 4:2:0 colour, and starts sooner with its index first.
+_MP4_OPTIONS = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p", "-movflags", "+faststart"]
+_GIF_OPTIONS = ["-vf", "split[a][b];[a]palettegen[p];[b][p]paletteuse=dither=none", "-pix_fmt", "pal8"]
+
+
+class CannotRender(UsageError):
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(f"{name} cannot be drawn: {cause}")
+
+
+@dataclass
+class Recording:
+    path: Path
+    frames: int
+    returns: list[float] = field(default_factory=list)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def _repr_html_(self) -> str:
+        """Shows the video inline in a notebook."""
+        import base64
+
+        data = base64.b64encode(self.path.read_bytes()).decode()
+        if self.path.suffix.lower() == ".gif":
+            return f'<img src="data:image/gif;base64,{data}">'
+        return f'<video controls autoplay loop muted src="data:video/mp4;base64,{data}"></video>'
+
+
+class _Performance:
+    """One gene playing in one drawn environment."""
+
+    def __init__(self, agent: Agent[Any, Any], gene: int | None, render_mode: str) -> None:
+        self.policy, self.name = copy.deepcopy(agent.policy), agent.task.name
+        self.policy.select(self.policy.member if gene is None else gene)
+        spaces = agent.survey.spaces
+        try:
+            self.batch = LocalBatch(agent.task, spaces, 1, render_mode)
+        except ZooError as error:
+            raise CannotRender(self.name, str(error)) from error
+        self.env = self.batch.shard.envs[0]
+        self.fps = float(self.env.metadata.get("render_fps") or DEFAULT_FPS)
+        self.returns: list[float] = []
+
+    def steps(self, seed: int, deterministic: bool, before_step: Callable[[], None]) -> Iterator[None]:
+        """Play one episode, yielding after each step."""
+        collector = Collector(self.batch, self.policy, check=before_step)
+        rewards = []
+        for episodes in collector.play(partial(self.policy.forward, deterministic=deterministic), [seed]):
+            rewards += [episode.reward for episode in episodes]
+            yield
+        self.returns.append(sum(rewards) / len(rewards))
+
+    def _frame(self) -> np.ndarray:
+        try:
+            frame = np.array(self.env.render())
+        except Exception as error:
+            hint = " Without a display, MuJoCo needs MUJOCO_GL=egl or osmesa." if "GL" in str(error) else ""
+            raise CannotRender(self.name, f"{first_line(error)}.{hint}") from error
+        if frame.ndim != 3 or frame.shape[2] not in (3, 4):
+            raise CannotRender(self.name, "its render() gives no RGB picture in the mode rgb_array.")
+        return frame[..., :3].astype(np.uint8)
+
+    def frames(self, seed: int, deterministic: bool) -> Iterator[np.ndarray]:
+        """The first state, and the state after every step."""
+        before: list[np.ndarray] = []
+        for _ in self.steps(seed, deterministic, lambda: before.append(self._frame())):
+            yield before.pop()
+        yield self._frame()
+
+
+def write_video(frames: Iterable[np.ndarray], path: Path, fps: float) -> int:
+    """Stream frames to an .mp4 or .gif, and give their count. An old file is replaced only by a whole new one."""
+    from moviepy.video.io.ffmpeg_writer import FFMPEG_VideoWriter
+
+    frames, count = iter(frames), 0
+    first = next(frames)
+    codec, options = ("gif", _GIF_OPTIONS) if path.suffix.lower() == ".gif" else ("libx264", _MP4_OPTIONS)
+    with replacing(path) as scratch:
+        scratch.touch()
+        size = first.shape[1::-1]
+        with FFMPEG_VideoWriter(
+            str(scratch.absolute()), size, fps, codec, preset="fast", ffmpeg_params=options
+        ) as writer:
+            process = writer.proc
+            for frame in itertools.chain([first], frames):
+                if frame.shape != first.shape:
+                    raise ZooError(f"The frames change size, from {first.shape} to {frame.shape}.")
+                writer.write_frame(frame)
+                count += 1
+        if process.returncode or not scratch.stat().st_size:
+            raise ZooError(f"ffmpeg could not write {path}.")
+    return count
+
+
+def _side_by_side(streams: list[Iterator[np.ndarray]], labels: list[str]) -> Iterator[np.ndarray]:
+    """A labelled grid. A stream that ends early holds its last frame."""
+    from PIL import Image, ImageDraw
+
+    columns = math.ceil(math.sqrt(len(streams))) if len(streams) != 8 else 4
+    sheet = None
+    for frames in itertools.zip_longest(*streams):
+        for place, frame in enumerate(frames):
+            if frame is None:
+                continue
+            tile = Image.fromarray(frame)
+            tile.thumbnail((TILED_WIDTH // columns, TILED_WIDTH // columns))
+            draw = ImageDraw.Draw(tile)
+            draw.text((8, 6), labels[place], "white", font_size=16, stroke_width=2, stroke_fill="black")
+            draw.rectangle((0, 0, tile.width - 1, tile.height - 1), outline="grey")
+            sheet = sheet or Image.new("RGB", (tile.width * columns, tile.height * math.ceil(len(streams) / columns)))
+            sheet.paste(tile, (place % columns * tile.width, place // columns * tile.height))
+        yield np.array(sheet)
+
+
+def record(
+    agent: Agent[Any, Any],
+    out: Path | str,
+    episodes: int = 1,
+    *,
+    seed: int = SCORE_SEED,
+    deterministic: bool = True,
+    gene: int | None = None,
+    population: bool = False,
+) -> Recording:
+    """Record episodes to an .mp4 or .gif. `population` shows up to 16 genes side by side, on the same seeds."""
+    path, seeds, policy = Path(out), seed_range(episodes, seed), agent.policy
+    if path.suffix.lower() not in (".mp4", ".gif"):
+        raise UsageError(f"The video's name must end in .mp4 or .gif, not {path.name}.")
+    genes: list[Any] = [gene]
+    if population:
+        genes = sorted(
+            [policy.member, *(other for other in range(policy.members) if other != policy.member)][:MAX_TILES]
+        )
+    cast = [_Performance(agent, one, "rgb_array") for one in genes]
+    labels = [f"gene {one}{' (best)' * (one == policy.member)}" for one in genes]
+
+    def frames() -> Iterator[np.ndarray]:
+        for episode_seed in seeds:
+            streams = [performance.frames(episode_seed, deterministic) for performance in cast]
+            yield from _side_by_side(streams, labels) if population else streams[0]
+
+    try:
+        with running(agent):
+            seed_torch(seed, policy.device)
+            count = write_video(frames(), path, cast[0].fps)
+    finally:
+        for performance in cast:
+            performance.batch.close()
+    return Recording(path, count, [value for performance in cast for value in performance.returns])
+
+
+def _window_was_closed() -> bool:
+    pygame = sys.modules.get("pygame")
+    return bool(pygame and pygame.display.get_init() and pygame.event.peek(pygame.QUIT))
+
+
+def watch(
+    agent: Agent[Any, Any],
+    episodes: int,
+    *,
+    seed: int = SCORE_SEED,
+    deterministic: bool = True,
+    gene: int | None = None,
+) -> Iterator[float]:
+    """Play in a window until the episodes end or it is closed, yielding each return."""
+    seeds, performance = seed_range(episodes, seed), _Performance(agent, gene, "human")
+    with running(agent), closing(performance.batch):
+        for episode_seed in seeds:
+            if any(_window_was_closed() for _ in performance.steps(episode_seed, deterministic, lambda: None)):
+                return
+            yield performance.returns[-1]
