@@ -12,7 +12,7 @@ from zoo.checkpoint import read_tensors, require_shapes, restore_state, stored_s
 from zoo.envs import trust
 from zoo.envs.backends import choose_backend, survey
 from zoo.envs.task import Task, Wrapper, wrapper_name
-from zoo.errors import UsageError, first_line, quoted
+from zoo.errors import UsageError, quoted
 from zoo.files import paired_tensors
 from zoo.locate import Located, locate
 from zoo.model_folder import WEIGHTS
@@ -92,7 +92,7 @@ def make(
     choose_backend(backend, task, chosen)
     surveyed = survey(task, chosen)
     if found:
-        _saved_spaces(found.folder.config).require_same(surveyed.spaces, task.name)
+        Spaces.from_json(found.folder.config["spaces"]).require_same(surveyed.spaces, task.name)
     setup = Setup(
         agent, chosen, surveyed.spaces, _environment(task), lambda: task, int(seed), device, backend, parts, surveyed
     )
@@ -101,13 +101,6 @@ def make(
     if found:
         _take_weights(made, found)
     return made
-
-
-def _saved_spaces(config: Mapping[str, Any]) -> Spaces:
-    try:
-        return Spaces.from_json(config["spaces"])
-    except (AssertionError, LookupError, OverflowError, SyntaxError, TypeError, ValueError) as error:
-        raise UsageError(f"The model's spaces are damaged ({first_line(error)}).") from error
 
 
 def _saved_setup(
@@ -138,7 +131,7 @@ def _saved_setup(
 
     if env is not None or env_args or wrappers is not None:
         environment = _environment(task())
-    settings, spaces = spec.settings.layered(config["settings"]), _saved_spaces(config)
+    settings, spaces = spec.settings.layered(config["settings"]), Spaces.from_json(config["spaces"])
     return agent_class, Setup(config["agent"], settings, spaces, environment, task, config["seed"], device, parts=parts)
 
 

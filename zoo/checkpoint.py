@@ -13,9 +13,21 @@ import torch
 from torch import Tensor
 
 import zoo
-from zoo.errors import UsageError, ZooError, first_line, quoted
-from zoo.files import CHECKSUM, paired_tensors, read_json, write_json, write_pair
-from zoo.model_folder import CARD, CONFIG, CURVE, FORMAT_VERSION, LIBRARY, REPLAY, RESULTS, SCORE_KEYS, WEIGHTS
+from zoo.errors import Diverged, UsageError, first_line, quoted
+from zoo.files import CHECKSUM, paired_tensors, write_json, write_pair
+from zoo.model_folder import (
+    CARD,
+    CONFIG,
+    CURVE,
+    FORMAT_VERSION,
+    LIBRARY,
+    REPLAY,
+    RESULTS,
+    SCORE_KEYS,
+    WEIGHTS,
+    config_to_replace,
+    is_generated_card,
+)
 from zoo.policy import Tensors
 from zoo.run_folder import STATE, STATE_TENSORS
 
@@ -28,7 +40,7 @@ _TENSOR_REFERENCE = "$tensor"
 def _as_bytes(tensors: Mapping[str, Tensor]) -> bytes:
     for name, tensor in tensors.items():
         if tensor.is_floating_point() and not tensor.isfinite().all():
-            raise ZooError(f"{name} is no longer finite, so nothing was saved over the last good checkpoint.")
+            raise Diverged(f"{name} is no longer finite, so nothing was saved over the last good checkpoint.")
     return safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
 
 
@@ -54,22 +66,17 @@ def describe(agent: "Agent[Any, Any]") -> dict[str, Any]:
 
 
 def save_model(agent: "Agent[Any, Any]", folder: Path, weights: Tensors) -> Path:
-    previous = read_json(folder / CONFIG) if (folder / CONFIG).exists() else None
-    is_ours = previous is not None and previous.get("library") == LIBRARY
-    if not is_ours and any((folder / name).exists() for name in (CONFIG, WEIGHTS, RESULTS)):
-        raise UsageError(f"{folder} holds files of another kind that saving would overwrite. Choose another folder.")
+    previous = config_to_replace(folder, (CONFIG, WEIGHTS, RESULTS))
     digest = write_pair(folder / CONFIG, describe(agent), folder / WEIGHTS, _as_bytes(weights))
     is_scored = agent.results.get(CHECKSUM) == digest
     results = {key: value for key, value in agent.results.items() if is_scored or key not in SCORE_KEYS}
-    write_json(folder / RESULTS, results | {CHECKSUM: digest})
-    if previous and previous.get(CHECKSUM) != digest and _is_generated(folder / CARD):
+    write_json(
+        folder / RESULTS, results | {"agent": agent.name, "env": agent.setup.environment["env"], CHECKSUM: digest}
+    )
+    if previous and previous.get(CHECKSUM) != digest and is_generated_card(folder / CARD):
         for name in (CARD, CURVE, REPLAY):  # They show the model that was here before.
             (folder / name).unlink(missing_ok=True)
     return folder
-
-
-def _is_generated(card: Path) -> bool:
-    return card.is_file() and f"library_name: {LIBRARY}".encode() in card.read_bytes()[:2000]
 
 
 def stored_shapes(path: Path) -> dict[str, tuple[int, ...]]:
@@ -123,33 +130,41 @@ def _stateful(agent: "Agent[Any, Any]") -> dict[str, Any]:
     return {"history": agent.history, "curve": agent.curve, **agent.learning_state()}
 
 
-def save_state(agent: "Agent[Any, Any]", run: Path) -> None:
+def learning_state(agent: "Agent[Any, Any]") -> dict[str, Any]:
     """All that resuming needs. It includes the best weights, so it does not depend on model/ being as new."""
     state = {
         "policy": agent.latest_weights or agent.weights(),
         "best": agent.best_weights,
         "opponents": agent.opponents,
     }
-    state |= {name: part.state_dict() for name, part in _stateful(agent).items()}
+    return state | {name: part.state_dict() for name, part in _stateful(agent).items()}
+
+
+def take_learning_state(agent: "Agent[Any, Any]", state: Mapping[str, Any]) -> None:
+    agent.begin_learning()
+    agent.policy.load_state_dict(state["policy"])
+    agent.best_weights, agent.opponents = state["best"], state["opponents"]
+    for name, part in _stateful(agent).items():
+        part.load_state_dict(state[name])
+
+
+def save_state(agent: "Agent[Any, Any]", run: Path) -> None:
     tensors: Tensors = {}
     document = {
         **describe(agent),
         "backend": agent.setup.backend,
         "device": agent.setup.device,
+        "processes": agent.team.size,
         "origin": agent.origin,
-        "state": _split(state, "state", tensors),
+        "state": _split(learning_state(agent), "state", tensors),
     }
     write_pair(run / STATE, document, run / STATE_TENSORS, _as_bytes(tensors))
 
 
-def restore_state(agent: "Agent[Any, Any]", document: Mapping[str, Any], run: Path) -> None:
-    tensors = read_tensors(paired_tensors(dict(document), run / STATE_TENSORS))
-    agent.begin_learning()
+def restore_state(agent: "Agent[Any, Any]", document: dict[str, Any], run: Path) -> None:
+    tensors = read_tensors(paired_tensors(document, run / STATE_TENSORS))
     try:
-        state = _join(document["state"], tensors)
-        agent.policy.load_state_dict(state["policy"])
-        agent.best_weights, agent.opponents, agent.origin = state["best"], state["opponents"], document["origin"]
-        for name, part in _stateful(agent).items():
-            part.load_state_dict(state[name])
+        take_learning_state(agent, _join(document["state"], tensors))
+        agent.origin = document["origin"]
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise UsageError(f"{run / STATE} is damaged ({first_line(error)}).") from error

@@ -15,6 +15,10 @@ class UsageError(ZooError, ValueError):
     """A user's mistake. The message names the cause and the remedy."""
 
 
+class Diverged(ZooError):
+    """A loss or a weight stopped being finite."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Training stopped on a signal, after saving."""
 
@@ -51,3 +55,8 @@ def import_extra(module: str, extra: str, what: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise missing_extra(what, extra) from error
+
+
+def printable(text: object) -> str:
+    """Text from a file or a server, on one line and without the characters that command a terminal."""
+    return "".join(character if character.isprintable() else " " for character in str(text))

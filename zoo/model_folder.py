@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.errors import UsageError, quoted
-from zoo.files import CHECKSUM, read_json, write_json
+from zoo.files import CHECKSUM, paired_tensors, read_json, write_bytes, write_json, write_pair
 
 FORMAT_VERSION = 1
 LIBRARY = "policy-zoo"
@@ -28,11 +28,12 @@ _RESULT_NUMBERS = (
     "eval_seed",
     "steps",
     "best_step",
+    "total_steps",
     "seconds",
     "processes",
     "stop_at",
 )
-_RESULT_TEXTS = ("method", "backend", "device", "hardware", "origin")
+_RESULT_TEXTS = ("agent", "env", "method", "backend", "device", "hardware", "origin")
 _OTHER_KINDS = {
     ".zip": "a Stable-Baselines3 model",
     ".cleanrl_model": "a CleanRL model",
@@ -85,6 +86,32 @@ def _is_figure(value: Any) -> bool:
     return all(isinstance(text, str) for text in texts) and _is_points(value.get("points"), 1 + len(names))
 
 
+def checked_results(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of a results.json that have the expected type."""
+    results = {key: stored[key] for key in _RESULT_NUMBERS if is_number(stored.get(key))}
+    results |= {key: stored[key][:300] for key in _RESULT_TEXTS if isinstance(stored.get(key), str)}
+    if not all(key in results for key in SCORE_KEYS):
+        results = {key: value for key, value in results.items() if key not in SCORE_KEYS}
+    figures = stored["figures"][:8] if isinstance(stored.get("figures"), list) else []
+    results["curve"] = stored["curve"] if _is_points(stored.get("curve"), 3) else []
+    return results | {"figures": list(filter(_is_figure, figures)), CHECKSUM: stored.get(CHECKSUM)}
+
+
+def is_generated_card(path: Path) -> bool:
+    """Whether a README.md is one of ours, rather than somebody's own writing."""
+    return path.is_file() and f"library_name: {LIBRARY}".encode() in path.read_bytes()[:2000]
+
+
+def config_to_replace(folder: Path, names: Collection[str]) -> dict[str, Any] | None:
+    """The config of the model now in `folder`, if any. Refuses if files with these names are something else."""
+    config = read_json(folder / CONFIG) if (folder / CONFIG).exists() else {}
+    if config.get("library") == LIBRARY:
+        return config
+    if any((folder / name).exists() for name in names):
+        raise UsageError(f"{folder} holds files of another kind that would be overwritten. Choose another folder.")
+    return None
+
+
 class ModelFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
@@ -100,19 +127,30 @@ class ModelFolder:
     def results(self) -> dict[str, Any]:
         """Only entries of the expected type, and nothing at all if the file is about other weights."""
         stored = read_json(self.path / RESULTS) if (self.path / RESULTS).exists() else {}
-        if stored.get(CHECKSUM) != self.config.get(CHECKSUM):
-            return {}
-        results = {key: stored[key] for key in _RESULT_NUMBERS if is_number(stored.get(key))}
-        results |= {key: stored[key][:300] for key in _RESULT_TEXTS if isinstance(stored.get(key), str)}
-        if not all(key in results for key in SCORE_KEYS):
-            results = {key: value for key, value in results.items() if key not in SCORE_KEYS}
-        figures = stored["figures"][:8] if isinstance(stored.get("figures"), list) else []
-        results["curve"] = stored["curve"] if _is_points(stored.get("curve"), 3) else []
-        return results | {"figures": list(filter(_is_figure, figures)), CHECKSUM: stored.get(CHECKSUM)}
+        return checked_results(stored) if stored.get(CHECKSUM) == self.config.get(CHECKSUM) else {}
 
     def add_results(self, entries: Mapping[str, Any]) -> None:
-        self.results = {**self.results, **entries, CHECKSUM: self.config[CHECKSUM]}
+        self.results = {
+            "agent": self.agent,
+            "env": self.env,
+            **self.results,
+            **entries,
+            CHECKSUM: self.config[CHECKSUM],
+        }
         write_json(self.path / RESULTS, self.results)
+
+    def copy_to(self, folder: Path) -> "ModelFolder":
+        """Replace the model in `folder`, and leave its other files alone."""
+        config_to_replace(folder, FILES)
+        weights = paired_tensors(self.config, self.path / WEIGHTS).read_bytes()
+        extras = {name: (self.path / name).read_bytes() for name in FILES[2:] if (self.path / name).is_file()}
+        write_pair(folder / CONFIG, self.config, folder / WEIGHTS, weights)
+        for name in FILES[2:]:
+            if name in extras:
+                write_bytes(folder / name, extras[name])
+            else:
+                (folder / name).unlink(missing_ok=True)
+        return ModelFolder(folder)
 
     def summary(self) -> dict[str, Any]:
         scores = {key: self.results.get(key) for key in ("mean_reward", "std_reward", "steps", "seconds")}

@@ -85,18 +85,20 @@ class Settings:
         return False
 
     @classmethod
+    def read(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Some settings, each under its proper name, of its proper type and within its range."""
+        fields = {field.name: field for field in dataclasses.fields(cls)}
+        values = unique(given.items(), "the settings")
+        for key in values:
+            if key not in fields:
+                hint = suggestion(key, fields)
+                raise UsageError(f"There is no setting {quoted(key)}.{hint} `zoo settings AGENT` lists them.")
+        return {key: _checked(fields[key], value) for key, value in values.items()}
+
+    @classmethod
     def layered(cls, *layers: Mapping[str, Any]) -> Self:
         """The defaults, overridden by each layer in turn."""
-        names = [field.name for field in dataclasses.fields(cls)]
-        values: dict[str, Any] = {}
-        for layer in layers:
-            values |= unique(layer.items(), "the settings")
-        for key in values:
-            if key not in names:
-                raise UsageError(
-                    f"There is no setting {quoted(key)}.{suggestion(key, names)} `zoo settings AGENT` lists them."
-                )
-        return cls(**values)
+        return cls(**{key: value for layer in layers for key, value in cls.read(layer).items()})
 
     def to_json(self) -> dict[str, Any]:
         return {key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()}

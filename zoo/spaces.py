@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
-from zoo.errors import UsageError, quoted
+from zoo.errors import UsageError, first_line, quoted
 
 MAX_ELEMENTS = 1 << 24
 MAX_LEAVES = 1024
@@ -114,6 +114,14 @@ class Spaces:
     def mask_size(self) -> int:
         return sum(sum(choice_counts(leaf.space)) for leaf in self.action_leaves)
 
+    def kinds(self) -> list[str]:
+        """Which of an agent's presets for kinds of spaces apply, from the least specific to the most."""
+        applies = {
+            "continuous": any(isinstance(leaf.space, Box) for leaf in self.action_leaves),
+            "images": any(image_layout(leaf.space) for leaf in self.observation_leaves),
+        }
+        return [kind for kind, holds in applies.items() if holds]
+
     def layout(self) -> dict[str, tuple[tuple[int, ...], type]]:
         """The shape and type of each array in one row of a policy's inputs."""
         arrays = {leaf.key: (leaf.space.shape, leaf.dtype) for leaf in self.observation_leaves + self.state_leaves}
@@ -156,6 +164,13 @@ class Spaces:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
+        try:
+            return cls._from_json(data)
+        except (AssertionError, LookupError, OverflowError, SyntaxError, TypeError, ValueError) as error:
+            raise UsageError(f"The model's spaces are damaged ({first_line(error)[:200]}).") from error
+
+    @classmethod
+    def _from_json(cls, data: Mapping[str, Any]) -> Self:
         allowance = [3 * MAX_ELEMENTS]
         reward_size, seats = data["reward_size"], data["seats"]
         if not all(type(count) is int and 1 <= count <= MAX_LEAVES for count in (reward_size, seats)):

@@ -14,7 +14,7 @@ from zoo.checkpoint import fingerprint, save_model, save_state
 from zoo.collector import Collector
 from zoo.envs.backends import choose_backend, open_batch
 from zoo.envs.local import LocalBatch
-from zoo.errors import Interrupted, UsageError, ZooError
+from zoo.errors import Diverged, Interrupted, UsageError, ZooError
 from zoo.evaluation import Evaluation, mean_info, running, seed_torch
 from zoo.files import CHECKSUM
 from zoo.machine import hardware, in_notebook
@@ -159,7 +159,7 @@ class Training:
         learned = agent.cycle(collector, Budget(history.steps, history.total))
         for name, value in learned.items():
             if isinstance(value, float) and not math.isfinite(value):
-                raise ZooError(f"Learning diverged at step {history.steps:,}: {name} is {value}. Try a lower rate.")
+                raise Diverged(f"Learning diverged at step {history.steps:,}: {name} is {value}. Try a lower rate.")
         episodes, collector.finished = self.team.pool(collector.finished), []
         history.steps += sum(self.team.gather(collector.steps - counted))
         metrics = self._metrics(episodes, history.steps - before, time.perf_counter() - started) | learned
@@ -241,6 +241,7 @@ class Training:
             "steps": history.steps,
             "best_step": history.steps if history.best_step is None else history.best_step,
             "seconds": round(history.seconds, 2),
+            "total_steps": history.total,
             "stop_at": history.stop_at,
             "origin": agent.origin,
             "backend": self.backend,

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -117,6 +118,18 @@ def write_video(frames: Iterable[np.ndarray], path: Path, fps: float) -> int:
         if process.returncode or not scratch.stat().st_size:
             raise ZooError(f"ffmpeg could not write {path}.")
     return count
+
+
+def shrunk_gif(video: Path, out: Path, width: int = 320, fps: int = 20) -> Path:
+    """A light preview of a video."""
+    from moviepy.config import FFMPEG_BINARY
+
+    filters = f"fps={fps},scale='min({width},iw)':-1:flags=lanczos,{_GIF_OPTIONS[1]}"
+    with replacing(out) as scratch:
+        command = [FFMPEG_BINARY, "-v", "error", "-y", "-i", video.absolute(), "-vf", filters, scratch.absolute()]
+        if subprocess.run(command, stdin=subprocess.DEVNULL).returncode:
+            raise ZooError(f"ffmpeg could not write {out}.")
+    return out
 
 
 def _side_by_side(streams: list[Iterator[np.ndarray]], labels: list[str]) -> Iterator[np.ndarray]:

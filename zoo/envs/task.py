@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import gymnasium
-from gymnasium.spaces import Box
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
@@ -19,7 +18,7 @@ from zoo.envs.multiagent import is_pettingzoo, make_pettingzoo, seat_players
 from zoo.errors import UsageError, ZooError, first_line, quoted
 from zoo.machine import has_display
 from zoo.settings import Settings
-from zoo.spaces import image_layout, leaves
+from zoo.spaces import Spaces
 
 Wrapper = str | Callable[[Any], Any]
 
@@ -105,18 +104,13 @@ class Task:
         return self.id is not None and not self.args and not self.wrappers and self.frame_stack == 1
 
     def kinds(self) -> list[str]:
-        """Which of an agent's presets for kinds of spaces apply, from the least specific to the most."""
         if self.vector:
             observation, action = self.vector.single_observation_space, self.vector.single_action_space
         else:
             env = self.make()
             observation, action = env.observation_space, env.action_space
             env.close()
-        applies = {
-            "continuous": any(isinstance(leaf.space, Box) for leaf in leaves(action, "action")),
-            "images": any(image_layout(leaf.space) for leaf in leaves(observation, "observation")),
-        }
-        return [kind for kind, holds in applies.items() if holds]
+        return Spaces(observation, action).kinds()
 
     def _bare(self, render_mode: str | None) -> Any:
         args = {**self.args, "render_mode": render_mode} if render_mode else dict(self.args)

@@ -1,0 +1,180 @@
+"""Renders a model folder's card. One template serves every agent: each offers only a description and figures."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import yaml
+
+from zoo.commands import command, environment_flags, permissions
+from zoo.envs.trust import modules_named
+from zoo.errors import printable
+from zoo.files import write_bytes
+from zoo.model_folder import CARD, CURVE, LIBRARY, REPLAY, ModelFolder, is_generated_card
+from zoo.progress import duration, number
+from zoo.registry import agent_spec
+from zoo.settings import typed
+from zoo.spaces import Spaces
+from zoo_cards.markdown import code_block, table, text
+
+TEMPLATE = Path(__file__).with_name("template.md")
+
+
+def _metadata(model: ModelFolder) -> str:
+    """The Hub's conventions for reinforcement learning, which its preview and leaderboards read."""
+    env, results = printable(model.env or "custom"), model.results
+    tags = [env, "reinforcement-learning", "deep-reinforcement-learning", LIBRARY, model.agent]
+    metadata: dict[str, Any] = {"library_name": LIBRARY, "pipeline_tag": "reinforcement-learning", "tags": tags}
+    if "mean_reward" in results:
+        value = f"{results['mean_reward']:.2f} +/- {results['std_reward']:.2f}"
+        result = {
+            "task": {"type": "reinforcement-learning", "name": "reinforcement-learning"},
+            "dataset": {"name": env, "type": re.sub(r"[^\w./-]", "-", env, flags=re.ASCII)},
+            "metrics": [{"type": "mean_reward", "value": value, "name": "mean_reward", "verified": False}],
+        }
+        metadata["model-index"] = [{"name": model.agent.upper(), "results": [result]}]
+    return yaml.safe_dump(metadata, sort_keys=False, width=1 << 20).strip()
+
+
+def _score(model: ModelFolder) -> str:
+    results = model.results
+    if "mean_reward" not in results:
+        return "This model has not been scored."
+    first, count = int(results["eval_seed"]), int(results["episodes"])
+    seeds = "They played no part in training or in choosing the checkpoint."
+    if results["method"] == "confirmation":
+        seeds = (
+            "They played no part in training, but this is the evaluation that ended the run by confirming its target."
+        )
+    return (
+        f"**Score: {number(results['mean_reward'])} ± {number(results['std_reward'])}**, the mean and standard "
+        f"deviation of the greedy policy's return over {count:,} episodes of the environment itself, on seeds "
+        f"{first} to {first + count - 1}. {seeds}"
+    )
+
+
+def _python(model: ModelFolder, reference: str, spaces: Spaces) -> list[str]:
+    config = model.config
+    is_named = model.env is not None and reference == f"{model.agent} {model.env}"
+    arguments = [repr(word) for word in (reference.split(" ", 1) if is_named else [reference])]
+    arguments += ["pretrained=True"] * is_named + ["env=make_env"] * (model.env is None)
+    if modules := modules_named(model.env, config["wrappers"]):
+        arguments.append(f"imports={modules!r}")
+    if config["withheld_env_args"]:
+        arguments.append(f"env_args={{{', '.join(f'{key!r}: ...' for key in config['withheld_env_args'])}}}")
+    arguments += ["encoder=make_encoder"] * ("encoder" in config["custom_parts"])
+    opening = ["import zoo", "", f"agent = zoo.load({', '.join(arguments)})"]
+    if spaces.seats > 1:
+        return [*opening, "print(zoo.evaluate(agent).mean_reward)"]
+    mask = ', mask=info.get("action_mask")' * spaces.masked
+    return [
+        *opening,
+        "env = agent.make_env()",
+        "observation, info = env.reset()",
+        "agent.reset()",
+        "reward, done = 0.0, False",
+        "while not done:",
+        f"    observation, reward, terminated, truncated, info = env.step(agent.act(observation, reward{mask}))",
+        "    done = terminated or truncated",
+    ]
+
+
+def _retrain(model: ModelFolder, spaces: Spaces) -> str:
+    config, results, spec = model.config, model.results, agent_spec(model.agent)
+    if model.env is None or config["custom_parts"]:
+        return "It was trained from Python with its author's own code. Pass the settings below to `zoo.make`."
+    preset = spec.settings.layered(spec.preset(model.env, spaces.kinds())).to_json()
+    settings = {**config["settings"], "steps": results.get("total_steps", config["settings"].get("steps"))}
+    words = ["train", model.agent, model.env, "--seed", config["seed"], *environment_flags(config)]
+    words += [
+        word
+        for key, value in settings.items()
+        if value != preset.get(key)
+        for word in ("--set", f"{key}={typed(value)}")
+    ]
+    for flag, key in (("--backend", "backend"), ("--stop-at", "stop_at"), ("--processes", "processes")):
+        if key in results and (key, results[key]) != ("processes", 1):
+            words += [flag, results[key]]
+    origin = (
+        f"\n\nIt began from the weights of {text(results['origin'])}, which `--from` takes."
+        if "origin" in results
+        else ""
+    )
+    return code_block("sh", [command(*words)]) + origin
+
+
+def _facts(model: ModelFolder, spaces: Spaces) -> str:
+    config, results = model.config, model.results
+    rows = {
+        "Environment": " ".join([model.env or "made in Python", *environment_flags(config)]),
+        "Observations": _brief(spaces.observation),
+        "Actions": _brief(spaces.action),
+        "Steps": "steps" in results
+        and f"{results['steps']:,}; these are the weights at {results.get('best_step', 0):,}",
+        "Time": "seconds" in results and duration(results["seconds"]),
+        "Hardware": "hardware" in results and f"{results['hardware']}; device {results.get('device')}",
+        "Training back end": results.get("backend"),
+        "Seed": str(config["seed"]),
+        "Versions": ", ".join(f"{name} {version}" for name, version in config["versions"].items()),
+    }
+    return table(("Fact", "Value"), [(name, value) for name, value in rows.items() if value])
+
+
+def _brief(space: Any) -> str:
+    return f"Box of shape {space.shape}, {space.dtype}" if hasattr(space, "low") else " ".join(str(space).split())[:200]
+
+
+def render(model: ModelFolder, reference: str) -> str:
+    """`reference` is what a reader types to name the model: a Hub id, `AGENT ENV`, or `.` inside its folder."""
+    spaces = Spaces.from_json(model.config["spaces"])
+    named = [*reference.split(" ", 1), *["--pretrained"] * (" " in reference), *permissions(model.config)]
+    commands = code_block("sh", [command("enjoy", *named), command("eval", *named)])
+    video = f"https://huggingface.co/{reference}/resolve/main/{REPLAY}" if "/" in reference else REPLAY
+    filled = Template(TEMPLATE.read_text("utf-8")).substitute(
+        metadata=_metadata(model),
+        title=f"{text(model.agent.upper())} on {text(model.env or 'a custom environment')}",
+        score=_score(model),
+        replay=f'<video src="{video}" controls autoplay loop muted></video>' * (model.path / REPLAY).exists(),
+        description=agent_spec(model.agent).description,
+        curve=f"![Learning curve]({CURVE})" * (model.path / CURVE).exists(),
+        watch=commands if model.env else "Its environment was made by a Python function, which you must supply.",
+        python=code_block("python", _python(model, reference, spaces)),
+        retrain=_retrain(model, spaces),
+        facts=_facts(model, spaces),
+        settings=table(("Setting", "Value"), [(key, typed(value)) for key, value in model.config["settings"].items()]),
+    )
+    return re.sub(r"\n{3,}", "\n\n", filled)
+
+
+def draw_curve(results: Mapping[str, Any], path: Path) -> None:
+    """The training return, beside whatever figures the agent offered."""
+    from zoo.charts import chart, label
+
+    if not results.get("curve"):
+        path.unlink(missing_ok=True)
+        return
+    figures = [figure for figure in results["figures"] if figure["points"]]
+    with chart(path, 1 + len(figures), (5.5, 3.4) if figures else (7, 3.4)) as (curve, *others):
+        steps, _, returns = zip(*results["curve"], strict=True)
+        curve.plot(steps, returns, label="in training, while exploring")
+        if "mean_reward" in results and "best_step" in results:
+            curve.plot(results["best_step"], results["mean_reward"], "o", label="this model's score")
+        label(curve, "Learning curve", "environment steps", "return")
+        for axes, figure in zip(others, figures, strict=True):
+            x, *lines = zip(*figure["points"], strict=True)
+            for name, line in zip(figure["names"], lines, strict=True):
+                axes.plot(x, line, label=printable(name)[:40])
+            label(axes, figure["title"], figure["x_label"], figure["y_label"])
+
+
+def write_card(folder: Path | str, reference: str = ".", *, curve: bool = False) -> bool:
+    """Write README.md, and curve.png if asked. Returns False, leaving it alone, if the README is somebody's own."""
+    model = ModelFolder(folder)
+    if curve:
+        draw_curve(model.results, model.path / CURVE)
+    if (model.path / CARD).exists() and not is_generated_card(model.path / CARD):
+        return False
+    write_bytes(model.path / CARD, render(model, reference).encode())
+    return True

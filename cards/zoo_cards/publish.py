@@ -1,0 +1,68 @@
+"""From a model to a Hub repository with a score, a replay and a card."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from zoo import hub
+from zoo.errors import printable
+from zoo.files import slug
+from zoo.locate import Located, locate
+from zoo.model_folder import REPLAY, ModelFolder
+from zoo.run_folder import RUNS
+from zoo_cards.card import write_card
+
+
+class Pushed(NamedTuple):
+    repo: str
+    revision: str | None
+    """None after a dry run."""
+    folder: Path | None
+    """What was uploaded, unless it was built in a scratch folder."""
+    notes: list[str]
+
+
+def _complete(folder: Path, agent: Any, repo: str) -> list[str]:
+    from zoo.evaluation import evaluate
+    from zoo.video import CannotRender, record
+
+    model, notes = ModelFolder(folder), []
+    if model.results.get("method") != "held_out" or model.results["episodes"] < 100:
+        model.add_results(evaluate(agent).as_score())
+    try:
+        record(agent, folder / REPLAY)
+    except CannotRender as error:
+        (folder / REPLAY).unlink(missing_ok=True)
+        notes.append(f"There is no video. {error}")
+    if not write_card(folder, repo, curve=True):
+        notes.append("README.md is your own, so it was kept in place of a generated card.")
+    return notes
+
+
+def push(model: Any, repo: str, *, private: bool = False, dry_run: bool = False, **own: Any) -> Pushed:
+    """Publish an agent, or any model that `zoo.load` takes with the keyword arguments `own`.
+
+    A local model folder is completed in place. For anything else a dry run builds under runs/hub/.
+    """
+    hub.require_repo_id(repo)
+    if not dry_run:
+        hub.check_can_push(repo, private)
+    from zoo import Agent, load
+
+    found = None if isinstance(model, Agent) else model if isinstance(model, Located) else locate(model)
+    agent = load(found, **own) if found else model
+    # A pretrained or cached model is not ours to write in, and other arguments make it a model of another environment.
+    in_place = (
+        found and not found.reference and all(found.folder.config[k] == v for k, v in agent.setup.environment.items())
+    )
+    with ExitStack() as stack:
+        if found and in_place:
+            folder = found.folder.path
+        else:
+            folder = RUNS / "hub" / slug(repo) if dry_run else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            agent.save(folder)
+        notes = _complete(folder, agent, repo)
+        message = printable(f"Upload {agent.name} on {agent.task.name}")
+        revision = None if dry_run else hub.upload(folder, repo, private, message)
+    return Pushed(repo, revision, folder if in_place or dry_run else None, notes)

@@ -1,0 +1,76 @@
+"""`zoo info`, `zoo list` and `zoo settings`. None of them imports torch."""
+
+import dataclasses
+from typing import Annotated
+
+from typer import Argument
+
+from zoo.commands import environment_flags
+from zoo.locate import pretrained_models
+from zoo.registry import agent_names, agent_spec
+from zoo.settings import typed
+from zoo_cli import options as o
+from zoo_cli.output import Report, score
+
+
+def info(model: o.Model, pretrained: o.Pretrained = False, as_json: o.Json = False) -> None:
+    """Describe a model without loading it."""
+    report, folder = Report(as_json), o.find(model, pretrained).folder
+    config = folder.config
+    results = {key: value for key, value in folder.results.items() if key not in ("curve", "figures")}
+    report.json({**results, **config, **folder.summary()})
+    episodes = f" over {results['episodes']} episodes" if "episodes" in results else ""
+    report.facts(
+        {
+            "agent": folder.agent,
+            "environment": " ".join([folder.env or "made in Python", *environment_flags(config)]),
+            "score": score(results.get("mean_reward"), results.get("std_reward")) + episodes,
+            "training": "steps" in results and f"{results['steps']:,} steps in {results.get('seconds', 0):,.0f} s",
+            "hardware": results.get("hardware"),
+            "began from": results.get("origin"),
+            "seed": str(config["seed"]),
+            "versions": ", ".join(f"{name} {version}" for name, version in config["versions"].items()),
+            "folder": folder.path,
+            "settings": " ".join(f"{key}={typed(value)}" for key, value in config["settings"].items()),
+        }
+    )
+
+
+def list_all(as_json: o.Json = False) -> None:
+    """List the agents and the pretrained models."""
+    report, models = Report(as_json), [model.summary() for model in pretrained_models()]
+    models.sort(key=lambda model: (str(model["env"]).lower(), model["agent"]))
+    report.json({"agents": agent_names(), "pretrained": models})
+    report.table(("agent", ""), [(name, agent_spec(name).summary) for name in agent_names()])
+    report.line("")
+    rows = [
+        (row["agent"], row["env"], score(row["mean_reward"], row["std_reward"]), f"{row['steps'] or 0:,}")
+        for row in models
+    ]
+    report.table(("pretrained", "environment", "score", "steps"), rows, right=("score", "steps"))
+    report.line("")
+    report.line("Watch one with: zoo enjoy AGENT ENV", "dim")
+
+
+def settings(
+    agent: o.AgentName,
+    env: Annotated[str | None, Argument(metavar="[ENV]", help="Show the values for this environment.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Show an agent's settings and what each does."""
+    report, spec = Report(as_json), agent_spec(agent)
+    preset = spec.preset(None)
+    if env:
+        from zoo.envs.task import Task
+
+        task = Task.of(env)
+        preset = spec.preset(task.id, task.kinds())
+    values = spec.settings.layered(preset).to_json()
+    report.json(values)
+    rows = []
+    for field in dataclasses.fields(spec.settings):
+        choices = field.metadata["choices"]
+        rows.append(
+            (field.name, typed(values[field.name]), field.metadata["help"] + f" ({', '.join(choices)})" * bool(choices))
+        )
+    report.table(("setting", "value", "meaning"), rows)

@@ -1,0 +1,93 @@
+"""Running this same command again in other processes, for several seeds or several ranks."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import IO, Any
+
+from zoo.errors import Interrupted, ZooError
+from zoo.signals import Signals
+
+_IS_CHILD = "ZOO_CHILD"
+POLL_SECONDS = 0.05
+GRACE_SECONDS = 20
+"""For the other ranks to notice a loss and save, before they are killed."""
+
+
+def stop_with_parent() -> None:
+    """A child's stdin is a pipe from its parent, and closes however the parent ends."""
+
+    def wait() -> None:
+        os.read(0, 1)
+        signal.raise_signal(signal.SIGTERM)
+
+    if os.environ.pop(_IS_CHILD, None):
+        threading.Thread(target=wait, daemon=True).start()
+
+
+def start(
+    extra: Sequence[object], variables: Mapping[str, object], log: IO[Any] | None = None
+) -> subprocess.Popen[bytes]:
+    """An option given again overrides the first, so `extra` need only hold what differs."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "zoo_cli", *sys.argv[1:], *map(str, extra)],
+        stdin=subprocess.PIPE,
+        stdout=log,
+        stderr=log,
+        env={**os.environ, _IS_CHILD: "1", **{name: str(value) for name, value in variables.items()}},
+        start_new_session=True,  # Ctrl-C reaches it once, through its parent.
+    )
+
+
+def _ask_to_stop(children: Sequence[subprocess.Popen[bytes]]) -> None:
+    for child in children:
+        assert child.stdin
+        child.stdin.close()
+
+
+def run_ranks(count: int, extra: Sequence[object] = ()) -> int:
+    """Start what torchrun would on this machine, and give the exit status."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
+    shared |= {"OMP_NUM_THREADS": 1}
+    with Signals() as signals:
+        ranks = [start(extra, {**shared, "RANK": rank, "LOCAL_RANK": rank}) for rank in range(count)]
+        deadline = None
+        while None in (statuses := [rank.poll() for rank in ranks]):
+            if signals.caught or any(statuses):
+                _ask_to_stop(ranks)
+            deadline = deadline or (time.monotonic() + GRACE_SECONDS if any(statuses) else None)
+            if deadline and time.monotonic() > deadline:
+                for rank in ranks:
+                    rank.kill()
+            time.sleep(POLL_SECONDS)
+    if signals.caught:
+        return 128 + signals.caught
+    if (statuses[0] or 0) < 0:
+        raise ZooError("The leading process died. `zoo resume` continues from its last checkpoint.")
+    return statuses[0] or int(any(statuses))
+
+
+def run_in_turns(
+    jobs: Sequence[Callable[[], subprocess.Popen[bytes]]], at_once: int, ended: Callable[[int, int], None]
+) -> None:
+    """Keep `at_once` jobs going, telling `ended` each one's index and exit status."""
+    waiting, running = list(enumerate(jobs)), dict[int, subprocess.Popen[bytes]]()
+    with Signals() as signals:
+        while running or (waiting and not signals.caught):
+            if signals.caught:
+                _ask_to_stop(list(running.values()))
+            elif waiting and len(running) < at_once:
+                index, job = waiting.pop(0)
+                running[index] = job()
+            for index in [index for index, child in running.items() if child.poll() is not None]:
+                ended(index, running.pop(index).returncode)
+            time.sleep(POLL_SECONDS)
+    if signals.caught:
+        raise Interrupted(signals.caught)

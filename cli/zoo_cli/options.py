@@ -1,0 +1,71 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from zoo.errors import UsageError, quoted
+from zoo.locate import Located, locate
+from zoo.parsing import as_int, as_literal, assignments, read_settings_file
+from zoo_cli.output import say
+
+_MODEL_HELP = "A run or model folder, a Hub id USER/NAME[@REVISION], or AGENT ENV."
+Model = Annotated[list[str], Argument(metavar="MODEL", help=_MODEL_HELP)]
+OptionalModel = Annotated[list[str] | None, Argument(metavar="[MODEL]", help=_MODEL_HELP)]
+AgentName = Annotated[str, Argument(metavar="AGENT", help="One of those in `zoo list`.")]
+EnvId = Annotated[str, Argument(metavar="ENV", help="A Gymnasium id, MODULE:Name-v0, or pettingzoo:MODULE.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON value, and nothing else, on stdout.")]
+Pretrained = Annotated[bool, Option("--pretrained", help="With AGENT ENV, pass over your own runs.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda[:N] or mps.")]
+Backend = Annotated[str, Option(help="What steps the training environments: auto, gymnasium or envpool.")]
+Steps = Annotated[str | None, Option(metavar="N", help="Environment steps, such as 500k or 1e6.")]
+Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; see `zoo settings`.")]
+Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in a TOML, YAML or JSON file.")]
+EnvArgs = Annotated[list[str] | None, Option("--env-arg", metavar="KEY=VALUE", help="An argument for the environment.")]
+Wrappers = Annotated[list[str] | None, Option("--wrapper", metavar="MODULE:NAME", help="Wrap the environment.")]
+Imports = Annotated[
+    list[str] | None, Option("--import", metavar="MODULE", help="Allow a module that the model's environment needs.")
+]
+EpisodeSeed = Annotated[int, Option("--seed", help="The first episode's seed; later ones count up.")]
+Stochastic = Annotated[bool, Option("--stochastic", help="Sample actions instead of taking the likeliest.")]
+Gene = Annotated[int | None, Option(metavar="N", help="Act with this gene of a population instead of the best.")]
+
+
+def count(text: str, flag: str) -> int:
+    try:
+        if (number := as_int(text)) < 1:
+            raise ValueError("at least 1")
+    except ValueError as error:
+        raise UsageError(f"{flag} must be {error}, not {quoted(text)}.") from None
+    return number
+
+
+def env_arguments(texts: list[str] | None) -> dict[str, Any]:
+    return {key: as_literal(value) for key, value in assignments(texts or (), "--env-arg").items()}
+
+
+def given_settings(agent: str, config: Path | None, sets: list[str] | None, steps: str | None) -> dict[str, Any]:
+    """The file's settings under those of the command line, checked for unknown names before anything slow happens."""
+    from zoo.registry import agent_spec
+
+    typed: dict[str, Any] = assignments(sets or (), "--set")
+    if steps is not None:
+        if "steps" in typed:
+            raise UsageError("'steps' is given twice, by --steps and by --set. Keep one.")
+        typed["steps"] = count(steps, "--steps")
+    return agent_spec(agent).settings.read({**(read_settings_file(config) if config else {}), **typed})
+
+
+def find(words: list[str], pretrained: bool = False) -> Located:
+    if len(words) > 2:
+        raise UsageError("A model is one folder, one Hub id, or the two words AGENT ENV. Quote a name with spaces.")
+    found = locate(words[0], words[1] if len(words) == 2 else None, pretrained)
+    say(f"Model: {found.source}")
+    return found
+
+
+def loaded(found: Located, device: str, imports: list[str] | None, env_args: list[str] | None) -> Any:
+    from zoo.api import load
+
+    return load(found, device=device, imports=imports or (), env_args=env_arguments(env_args))

@@ -1,0 +1,129 @@
+"""`zoo eval`, `zoo enjoy` and `zoo record`."""
+
+import itertools
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from zoo.errors import UsageError
+from zoo.machine import has_display
+from zoo.run_folder import run_prefix
+from zoo_cli import options as o
+from zoo_cli.output import Report, say, score
+
+SHOWCASE = ["epo", "LunarLander-v3"]
+Episodes = Annotated[int, Option(min=1, max=1_000_000, help="Episodes to play.")]
+
+
+def _one_or_all(gene: int | None, population: bool) -> None:
+    if gene is not None and population:
+        raise UsageError("Choose either --gene or --population.")
+
+
+def _rank_genes(agent: Any, report: Report, episodes: int, seed: int, deterministic: bool) -> None:
+    from zoo.evaluation import evaluate as play
+
+    genes, best = range(agent.policy.members), agent.policy.member
+    rows = [
+        {"gene": gene, **play(agent, episodes, seed=seed, deterministic=deterministic, gene=gene).to_json()}
+        for gene in genes
+    ]
+    ranked = sorted(rows, key=lambda row: -row["mean_reward"])
+    report.json({**rows[best], "population": ranked})
+    cells = [
+        (row["gene"], score(row["mean_reward"], row["std_reward"]), "acts" * (row["gene"] == best)) for row in ranked
+    ]
+    report.table(("gene", "score", ""), cells, right=("gene", "score"))
+
+
+def evaluate(
+    model: o.Model,
+    episodes: Episodes = 100,
+    seed: o.EpisodeSeed = 0,
+    stochastic: o.Stochastic = False,
+    gene: o.Gene = None,
+    population: Annotated[bool, Option("--population", help="Rank every gene, on the same seeds.")] = False,
+    device: o.Device = "auto",
+    pretrained: o.Pretrained = False,
+    imports: o.Imports = None,
+    env_args: o.EnvArgs = None,
+    as_json: o.Json = False,
+) -> None:
+    """Score a model on Gymnasium's own environment."""
+    _one_or_all(gene, population)
+    report, agent = Report(as_json), o.loaded(o.find(model, pretrained), device, imports, env_args)
+    if population:
+        _rank_genes(agent, report, episodes, seed, not stochastic)
+        return
+    from zoo.evaluation import evaluate as play
+
+    result = play(agent, episodes, seed=seed, deterministic=not stochastic, gene=gene)
+    report.json(result.to_json())
+    report.line(f"Score: {score(result.mean_reward, result.std_reward)} over {episodes} episodes.", "bold")
+    report.line(
+        f"Worst {min(result.returns):,.2f}, best {max(result.returns):,.2f}, mean length {sum(result.lengths) / episodes:,.0f}."
+    )
+    if result.info:
+        report.line("Means of `info` at the ends of episodes:")
+        report.facts({key: f"{value:,.4g}" for key, value in result.info.items()})
+
+
+def _record(agent: Any, out: Path, report: Report, episodes: int, **how: Any) -> None:
+    from zoo.video import record as film
+
+    recording = film(agent, out, episodes, **how)
+    report.json({"video": out, "frames": recording.frames, "returns": recording.returns})
+    returns = ", ".join(f"{value:,.1f}" for value in recording.returns)
+    report.line(f"Saved {out}: {recording.frames:,} frames, returns {returns}.")
+
+
+def enjoy(
+    model: o.OptionalModel = None,
+    episodes: Episodes = 3,
+    seed: o.EpisodeSeed = 0,
+    stochastic: o.Stochastic = False,
+    gene: o.Gene = None,
+    device: o.Device = "auto",
+    pretrained: o.Pretrained = False,
+    imports: o.Imports = None,
+    env_args: o.EnvArgs = None,
+    as_json: o.Json = False,
+) -> None:
+    """Watch a model in a window, or record it if there is no display. Bare, it shows EPO landing the lander."""
+    report, found = Report(as_json), o.find(model or SHOWCASE, pretrained or not model)
+    agent = o.loaded(found, device, imports, env_args)
+    how: dict[str, Any] = {"seed": seed, "deterministic": not stochastic, "gene": gene}
+    if not has_display():
+        say("There is no display, so this is recorded instead.")
+        stem = run_prefix(agent.name, found.folder.env)
+        names = (Path(f"{stem}{f'-{number}' * (number > 1)}.mp4") for number in itertools.count(1))
+        _record(agent, next(name for name in names if not name.exists()), report, episodes, **how)
+        return
+    from zoo.video import watch
+
+    returns = []
+    for value in watch(agent, episodes, **how):
+        returns.append(value)
+        report.line(f"Episode {len(returns)}: return {value:,.1f}")
+    report.json({"video": None, "returns": returns})
+
+
+def record(
+    model: o.Model,
+    out: Annotated[Path, Option(metavar="FILE", help="An .mp4 or .gif.")],
+    episodes: Episodes = 1,
+    seed: o.EpisodeSeed = 0,
+    stochastic: o.Stochastic = False,
+    gene: o.Gene = None,
+    population: Annotated[bool, Option("--population", help="Show up to 16 genes side by side.")] = False,
+    device: o.Device = "auto",
+    pretrained: o.Pretrained = False,
+    imports: o.Imports = None,
+    env_args: o.EnvArgs = None,
+    as_json: o.Json = False,
+) -> None:
+    """Record a model to a video."""
+    _one_or_all(gene, population)
+    report, agent = Report(as_json), o.loaded(o.find(model, pretrained), device, imports, env_args)
+    _record(agent, out, report, episodes, seed=seed, deterministic=not stochastic, gene=gene, population=population)

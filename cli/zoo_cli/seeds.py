@@ -1,0 +1,72 @@
+"""`zoo train --seeds`: one run for each seed, spread over the cores."""
+
+import re
+import statistics
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from zoo.commands import command
+from zoo.errors import UsageError, ZooError, quoted
+from zoo.machine import cores
+from zoo.model_folder import ModelFolder
+from zoo.run_folder import MODEL, require_unused
+from zoo_cli import children
+from zoo_cli.output import Report, say, score
+
+MAX_SEEDS = 1000
+LOG = "train.log"
+
+
+def parse_seeds(text: str) -> list[int]:
+    """`1-5`, `1,4,9` or a mixture."""
+    seeds: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part, re.ASCII)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span or len(seeds) + len(span) > MAX_SEEDS:
+            raise UsageError(f"--seeds takes up to {MAX_SEEDS} seeds, as in 1-5 or 1,4,9, not {quoted(text)}.")
+        seeds += span
+    return list(dict.fromkeys(seeds))
+
+
+def train_seeds(seeds: list[int], folder: Path, report: Report, started: float) -> None:
+    runs, at_once = [folder / f"seed-{seed}" for seed in seeds], min(cores(), len(seeds))
+    for run in runs:
+        require_unused(run)
+    results: dict[int, dict[str, Any]] = {}
+
+    def start(seed: int, run: Path) -> subprocess.Popen[bytes]:
+        run.mkdir(parents=True, exist_ok=True)
+        with open(run / LOG, "w") as log:
+            return children.start(["--seeds", "", "--seed", seed, "--out", run], {"ZOO_PARALLEL_RUNS": at_once}, log)
+
+    def ended(index: int, status: int) -> None:
+        if status:
+            lines = (runs[index] / LOG).read_text(errors="replace").splitlines()
+            say(
+                f"seed {seeds[index]} stopped: {' '.join(line for line in lines[-2:] if not line.startswith('step '))}",
+                "red",
+            )
+            return
+        facts = ModelFolder(runs[index] / MODEL).results
+        results[index] = {"seed": seeds[index], "run": runs[index], "model": runs[index] / MODEL}
+        results[index] |= {key: facts.get(key) for key in ("steps", "seconds", "mean_reward", "std_reward")}
+        say(
+            f"seed {seeds[index]}: {score(facts.get('mean_reward'), facts.get('std_reward'))}  ({len(results)}/{len(seeds)})",
+            "",
+        )
+
+    say(f"Training {len(seeds)} seeds, {at_once} at a time, in {folder}. Each one's progress is in its {LOG}.")
+    children.run_in_turns([partial(start, seed, run) for seed, run in zip(seeds, runs, strict=True)], at_once, ended)
+    if len(results) < len(seeds):
+        raise ZooError(f"{len(seeds) - len(results)} of {len(seeds)} seeds failed. The others are in {folder}.")
+    rows = [results[index] for index in sorted(results)]
+    scores = [row["mean_reward"] for row in rows if row["mean_reward"] is not None]
+    spread = {"mean_reward": statistics.fmean(scores), "std_reward": statistics.pstdev(scores)} if scores else {}
+    report.json({"run": folder, "runs": rows, "seconds": time.time() - started, **spread})
+    if scores:
+        report.line(f"Median score {statistics.median(scores):,.2f}, worst {min(scores):,.2f}.", "bold")
+    report.line(f"Next: {command('plot', folder, '--out', 'curves.png')}")

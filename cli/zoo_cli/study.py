@@ -1,0 +1,121 @@
+"""`zoo plot`, `zoo compare` and `zoo tune`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from zoo.commands import command
+from zoo.errors import UsageError
+from zoo.run_folder import claim_new, run_prefix
+from zoo.settings import typed
+from zoo_cli import options as o
+from zoo_cli.output import Report, say
+
+Runs = Annotated[
+    list[Path], Argument(metavar="RUN...", help="Runs, or folders of them. Seeds of one recipe are pooled.")
+]
+
+
+def plot(
+    runs: Runs,
+    out: Annotated[Path, Option(metavar="FILE", help="A .png, .svg or .pdf.")],
+    x: Annotated[str, Option("--x", help="steps or seconds.")] = "steps",
+    metric: Annotated[str, Option(help="Any number in metrics.jsonl.")] = "episode_return",
+    as_json: o.Json = False,
+) -> None:
+    """Draw learning curves, with a band across seeds."""
+    from zoo.study.plot import plot as draw
+
+    report = Report(as_json)
+    report.json({"plot": draw(runs, out, x, metric)})
+    report.line(f"Saved {out}")
+
+
+def compare(runs: Runs, as_json: o.Json = False) -> None:
+    """Compare final scores across seeds: interquartile means with 95% bootstrap intervals."""
+    from zoo.study.compare import compare as summarise
+
+    report, rows = Report(as_json), summarise(runs)
+    report.json({"groups": rows})
+    header = ("environment", "recipe", "seeds", "IQM", "95% interval", "worst", "steps", "seconds")
+    cells = [
+        (
+            row["env"], row["name"], len(row["scores"]), f"{row['iqm']:,.2f}",
+            row["interval"] and "{:,.2f} to {:,.2f}".format(*row["interval"]),
+            f"{row['worst']:,.2f}", f"{row['steps']:,.0f}", f"{row['seconds']:,.0f}",
+        )
+        for row in rows
+    ]  # fmt: skip
+    report.table(header, cells, right=header[2:])
+
+
+def _say_trial(number: int, state: str, value: float | None, settings: Mapping[str, Any]) -> None:
+    chosen = " ".join(f"{key}={typed(item)}" for key, item in settings.items())
+    say(f"trial {number}: {state if value is None else f'{value:,.2f}'}  {chosen}", "dim" if value is None else "")
+
+
+def _say_round(number: int, scores: list[float], takeovers: list[tuple[int, int]]) -> None:
+    copies = "".join(f"; {member} copies {donor}" for member, donor in takeovers)
+    say(f"round {number}: {' '.join(f'{value:,.1f}' for value in scores)}{copies}", "")
+
+
+def tune(
+    agent: o.AgentName,
+    env: o.EnvId,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Where the settings go; by default AGENT-ENV.toml.")
+    ] = None,
+    trials: Annotated[int, Option(min=1, help="Stop when the study has this many, counting earlier ones.")] = 30,
+    seeds: Annotated[int, Option(min=1, help="Training seeds in each trial.")] = 2,
+    storage: Annotated[
+        str | None, Option(metavar="URL", help="A database to share; by default SQLite in runs/.")
+    ] = None,
+    pbt: Annotated[bool, Option("--pbt", help="Population-based training instead of separate trials.")] = False,
+    members: Annotated[int, Option(min=2, max=256, help="With --pbt: agents in the population.")] = 8,
+    rounds: Annotated[int, Option(min=1, help="With --pbt: times that they are compared.")] = 10,
+    steps: o.Steps = None,
+    sets: o.Sets = None,
+    config: o.Config = None,
+    env_args: o.EnvArgs = None,
+    wrappers: o.Wrappers = None,
+    device: o.Device = "auto",
+    backend: o.Backend = "auto",
+    as_json: o.Json = False,
+) -> None:
+    """Search for better settings, and write a file for `zoo train --config`. Settings that you give stay fixed."""
+    report, fixed = Report(as_json), o.given_settings(agent, config, sets, steps)
+    out = out or Path(f"{run_prefix(agent, env)}.toml")
+    if out.suffix.lower() not in (".toml", ".yaml", ".yml", ".json") or (config and out.resolve() == config.resolve()):
+        raise UsageError("--out must be a .toml, .yaml or .json file other than the one given to --config.")
+    from zoo.study.tune import tune as search
+    from zoo.study.tune import write_settings
+
+    where: dict[str, Any] = {
+        "env_args": o.env_arguments(env_args),
+        "wrappers": wrappers or (),
+        "device": device,
+        "backend": backend,
+    }
+    if pbt:
+        from zoo.study.pbt import train_population
+
+        winner = train_population(agent, env, fixed, members=members, rounds=rounds, report=_say_round, **where)
+        model = winner.agent.save(claim_new(f"pbt-{agent}", env) / "model")
+        result = {"settings": winner.settings, "value": winner.value, "takeovers": winner.takeovers, "model": model}
+        report.line(f"The winner, which is the main result, is in {model}.")
+    else:
+        result = search(
+            agent, env, fixed, trials=trials, seeds=seeds, storage=storage, report=_say_trial, **where
+        )._asdict()
+    write_settings(out, result["settings"])  # type: ignore[arg-type]
+    report.json({"config": out, **result})
+    report.line(f"Best: {result['value']:,.2f}, with the settings in {out}.", "bold")
+    flags = [
+        word
+        for flag, texts in (("--env-arg", env_args), ("--wrapper", wrappers))
+        for text in texts or ()
+        for word in (flag, text)
+    ]
+    report.line(f"Next: {command('train', agent, env, *flags, '--config', out, '--seeds', '1-5')}")

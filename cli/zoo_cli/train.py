@@ -1,0 +1,186 @@
+"""`zoo train` and `zoo resume`."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from zoo import run_folder
+from zoo.commands import command, permissions
+from zoo.errors import Interrupted, UsageError
+from zoo_cli import options as o
+from zoo_cli.output import Report, console, say, score
+
+STARTED = time.time()
+
+Processes = Annotated[int | None, Option(min=1, max=256, metavar="N", help="Train in this many processes at once.")]
+Track = Annotated[list[str] | None, Option(metavar="NAME", help="Also log to tensorboard or wandb.")]
+VideoEvery = Annotated[str | None, Option(metavar="N", help="Record the policy every this many steps.")]
+StopAt = Annotated[float | None, Option(metavar="SCORE", help="End once an evaluation confirms this score.")]
+
+
+def _leads() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def _spread_over(processes: int | None) -> None:
+    """Hand the whole command to that many ranks, unless this process is one of them already."""
+    from zoo_cli import children
+
+    children.stop_with_parent()
+    if processes and processes > 1 and "WORLD_SIZE" not in os.environ:
+        raise Exit(children.run_ranks(processes))
+
+
+@contextmanager
+def _saying_how_to_resume(agent: Any) -> Iterator[None]:
+    def hint() -> str:
+        return f"Continue with: {command('resume', agent.run, *permissions(agent.setup.environment))}"
+
+    try:
+        yield
+    except Interrupted as stop:
+        if _leads():
+            say(f"Stopped and saved at step {agent.history.steps:,}. {hint()}", "yellow")
+        raise Exit(128 + stop.signal_number) from None
+    except Exception as error:
+        if agent.run and _leads() and not isinstance(error, UsageError):
+            error.add_note(f"The last checkpoint is whole. {hint()}")
+        raise
+
+
+def _callbacks(agent: Any, track: list[str] | None, video_every: str | None) -> list[Any]:
+    from zoo.progress import Progress
+
+    callbacks: list[Any] = []
+    if track or video_every:
+        from zoo.trackers import Tracker, Videos
+
+        trackers = [Tracker(kind, agent) for kind in dict.fromkeys(track or ())]
+        callbacks = (
+            [*trackers, Videos(o.count(video_every, "--video-every"), agent, trackers)] if video_every else trackers
+        )
+    return [*callbacks, Progress(agent, console(True))] if _leads() else []
+
+
+def _run(agent: Any, out: Path | None, stop_at: float | None, callbacks: list[Any], report: Report) -> None:
+    if _leads():
+        say(f"Training {agent.name} on {agent.task.name} in {out}")
+    with _saying_how_to_resume(agent):
+        outcome = agent.train(out=out, stop_at=stop_at, callback=callbacks, started=STARTED)
+    if _leads():
+        _conclude(outcome._asdict(), agent.results, agent.setup.environment, report)
+
+
+def _conclude(outcome: dict[str, Any], results: dict[str, Any], environment: dict[str, Any], report: Report) -> None:
+    from zoo.progress import duration
+    from zoo_cards import write_card
+
+    write_card(outcome["model"])
+    report.json(outcome)
+    if outcome["reached"] is not None:
+        report.line(f"The target of {results['stop_at']:g} was {'' if outcome['reached'] else 'not '}confirmed.")
+    episodes = f" over {results['episodes']} episodes" if "episodes" in results else ""
+    result = score(outcome["mean_reward"], outcome["std_reward"])
+    report.line(
+        f"Score: {result}{episodes}, after {outcome['steps']:,} steps and {duration(outcome['seconds'])}.", "bold"
+    )
+    report.line(f"Next: {command('enjoy', outcome['run'], *permissions(environment))}")
+
+
+def _starting_point(text: str, agent: str, env: str) -> Any:
+    if text == "pretrained" and not Path(text).exists():
+        return o.find([agent, env], pretrained=True)
+    return o.find([text] if Path(text).exists() else text.split())
+
+
+def train(
+    agent: o.AgentName,
+    env: o.EnvId,
+    steps: o.Steps = None,
+    seed: Annotated[int, Option(help="The same seed gives the same weights.")] = 0,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The run's folder; by default a new one in runs/.")] = None,
+    stop_at: StopAt = None,
+    device: o.Device = "auto",
+    backend: o.Backend = "auto",
+    sets: o.Sets = None,
+    config: o.Config = None,
+    env_args: o.EnvArgs = None,
+    wrappers: o.Wrappers = None,
+    start_from: Annotated[
+        str | None, Option("--from", metavar="MODEL", help='Fine-tune a folder, a Hub id, "AGENT ENV" or `pretrained`.')
+    ] = None,
+    processes: Processes = None,
+    seeds: Annotated[str | None, Option(metavar="1-5", help="Train one run for each of these seeds.")] = None,
+    track: Track = None,
+    video_every: VideoEvery = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train an agent, score it, and save it."""
+    from zoo.envs.task import Task
+
+    settings, arguments = o.given_settings(agent, config, sets, steps), o.env_arguments(env_args)
+    if seeds:
+        from zoo_cli.seeds import parse_seeds, train_seeds
+
+        chosen, report = parse_seeds(seeds), Report(as_json)
+        task = Task.of(env, arguments, wrappers or ())
+        task.kinds()  # A mistake in the environment is reported once, not by every seed.
+        try:
+            train_seeds(chosen, out or run_folder.claim_new(agent, task.id), report, STARTED)
+        except Interrupted as stop:
+            raise Exit(128 + stop.signal_number) from None
+        return
+    if out and _leads():
+        run_folder.require_unused(out)
+    _spread_over(processes)
+    report = Report(as_json)
+    task = Task.of(env, arguments, wrappers or ())
+    origin = _starting_point(start_from, agent, str(task.id)) if start_from else None
+    from zoo.api import make
+
+    where: dict[str, Any] = {"env_args": arguments, "wrappers": task.wrappers, "device": device, "backend": backend}
+    made = make(agent, task.id, seed=seed, start_from=origin, **where, **settings)
+    callbacks = _callbacks(made, track, video_every)
+    folder = out or (run_folder.claim_new(agent, task.id) if _leads() else None)
+    try:
+        _run(made, folder, stop_at, callbacks, report)
+    finally:
+        if folder and not out:
+            with suppress(OSError):  # Succeeds only if the run failed before it wrote anything.
+                folder.rmdir()
+
+
+def resume(
+    run: Annotated[Path, Argument(metavar="RUN", help="A folder that `zoo train` made.")],
+    steps: Annotated[str | None, Option(metavar="N", help="A new total.")] = None,
+    stop_at: StopAt = None,
+    device: Annotated[str | None, Option(help="By default, as before.")] = None,
+    imports: o.Imports = None,
+    env_args: o.EnvArgs = None,
+    processes: Processes = None,
+    track: Track = None,
+    video_every: VideoEvery = None,
+    as_json: o.Json = False,
+) -> None:
+    """Continue a run from its last checkpoint."""
+    before = run_folder.read_state(run).get("processes")
+    _spread_over(processes or (min(before, os.cpu_count() or 1) if isinstance(before, int) else None))
+    report = Report(as_json)
+    from zoo.api import resume as reopen
+    from zoo.model_folder import ModelFolder
+
+    total = None if steps is None else o.count(steps, "--steps")
+    agent = reopen(run, steps=total, device=device, imports=imports or (), env_args=o.env_arguments(env_args))
+    if not agent.history.finished:
+        _run(agent, run, stop_at, _callbacks(agent, track, video_every), report)
+    elif _leads():
+        say("This run has finished. To go further, give a larger total with --steps.", "")
+        results = ModelFolder(run / run_folder.MODEL).results
+        outcome = {key: results.get(key) for key in ("steps", "seconds", "mean_reward", "std_reward")}
+        outcome |= {"run": run, "model": run / run_folder.MODEL, "reached": None}
+        _conclude(outcome, results, agent.setup.environment, report)

@@ -1,0 +1,1 @@
+"""The tools of a study: plots, comparisons and tuning, for any agent."""

@@ -1,0 +1,151 @@
+"""Searching an agent's settings with Optuna, starting from its preset."""
+
+import json
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from zoo.api import make
+from zoo.errors import Diverged, UsageError, ZooError, first_line, import_extra
+from zoo.files import write_bytes
+from zoo.registry import Between, agent_spec
+from zoo.run_folder import RUNS, run_prefix
+from zoo.seeding import derive
+from zoo.training import Cycle
+
+FIRST_SEED = 1000
+"""Trials train on seeds from here, away from the small ones that a comparison afterwards will use."""
+EVALUATIONS = 4
+HEARTBEAT_SECONDS = 10
+
+
+class Tuned(NamedTuple):
+    settings: dict[str, Any]
+    value: float
+    trials: int
+    """How many have ended, here or in any other process on the same storage."""
+
+
+def write_settings(path: Path, settings: Mapping[str, Any]) -> None:
+    """A file that `--config` takes. JSON's values are also TOML's and YAML's."""
+    if (suffix := path.suffix.lower()) == ".json":
+        text = json.dumps(settings, indent=2) + "\n"
+    else:
+        joint = " = " if suffix == ".toml" else ": "
+        text = "".join(f"{key}{joint}{json.dumps(value)}\n" for key, value in settings.items())
+    write_bytes(path, text.encode())
+
+
+def _suggest(trial: Any, space: Mapping[str, Any], preset: Mapping[str, Any]) -> dict[str, Any]:
+    chosen = {}
+    for name, options in space.items():
+        if not isinstance(options, Between):
+            chosen[name] = trial.suggest_categorical(name, list(dict.fromkeys([*options, preset[name]])))
+        elif trial.user_attrs.get("preset") and not options.low <= preset[name] <= options.high:
+            chosen[name] = preset[name]
+        else:
+            chosen[name] = float(f"{trial.suggest_float(name, options.low, options.high, log=options.log):.3g}")
+    return chosen
+
+
+def _open_study(optuna: Any, storage: str, name: str) -> Any:
+    def attempt() -> Any:
+        # The heartbeat lets a later process mark a killed one's trial as failed.
+        database = optuna.storages.RDBStorage(storage, heartbeat_interval=HEARTBEAT_SECONDS)
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=1)
+        return optuna.create_study(
+            storage=database, study_name=name, direction="maximize", pruner=pruner, load_if_exists=True
+        )
+
+    for tries_left in (
+        2,
+        1,
+        0,
+    ):  # Two processes that create the tables at once collide; the loser need only look again.
+        try:
+            return attempt()
+        except Exception as error:
+            if not tries_left:
+                raise UsageError(f"Cannot open the storage ({first_line(error)}). Try sqlite:///tune.db.") from error
+            time.sleep(1)
+
+
+def tune(
+    agent: str,
+    env: Any,
+    settings: Mapping[str, Any],
+    *,
+    trials: int = 30,
+    seeds: int = 2,
+    storage: str | None = None,
+    report: Callable[[int, str, float | None, Mapping[str, Any]], None] = lambda *trial: None,
+    **options: Any,
+) -> Tuned:
+    """Run until the study has `trials` ended trials. `settings` stay fixed; `options` go to `zoo.make`.
+
+    A trial's value is the mean, over its seeds, of the evaluations in the second half of training. Those use
+    selection seeds, so the scores taken afterwards are still held out.
+    """
+    optuna = import_extra("optuna", "tune", "Tuning")
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    if trials < 1 or seeds < 1:
+        raise UsageError("Tuning needs at least one trial and one seed.")
+    first = make(agent, env, **options, **settings)
+    preset, prefix = first.settings.to_json(), run_prefix(agent, first.task.id)
+    space = {name: choices for name, choices in agent_spec(agent).search_space.items() if name not in settings}
+    if not space:
+        raise UsageError(f"There is nothing to tune: {agent} has no search space, or all of it is fixed.")
+    if storage is None:
+        RUNS.mkdir(exist_ok=True)
+        storage = f"sqlite:///{RUNS / f'tune-{prefix}.db'}"
+
+    def objective(trial: Any) -> float:
+        chosen = _suggest(trial, space, preset)
+        trial.set_user_attr("settings", chosen)
+        scores: list[float] = []
+        late: list[float] = []
+
+        def watch(cycle: Cycle) -> None:
+            if "eval_return" in cycle.metrics:
+                scores.append(cycle.metrics["eval_return"])
+                late.extend(scores[-1:] * (cycle.metrics["step"] > 0.6 * cycle.total))
+                trial.report(statistics.fmean(scores), len(scores) - 1)
+                if trial.should_prune():
+                    raise optuna.TrialPruned
+
+        for seed in range(FIRST_SEED, FIRST_SEED + seeds):
+            own = {**settings, **chosen, "evaluations": EVALUATIONS, "score_episodes": 0}
+            try:
+                make(agent, env, seed=seed, **options, **own).train(callback=watch, progress=False)
+            except Diverged:
+                raise optuna.TrialPruned from None
+        return statistics.fmean(late)
+
+    def ended(study: Any) -> list[Any]:
+        return study.get_trials(False, (optuna.trial.TrialState.COMPLETE, optuna.trial.TrialState.PRUNED))
+
+    def after(study: Any, trial: Any) -> None:
+        is_complete = trial.state == optuna.trial.TrialState.COMPLETE
+        report(
+            trial.number, trial.state.name.lower(), trial.value if is_complete else None, trial.user_attrs["settings"]
+        )
+        if len(ended(study)) >= trials:
+            study.stop()
+
+    # Trials are comparable only under the same fixed settings, so those are part of the study's name.
+    fixed = derive(json.dumps([preset, seeds, first.setup.environment], sort_keys=True)) % 16**8
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        study = _open_study(optuna, storage, f"{prefix}-{fixed:08x}")
+        study.sampler = optuna.samplers.TPESampler(n_startup_trials=8, multivariate=True, constant_liar=True)
+        optuna.storages.fail_stale_trials(study)
+        failed = optuna.trial.TrialState.FAIL
+        if not any(trial.user_attrs.get("preset") and trial.state != failed for trial in study.trials):
+            study.enqueue_trial({name: preset[name] for name in space}, user_attrs={"preset": True})
+        if len(ended(study)) < trials:
+            study.optimize(objective, callbacks=[after])
+    if not study.get_trials(False, (optuna.trial.TrialState.COMPLETE,)):
+        raise ZooError("No trial ran to its end. Run more trials.")
+    return Tuned({**settings, **study.best_trial.user_attrs["settings"]}, study.best_value, len(ended(study)))
