@@ -1,5 +1,6 @@
 """Reinforcement-learning agents for any Gymnasium environment behind one train/act/save interface."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
     from zoo.policy import Policy
     from zoo.training import Cycle
     from zoo.video import record
+
+# Read when torch loads. By default its idle threads spin for so long that, beside any other busy program, training
+# on pictures slows fifty times.
+os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 __version__ = "0.1.0"
 __all__ = [

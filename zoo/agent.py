@@ -1,4 +1,4 @@
-"""The Agent contract. A subclass supplies a policy and one cycle; training, acting and saving are written here, once."""
+"""The Agent contract. A subclass supplies a policy and one cycle; training, acting and saving are written here."""
 
 import dataclasses
 from abc import ABC, abstractmethod
@@ -167,7 +167,8 @@ class Agent(ABC, Generic[SettingsT, PolicyT]):
         if not isinstance(observations, list):
             observations = list(iterate(batch_space(space), observations))
         actions = self._player.act(observations, rewards, masks, deterministic)
-        return concatenate(self.spaces.action, actions, create_empty_array(self.spaces.action, len(actions)))
+        batch: Any = create_empty_array(self.spaces.action, len(actions))
+        return concatenate(self.spaces.action, actions, batch)
 
     def train(
         self,

@@ -22,18 +22,24 @@ def slug(text: str) -> str:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ZooError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a scratch path to write; it takes the place of `path` only if the block succeeds."""
     scratch = path.with_name(f".{path.stem}.{os.getpid()}.part{path.suffix}")
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
             os.replace(scratch, path)
         finally:
             scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise ZooError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -94,12 +100,13 @@ def write_pair(json_path: Path, document: dict[str, Any], tensors_path: Path, te
     leaves them under the waiting name, where `paired_tensors` finds them.
     """
     incoming = _incoming(tensors_path)
-    if incoming.exists() and json_path.exists() and checksum(incoming) == read_json(json_path).get(CHECKSUM):
-        os.replace(incoming, tensors_path)
     digest = hashlib.sha256(tensors).hexdigest()
-    write_bytes(incoming, tensors)
-    write_json(json_path, {**document, CHECKSUM: digest})
-    os.replace(incoming, tensors_path)
+    with writing(tensors_path):
+        if incoming.exists() and json_path.exists() and checksum(incoming) == read_json(json_path).get(CHECKSUM):
+            os.replace(incoming, tensors_path)
+        write_bytes(incoming, tensors)
+        write_json(json_path, {**document, CHECKSUM: digest})
+        os.replace(incoming, tensors_path)
     return digest
 
 

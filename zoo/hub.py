@@ -104,7 +104,7 @@ def pull(model: str, out: Path | str | None = None) -> Pulled:
 
 def search(env: str | None = None, limit: int = 20) -> list[dict[str, Any]]:
     """Models on the Hub, by environment and then best first. Scores are their authors' claims."""
-    found = []
+    found: list[dict[str, Any]] = []
     with talking_to_hub("the model list") as api:
         tags = [LIBRARY, *([env] if env else [])]
         listed = retried(lambda: list(itertools.islice(api.list_models(filter=tags, sort="downloads"), MOST_SEARCHED)))

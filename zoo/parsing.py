@@ -134,7 +134,7 @@ def read_settings_file(path: Path | str) -> dict[str, Any]:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         if suffix == ".toml":
-            pairs = list(tomllib.loads(text).items())
+            pairs = list(tomllib.loads(text + "\n").items())
         elif suffix == ".json":
             pairs = json.loads(text, object_pairs_hook=list)
             if not text.lstrip().startswith("{"):

@@ -51,7 +51,7 @@ class Player:
     def act_by_name(
         self, observations: Mapping[Any, Any], rewards: Any, masks: Any, deterministic: bool
     ) -> dict[Any, Any]:
-        """For a multi-agent environment's dicts. An agent that has left keeps its row, so the others keep their memory."""
+        """For a multi-agent environment's dicts. An agent that has left keeps its row, so memories stay aligned."""
         self._last_seen = {**self._last_seen, **observations} if self.remembers else dict(observations)
         names = list(self._last_seen)
         seen, own_masks = zip(*(without_mask(self._last_seen[name], {}) for name in names), strict=True)

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from zoo.errors import UsageError, ZooError
-from zoo.files import read_json, slug, write_bytes
+from zoo.errors import UsageError
+from zoo.files import read_json, slug, write_bytes, writing
 from zoo.model_folder import check_config, is_number
 
 RUNS = Path("runs")
@@ -24,7 +24,7 @@ def run_prefix(agent: str, env: str | None) -> str:
 def claim_new(agent: str, env: str | None, root: Path = RUNS) -> Path:
     """Create runs/<agent>-<env>-<n>. Creating is the test, so two runs started together get different folders."""
     prefix = run_prefix(agent, env)
-    taken = [int(number) for path in root.glob(f"{prefix}-*") if (number := path.name[len(prefix) + 1 :]).isdecimal()]
+    taken = [int(suffix) for path in root.glob(f"{prefix}-*") if (suffix := path.name[len(prefix) + 1 :]).isdecimal()]
     for number in itertools.count(max(taken, default=0) + 1):
         with suppress(FileExistsError), _writing_in(root):
             (folder := root / f"{prefix}-{number}").mkdir(parents=True)
@@ -101,8 +101,5 @@ def rewind_metrics(folder: Path, step: int) -> None:
 
 
 def append_metrics(folder: Path, row: Mapping[str, Any]) -> None:
-    try:
-        with open(folder / METRICS, "ab") as file:
-            file.write(_line(row))
-    except OSError as error:
-        raise ZooError(f"Cannot write {folder / METRICS}: {error.strerror}.") from error
+    with writing(folder / METRICS), open(folder / METRICS, "ab") as file:
+        file.write(_line(row))

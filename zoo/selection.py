@@ -16,7 +16,7 @@ SCREENING_EPISODES = 16
 CHECKS = 60
 """At most this many tests of the target in a run."""
 NEARLY_THERE = 0.6
-"""Share of the way from its lowest to the target that the training return must come before tests are worth their time."""
+"""Share of the way from its lowest to the target that the training return must come before it is tested."""
 
 
 class Judge:

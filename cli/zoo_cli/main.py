@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -20,13 +21,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for name, function in {
+COMMANDS: dict[str, Callable[..., None]] = {
     "train": train.train, "resume": train.resume,
     "eval": play.evaluate, "enjoy": play.enjoy, "record": play.record,
     "info": browse.info, "list": browse.list_all, "settings": browse.settings,
     "push": share.push, "pull": share.pull, "search": share.search,
     "plot": study.plot, "compare": study.compare, "tune": study.tune,
-}.items():  # fmt: skip
+}  # fmt: skip
+for name, function in COMMANDS.items():
     app.command(name)(function)
 
 

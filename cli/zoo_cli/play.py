@@ -61,9 +61,8 @@ def evaluate(
     result = play(agent, episodes, seed=seed, deterministic=not stochastic, gene=gene)
     report.json(result.to_json())
     report.line(f"Score: {score(result.mean_reward, result.std_reward)} over {episodes} episodes.", "bold")
-    report.line(
-        f"Worst {min(result.returns):,.2f}, best {max(result.returns):,.2f}, mean length {sum(result.lengths) / episodes:,.0f}."
-    )
+    length = sum(result.lengths) / episodes
+    report.line(f"Worst {min(result.returns):,.2f}, best {max(result.returns):,.2f}, mean length {length:,.0f}.")
     if result.info:
         report.line("Means of `info` at the ends of episodes:")
         report.facts({key: f"{value:,.4g}" for key, value in result.info.items()})

@@ -54,10 +54,8 @@ def train_seeds(seeds: list[int], folder: Path, report: Report, started: float) 
         facts = ModelFolder(runs[index] / MODEL).results
         results[index] = {"seed": seeds[index], "run": runs[index], "model": runs[index] / MODEL}
         results[index] |= {key: facts.get(key) for key in ("steps", "seconds", "mean_reward", "std_reward")}
-        say(
-            f"seed {seeds[index]}: {score(facts.get('mean_reward'), facts.get('std_reward'))}  ({len(results)}/{len(seeds)})",
-            "",
-        )
+        shown = score(facts.get("mean_reward"), facts.get("std_reward"))
+        say(f"seed {seeds[index]}: {shown}  ({len(results)}/{len(seeds)})", "")
 
     say(f"Training {len(seeds)} seeds, {at_once} at a time, in {folder}. Each one's progress is in its {LOG}.")
     children.run_in_turns([partial(start, seed, run) for seed, run in zip(seeds, runs, strict=True)], at_once, ended)

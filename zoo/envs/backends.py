@@ -47,7 +47,8 @@ def _survey_table(table: Table, settings: Settings) -> Survey:
     masks = {name: without_mask(seen, infos.get(name, {}))[1] for name, seen in observations.items()}
     state = getattr(table.env, "state_space", None)
     try:
-        table.env.state()
+        if state is not None:
+            table.env.state()
     except NotImplementedError:
         state = None
     moves = {name: _legal_sample(table.action_space, mask) for name, mask in masks.items()}

@@ -20,7 +20,7 @@ _OUR_EXTRAS_GAMES = re.compile(r"(mpe2|pettingzoo\.[a-z]+)\.[a-z][a-z0-9_]*_v\d+
 
 
 def is_inert(key: str, value: Any) -> bool:
-    """Whether an argument is surely just data. Any other is withheld from a saved model, and the user gives it again."""
+    """Whether an argument is surely just data. Any other is not saved, and the user gives it again."""
     if isinstance(value, str):
         return bool(_PLAIN_TEXT.fullmatch(value)) and not _NAMES_A_RESOURCE.search(key)
     if isinstance(value, list | tuple):

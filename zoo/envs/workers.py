@@ -20,7 +20,7 @@ import gymnasium
 
 from zoo.envs.batch import Arrays, Batch, Step
 from zoo.envs.ids import canonical_id
-from zoo.envs.local import Board, Shard
+from zoo.envs.local import Board, Infos, Shard
 from zoo.envs.task import Task
 from zoo.errors import UsageError, ZooError, first_line
 from zoo.spaces import Spaces
@@ -126,7 +126,7 @@ class WorkerBatch(Batch):
         self._ask("step", self._auto_reset)
 
     def receive(self) -> Step:
-        infos = {}
+        infos: Infos = {}
         for shard in self.shards:
             infos |= shard.step(self._auto_reset)
         for worker in self.workers:
@@ -143,8 +143,10 @@ class WorkerBatch(Batch):
         return [result for start in sorted(results) for result in results[start]]
 
     def close(self) -> None:
-        for part in (*self.workers, *self.shards):
-            part.close()
+        for worker in self.workers:
+            worker.close()
+        for shard in self.shards:
+            shard.close()
         with suppress(OSError):
             os.unlink(self._path)
 

@@ -16,7 +16,7 @@ from zoo.spaces import Leaf, assemble, choice_counts, image_layout, leaves
 from zoo.team import Team
 
 EncoderFactory = Callable[[Space[Any]], nn.Module]
-"""Given the observation space, makes a module from a batch of raw observations (tensors, nested alike) to [batch, size]."""
+"""Given the observation space, makes a module from raw observations (tensors, nested alike) to [batch, size]."""
 
 
 def _flattened(values: Tensor, dimensions: int) -> Tensor:

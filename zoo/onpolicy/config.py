@@ -51,7 +51,7 @@ class OnPolicySettings(Settings):
     core_size: int = setting(64, "Width of that memory.", 1, 8192)
     sequence_length: int = setting(16, "Steps that gradients flow back through it.", 1, 4096)
     head: str = setting("gaussian", "Distribution of continuous actions.", choices=("gaussian", "beta"))
-    initial_std: float = setting(1.0, "The Gaussian's first spread, where the action bounds are ±1.", 1e-4, 100)
+    initial_std: float = setting(0.5, "The Gaussian's first spread, where the action bounds are ±1.", 1e-4, 100)
     temperature: float = setting(1.0, "Above 1 sampled actions vary more, below 1 less.", 1e-2, 100)
     critic: str = setting(
         "mse", "A regression, a histogram (HL-Gauss), or no critic.", choices=("mse", "hl_gauss", "none")

@@ -128,7 +128,7 @@ class Learner:
             if settings.normalise_values:
                 self.policy.returns.update(targets, self.team)
             metrics["explained_variance"] = float(explained_variance(values, targets))
-            metrics["value_error"] = float(((values - targets) / self.policy.returns.std).square().mean())
+            metrics["value_error"] = float((values - targets).abs().mean())
             rate = (settings.critic_learning_rate or settings.learning_rate) * remaining
             self.unfinished = self._train_critic(self._critic_table(table), parts, shuffler, rate)
             if self.team.size > 1:  # Its steps exchange gradients, which all processes must do at the same point.

@@ -27,7 +27,7 @@ def _curve(run: Path, x_key: str, metric: str) -> np.ndarray:
 def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """A common x, and the lowest, median and highest y there. A run counts only over the span that it covers."""
     x = np.linspace(min(curve[0, 0] for curve in curves), max(curve[-1, 0] for curve in curves), POINTS)
-    ys = np.array([np.interp(x, *curve.T, left=np.nan, right=np.nan) for curve in curves])
+    ys = np.array([np.interp(x, curve[:, 0], curve[:, 1], left=np.nan, right=np.nan) for curve in curves])
     covered = ~np.isnan(ys).all(0)
     return x[covered], np.nanpercentile(ys[:, covered], [0, 50, 100], axis=0)
 

@@ -5,6 +5,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,17 +61,14 @@ def _open_study(optuna: Any, storage: str, name: str) -> Any:
             storage=database, study_name=name, direction="maximize", pruner=pruner, load_if_exists=True
         )
 
-    for tries_left in (
-        2,
-        1,
-        0,
-    ):  # Two processes that create the tables at once collide; the loser need only look again.
-        try:
+    for _ in range(2):  # Two processes that create the tables at once collide; the loser need only look again.
+        with suppress(Exception):
             return attempt()
-        except Exception as error:
-            if not tries_left:
-                raise UsageError(f"Cannot open the storage ({first_line(error)}). Try sqlite:///tune.db.") from error
-            time.sleep(1)
+        time.sleep(1)
+    try:
+        return attempt()
+    except Exception as error:
+        raise UsageError(f"Cannot open the storage ({first_line(error)}). Try sqlite:///tune.db.") from error
 
 
 def tune(

@@ -1,0 +1,269 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import zoo
+from support import metrics_of, same_weights, small, trained
+from zoo.policy import JOB
+from zoo.rollout import Episode
+from zoo_agents.epo.config import EPOSettings
+from zoo_agents.epo.genetics import MASTER, NEW, cross, gate_opens, mutation_sizes, next_generation, pick_parents
+from zoo_agents.epo.learner import repulsion
+from zoo_agents.epo.policy import GENE
+
+RISING = np.arange(8.0)
+
+
+def rng():
+    return np.random.default_rng(0)
+
+
+def bred(fitness=RISING, migrate=False, **settings):
+    """Gene i starts as the i-th axis, so a child shows who its parents were."""
+    return next_generation(np.eye(len(fitness)), fitness, 0.0, migrate, EPOSettings(**settings), rng())
+
+
+def spy(agent, method):
+    """Keep the arguments and result of each call to one of the learner's methods."""
+    agent.begin_learning()
+    original, calls = getattr(agent.learner, method), []
+
+    def keeping(*arguments):
+        calls.append((*arguments, original(*arguments)))
+        return calls[-1][-1]
+
+    setattr(agent.learner, method, keeping)
+    return calls
+
+
+def test_the_default_gate_is_free_of_scale_and_the_published_one_is_not():
+    noise, median = EPOSettings(), EPOSettings(gate="median")
+    for scale in (1e-3, 1, 1e3):
+        assert gate_opens(scale * np.array([0.1, 0.9]), scale * 0.1, noise)
+        assert not gate_opens(scale * np.array([0.1, 0.9]), scale * 0.5, noise)
+    assert not gate_opens(np.array([0.1, 0.9]), 0, median) and gate_opens(np.array([10.0, 90]), 0, median)
+
+
+def test_children_of_the_fittest_replace_the_rest_and_the_master_stays():
+    genes, origins = bred(mutation=0)
+    assert origins.tolist() == [MASTER, NEW, NEW, NEW, 4, 5, 6, 7]
+    assert not genes[1:4, :4].any() and ((genes[1:4] > 0).sum(1) == 2).all()
+    assert bred(mutation=0, master=False).origins[MASTER] == NEW
+
+
+def test_mutation_spares_the_elites_and_keeps_unit_length():
+    genes, origins = bred(mutation=0.5, elites=0.25)
+    assert origins.tolist() == [MASTER, NEW, NEW, NEW, NEW, NEW, 6, 7]
+    np.testing.assert_allclose(np.linalg.norm(genes, axis=1), 1)
+
+
+def test_a_whole_tournament_picks_the_best_two_and_a_small_one_gives_others_a_chance():
+    ranked, generator = np.array([7, 3, 5, 1]), rng()
+    assert pick_parents(ranked, 99, generator) == (7, 3)
+    assert {pick_parents(ranked, 2, generator)[1] for _ in range(60)} == {3, 5, 1}
+
+
+def test_crossovers():
+    zeros, twos = np.zeros(500), np.full(500, 2.0)
+    blend = cross(zeros, twos, "blend", rng())
+    assert (cross(zeros, twos, "mean", rng()) == 1).all()
+    assert 0 < blend.min() < 0.4 and 1.6 < blend.max() < 2 and blend.mean() == pytest.approx(1, abs=0.05)
+
+
+def test_fast_ga_has_a_heavy_tail():
+    sizes = mutation_sizes(40_000, EPOSettings(fast_ga=True, mutation=1), rng())
+    assert sizes.max() == 10 and (sizes == 1).sum() / (sizes == 4).sum() == pytest.approx(8, rel=0.1)
+
+
+def test_islands_breed_apart_until_they_migrate():
+    settings = {"islands": 2, "mutation": 0, "master": False}
+    apart, mixed = bred(**settings).genes, bred(migrate=True, **settings).genes
+    assert not apart[:4, 4:].any() and not apart[4:, :4].any()
+    assert mixed[:4, 4:].any(1).sum() == mixed[4:, :4].any(1).sum() == 1
+
+
+def test_a_gene_with_too_few_episodes_is_neither_judged_nor_replaced():
+    fitness = np.where(RISING == 1, np.nan, RISING)
+    assert bred(fitness).origins[1] == 1 and not bred(fitness, mutation=0).genes[2:, 1].any()
+
+
+@given(st.integers(1, 256), st.integers(1, 4), st.booleans())
+def test_any_population_keeps_its_best_gene(size, islands, master):
+    fitness = rng().permutation(size).astype(float)
+    outcome = bred(fitness, True, population=size, islands=min(islands, size), master=master)
+    assert outcome is None or (
+        outcome.origins[fitness.argmax()] == fitness.argmax() and np.isfinite(outcome.genes).all()
+    )
+
+
+@pytest.mark.parametrize("collection", ["horizon", "episodes"])
+@pytest.mark.parametrize("size", [1, 2, 3, 256])
+def test_any_population_trains_with_the_other_settings_left_alone(size, collection):
+    agent = zoo.make("epo", "CartPole-v1", population=size, collection=collection, evaluations=0, score_episodes=0)
+    assert len(metrics_of(agent, steps=1500)[-1]["fitness"]) == size
+
+
+def test_fitness_is_read_from_each_genes_own_episodes_and_not_left_over():
+    agent = small("epo", population=4, mutation=0, master=False, survivors=0.5)
+    agent.begin_learning()
+    population = agent.population
+    episodes = [Episode(job, float(job % 4), 2, {}) for job in range(8)]
+    population.record(population.scored(episodes, [1] * 8), 4)
+    assert population.fitness().tolist() == [0, 1, 2, 3] and agent.policy.member == 3
+    assert population.evolve() == [0, 1]
+    begun_before, begun_after = Episode(0, 9.0, 5, {}), Episode(1, 9.0, 2, {})
+    assert population.scored([begun_before, begun_after], [1, 1]) == [(1, 9.0)]
+    assert np.isnan(population.fitness()).tolist() == [True, True, False, False]
+
+
+def test_a_refused_step_does_not_stall_evolution():
+    agent = small("epo", "Match", gate="noise", gate_width=0, steps=1500, backend="gymnasium")
+    rows = []
+
+    def pay_later(cycle):
+        rows.append(cycle.metrics)
+        cycle.call("set_prize", float(len(rows) > 4))
+
+    agent.train(callback=pay_later)
+    assert rows[2]["generation"] == rows[4]["generation"] < rows[-1]["generation"]
+
+
+def test_the_episode_form_plays_every_gene_on_the_same_seeds_in_a_full_batch():
+    agent = small("epo", "Counting", collection="episodes", population=4, episodes=6, num_envs=4, master=False)
+    calls = spy(agent, "appraise")
+    rows = metrics_of(agent)
+    assert all(len(set(row["fitness"])) == 1 for row in rows) and rows[0]["fitness"] != rows[1]["fitness"]
+    assert calls[0][0].valid.float().mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"core": "gru", "temperature": 2.0}, {"conditioning": "film", "gene_spread": 1}]
+)
+def test_the_weights_that_acted_reproduce_the_stored_probabilities(settings):
+    rows = metrics_of(small("epo", epochs=1, minibatch=10_000, **settings))
+    assert rows[-1]["generation"] and max(row["kl"] for row in rows) < 1e-8
+
+
+def test_the_master_borrows_as_many_samples_as_it_has_with_one_step_targets():
+    agent = small("epo", "Steady", {"terminates": True, "length": 1}, gene_spread=2, steps=200)
+    calls = spy(agent, "with_borrowed")
+    agent.train()
+    own, joined = calls[0]
+    borrowed = {key: column[len(own[GENE]) :] for key, column in joined.items()}
+    assert len(borrowed[GENE]) == (own[GENE] == MASTER).sum() and (borrowed[GENE] == MASTER).all()
+    assert (borrowed["target"] == 1).all()
+
+
+def test_a_borrowed_samples_importance_is_the_masters_probability_over_the_followers():
+    agent = small("epo", gene_spread=1, population=2, learning_rate=0, steps=200, evolve_every=0)
+    calls = spy(agent, "with_borrowed")
+    agent.train()
+    own, joined = calls[0]
+    borrowed = {key: column[len(own[GENE]) :] for key, column in joined.items()}
+    policy, trunk = agent.policy, borrowed["actor/vector"]
+    master, follower = (
+        policy.outputs(trunk, gene.expand(len(trunk), -1), None).softmax(-1).gather(1, borrowed["action"].long())[:, 0]
+        for gene in policy.genes
+    )
+    torch.testing.assert_close(borrowed["importance"], (master / follower).clamp(max=5).detach())
+
+
+@pytest.mark.parametrize("conditioning", ["concat", "film"])
+def test_both_networks_read_the_gene(conditioning):
+    policy = trained("epo", conditioning=conditioning, gene_spread=0).policy
+    outputs = policy.explore({"observation": torch.ones(8, 2), JOB: torch.arange(8)}, {}).notes["outputs"]
+    assert len(outputs.unique(dim=0)) == len(policy.value(torch.ones(8, 2), policy.genes).unique()) == 8
+
+
+def test_a_replaced_gene_is_still_trained_and_starts_without_old_moments():
+    agent = small("epo", learn_genes=True, unit_genes=False, evolve_every=0, evaluations=0)
+    agent.train()
+    optimiser, genes = agent.learner.actor_optimiser, agent.policy.genes
+    place = next(index for index, parameter in enumerate(optimiser.parameters) if parameter is genes)
+    before = genes.detach().clone()
+    agent._evolve(agent.population.fitness())
+    replaced = (genes != before).any(1)
+    assert replaced.any() and torch.equal(optimiser._views(optimiser.second)[place].sum(1) == 0, replaced)
+    before = genes.detach().clone()
+    agent.train()
+    assert (genes != before).any(1).all()
+
+
+def test_repulsion_spreads_learned_genes():
+    assert float(repulsion(torch.tensor([[0.0, 0], [3, 4]]))) == pytest.approx(0.0067379, rel=1e-4)
+    plain, repelled = (
+        trained("epo", learn_genes=True, evolve_every=0, learning_rate=0.02, repulsion=weight).policy.genes.detach()
+        for weight in (0, 10)
+    )
+    assert torch.pdist(repelled).min() > torch.pdist(plain).min()
+
+
+def test_the_diversity_bonus_makes_genes_differ_and_stays_out_of_fitness():
+    def spread(weight):
+        settings = {"steps": 5000, "learning_rate": 0.01, "evolve_every": 0, "evaluations": 0, "gene_spread": 0}
+        policy = trained("epo", diversity=weight, population=2, hidden=(32, 32), master=False, **settings).policy
+        seen = torch.tensor([[1.0, 1.0]]).expand(2, -1)
+        first, second = policy.explore({"observation": seen, JOB: torch.arange(2)}, {}).notes["outputs"].softmax(-1)
+        return (first - second).abs().sum().item()
+
+    assert spread(10) > 0.5 + spread(0)
+    assert metrics_of(small("epo", "Steady", diversity=100, evolve_every=0))[-1]["fitness"] == [2.0] * 8
+
+
+def test_the_bonus_is_off_for_a_cycle_at_first_and_after_the_genes_change():
+    agent = small("epo", "Steady", diversity=1, evolve_every=3, steps=700)
+    calls = spy(agent, "appraise")
+    agent.train()
+    assert [bool((rewards != 1).any()) for _, rewards, *_ in calls[:5]] == [False, True, True, False, True]
+
+
+def test_self_prediction_learns_and_its_slow_copies_trail():
+    agent = small("epo", spr=1, steps=3000, evaluations=0)
+    calls = spy(agent, "with_auxiliary")
+    start = agent.policy.predictor.slow_project.weight.clone()
+    agent.train()
+    added = [(total - loss).item() for loss, *_, total in calls]
+    predictor = agent.policy.predictor
+    assert np.mean(added[-10:]) < np.mean(added[:10]) / 2
+    assert 0 < (predictor.slow_project.weight - start).norm() < (predictor.project.weight - start).norm()
+
+
+def test_shrink_and_perturb_scales_matrices_and_leaves_genes():
+    frozen = {"learning_rate": 0, "evolve_every": 0, "steps": 128, "shrink_every": 1, "perturb": 0}
+    before, after = small("epo", **frozen).policy, trained("epo", **frozen).policy
+    torch.testing.assert_close(after.actor.body.layers[0].weight, before.actor.body.layers[0].weight / 2)
+    assert torch.equal(after.genes, before.genes)
+
+
+def test_a_histogram_critic_copes_with_large_negative_returns():
+    agent = small("epo", critic="hl_gauss", reward_shift=-5, reward_scale=1000, steps=5000, learning_rate=0.01)
+    assert metrics_of(agent)[-2]["explained_variance"] > 0.5
+
+
+def test_a_users_fitness_function_ranks_the_genes():
+    rows = metrics_of(small("epo", evolve_every=0, fitness=lambda episode: -abs(episode.job % 8 - 5)))
+    assert rows[-1]["best_gene"] == 5 and rows[-1]["fitness"][:2] == [-5, -4]
+
+
+def test_every_option_at_once_survives_saving_loading_and_resuming():
+    options = {"conditioning": "film", "head": "beta", "critic": "hl_gauss", "slow_critic": 0.9, "loss": "spo"}
+    options |= {"value_clip": "improved", "diversity": 0.1, "spr": 1, "shrink_every": 2, "learn_genes": True}
+    agent = small("epo", env_args={"continuous": True}, core="gru", islands=2, gene_spread=1, evaluations=0, **options)
+    agent.train(out="run")
+    assert same_weights(agent, zoo.load("run"))
+    resumed = zoo.resume("run", steps=1024)
+    resumed.train(out="again")
+    agent.train(1024 - agent.history.steps)
+    assert same_weights(agent, resumed)
+
+
+def test_the_model_acts_with_its_best_gene_and_keeps_the_others():
+    agent = small("epo", gene_spread=3, evaluations=0)
+    best = metrics_of(agent)[-1]["best_gene"]
+    loaded = zoo.load(agent.save("model"))
+    returns = [zoo.evaluate(loaded, 10, gene=gene).returns for gene in range(8)]
+    assert zoo.evaluate(loaded, 10).returns == returns[best] and len(set(map(tuple, returns))) > 2
+    with pytest.raises(zoo.UsageError, match="genes 0 to 7"):
+        zoo.evaluate(loaded, gene=8)

@@ -1,0 +1,66 @@
+"""No setting is a dead letter: changing it changes what is learned, or a test elsewhere shows what it does."""
+
+import dataclasses
+import json
+from functools import cache
+
+import pytest
+
+from support import AGENTS, same_weights, trained
+from zoo.registry import agent_spec
+
+CONTINUOUS, EPISODES = {"env_args": {"continuous": True}}, {"collection": "episodes"}
+SHOWN_ELSEWHERE = {
+    "workers", "threads", "evaluations", "eval_episodes", "score_episodes", "keep_every", "log_info", "masks",
+    "self_play", "promote_at", "promote_games", "opponents", "critic_only", "critic_state",
+}  # fmt: skip
+
+# Each is the new value, or a pair of it and whatever else must hold for it to matter.
+CORE = {"steps": 700, "num_envs": 16, "episode_limit": 3, "frame_stack": 2}
+ON_POLICY = {
+    "collection": "episodes", "horizon": 8, "episodes": (2, EPISODES), "epochs": 3, "critic_epochs": 5, "minibatch": 32,
+    "learning_rate": 1e-4, "critic_learning_rate": 1e-4, "schedule": "constant",
+    "adaptive_kl": (1e-6, {"schedule": "adaptive"}), "stop_kl": 1e-9, "max_grad_norm": 1e-3, "precision": "bfloat16",
+    "gamma": 0.5, "gae_lambda": 0.5, "advantage": "reward_to_go", "loss": "smooth", "clip": 1e-3, "entropy": 0.5,
+    "entropy_schedule": ("linear", {"entropy": 0.1}), "bounds_loss": (1.0, {**CONTINUOUS, "learning_rate": 0.3}),
+    "reward_shift": 1.0, "reward_scale": 0.01, "reward_clip": 0.5, "normalise_observations": False,
+    "normalise_values": False, "normalise_advantages": "moving", "hidden": [8], "activation": "elu", "core": "gru",
+    "core_size": (8, {"core": "lstm"}), "sequence_length": (3, {"core": "gru"}), "head": ("beta", CONTINUOUS),
+    "initial_std": (0.1, CONTINUOUS), "temperature": 2.0, "critic": "hl_gauss",
+    "value_bins": (11, {"critic": "hl_gauss"}), "value_clip": "improved",
+    "value_clip_width": (1e-3, {"value_clip": "classic"}), "slow_critic": 0.9,
+}  # fmt: skip
+ISLANDS = {"islands": 2, "migrate_every": 1}
+CHANGES = {
+    "ppo": CORE | ON_POLICY,
+    "epo": CORE | ON_POLICY | {
+        "population": 4, "gene_size": 3, "conditioning": "film", "gene_spread": 0.3, "unit_genes": False,
+        "learn_genes": True, "repulsion": (1.0, {"learn_genes": True}), "master": False,
+        "follower_entropy": (5.0, {"entropy": 0.1}), "fitness_episodes": 9, "evolve_every": 3,
+        "gate": ("noise", {"gate_width": 50}), "gate_width": (0.0, {"gate": "noise", "gate_width": 50}),
+        "survivors": 0.25, "elites": 0.5, "tournament": 2, "crossover": "mean", "mutation": 0.5, "fast_ga": True,
+        "islands": 2, "migrate_every": (0, ISLANDS), "migrants": (1.0, ISLANDS), "spr": 1.0,
+        "diversity": (1.0, {"evolve_every": 0}), "shrink_every": 1,
+        "shrink": (0.9, {"shrink_every": 1}), "perturb": (0.1, {"shrink_every": 1}),
+    },
+}  # fmt: skip
+
+
+@cache
+def weights(agent, settings):
+    return trained(agent, **{"evaluations": 0, "score_episodes": 0, **json.loads(settings)}).weights()
+
+
+@pytest.mark.parametrize(("agent", "setting"), [(agent, name) for agent, table in CHANGES.items() for name in table])
+def test_a_setting_changes_what_is_learned(agent, setting):
+    change = CHANGES[agent][setting]
+    value, others = change if isinstance(change, tuple) else (change, {})
+    before, after = weights(agent, json.dumps(others)), weights(agent, json.dumps({**others, setting: value}))
+    shared = before.keys() & after.keys()  # A network that is merely added proves nothing.
+    assert not same_weights({key: before[key] for key in shared}, {key: after[key] for key in shared})
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_no_setting_is_left_out(agent):
+    names = {field.name for field in dataclasses.fields(agent_spec(agent).settings)}
+    assert names - SHOWN_ELSEWHERE == CHANGES[agent].keys()

@@ -1,0 +1,110 @@
+"""Tasks that an agent can only solve if one particular part is right, each beside a control that must fail."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import zoo
+from support import ON_POLICY, metrics_of, probe, small, trained
+from zoo_agents.epo.policy import GENE
+
+pytestmark = pytest.mark.parametrize("name", ON_POLICY)
+SOLVED, CHANCE = 0.95, 0.7
+
+
+def test_actions_follow_observations(name):
+    assert probe(name, "Match", {"start": -3, "discrete": True}, steps=1500) > SOLVED
+    assert probe(name, "Match", {"blind": True}, steps=1500) < CHANCE
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (100, 1e6)])
+def test_the_scale_of_observations_does_not_matter(name, scale, offset):
+    arguments = {"scale": scale, "offset": offset}
+    assert probe(name, "Match", arguments, steps=1500) > SOLVED
+    assert probe(name, "Match", arguments, steps=1500, normalise_observations=False) < CHANCE
+
+
+@pytest.mark.parametrize(
+    ("bounds", "head"), [({}, "gaussian"), ({}, "beta"), ({"low": -np.inf, "high": np.inf}, "gaussian")]
+)
+def test_continuous_actions_reach_their_own_range(name, bounds, head):
+    assert probe(name, "Aim", bounds, head=head, steps=5000) > 0.8
+    assert probe(name, "Aim", bounds, head=head, steps=300, learning_rate=0) < 0.1
+
+
+def test_credit_reaches_back_in_time(name):
+    assert probe(name, "Patience") == 1
+    assert probe(name, "Patience", gamma=0.3) == 0.5
+
+
+@pytest.mark.parametrize("critic", ["mse", "hl_gauss"])
+@pytest.mark.parametrize(("terminates", "low", "high"), [(False, 4.5, 5.5), (True, 1.2, 1.7)])
+def test_a_time_limit_is_not_a_termination(name, critic, terminates, low, high):
+    settings = {"gamma": 0.8, "steps": 10_000, "learning_rate": 0.02, "critic": critic, "evaluations": 0}
+    policy = trained(name, "Steady", {"terminates": terminates}, **settings).policy
+    assert low < policy.value(torch.zeros(1, 1), policy.condition({GENE: torch.zeros(1, dtype=int)})).item() < high
+
+
+@pytest.mark.parametrize("core", ["gru", "lstm", "none"])
+def test_memory_carries_a_cue(name, core):
+    score = probe(name, "Recall", {"delay": 3}, core=core, core_size=16, sequence_length=8, steps=7000)
+    assert score < CHANCE if core == "none" else score > SOLVED
+
+
+def test_stacked_frames_carry_a_cue(name):
+    assert probe(name, "Recall", {"delay": 2}, frame_stack=3, steps=4000) > SOLVED
+
+
+@pytest.mark.parametrize(("by_method", "core"), [(False, "none"), (True, "gru")])
+def test_masks_are_obeyed_and_learned_with(name, by_method, core):
+    assert probe(name, "Masked", {"by_method": by_method}, core=core) > SOLVED
+    with pytest.raises(zoo.ZooError, match="illegal action"):
+        probe(name, "Masked", {"by_method": by_method}, masks=False)
+
+
+def test_a_central_critic_sees_what_the_actor_cannot(name):
+    agent = small(name, "Secret", critic_only="secret", steps=3000, learning_rate=0.01)
+    assert metrics_of(agent)[-1]["explained_variance"] > 0.9
+    cues = {"observation/cue": torch.ones(2, 1)}
+    first, second = agent.policy({**cues, "observation/secret": torch.tensor([[-1.0], [1.0]])}, {}).notes["outputs"]
+    assert torch.equal(first, second)
+
+
+def test_every_reward_component_is_learned_from_but_only_the_first_is_the_score(name):
+    assert probe(name, "TwoRewards", steps=1500) == 0.5
+    assert probe(name, "TwoRewards", {"second": 0.0}, steps=1500) == 1
+
+
+@pytest.mark.parametrize("shape", [(12, 14, 3), (1, 11, 13)])
+def test_pictures_are_learned_from_pixels(name, shape):
+    assert probe(name, "Spot", {"shape": shape}, learning_rate=1e-3, steps=2500) > SOLVED
+
+
+def test_nested_and_mixed_spaces(name):
+    assert probe(name, "Everything", steps=4000) > SOLVED
+
+
+def test_a_users_encoder_is_trained_and_must_be_supplied_to_load(name):
+    def encoder(space):
+        return nn.Linear(space.shape[0], 4)
+
+    assert probe(name, "Match", steps=1500, encoder=encoder) > SOLVED
+    trained(name, encoder=encoder).save("model")
+    with pytest.raises(zoo.UsageError, match="encoder"):
+        zoo.load("model")
+    assert zoo.load("model", encoder=encoder).act(np.zeros(2)) in (0, 1, 2)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"loss": "a2c", "epochs": 1, "learning_rate": 0.02},
+        {"advantage": "reward_to_go"},
+        {"advantage": "episode_return", "collection": "episodes", "episodes": 8, "critic": "none"},
+        {"precision": "bfloat16", "schedule": "adaptive", "normalise_advantages": "moving"},
+    ],
+    ids=lambda settings: next(iter(settings.values())),
+)
+def test_variants_learn_too(name, settings):
+    assert probe(name, "Patience", **settings, **({"master": False} if name == "epo" else {})) == 1

@@ -1,0 +1,71 @@
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import yaml
+from markdown_it import MarkdownIt
+
+import zoo
+from support import cli, same_weights, small, trained
+from zoo.locate import pretrained_models
+from zoo_cards import PRETRAINED, write_card
+
+
+def card(folder):
+    write_card(folder)
+    _, metadata, body = Path(folder, "README.md").read_text().split("---\n", 2)
+    return yaml.safe_load(metadata), body
+
+
+def test_the_metadata_follows_the_hubs_conventions():
+    metadata, _ = card(trained("ppo", "CartPole-v1").save("model"))
+    assert metadata["pipeline_tag"] == "reinforcement-learning"
+    assert {"CartPole-v1", "reinforcement-learning", "deep-reinforcement-learning"} <= set(metadata["tags"])
+    metric = metadata["model-index"][0]["results"][0]["metrics"][0]
+    assert metric["type"] == "mean_reward" and re.fullmatch(r"\d+\.\d\d \+/- \d+\.\d\d", metric["value"])
+
+
+def test_the_cards_own_commands_load_the_model_and_train_it_again(monkeypatch):
+    original = trained("epo", "CartPole-v1", {"sutton_barto_reward": True}, seed=7)
+    _, body = card(original.save("model"))
+    monkeypatch.chdir("model")
+    exec(re.search(r"```python\n(.*?)```", body, re.S)[1], {})
+    _, *words = shlex.split(re.search(r"^zoo train .*", body, re.M)[0])
+    assert same_weights(original, zoo.load(cli(*words, "--json").json["model"]))
+
+
+def test_text_from_a_model_stays_text():
+    hostile = "x\n---\nlicense: evil\n```\n<script>[a](http://e.example) $(touch owned) \x1b[31m[red]"
+    folder = trained("ppo", "CartPole-v1").save("model")
+    for name, changes in {"config.json": {"env": hostile}, "results.json": {"hardware": hostile}}.items():
+        (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | changes))
+    metadata, body = card(folder)
+    page = MarkdownIt().enable("table").render(body)
+    assert "license" not in metadata and "<script>" not in page and 'href="http://e.' not in page
+    assert "$(touch owned)" in shlex.split(re.search(r"^zoo train .*", body, re.M)[0])[3]
+    shown = cli("info", folder).out
+    assert "\x1b" not in shown and "[red]" in shown
+
+
+def test_a_readme_of_ones_own_is_kept():
+    folder = small("ppo").save("model")
+    (folder / "README.md").write_text("Mine.")
+    assert not write_card(folder) and (folder / "README.md").read_text() == "Mine."
+
+
+@pytest.mark.parametrize("model", pretrained_models(), ids=lambda model: model.path.name)
+def test_a_pretrained_model_scores_what_its_card_says(model):
+    if model.env.startswith(("HalfCheetah", "Hopper", "Walker")):
+        pytest.importorskip("mujoco")
+    metadata = yaml.safe_load((model.path / "README.md").read_text().split("---\n")[1])
+    mean, spread = map(float, metadata["model-index"][0]["results"][0]["metrics"][0]["value"].split("+/-"))
+    evaluation = zoo.evaluate(zoo.load(model.path), 6, seed=5000)
+    assert evaluation.mean_reward == pytest.approx(mean, abs=3 * spread / 6**0.5 + 0.03 * abs(mean))
+
+
+def test_the_pretrained_models_are_small_and_bare_enjoy_shows_the_lander():
+    assert sum(path.stat().st_size for path in PRETRAINED.rglob("*")) < 25e6
+    shown = cli("enjoy", "--episodes", 1, "--json").json
+    assert shown["video"] == "epo-LunarLander-v3.mp4" and shown["returns"][0] > 200

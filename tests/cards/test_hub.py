@@ -1,0 +1,173 @@
+"""The real client against a loopback stand-in for the Hub."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import zoo
+from hub_standin import Blob, Repo, StandIn
+from support import cli, environment, same_weights, small, trained
+
+REPO = "tester/wander"
+OURS = {"config.json", "model.safetensors", "results.json", "README.md", "curve.png", "replay.mp4"}
+
+
+def connect(hub, patch):
+    patch.delenv("HF_HUB_OFFLINE", raising=False)
+    for name, value in hub.env().items():
+        patch.setenv(name, value)
+
+
+def push(model="model", *more, repo=REPO):
+    return cli("push", model, "--repo", repo, "--import", "toy_envs", "--json", *more)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with StandIn() as standin:
+        connect(standin, monkeypatch)
+        trained("epo").save("model")
+        yield standin
+
+
+def plant(hub, repo, files):
+    hub.repos.setdefault(repo, Repo(repo, False)).commit({name: Blob(data) for name, data in files.items()})
+
+
+@pytest.fixture
+def stocked(hub):
+    """The model is on the Hub, without the time that a push takes."""
+    plant(hub, REPO, {path.name: path.read_bytes() for path in Path("model").iterdir()})
+    return hub
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], env=environment(), capture_output=True, text=True)
+
+
+def test_push_pull_and_push_again(hub):
+    first = push().json["revision"]
+    assert set(hub.files(REPO)) >= OURS and sum("/commit/" in path for _, path, _ in hub.log) == 1
+    pulled = cli("pull", REPO, "--out", "copy", "--json").json
+    assert (pulled["repo"], pulled["revision"]) == (REPO, first)
+    assert zoo.evaluate(zoo.load(pulled["model"]), 20).returns == zoo.evaluate(zoo.load("model"), 20).returns
+
+    card = hub.files(REPO)["README.md"]
+    plant(hub, REPO, hub.files(REPO) | {"notes.txt": b"mine"})
+    trained("ppo", "Match").save("undrawable")
+    assert "There is no video" in push("undrawable").err
+    files = hub.files(REPO)
+    assert files["README.md"] != card and files["notes.txt"] == b"mine" and "replay.mp4" not in files
+    shutil.rmtree("hf")
+    assert same_weights(zoo.load(cli("pull", f"{REPO}@{first}", "--json").json["model"]), zoo.load("model"))
+    assert cli("info", REPO, "--json").json["agent"] == "ppo"
+    assert not any("notes.txt" in path for _, path, _ in hub.log)
+
+
+def test_push_and_load_from_python(hub):
+    code = (
+        "import toy_envs, zoo, zoo_cards; zoo_cards.push(zoo.load('model'), 'tester/x'); zoo.load('tester/x').save('b')"
+    )
+    assert python(code).returncode == 0 and same_weights(zoo.load("b"), zoo.load("model"))
+
+
+def test_a_dry_run_needs_no_network_and_nothing_private_gets_in(hub, tmp_path):
+    folder = Path(push("model", "--dry-run").json["folder"])
+    assert {path.name for path in folder.iterdir()} == OURS and not hub.log
+    for secret in (tmp_path, Path.home() / "_", hub.token, socket.gethostname() + "_"):
+        assert not any(str(secret).removesuffix("_").encode() + b"/" in path.read_bytes() for path in folder.iterdir())
+
+
+@pytest.mark.parametrize(("token", "message"), [("", "not logged in"), ("wrong", "rejected your token")])
+def test_a_bad_login_is_reported_before_any_slow_work(hub, monkeypatch, token, message):
+    monkeypatch.setenv("HF_TOKEN", token)
+    assert push().refused(message, "hf auth login") and not Path("model/replay.mp4").exists()
+
+
+def test_private_is_refused_on_a_public_repository(stocked):
+    assert push("model", "--private").refused("already public")
+    assert push("model", "--private", repo="tester/secret").status == 0 and stocked.repos["tester/secret"].private
+
+
+def test_a_missing_repository_or_revision(stocked):
+    assert cli("pull", "tester/nothing", "--out", "copy").refused("no repository")
+    assert cli("pull", f"{REPO}@v9").refused("no such revision") and not Path("copy").exists()
+
+
+@pytest.mark.parametrize(("status", "where"), [(429, "/api/models/"), (503, "/resolve/")])
+def test_passing_failures_of_a_pull_are_retried_and_then_reported(stocked, status, where):
+    stocked.fail(status, where, times=1)
+    assert cli("pull", REPO).status == 0
+    shutil.rmtree("hf")
+    stocked.fail(status, where, times=-1, html=True)
+    assert cli("pull", REPO).refused(f"HTTP {status}", status=1)
+
+
+def test_passing_failures_of_a_push_are_retried_and_then_reported(hub):
+    hub.fail(429, "/repos/create")
+    hub.fail(500, "/commit/")
+    assert push().status == 0
+    before = hub.files(REPO)
+    hub.fail(502, "/validate-yaml", times=-1, html=True)
+    assert push().refused("HTTP 502", status=1) and hub.files(REPO) == before
+
+
+def test_with_a_dead_server_a_cached_model_works_and_says_so(stocked, monkeypatch):
+    cli("pull", REPO)
+    stocked.shutdown()
+    stocked.server_close()
+    ran = cli("info", REPO)
+    assert ran.status == 0 and "cached copy" in ran.err
+    assert cli("pull", "tester/other").refused("cannot be reached", status=1)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert cli("pull", REPO, "--json").json["offline"]
+
+
+def test_a_refusal_never_passes_a_stale_copy_for_a_fresh_one(stocked):
+    cli("pull", REPO)
+    stocked.fail(401, times=-1)
+    assert cli("pull", REPO).refused("token")
+
+
+def test_a_silent_server(hub, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        ran = python("import zoo, zoo.hub_client as client; client.SILENCE_SECONDS = 0.3; zoo.pull('tester/x')")
+    assert "does not answer" in ran.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(("name", "message"), [("model.safetensors", "checksum"), ("config.json", "damaged")])
+def test_a_truncated_file_is_refused_and_harms_no_folder(stocked, name, message):
+    cli("pull", REPO, "--out", "copy")
+    files = stocked.files(REPO)
+    plant(stocked, REPO, files | {name: files[name][:-20]})
+    assert cli("pull", REPO, "--out", "copy").refused(message)
+    assert same_weights(zoo.load("copy"), zoo.load("model"))
+
+
+@pytest.mark.parametrize(
+    ("files", "seems"),
+    [
+        ({"ppo.zip": b"", "config.json": b"{}"}, "Stable-Baselines3"),
+        ({"model.safetensors": b"huge", "config.json": b'{"model_type": "gpt2"}'}, "Transformers 'gpt2'"),
+    ],
+)
+def test_another_kind_of_repository_is_named_and_its_weights_are_not_fetched(hub, files, seems):
+    plant(hub, "tester/other", files)
+    assert cli("eval", "tester/other").refused(seems)
+    assert not any(path.endswith((".zip", ".safetensors")) for _, path, _ in hub.log)
+
+
+def test_search_ranks_by_score(hub):
+    small("ppo", "CartPole-v1").save("poor")
+    push("poor", repo="tester/a-poor")
+    cli("push", "ppo", "CartPole-v1", "--repo", "tester/good")
+    push()
+    found = cli("search", "CartPole-v1", "--json").json["models"]
+    assert [row["repo"] for row in found] == ["tester/good", "tester/a-poor"]
+    assert found[1]["mean_reward"] == json.loads(Path("poor/results.json").read_text())["mean_reward"]

@@ -1,0 +1,87 @@
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+import zoo
+from support import AGENTS, TESTS, cli, environment, finish, flags, same_weights, start, toy, wait_until, wander
+from zoo.run_folder import read_metrics
+
+
+def steps(run="run"):
+    return [row["step"] for row in read_metrics(Path(run))]
+
+
+def under_way(*more, **settings):
+    process = start("train", "epo", toy("Wander"), *flags("epo", steps=10**8, **settings), "--out", "run", *more)
+    wait_until(lambda: len(steps()) > 2)
+    return process, psutil.Process(process.pid).children(recursive=True)
+
+
+def are_gone(processes):
+    return not any(process.is_running() and process.status() != psutil.STATUS_ZOMBIE for process in processes)
+
+
+def assert_resumes():
+    total = steps()[-1] + 500
+    assert cli("resume", "run", "--steps", total, "--import", "toy_envs", "--json").json["steps"] >= total
+    assert steps() == sorted(set(steps()))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_a_run_that_resumes_and_no_worker(number):
+    process, workers = under_way(workers=2)
+    process.send_signal(number)
+    ran = finish(process)
+    if number != signal.SIGKILL:
+        assert ran.status == 128 + number and "zoo resume run --import toy_envs" in ran.err
+        assert zoo.resume("run").history.steps == steps()[-1]
+    wait_until(lambda: workers and are_gone(workers))
+    assert_resumes()
+
+
+def test_if_one_process_dies_the_rest_stop_and_the_run_resumes():
+    process, ranks = under_way("--processes", 2)
+    ranks[-1].kill()
+    assert finish(process).status == 1 and are_gone(ranks)
+    assert_resumes()
+
+
+def test_two_processes_solve_cartpole_and_end_with_identical_weights():
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    command += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", TESTS / "two_ranks.py"]
+    subprocess.run(command, env=environment(), check=True, timeout=240)
+    for name in ("ppo", "epo"):
+        assert same_weights(zoo.load(f"{name}-0"), zoo.load(f"{name}-1"))
+        assert Path(f"{name}-0.seed").read_text() != Path(f"{name}-1.seed").read_text()
+        assert zoo.load(f"{name}-run").results["mean_reward"] >= 475 and steps(f"{name}-run") == sorted(
+            set(steps(f"{name}-run"))
+        )
+
+
+SAVING_EVERY_CYCLE = "import zoo.training as t; t.CHECKPOINT_SECONDS = 0; from zoo_cli.main import main; main()"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", AGENTS)
+def test_fifty_kills_at_random_moments(name):
+    """Saving after every cycle puts most of the kills inside a save. The fifty are shared among the agents."""
+    rng, reached = random.Random(name), 0
+    words = ["train", name, toy("Wander"), *flags(name, steps=10**8), "--out", "run"]
+    words += [word for key in wander(name) for word in ("--env-arg", f"{key}=true")]
+    for _ in range(-(-50 // len(AGENTS))):
+        process = subprocess.Popen([sys.executable, "-c", SAVING_EVERY_CYCLE, *words], env=environment())
+        before = max(steps(), default=0)
+        wait_until(lambda before=before: max(steps(), default=0) > before)
+        time.sleep(rng.uniform(0, 0.3))
+        process.kill()
+        process.wait()
+        zoo.load("run")
+        assert reached <= (reached := zoo.resume("run").history.steps)
+        words = ["resume", "run", "--import", "toy_envs"]
+    assert_resumes()

@@ -1,0 +1,139 @@
+"""A stranger's model is only data."""
+
+import json
+import shutil
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import zoo
+from support import AGENTS, TESTS, cli, small, toy
+from zoo_cards import write_card
+
+STORED = TESTS / "stored"
+
+
+@pytest.fixture
+def model():
+    return small("ppo", "CartPole-v1").save("model")
+
+
+def edit(folder, name="config.json", **changes):
+    path = folder / name
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"env": "trap:Trap-v0"}, {"env": "pettingzoo:trap"}, {"wrappers": ["trap:spring"]}, {"wrappers": ["os:system"]},
+        {"agent": "trap:Agent"}, {"env_args": {"xml_file": "/etc/passwd"}},
+    ],
+    ids=str,
+)  # fmt: skip
+def test_nothing_in_a_config_causes_an_import_a_call_or_a_read(model, changes, monkeypatch):
+    Path("trap.py").write_text("open('sprung', 'w')")
+    monkeypatch.syspath_prepend(".")
+    edit(model, **changes)
+    with pytest.raises(zoo.UsageError, match=r"--import|--env-arg|no agent"):
+        zoo.evaluate(zoo.load(model), 1)
+    assert not Path("sprung").exists() and "trap" not in sys.modules
+
+
+def test_the_user_can_allow_a_module():
+    small("ppo", "Steady", wrappers=["toy_envs:DoubleReward"]).save("model")
+    assert cli("eval", "model").refused("--import toy_envs")
+    assert cli("eval", "model", "--import", "toy_envs", "--json").json["mean_reward"] == 4
+
+
+def test_a_path_among_the_arguments_is_not_saved():
+    small("ppo", "Faulty", {"fault": "/home/someone/secret"}).save("model")
+    assert "someone" not in Path("model/config.json").read_text()
+    assert zoo.evaluate(zoo.load("model", env_args={"fault": "none"}), 1).episodes == 1
+
+
+def test_sizes_are_checked_against_the_header_before_allocating(model):
+    edit(model, settings=json.loads((model / "config.json").read_text())["settings"] | {"hidden": [16_384] * 2})
+    tracemalloc.start()
+    with pytest.raises(zoo.UsageError, match="does not match the settings"):
+        zoo.load(model)
+    assert tracemalloc.get_traced_memory()[1] < 50e6
+    tracemalloc.stop()
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-1] + bytes([data[-1] ^ 1])])
+def test_truncated_or_flipped_weights_are_refused(model, damage):
+    path = model / "model.safetensors"
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(zoo.UsageError, match="checksum"):
+        zoo.load(model)
+
+
+def test_a_newer_format_says_to_upgrade(model):
+    edit(model, format_version=99)
+    with pytest.raises(zoo.UsageError, match="Upgrade policy-zoo"):
+        zoo.load(model)
+
+
+def test_another_librarys_folder_is_recognised_and_never_overwritten(model):
+    Path("other").mkdir()
+    Path("other/ppo-CartPole.zip").touch()
+    with pytest.raises(zoo.UsageError, match="Stable-Baselines3"):
+        zoo.load("other")
+    Path("other/config.json").write_text("{}")
+    with pytest.raises(zoo.UsageError, match="would be overwritten"):
+        zoo.load(model).save("other")
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers(-3, 10**20) | st.floats() | st.text(max_size=6),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=2),
+    max_leaves=4,
+)
+
+
+def places(value):
+    for key, child in value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else ()):
+        yield value, key
+        yield from places(child)
+
+
+@pytest.mark.parametrize("name", ["model/config.json", "model/results.json", "state/state.json"])
+@given(where=st.integers(0, 10**6), value=JSON)
+def test_any_damage_gives_a_result_or_a_clear_error(name, where, value):
+    shutil.copytree(STORED / "format-1/epo", "run", dirs_exist_ok=True)
+    document = json.loads(Path("run", name).read_text())
+    holder, key = (spots := list(places(document)))[where % len(spots)]
+    holder[key] = value
+    Path("run", name).write_text(json.dumps(document))
+    try:
+        agent = zoo.resume("run") if name.startswith("state") else zoo.load("run")
+        write_card("run/model")
+        assert agent.name == "epo"
+    except zoo.UsageError as error:
+        assert "\n" not in str(error)
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_stored_models_act_as_they_did_and_stored_runs_resume(name):
+    folders = list(STORED.glob(f"format-*/{name}"))
+    assert folders
+    for folder in folders:
+        run, then = shutil.copytree(folder, folder.parent.name), json.loads((folder / "actions.json").read_text())
+        agent = zoo.load(run)
+        np.testing.assert_allclose([agent.act(seen) for seen in then["observations"]], then["actions"], atol=1e-4)
+        assert zoo.resume(run, steps=700).train().steps >= 700
+
+
+def test_an_environment_from_a_function_must_be_supplied_again():
+    import toy_envs
+
+    small("ppo", toy_envs.Steady).save("model")
+    with pytest.raises(zoo.UsageError, match="env="):
+        zoo.evaluate(zoo.load("model"))
+    assert zoo.evaluate(zoo.load("model", env=toy("Steady")), 2).returns == [2, 2]

@@ -1,0 +1,126 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import zoo
+from support import AGENTS, ROOT
+from zoo.parsing import as_bool, as_int, read_settings_file
+from zoo.registry import agent_spec
+
+PPO = agent_spec("ppo").settings
+
+
+def read(name, content):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return PPO.layered(read_settings_file(name))
+
+
+@pytest.mark.parametrize("text", ["1e6", "1_000_000", "1000k", "1M", "1.0E+6", " 1000000 ", 1e6])
+def test_counts_as_people_type_them(text):
+    assert as_int(text) == 1_000_000
+
+
+@given(st.integers(0, 10**12))
+def test_any_count_reads_back(count):
+    assert as_int(f"{count:_}") == as_int(f"{count}") == as_int(f"{count}k") // 1000 == count
+
+
+def test_truths():
+    assert [as_bool(word) for word in ("True", "true", "yes", True, "No", "false")] == [True] * 4 + [False] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.yaml", "\ufeff# a\r\n\r\nlearning-rate: 3e-4\r\nsteps: 500k  # b\r\nmasks: no\r\nhidden: [8, 8]\r\n"),
+        ("a.toml", '\ufefflearning-rate = 3e-4\r\n\r\n# enough\r\nsteps = 500_000\r\nmasks = false\r\nhidden = "8,8"'),
+        ("a.json", '\ufeff{"learning_rate": "3e-4", "steps": 5e5, "masks": "False", "hidden": [8, 8]}'),
+    ],
+)  # fmt: skip
+def test_untidy_files_give_the_clean_settings(name, content):
+    assert read(name, content) == PPO(learning_rate=0.0003, steps=500_000, masks=False, hidden=(8, 8))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.yaml", "gae_lambda: 1\ngae-lambda: 0", "'gae_lambda' is given twice"),
+        ("a.json", '{"gamma": 1, "gamma": 0}', "'gamma' is given twice"),
+        ("a.toml", "gamma = 1\ngamma = 0", "gamma"),
+        ("a.toml", "gama = 1", "Did you mean gamma"),
+        ("a.toml", "gamma = 1.5", "gamma must be between 0 and 1"),
+        ("a.yaml", "steps: 1m", "steps must be a number"),
+        ("a.yaml", "steps: 1.5", "steps must be a whole number"),
+        ("a.yaml", "gamma: .nan", "gamma must be a number"),
+        ("a.yaml", "ppo:\n  gamma: 1", "nested"),
+        ("a.yaml", "core: rnn", "one of none, lstm, gru"),
+        ("a.yaml", "num_envs: 1M", "num_envs must be between"),
+        ("a.json", "[" * 100_000, "not a flat table"),
+        ("a.ini", "", "must end in"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_mistakes_are_named(name, content, message):
+    with pytest.raises(zoo.UsageError, match=message):
+        read(name, content)
+
+
+PIECES = [
+    "gamma",
+    "hidden",
+    "steps",
+    ":",
+    " = ",
+    "\n",
+    "[",
+    "]",
+    "{",
+    "}",
+    '"',
+    "1e999",
+    "-",
+    "&a ",
+    "*a",
+    "!!",
+    ",",
+    "9",
+]
+
+
+@given(
+    st.sampled_from(["a.toml", "a.yaml", "a.json"]),
+    st.binary(max_size=40) | st.lists(st.sampled_from(PIECES), max_size=12).map("".join),
+)
+def test_any_file_gives_settings_or_a_clear_error(name, content):
+    try:
+        assert isinstance(read(name, content), PPO)
+    except zoo.UsageError as error:
+        assert "\n" not in str(error)
+
+
+def test_layers_go_from_preset_to_file_to_argument():
+    Path("mine.toml").write_text("epochs = 11\nclip = 0.11")
+    settings = zoo.make("ppo", "Pendulum-v1", config="mine.toml", clip=0.12).settings
+    assert (settings.epochs, settings.clip) == (11, 0.12)
+    assert settings.gamma == agent_spec("ppo").preset("Pendulum-v1")["gamma"] != PPO().gamma
+
+
+def test_an_absurd_network_is_refused_without_being_built():
+    with pytest.raises(zoo.UsageError, match="the limit is"):
+        zoo.make("ppo", "CartPole-v1", hidden=[16_384] * 30)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_every_preset_and_search_space_is_valid(agent):
+    import tomllib
+
+    spec = agent_spec(agent)
+    for env in tomllib.loads(spec.presets.read_text())["env"]:
+        assert spec.settings.layered(spec.preset(env, ["continuous", "images"])).steps > 0
+    assert spec.search_space.keys() <= spec.settings().to_json().keys()
+
+
+def test_the_plain_recipe_is_a_valid_file():
+    assert PPO.layered(read_settings_file(ROOT / "docs/plain-ppo.toml")).stop_kl == 0.05

@@ -1,0 +1,140 @@
+import errno
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+import zoo
+from support import AGENTS, metrics_of, same_weights, small, trained, wander
+from zoo import files, run_folder, training
+from zoo.run_folder import read_metrics
+from zoo.seeding import SCORE_SEED, SELECTION_SEED, training_seed
+
+
+def test_a_callback_sees_each_cycle_and_can_stop_the_run():
+    outcome = small("ppo", steps=5000).train(callback=lambda cycle: cycle.metrics["step"] > 300 and cycle.stop())
+    assert 300 < outcome.steps < 500 and outcome.mean_reward is not None
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_callback_can_call_into_every_environment(workers):
+    answers = []
+
+    def curriculum(cycle):
+        answers.append((cycle.call("set_prize", 0.0), cycle.metrics["episode_return"]))
+
+    small("ppo", "Match", workers=workers).train(callback=curriculum)
+    assert answers[0][0] == [0.0] * 8 and answers[0][1] > 0 == answers[-1][1]
+
+
+def test_stop_at_ends_the_run_only_once_the_score_is_confirmed():
+    reached = small("ppo", "Match", steps=20_000).train(stop_at=0.9)
+    assert reached.reached and reached.steps < 10_000 and reached.mean_reward >= 0.9
+    missed = small("ppo", "Match", steps=1000).train(stop_at=1.5)
+    assert missed.reached is False and missed.steps == 1000
+
+
+def test_settings_of_the_loop_itself():
+    agent = small("ppo", "Match", evaluations=2, eval_episodes=3, score_episodes=7, keep_every=256, threads=2)
+    threads = []
+    agent.train(out="run", callback=lambda cycle: threads.append(torch.get_num_threads()))
+    scores = [row["eval_return"] for row in read_metrics(Path("run")) if "eval_return" in row]
+    assert len(scores) == 2 and all(round(3 * score, 6).is_integer() for score in scores)
+    assert agent.results["episodes"] == 7 and set(threads) == {2} and torch.get_num_threads() == 1
+    kept = [zoo.load(folder) for folder in Path("run/checkpoints").iterdir()]
+    assert len(kept) == 2 and not same_weights(*kept)
+
+
+def test_numbers_in_info_are_logged_and_evaluated():
+    agent = small("ppo", "Match", log_info="is_success")
+    assert 0 < metrics_of(agent)[0]["info/is_success"] < 1
+    evaluation = zoo.evaluate(agent, 20)
+    assert evaluation.info == {"is_success": evaluation.mean_reward}
+
+
+def test_shaping_never_reaches_reported_returns():
+    assert metrics_of(small("ppo", "Steady", reward_shift=-9, reward_scale=3))[-1]["episode_return"] == 2
+
+
+def test_the_kl_stop_cuts_epochs_short():
+    assert {row["epochs"] for row in metrics_of(small("ppo", epochs=30, stop_kl=1e-4, schedule="constant"))} < {
+        *range(30)
+    }
+
+
+def test_resuming_does_not_restart_the_schedule():
+    trained("ppo").train(512, out="run")
+    zoo.resume("run", steps=2048).train()
+    rates = {row["step"]: row["learning_rate"] for row in read_metrics(Path("run"))}
+    assert max(rate for step, rate in rates.items() if step > 1024) <= small("ppo").settings.learning_rate / 2
+
+
+def test_scores_use_seeds_that_neither_training_nor_selection_does():
+    assert SCORE_SEED + 100_000 < SELECTION_SEED < min(training_seed(seed) for seed in range(200)) - (1 << 28)
+
+
+def test_fine_tuning_starts_from_the_model():
+    origin = trained("ppo")
+    origin.save("model")
+    assert same_weights(origin, small("ppo", start_from="model", seed=9))
+    with pytest.raises(zoo.UsageError, match="does not fit"):
+        small("ppo", "Match", start_from="model")
+
+
+@pytest.mark.parametrize(
+    ("fault", "workers", "message"),
+    [
+        ("raise", 1, "RuntimeError: the motor fell off"), ("raise", 2, "the motor fell off"),
+        ("worker", 2, "worker died"), ("observation", 1, "non-finite observation"), ("reward", 1, "non-finite reward"),
+    ],
+)  # fmt: skip
+def test_a_failing_environment_is_named_and_the_run_is_saved(fault, workers, message):
+    with pytest.raises(zoo.ZooError, match=message):
+        small("ppo", "Faulty", {"fault": fault}, workers=workers, steps=5000).train(out="run")
+    assert zoo.resume("run").history.steps > 300 and zoo.load("run").act([0, 0]) in (0, 1, 2)
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_non_finite_loss_stops_the_run_and_spares_the_model(name):
+    def poison(cycle):
+        if cycle.metrics["step"] > 500 and not good:
+            good.append(zoo.load("run").weights())
+            for parameter in cycle.agent.policy.parameters():
+                parameter.data.mul_(1e30)
+
+    good = []
+    with pytest.raises(zoo.ZooError, match=r"diverged|finite"):
+        small(name, env_args=wander(name), steps=5000).train(out="run", callback=poison)
+    assert same_weights(good[0], zoo.load("run"))
+
+
+def test_a_failure_at_any_write_leaves_a_run_that_resumes(monkeypatch):
+    replace, left = os.replace, 0
+
+    def failing(*paths):
+        nonlocal left
+        if (left := left - 1) < 0:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(*paths)
+
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    for writes in range(8, 24):
+        left = writes
+        with monkeypatch.context() as patch, pytest.raises(zoo.ZooError, match="No space left"):
+            patch.setattr(files.os, "replace", failing)
+            small("ppo").train(out=f"run{writes}")
+        zoo.load(f"run{writes}")
+        assert zoo.resume(f"run{writes}").train().steps == 512
+
+
+def test_folders_are_never_shared_or_overwritten():
+    assert run_folder.claim_new("ppo", "a:b/C-v0") != run_folder.claim_new("ppo", "a:b/C-v0")
+    small("ppo").train(out="run")
+    with pytest.raises(zoo.UsageError, match="already holds a run"):
+        small("ppo").train(out="run")
+    with run_folder.locked(Path("run")), pytest.raises(zoo.UsageError, match="Another process"):
+        zoo.resume("run", steps=9999).train()
+    Path("file").touch()
+    with pytest.raises(zoo.UsageError, match="Cannot write"):
+        small("ppo").train(out="file/run")

@@ -1,0 +1,36 @@
+import subprocess
+
+import numpy as np
+import pytest
+from moviepy.config import FFMPEG_BINARY
+
+import zoo
+from support import small
+
+
+def ffmpeg(path, *words):
+    return subprocess.run([FFMPEG_BINARY, "-i", path, *words], capture_output=True)
+
+
+def test_a_video_of_odd_size_keeps_every_frame_and_plays_in_browsers():
+    agent = small("ppo")
+    recording = zoo.record(agent, "é à/video.mp4", 3)
+    evaluation = zoo.evaluate(agent, 3)
+    decoded = ffmpeg(recording.path, "-f", "rawvideo", "-pix_fmt", "rgb24", "-")
+    frames = np.frombuffer(decoded.stdout, np.uint8).reshape(-1, 34, 48, 3)
+    steps = [step for length in evaluation.lengths for step in range(length + 1)]
+    assert (frames[:, 20, 20, 1] / 30).round().tolist() == steps and recording.returns == evaluation.returns
+    data = recording.path.read_bytes()
+    assert b"h264" in decoded.stderr and b"yuv420p" in decoded.stderr and data.index(b"moov") < data.index(b"mdat")
+    assert recording._repr_html_().startswith("<video")
+
+
+def test_a_population_is_recorded_side_by_side():
+    recording = zoo.record(small("epo", population=4), "genes.gif", population=True)
+    assert len(recording.returns) == 4 and b"94x66" in ffmpeg("genes.gif").stderr
+
+
+def test_an_environment_that_cannot_be_drawn_says_so_and_leaves_no_file(tmp_path):
+    with pytest.raises(zoo.UsageError, match="cannot be drawn"):
+        zoo.record(small("ppo", "Match"), "video.mp4")
+    assert not list(tmp_path.glob("*mp4"))

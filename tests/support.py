@@ -1,0 +1,141 @@
+"""What many tests need: small agents, and the command line in a process of its own."""
+
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+import zoo
+from zoo.registry import agent_names
+from zoo.settings import typed
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+AGENTS = agent_names()
+ON_POLICY = ["ppo", "epo"]
+
+_BRIEF = {"steps": 512, "num_envs": 8, "workers": 1, "evaluations": 1, "eval_episodes": 4, "score_episodes": 4}
+_SMALL_PPO = {"horizon": 16, "minibatch": 64, "epochs": 2, "hidden": (16,)}
+SMALL = {
+    "ppo": _BRIEF | _SMALL_PPO,
+    "epo": _BRIEF | _SMALL_PPO | {"fitness_episodes": 2, "evolve_every": 1, "gate": "open"},
+}
+"""Settings under which each agent runs every part of itself in a moment."""
+
+
+def toy(name):
+    return f"toy_envs:toy/{name}-v0"
+
+
+def wander(agent):
+    """Arguments for `toy("Wander")` that give the agent actions it can take."""
+    return {"continuous": True} if agent == "sac" else {}
+
+
+def small(agent, env="Wander", env_args=None, **changes):
+    if env == "Wander":
+        env_args = wander(agent) | (env_args or {})
+    named = toy(env) if isinstance(env, str) and "-" not in env and ":" not in env else env
+    return zoo.make(agent, named, env_args=env_args, **{**SMALL[agent], **changes})
+
+
+def trained(agent, env="Wander", env_args=None, **changes):
+    made = small(agent, env, env_args, **changes)
+    made.train()
+    return made
+
+
+def metrics_of(agent, **how):
+    rows = []
+    agent.train(callback=lambda cycle: rows.append(cycle.metrics), **how)
+    return rows
+
+
+def probe(agent, env, env_args=None, **changes):
+    """The score after learning a probe task."""
+    settings = {"steps": 3000, "num_envs": 16, "workers": 1, "threads": 1, "evaluations": 0, "score_episodes": 60}
+    if agent in ON_POLICY:
+        settings |= {"horizon": 16, "minibatch": 128, "epochs": 4, "learning_rate": 5e-3}
+    return zoo.make(agent, toy(env), env_args=env_args, seed=1, **settings | changes).train().mean_reward
+
+
+def same_weights(first, second):
+    first, second = (one if isinstance(one, dict) else one.weights() for one in (first, second))
+    return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
+
+
+def flags(agent, **changes):
+    return [word for key, value in (SMALL[agent] | changes).items() for word in ("--set", f"{key}={typed(value)}")]
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    def refused(self, *words, status=2):
+        """Whether it ended with one short message that holds these words."""
+        messages = [line for line in self.err.splitlines() if line.startswith("Error")]
+        assert self.status == status and len(messages) == 1 and "Traceback" not in self.err, self
+        return all(word in messages[0] for word in words)
+
+
+def environment():
+    kept = {key: value for key, value in os.environ.items() if key not in ("DISPLAY", "WAYLAND_DISPLAY")}
+    return kept | {"PYTHONPATH": str(TESTS)}
+
+
+def _run_main(words, folder, variables, output):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(variables)
+    for descriptor in (1, 2):
+        os.dup2(os.open(f"{output}/{descriptor}", os.O_WRONLY | os.O_CREAT), descriptor)
+    sys.argv = ["zoo", *words]
+    from zoo_cli.main import main
+
+    main()
+
+
+def cli(*words):
+    """Run `zoo` in a fork of a process that has already imported torch, which saves seconds each time."""
+    context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+    if sys.platform == "linux":
+        context.set_forkserver_preload(["torch", "gymnasium", "typer", "rich.console", "matplotlib.figure"])
+    with tempfile.TemporaryDirectory() as output:
+        process = context.Process(target=_run_main, args=(list(map(str, words)), os.getcwd(), environment(), output))
+        process.start()
+        process.join(240)
+        process.kill()
+        return Ran(process.exitcode, *(Path(output, name).read_text() for name in "12"))
+
+
+def start(*words, **variables):
+    """Start `zoo` as a user would, for tests that signal it or watch what it imports."""
+    command = [sys.executable, "-m", "zoo_cli", *map(str, words)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=environment() | variables, **pipes)
+
+
+def finish(process):
+    out, err = process.communicate(timeout=180)
+    return Ran(process.returncode, out, err)

@@ -1,0 +1,12 @@
+"""Run by torchrun: each rank trains, then saves its own weights and the seed of its environments."""
+
+from pathlib import Path
+
+import zoo
+
+for name in ("ppo", "epo"):
+    agent = zoo.make(name, "CartPole-v1", num_envs=16, steps=80_000, evaluations=2, score_episodes=20)
+    seeds = set()
+    agent.train(out=f"{name}-run", callback=lambda cycle, seeds=seeds: seeds.add(cycle._collector.seed))
+    agent.save(f"{name}-{agent.team.rank}")
+    Path(f"{name}-{agent.team.rank}.seed").write_text(str(seeds))
