@@ -23,7 +23,13 @@ ON_POLICY = ["ppo", "epo"]
 
 _BRIEF = {"steps": 512, "num_envs": 8, "workers": 1, "evaluations": 1, "eval_episodes": 4, "score_episodes": 4}
 _SMALL_PPO = {"horizon": 16, "minibatch": 64, "epochs": 2, "hidden": (16,)}
+_SMALL_REPLAY = {"horizon": 8, "warmup": 64, "minibatch": 16, "hidden": (16,), "updates_per_step": 0.1}
 SMALL = {
+    "sac": _BRIEF | _SMALL_REPLAY,
+    "dqn": _BRIEF | _SMALL_REPLAY | {"final_epsilon": 0.2},
+    "wm-ppo": _BRIEF
+    | {"horizon": 16, "sequence_length": 8, "minibatch": 64, "epochs": 1, "context": 4, "width": 8}
+    | {"head_size": 4, "value_bins": 15},
     "ppo": _BRIEF | _SMALL_PPO,
     "epo": _BRIEF | _SMALL_PPO | {"fitness_episodes": 2, "evolve_every": 1, "gate": "open"},
 }
@@ -63,6 +69,17 @@ def probe(agent, env, env_args=None, **changes):
     settings = {"steps": 3000, "num_envs": 16, "workers": 1, "threads": 1, "evaluations": 0, "score_episodes": 60}
     if agent in ON_POLICY:
         settings |= {"horizon": 16, "minibatch": 128, "epochs": 4, "learning_rate": 5e-3}
+    elif agent == "wm-ppo":
+        settings |= {"horizon": 16, "sequence_length": 8, "context": 2, "minibatch": 128, "learning_rate": 5e-3}
+    else:
+        settings |= {
+            "steps": 2000,
+            "horizon": 4,
+            "warmup": 200,
+            "hidden": (32,),
+            "minibatch": 64,
+            "learning_rate": 0.01,
+        }
     return zoo.make(agent, toy(env), env_args=env_args, seed=1, **settings | changes).train().mean_reward
 
 
@@ -102,6 +119,12 @@ class Ran(NamedTuple):
 def environment():
     kept = {key: value for key, value in os.environ.items() if key not in ("DISPLAY", "WAYLAND_DISPLAY")}
     return kept | {"PYTHONPATH": str(TESTS)}
+
+
+def connect(hub, patch):
+    patch.delenv("HF_HUB_OFFLINE", raising=False)
+    for name, value in hub.env().items():
+        patch.setenv(name, value)
 
 
 def _run_main(words, folder, variables, output):

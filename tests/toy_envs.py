@@ -126,8 +126,8 @@ class Steady(Toy):
 
 
 class Recall(Toy):
-    """The cue shows only at first, and the action `delay` steps later must match it. Actions before then cost
-    unless they are 0, so they cannot carry the cue."""
+    """The cue shows only at first, and the action `delay` steps later must match it. Until then only action 0 is
+    legal, so actions cannot carry the cue."""
 
     observation_space = Box(-1, 1, (2,), np.float32)
 
@@ -137,8 +137,11 @@ class Recall(Toy):
     def observe(self):
         return floats((2 * self.cue - 1) * (self.t == 0), self.t == self.delay)
 
+    def info(self):
+        return {"action_mask": np.array([1, self.t >= self.delay], np.int8)}
+
     def judge(self, action):
-        return (float(action == self.cue), True, False) if self.t > self.delay else (-0.05 * int(action), False, False)
+        return (float(action == self.cue), True, False) if self.t > self.delay else (0.0, False, False)
 
 
 class Masked(Toy):

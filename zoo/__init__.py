@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from zoo.api import load, make, resume
     from zoo.evaluation import Evaluation, evaluate
     from zoo.hub import pull, search
+    from zoo.onnx_export import export
     from zoo.policy import Policy
     from zoo.training import Cycle
     from zoo.video import record
@@ -22,13 +23,14 @@ os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 __version__ = "0.1.0"
 __all__ = [
     "Agent", "Cycle", "Evaluation", "Interrupted", "Policy", "UsageError", "ZooError",
-    "evaluate", "load", "make", "pull", "record", "resume", "search",
+    "evaluate", "export", "load", "make", "pull", "record", "resume", "search",
 ]  # fmt: skip
 
 # Looked up on first use, so that `import zoo` does not pay seconds for torch.
 _HOMES = {
     "Agent": "agent", "Cycle": "training", "Evaluation": "evaluation", "Policy": "policy", "evaluate": "evaluation",
     "load": "api", "make": "api", "pull": "hub", "record": "video", "resume": "api", "search": "hub",
+    "export": "onnx_export",
 }  # fmt: skip
 
 

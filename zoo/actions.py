@@ -10,10 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary
 
+from zoo.errors import UsageError
 from zoo.spaces import Spaces, assemble
 
 # Bounds further apart than this stand for "no bound", and rescaling to them would make every action absurd.
 WIDEST_RESCALED_RANGE = 1e6
+
+
+def is_bounded(space: Any) -> bool:
+    return isinstance(space, Box) and bool((space.high.astype(np.float64) - space.low <= WIDEST_RESCALED_RANGE).all())
+
+
+def require_bounded(spaces: Spaces, agent: str) -> int:
+    """The width of an action, for an agent that can only choose numbers between bounds."""
+    for leaf in spaces.action_leaves:
+        if not is_bounded(leaf.space):
+            raise UsageError(f"{agent} needs Box actions with finite bounds, not {leaf.space}. Use ppo.")
+    return ActionDecoder(spaces).width
 
 
 class ActionPart(NamedTuple):
@@ -49,6 +62,7 @@ class ActionDecoder:
             self.parts.append(_part(leaf.space, self.width))
             self.width = self.parts[-1].columns.stop
         self._nested = bool(spaces.action_leaves[0].path)
+        self._start = int(self.space.start) if isinstance(self.space, Discrete) else None
 
     @staticmethod
     def _decode(part: ActionPart, rows: np.ndarray) -> np.ndarray:
@@ -67,6 +81,8 @@ class ActionDecoder:
 
     def each(self, rows: np.ndarray) -> list[Any]:
         """A member of the action space for each row."""
+        if self._start is not None:  # The commonest space, in a tenth of the time.
+            return [int(index) + self._start for (index,) in rows.tolist()]
         columns = []
         for part in self.parts:
             values = self._decode(part, rows)

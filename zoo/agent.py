@@ -18,7 +18,8 @@ from zoo.envs.multiagent import Table
 from zoo.envs.task import Task
 from zoo.history import Figure, History, Series
 from zoo.player import Player
-from zoo.policy import Policy, Tensors
+from zoo.policy import Actor, Policy, Tensors
+from zoo.rollout import Rollout
 from zoo.seeding import derive
 from zoo.settings import Settings
 from zoo.spaces import Spaces
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 SettingsT = TypeVar("SettingsT", bound=Settings)
 PolicyT = TypeVar("PolicyT", bound=Policy)
 
+FIRST_LOOK_STEPS = 8
 LARGE_NETWORK = 500_000
 """Parameters from which more threads, or a GPU, repay their overhead."""
 
@@ -121,6 +123,21 @@ class Agent(ABC, Generic[SettingsT, PolicyT]):
     def build_policy(cls, setup: Setup) -> Policy:
         parts = {name: part for name, part in setup.parts.items() if name in cls.policy_parts}
         return cls.policy_class(setup.spaces, setup.settings, **parts)
+
+    def affordable(self, collector: Collector, budget: Budget, horizon: int) -> int:
+        """`horizon`, or fewer steps of each environment if the budget is nearly spent."""
+        left = budget.remaining - (collector.steps - collector.counted) * self.team.size
+        return max(1, min(horizon, -(-left // (collector.batch.size * self.team.size))))
+
+    def is_due(self, every: int) -> bool:
+        """Whether this cycle is an `every`-th one; never, for 0."""
+        return every > 0 and (self.history.cycles + 1) % every == 0
+
+    def first_look(self, collector: Collector, budget: Budget, actor: Actor) -> Rollout | None:
+        """A few steps for a fresh agent's normalisers, or its first update would meet inputs of any size at all."""
+        if self.history.steps or self.origin:
+            return None
+        return collector.collect(actor, max(1, self.affordable(collector, budget, 2 * FIRST_LOOK_STEPS) // 2))
 
     @property
     def is_large(self) -> bool:

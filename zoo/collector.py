@@ -1,6 +1,5 @@
 """Steps environments for any agent: fixed horizons or whole episodes, with their statistics and step counts."""
 
-import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -27,12 +26,12 @@ class _Moment(NamedTuple):
 
 
 def _on_host(array: Any) -> np.ndarray:
-    return array.cpu().numpy() if isinstance(array, Tensor) else array
+    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
 
 
 def _require_finite(name: str, array: Any) -> None:
-    is_float = array.is_floating_point() if isinstance(array, Tensor) else array.dtype.kind == "f"
-    if is_float and not math.isfinite(abs(array).max()):
+    finite = np.isfinite(array) if isinstance(array, np.ndarray) else _on_host(array.isfinite().all())
+    if np.count_nonzero(finite) < finite.size:
         raise ZooError(f"The environment gave a non-finite {name} (NaN or infinity).")
 
 
@@ -44,6 +43,8 @@ class Collector:
         self.rows = batch.size * self.seats
         self.steps = 0
         """Environment steps taken; several agents moving at once count as one."""
+        self.counted = 0
+        """How many of them the training loop has charged to the budget."""
         self.finished: list[Episode] = []
         """Episodes of `collect` and `collect_episodes`, until the training loop takes them."""
         self.seconds = {"env": 0.0, "inference": 0.0}
@@ -101,7 +102,8 @@ class Collector:
         self.seconds["env"] += time.perf_counter() - started
 
     def _tensor(self, array: Any) -> Tensor:
-        return (array if isinstance(array, Tensor) else torch.from_numpy(array)).to(self.device)
+        tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+        return tensor if tensor.device == self.device else tensor.to(self.device)
 
     def _look(self, arrays: Arrays, first: Any, reward: Any) -> None:
         for key, array in arrays.items():

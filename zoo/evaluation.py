@@ -22,7 +22,7 @@ from zoo.seeding import MAX_SEED, SCORE_SEED
 if TYPE_CHECKING:
     from zoo.agent import Agent
 
-WIDTH = 32
+WIDTH = 50
 """Episodes played at once."""
 
 

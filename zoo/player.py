@@ -15,7 +15,7 @@ from zoo.policy import FIRST, LAST_REWARD, Policy, Tensors
 class Player:
     def __init__(self, policy: Policy) -> None:
         self.policy, self.spaces, self.device = policy, policy.spaces, policy.device
-        self.decoder = ActionDecoder(policy.spaces)
+        self.decoder, self.is_on_cpu = ActionDecoder(policy.spaces), self.device.type == "cpu"
         self.remembers = bool(policy.initial_memory(1))
         self.reset()
 
@@ -42,11 +42,11 @@ class Player:
             )
             arrays[FIRST], self._first = self._first, np.zeros(rows, bool)
         inputs = {key: torch.from_numpy(array) for key, array in arrays.items()}
-        if self.device.type != "cpu":
+        if not self.is_on_cpu:
             inputs = {key: tensor.to(self.device) for key, tensor in inputs.items()}
         with torch.inference_mode():
             actions, self._memory, _ = self.policy.forward(inputs, self._memory, deterministic)
-        return self.decoder.each(actions.cpu().numpy())
+        return self.decoder.each((actions if self.is_on_cpu else actions.cpu()).numpy())
 
     def act_by_name(
         self, observations: Mapping[Any, Any], rewards: Any, masks: Any, deterministic: bool

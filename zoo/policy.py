@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from zoo.errors import UsageError
+from zoo.nn.module import Module
 from zoo.spaces import Spaces
 
 Tensors = dict[str, Tensor]
@@ -31,9 +32,11 @@ class Decision(NamedTuple):
 Actor = Callable[[Tensors, Tensors], Decision]
 
 
-class Policy(nn.Module, ABC):
+class Policy(Module, ABC):
     members = 1
     """How many behaviours the policy holds. A population has one for each gene."""
+    is_exportable = True
+    """Whether acting can be traced to ONNX."""
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()

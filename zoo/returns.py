@@ -31,3 +31,12 @@ def episode_totals(rewards: Tensor, ended: Tensor) -> Tensor:
     to_come = discounted_sums(rewards, ended, 1.0)
     so_far = discounted_sums(rewards.flip(0), ended.roll(1, 0).flip(0), 1.0).flip(0)
     return to_come + so_far - rewards
+
+
+def n_step(rewards: Tensor, terminated: Tensor, real: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+    """Σ γ^k·r_k over the m real steps of each row, and the weight γ^m (0 once terminated) of the value after them.
+
+    Here time is the last axis: [B, n] -> [B], [B].
+    """
+    weights = gamma ** torch.arange(rewards.shape[-1], device=rewards.device) * real
+    return (rewards * weights).sum(-1), gamma ** real.sum(-1) * ~(terminated & real).any(-1)

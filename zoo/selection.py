@@ -15,7 +15,7 @@ MARGIN = 1.5
 SCREENING_EPISODES = 16
 CHECKS = 60
 """At most this many tests of the target in a run."""
-NEARLY_THERE = 0.6
+NEARLY_THERE = 0.75
 """Share of the way from its lowest to the target that the training return must come before it is tested."""
 
 
@@ -62,11 +62,12 @@ class Judge:
         return evaluation if evaluation.mean_reward - MARGIN * evaluation.standard_error >= target else None
 
     def _screen(self, seed: int) -> float:
-        """A rough look that is never reported, so the faster simulator may give it."""
+        """A cautious guess, since a failed confirmation costs seconds. It is not reported, so EnvPool may give it."""
         agent = self.agent
         if self.backend != "envpool":
-            return self._play(seed, SCREENING_EPISODES).mean_reward
-        with closing(
-            open_batch(agent.task, agent.survey, SCREENING_EPISODES, "envpool", agent.settings.workers)
-        ) as pool:
-            return play(agent, pool, range(seed, seed + SCREENING_EPISODES), check=self.check).mean_reward
+            look = self._play(seed, SCREENING_EPISODES)
+        else:
+            pool = open_batch(agent.task, agent.survey, SCREENING_EPISODES, "envpool", agent.settings.workers)
+            with closing(pool):
+                look = play(agent, pool, range(seed, seed + SCREENING_EPISODES), check=self.check)
+        return look.mean_reward - look.standard_error

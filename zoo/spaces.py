@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
@@ -18,7 +18,8 @@ MASK = "mask"
 Path = tuple[Any, ...]
 
 
-class Leaf(NamedTuple):
+@dataclass(frozen=True)
+class Leaf:
     """One array inside a possibly nested space."""
 
     key: str
@@ -30,7 +31,7 @@ class Leaf(NamedTuple):
             value = value[step]
         return value
 
-    @property
+    @cached_property
     def dtype(self) -> type:
         if isinstance(self.space, Discrete | MultiDiscrete):
             return np.int64

@@ -154,14 +154,15 @@ class Training:
         """Returns whether to go on."""
         agent, history, collector = self.agent, self.history, self.collector
         seed_torch(derive(agent.seed, self.team.rank, history.steps), self.team.device)
-        before, started, counted = history.steps, time.perf_counter(), collector.steps
+        before, started = history.steps, time.perf_counter()
         collector.seconds = dict.fromkeys(collector.seconds, 0.0)
         learned = agent.cycle(collector, Budget(history.steps, history.total))
         for name, value in learned.items():
             if isinstance(value, float) and not math.isfinite(value):
                 raise Diverged(f"Learning diverged at step {history.steps:,}: {name} is {value}. Try a lower rate.")
         episodes, collector.finished = self.team.pool(collector.finished), []
-        history.steps += sum(self.team.gather(collector.steps - counted))
+        history.steps += sum(self.team.gather(collector.steps - collector.counted))
+        collector.counted = collector.steps
         metrics = self._metrics(episodes, history.steps - before, time.perf_counter() - started) | learned
         if self.league:
             metrics |= self.league.record([episode.reward for episode in episodes])

@@ -25,7 +25,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "train": train.train, "resume": train.resume,
     "eval": play.evaluate, "enjoy": play.enjoy, "record": play.record,
     "info": browse.info, "list": browse.list_all, "settings": browse.settings,
-    "push": share.push, "pull": share.pull, "search": share.search,
+    "push": share.push, "pull": share.pull, "search": share.search, "export": share.export,
     "plot": study.plot, "compare": study.compare, "tune": study.tune,
 }  # fmt: skip
 for name, function in COMMANDS.items():

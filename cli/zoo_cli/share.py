@@ -1,4 +1,4 @@
-"""`zoo push`, `zoo pull` and `zoo search`."""
+"""`zoo push`, `zoo pull`, `zoo search` and `zoo export`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -70,3 +70,18 @@ def search(
         report.table(("model", "agent", "environment", "score"), cells, right=("score",))
     else:
         report.line("The Hub has no such policy-zoo model yet. `zoo list` shows the ones that came with the package.")
+
+
+def export(
+    model: o.Model,
+    out: Annotated[Path, Option(metavar="FILE", help="An .onnx file.")],
+    pretrained: o.Pretrained = False,
+    as_json: o.Json = False,
+) -> None:
+    """Write the greedy policy as ONNX, normalisers included, and check it against onnxruntime."""
+    from zoo.onnx_export import export as write
+
+    report = Report(as_json)
+    exported = write(o.loaded(o.find(model, pretrained), "cpu", None, None), out)
+    report.json(exported._asdict())
+    report.line(f"Saved {out}, which maps {', '.join(exported.inputs)} to {', '.join(exported.outputs)}.")

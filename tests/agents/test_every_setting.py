@@ -12,14 +12,14 @@ from zoo.registry import agent_spec
 CONTINUOUS, EPISODES = {"env_args": {"continuous": True}}, {"collection": "episodes"}
 SHOWN_ELSEWHERE = {
     "workers", "threads", "evaluations", "eval_episodes", "score_episodes", "keep_every", "log_info", "masks",
-    "self_play", "promote_at", "promote_games", "opponents", "critic_only", "critic_state",
+    "self_play", "promote_at", "promote_games", "opponents", "critic_only", "critic_state", "buffer_mb",
 }  # fmt: skip
 
 # Each is the new value, or a pair of it and whatever else must hold for it to matter.
 CORE = {"steps": 700, "num_envs": 16, "episode_limit": 3, "frame_stack": 2}
 ON_POLICY = {
     "collection": "episodes", "horizon": 8, "episodes": (2, EPISODES), "epochs": 3, "critic_epochs": 5, "minibatch": 32,
-    "learning_rate": 1e-4, "critic_learning_rate": 1e-4, "schedule": "constant",
+    "critic_minibatch": 16, "learning_rate": 1e-4, "critic_learning_rate": 1e-4, "schedule": "constant",
     "adaptive_kl": (1e-6, {"schedule": "adaptive"}), "stop_kl": 1e-9, "max_grad_norm": 1e-3, "precision": "bfloat16",
     "gamma": 0.5, "gae_lambda": 0.5, "advantage": "reward_to_go", "loss": "smooth", "clip": 1e-3, "entropy": 0.5,
     "entropy_schedule": ("linear", {"entropy": 0.1}), "bounds_loss": (1.0, {**CONTINUOUS, "learning_rate": 0.3}),
@@ -31,7 +31,26 @@ ON_POLICY = {
     "value_clip_width": (1e-3, {"value_clip": "classic"}), "slow_critic": 0.9,
 }  # fmt: skip
 ISLANDS = {"islands": 2, "migrate_every": 1}
+REPLAY = {
+    "horizon": 4, "buffer_size": (600, {"steps": 1500}), "warmup": 200, "updates_per_step": 0.05, "minibatch": 8,
+    "learning_rate": 1e-4, "schedule": "constant", "gamma": 0.5, "n_step": 1, "target_decay": 0.5, "hidden": [8],
+    "normalise_observations": False,
+}  # fmt: skip
+ADOPT, EVOLVING = {"optimiser": "adopt_atan2"}, {"evolve_every": 1, "evolve_pairs": 4, "evolve_noise": 0.5}
 CHANGES = {
+    "sac": CORE | REPLAY | {"initial_temperature": 1.0, "target_entropy": 0.6},
+    "dqn": CORE | REPLAY | {
+        "double": False, "duelling": False, "final_epsilon": 0.9, "exploration": 1.0, "max_grad_norm": 0.01,
+    },
+    "wm-ppo": CORE | {
+        "horizon": 8, "sequence_length": 4, "epochs": 2, "minibatch": 32, "optimiser": "adopt_atan2",
+        "learning_rate": 1e-4, "regenerative_rate": (0.5, ADOPT), "cautious_factor": (1.0, ADOPT),
+        "max_grad_norm": 1e-3, "gamma": 0.5, "gae_lambda": 0.5, "clip": 1e-3, "entropy": 0.5,
+        "initial_std": (0.1, CONTINUOUS), "value_bins": 9, "world_loss": 0, "gradient_fraction": 0, "averaging": 0.9,
+        "copy_back_every": (1, {"averaging": 0.9}), "context": 2, "width": 6, "depth": 2, "heads": 1, "head_size": 2,
+        "evolve_every": 2, "evolve_layer": ("output", EVOLVING), "evolve_pairs": (2, EVOLVING),
+        "evolve_noise": (1.0, EVOLVING), "evolve_rate": (0.1, EVOLVING), "evolve_scores": ("standardised", EVOLVING),
+    },
     "ppo": CORE | ON_POLICY,
     "epo": CORE | ON_POLICY | {
         "population": 4, "gene_size": 3, "conditioning": "film", "gene_spread": 0.3, "unit_genes": False,

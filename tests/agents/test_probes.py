@@ -48,7 +48,7 @@ def test_a_time_limit_is_not_a_termination(name, critic, terminates, low, high):
 
 @pytest.mark.parametrize("core", ["gru", "lstm", "none"])
 def test_memory_carries_a_cue(name, core):
-    score = probe(name, "Recall", {"delay": 3}, core=core, core_size=16, sequence_length=8, steps=7000)
+    score = probe(name, "Recall", {"delay": 3}, core=core, core_size=16, sequence_length=8, steps=4000)
     assert score < CHANCE if core == "none" else score > SOLVED
 
 

@@ -11,16 +11,10 @@ import pytest
 
 import zoo
 from hub_standin import Blob, Repo, StandIn
-from support import cli, environment, same_weights, small, trained
+from support import cli, connect, environment, same_weights, small, trained
 
 REPO = "tester/wander"
 OURS = {"config.json", "model.safetensors", "results.json", "README.md", "curve.png", "replay.mp4"}
-
-
-def connect(hub, patch):
-    patch.delenv("HF_HUB_OFFLINE", raising=False)
-    for name, value in hub.env().items():
-        patch.setenv(name, value)
 
 
 def push(model="model", *more, repo=REPO):

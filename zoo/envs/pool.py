@@ -23,6 +23,7 @@ COMPARED = {
     "MountainCar-v0": "classic_control",
     "MountainCarContinuous-v0": "classic_control",
     "Pendulum-v1": "classic_control",
+    "BipedalWalker-v3": "box2d",
     "LunarLander-v3": "box2d",
     "LunarLanderContinuous-v3": "box2d",
 }

@@ -19,7 +19,7 @@ def _torch_type(dtype: Any) -> torch.dtype:
     return torch.from_numpy(np.zeros(0, dtype)).dtype
 
 
-def _decode_tensor(part: ActionPart, rows: Tensor) -> Tensor:
+def decode_tensor(part: ActionPart, rows: Tensor) -> Tensor:
     """ActionDecoder's arithmetic, without leaving the device."""
 
     def like_rows(array: Any) -> Tensor:
@@ -33,7 +33,7 @@ def _decode_tensor(part: ActionPart, rows: Tensor) -> Tensor:
             like_rows(part.low), like_rows(part.high)
         )
     values = values if part.space.dtype.kind == "f" else values.round()
-    return values.to(_torch_type(part.space.dtype)).reshape(len(rows), *part.space.shape)
+    return values.to(_torch_type(part.space.dtype)).reshape(-1, *part.space.shape)
 
 
 class VectorBatch(Batch):
@@ -74,7 +74,7 @@ class VectorBatch(Batch):
             self._actions = self.decoder.batched(actions.cpu().numpy())
         else:
             rows = actions.to(self.device)
-            self._actions = assemble(self.spaces.action, (_decode_tensor(part, rows) for part in self.decoder.parts))
+            self._actions = assemble(self.spaces.action, (decode_tensor(part, rows) for part in self.decoder.parts))
 
     def _same_step_finals(self, inputs: Arrays, info: Mapping[str, Any], ended: Tensor) -> Arrays:
         if "final_obs" not in info:

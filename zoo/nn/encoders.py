@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from zoo.errors import UsageError
 from zoo.nn.layers import linear, orthogonal
+from zoo.nn.module import Module
 from zoo.nn.normalisers import RunningMoments
 from zoo.policy import Tensors
 from zoo.spaces import Leaf, assemble, choice_counts, image_layout, leaves
@@ -26,7 +27,7 @@ def _flattened(values: Tensor, dimensions: int) -> Tensor:
     return values.flatten(-dimensions) if dimensions else values.unsqueeze(-1)
 
 
-class _Numbers(nn.Module):
+class _Numbers(Module):
     def __init__(self, space: Any, normalise: bool) -> None:
         super().__init__()
         self.dimensions, self.size = len(space.shape), math.prod(space.shape)
@@ -40,7 +41,7 @@ class _Numbers(nn.Module):
         return values / 255 if self.is_bytes else values
 
 
-class _OneHot(nn.Module):
+class _OneHot(Module):
     moments = None
     shift: Tensor
 
@@ -56,7 +57,7 @@ class _OneHot(nn.Module):
         return torch.zeros(*places.shape[:-1], self.size, device=values.device).scatter_(-1, places, 1.0)
 
 
-class _Picture(nn.Module):
+class _Picture(Module):
     """Convolutions that fit any size: the Atari stack from 64 pixels up, halvings below."""
 
     def __init__(self, space: Any, normalise: bool) -> None:
@@ -80,7 +81,9 @@ class _Picture(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         batch_shape = values.shape[: -len(self.shape)]
         pictures = values.reshape(-1, *self.shape)
-        pictures = (pictures.movedim(-1, -3) if self.channels_last else pictures).reshape(-1, *self.planes)
+        pictures = (pictures.movedim(pictures.ndim - 1, pictures.ndim - 3) if self.channels_last else pictures).reshape(
+            -1, *self.planes
+        )
         if self.is_bytes:
             pictures = pictures / 255
         elif self.moments is not None:
@@ -88,7 +91,7 @@ class _Picture(nn.Module):
         return self.network(pictures).view(*batch_shape, self.size)
 
 
-class Encoder(nn.Module):
+class Encoder(Module):
     """Works in two stages so that training, which sees each sample many times, repeats only the second.
 
     `prepare` does what has no weights: normalising and one-hot codes. `forward` runs what learns.

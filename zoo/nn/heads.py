@@ -9,16 +9,27 @@ from gymnasium.spaces import Box, MultiBinary
 from torch import Tensor, nn
 from torch.nn import functional
 
-from zoo.actions import WIDEST_RESCALED_RANGE
+from zoo.actions import is_bounded
 from zoo.errors import UsageError
 from zoo.losses import bounds_loss
+from zoo.nn.module import Module
 from zoo.spaces import Spaces, choice_counts
 
 # Low enough to have no probability, yet finite, so that p·ln p is 0 rather than NaN.
 ILLEGAL_LOGIT = -1e9
 
 
-class _Part(nn.Module, ABC):
+def squashed_gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """A differentiable sample of tanh(N(mean, std²)) and its log-probability. [..., 2·width] -> [..., width], [...]"""
+    mean, log_std = outputs.chunk(2, -1)
+    noise, log_std = torch.randn_like(mean), log_std.clamp(-8, 1.5)
+    raw = torch.addcmul(mean, noise, log_std.exp())
+    # −ln(1 − tanh² u) = 2·(u + softplus(−2u) − ln 2), which stays finite where tanh rounds to 1.
+    fixed = noise.square().mul_(-0.5).sub_(math.log(2 * math.pi) / 2 + 2 * math.log(2))
+    return raw.tanh(), (fixed - log_std).add(raw - functional.softplus(raw, beta=-2) * 2, alpha=2).sum(-1)
+
+
+class _Part(Module, ABC):
     """A distribution over `width` action columns, described by `size` outputs."""
 
     def __init__(self, size: int, width: int, temperature: float) -> None:
@@ -100,7 +111,7 @@ class _Beta(_Part):
         return log_prob.sum(-1) - stretch, distribution.entropy().sum(-1) + stretch
 
 
-class ActionHead(nn.Module):
+class ActionHead(Module):
     """Independent distributions side by side, one for each part of the action space."""
 
     maskable: Tensor
@@ -118,13 +129,14 @@ class ActionHead(nn.Module):
                 parts += [_Categorical(count, 1, temperature) for count in choice_counts(leaf.space)]
             elif continuous == "gaussian":
                 parts.append(_Gaussian(width, temperature, initial_std))
-            elif (leaf.space.high.astype(np.float64) - leaf.space.low <= WIDEST_RESCALED_RANGE).all():
+            elif is_bounded(leaf.space):
                 parts.append(_Beta(2 * width, width, temperature))
             else:
                 raise UsageError("The beta head needs bounded actions. Use head=gaussian.")
         self.registered, self.parts = nn.ModuleList(parts), parts
         self.sizes, self.widths = [part.size for part in parts], [part.width for part in parts]
         self.size, self.width = sum(self.sizes), sum(self.widths)
+        self.feature_size = sum(part.size if isinstance(part, _Categorical) else part.width for part in parts)
         is_discrete = np.repeat([isinstance(part, _Categorical) for part in parts], self.sizes)
         self.register_buffer("maskable", torch.from_numpy(is_discrete.nonzero()[0]), persistent=False)
 
@@ -150,6 +162,16 @@ class ActionHead(nn.Module):
         pieces = zip(self.parts, outputs.split(self.sizes, -1), actions.split(self.widths, -1), strict=True)
         log_probs, entropies = zip(*(part.score(piece, action) for part, piece, action in pieces), strict=True)
         return torch.stack(log_probs).sum(0), torch.stack(entropies).sum(0)
+
+    def features(self, actions: Tensor) -> Tensor:
+        """Actions as a network should read them: one-hot choices, and numbers as clipped. -> [..., feature_size]"""
+        pieces = [
+            functional.one_hot(piece[..., 0].long(), part.size)
+            if isinstance(part, _Categorical)
+            else piece.clamp(-1, 1)
+            for part, piece in zip(self.parts, actions.split(self.widths, -1), strict=True)
+        ]
+        return torch.cat(pieces, -1).float()
 
     def overshoot(self, outputs: Tensor) -> Tensor | float:
         """The bounds loss of the Gaussian parts."""

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from zoo.nn.module import Module
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -35,11 +37,15 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     return layer
 
 
+class Linear(Module, nn.Linear):
+    pass
+
+
 def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
-    return orthogonal(nn.Linear(inputs, outputs), gain)
+    return orthogonal(Linear(inputs, outputs), gain)
 
 
-class MLP(nn.Module):
+class MLP(Module):
     """Hidden layers only: each is followed by the activation. A condition is concatenated to the input."""
 
     def __init__(self, inputs: int, hidden: Sequence[int], activation: str, condition_size: int = 0) -> None:
@@ -47,17 +53,18 @@ class MLP(nn.Module):
         sizes = [inputs + condition_size, *hidden]
         self.layers = nn.ModuleList(linear(*pair) for pair in pairwise(sizes))
         self.activation, self.size = ACTIVATIONS[activation], sizes[-1]
+        self._weights: list[tuple[Any, Any]] = [(layer.weight, layer.bias) for layer in self.layers]
 
     def forward(self, features: Tensor, condition: Tensor | None = None) -> Tensor:
         if condition is not None:
             features = torch.cat([features, condition], -1)
-        for layer in self.layers:
+        for weight, bias in self._weights:
             # Calling the layer would cost more in Python than a small product costs in arithmetic.
-            features = self.activation(functional.linear(features, *layer._parameters.values()))  # type: ignore[arg-type]
+            features = self.activation(functional.linear(features, weight, bias))
         return features
 
 
-class FiLMNetwork(nn.Module):
+class FiLMNetwork(Module):
     """Residual blocks in which u ← u⊙(1 + Gc) + Bc, where c is a small MLP of the condition."""
 
     CONTEXT_SIZE = 32
@@ -80,7 +87,7 @@ class FiLMNetwork(nn.Module):
         return stream
 
 
-class RecurrentCore(nn.Module):
+class RecurrentCore(Module):
     """An LSTM or GRU whose whole state is one tensor, cleared wherever an episode starts."""
 
     def __init__(self, kind: str, inputs: int, size: int) -> None:
@@ -106,7 +113,10 @@ class RecurrentCore(nn.Module):
 @torch.no_grad()
 def follow(slow: nn.Module, fast: nn.Module, decay: float) -> None:
     """Move an averaged copy towards its original: slow ← decay·slow + (1 − decay)·fast."""
-    torch._foreach_lerp_(list(slow.parameters()), list(fast.parameters()), 1 - decay)
+    if "_followed" not in vars(slow):  # Walking the modules takes longer than the arithmetic.
+        vars(slow)["_followed"] = list(slow.parameters()), list(fast.parameters())
+    own, theirs = vars(slow)["_followed"]
+    torch._foreach_lerp_(own, theirs, 1 - decay)
 
 
 @torch.no_grad()

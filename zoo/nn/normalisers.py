@@ -2,14 +2,15 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from zoo.nn.module import Module
 from zoo.team import ALONE, Team
 
 STANDARD_CLIP = 5.0
 
 
-class RunningMoments(nn.Module):
+class RunningMoments(Module):
     """The mean and standard deviation of everything seen, for each element of the last axis."""
 
     mean: Tensor

@@ -39,12 +39,15 @@ class FlatAdam:
         if self.max_norm:
             gradient = gradient / (norm / self.max_norm).clamp_(min=1)
         self.steps += 1
+        self._step(gradient, rate)
+        return norm
+
+    def _step(self, gradient: Tensor, rate: float) -> None:
         first_share, second_root = 1 - BETAS[0] ** self.steps, (1 - BETAS[1] ** self.steps) ** 0.5
         self.first.lerp_(gradient, 1 - BETAS[0])
         self.second.lerp_(gradient.square(), 1 - BETAS[1])
         denominator = self.second.sqrt().add_(EPSILON * second_root)
         self.weights.addcdiv_(self.first, denominator, value=-rate * second_root / first_share)
-        return norm
 
     def forget(self, parameter: nn.Parameter, rows: list[int]) -> None:
         """Clear the moments of rows that now hold something else."""

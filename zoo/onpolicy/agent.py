@@ -13,8 +13,6 @@ from zoo.seeding import training_seed
 SettingsT = TypeVar("SettingsT", bound=OnPolicySettings)
 PolicyT = TypeVar("PolicyT", bound=ActorCritic)
 
-CALIBRATION_STEPS = 8
-
 
 class OnPolicyAgent(Agent[SettingsT, PolicyT]):
     policy_parts = ("encoder",)
@@ -23,14 +21,10 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
     def gather(self, collector: Collector, budget: Budget, episodes: int, repeats: int = 1) -> Rollout:
         """A horizon or, with collection=episodes, that many episodes, each seed being played `repeats` times."""
         settings, policy = self.settings, self.policy
-        affordable = -(-budget.remaining // (collector.batch.size * self.team.size))
-        if self.history.steps == 0 and self.origin is None and settings.normalise_observations:
-            # Without a first look, the first update would learn from inputs of any size at all.
-            glimpse = collector.collect(policy.explore, max(1, min(CALIBRATION_STEPS, affordable // 2)))
+        if settings.normalise_observations and (glimpse := self.first_look(collector, budget, policy.explore)):
             policy.observe(glimpse.observed(), self.team)
-            affordable -= len(glimpse.actions)
         if settings.collection == "horizon":
-            horizon = max(1, min(settings.horizon, affordable))
+            horizon = self.affordable(collector, budget, settings.horizon)
             return collector.collect(policy.explore, horizon, settings.chunk, self.learner.unfinished)
         first = training_seed(self.seed, self.team.rank, budget.spent)
         seeds = [first + job // repeats for job in range(episodes * repeats)]

@@ -17,6 +17,7 @@ class OnPolicySettings(Settings):
     epochs: int = setting(6, "Passes of the actor over each cycle's samples.", 1, 1000)
     critic_epochs: int = setting(0, "Passes of the critic; 0 takes `epochs`.", 0, 1000)
     minibatch: int = setting(512, "Samples in a gradient step, to the nearest even split.", 1, MAX_ROLLOUT_STEPS)
+    critic_minibatch: int = setting(0, "The same for the critic; 0 takes `minibatch`.", 0, MAX_ROLLOUT_STEPS)
     learning_rate: float = setting(2e-3, "The actor's Adam rate.", 0, 1)
     critic_learning_rate: float = setting(0.0, "The critic's Adam rate; 0 takes `learning_rate`.", 0, 1)
     schedule: str = setting(

@@ -1,6 +1,5 @@
 """Turns rollouts into advantages, and advantages into gradient steps."""
 
-import math
 from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -15,7 +14,7 @@ from zoo.nn.layers import follow
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy.config import OnPolicySettings
 from zoo.onpolicy.policy import ActorCritic
-from zoo.onpolicy.samples import VALID, average, count, minibatches, read, real, tabulate
+from zoo.onpolicy.samples import VALID, average, minibatches, moments, parts_for, read, real, standardised, tabulate
 from zoo.policy import FIRST, Tensors
 from zoo.returns import discounted_sums, episode_totals, gae
 from zoo.rollout import Rollout
@@ -99,27 +98,24 @@ class Learner:
             targets = advantages + values
         return episode_totals(rewards, ended) if settings.advantage == "episode_return" else advantages, targets
 
-    def standardised(self, table: Tensors) -> Tensor:
-        """The table's advantages, normalised over the real steps of every process."""
+    def _normalised_advantages(self, table: Tensors) -> Tensor:
         advantages, how = table["advantage"], self.settings.normalise_advantages
         if how == "none":
             return advantages
-        mean = self.team.mean(average(advantages, table))
-        moments = [float(mean), float(self.team.mean(average((advantages - mean).square(), table)))]
+        fresh = moments(advantages, table, self.team)
         if how == "moving" and self.advantage_moments:
-            pairs = zip(self.advantage_moments, moments, strict=True)
-            moments = [ADVANTAGE_MOMENTUM * old + (1 - ADVANTAGE_MOMENTUM) * new for old, new in pairs]
-        self.advantage_moments = moments
-        return (advantages - moments[0]) / (math.sqrt(moments[1]) + 1e-6 * abs(moments[0]) + 1e-20)
+            pairs = zip(self.advantage_moments, fresh, strict=True)
+            fresh = [ADVANTAGE_MOMENTUM * old + (1 - ADVANTAGE_MOMENTUM) * new for old, new in pairs]
+        self.advantage_moments = fresh
+        return standardised(advantages, *fresh)
 
     def update(self, table: Tensors, progress: float) -> dict[str, float]:
         """Train on a table. An `importance` column multiplies advantages; an `entropy_weight` one, the bonus."""
         settings = self.settings
         remaining = 1 - progress if settings.schedule == "linear" else 1.0
-        advantages = self.standardised(table)
+        advantages = self._normalised_advantages(table)
         table = {**table, "advantage": advantages * table["importance"] if "importance" in table else advantages}
-        wanted = max(1, round(advantages.numel() / settings.minibatch))
-        parts = min(self.team.gather(min(wanted, count(table))))  # Every process must take as many steps.
+        parts = parts_for(table, advantages.numel(), settings.minibatch, self.team)
         shuffler = torch.Generator().manual_seed(int(torch.randint(1 << 62, ())))
         entropy_weight = settings.entropy * (1 - progress if settings.entropy_schedule == "linear" else 1)
         metrics = self._train_actor(table, parts, shuffler, remaining, entropy_weight)
@@ -130,6 +126,7 @@ class Learner:
             metrics["explained_variance"] = float(explained_variance(values, targets))
             metrics["value_error"] = float((values - targets).abs().mean())
             rate = (settings.critic_learning_rate or settings.learning_rate) * remaining
+            parts = parts_for(table, advantages.numel(), settings.critic_minibatch or settings.minibatch, self.team)
             self.unfinished = self._train_critic(self._critic_table(table), parts, shuffler, rate)
             if self.team.size > 1:  # Its steps exchange gradients, which all processes must do at the same point.
                 self.settle()

@@ -11,6 +11,7 @@ from zoo.errors import UsageError, quoted, suggestion
 from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory
 from zoo.nn.heads import ActionHead
 from zoo.nn.layers import MLP, FiLMNetwork, RecurrentCore, linear
+from zoo.nn.module import Module
 from zoo.nn.normalisers import RunningMoments
 from zoo.nn.values import HistogramValue, ScalarValue
 from zoo.onpolicy.config import OnPolicySettings
@@ -19,7 +20,7 @@ from zoo.spaces import MASK, Leaf, Spaces
 from zoo.team import Team
 
 
-class Tower(nn.Module):
+class Tower(Module):
     """encoder → core → body → output.
 
     The encoder and core are the *trunk*. The condition enters after it, so one pass of the trunk, and one memory,

@@ -1,5 +1,6 @@
 """Tables of training samples: cutting rollouts into them, and dealing them out in minibatches."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from zoo.onpolicy.policy import Tower
 from zoo.policy import FIRST, Tensors
 from zoo.rollout import Rollout, successors
+from zoo.team import Team
 
 VALID = "valid"
 PICTURES_AT_ONCE = 1024
@@ -84,6 +86,21 @@ def average(values: Tensor, table: Tensors) -> Tensor:
         return values.mean()
     valid = table[VALID]
     return values.reshape(*valid.shape, -1).mean(-1).masked_fill(~valid, 0).sum() / valid.sum()
+
+
+def moments(values: Tensor, table: Tensors, team: Team) -> list[float]:
+    """Mean and variance over the real steps of every process."""
+    mean = team.mean(average(values, table))
+    return [float(mean), float(team.mean(average((values - mean).square(), table)))]
+
+
+def standardised(values: Tensor, mean: float, variance: float) -> Tensor:
+    return (values - mean) / (math.sqrt(variance) + 1e-6 * abs(mean) + 1e-20)
+
+
+def parts_for(table: Tensors, samples: int, minibatch: int, team: Team) -> int:
+    """How many minibatches to deal. Every process must take as many steps."""
+    return min(team.gather(min(max(1, round(samples / minibatch)), count(table))))
 
 
 def minibatches(table: Tensors, parts: int, generator: torch.Generator) -> Iterator[Tensors]:

@@ -53,18 +53,15 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         results = self.population.scored(rollout.episodes, rollout.ended.nonzero()[:, 0].tolist())
         self.population.record(self.team.pool(results), len(rollout.ended))
         fitness = self.population.fitness()
-        if self._is_due(settings.evolve_every):
+        if self.is_due(settings.evolve_every):
             self._evolve(fitness)
-        if self._is_due(settings.shrink_every) and budget.progress < 0.5:  # Later, a falling rate cannot recover.
+        if self.is_due(settings.shrink_every) and budget.progress < 0.5:  # Later, a falling rate cannot recover.
             self._shrink_and_perturb()
         return metrics | {
             "generation": self.population.generation,
             "fitness": [None if np.isnan(value) else value for value in fitness.tolist()],
             "best_gene": self.policy.member,
         }
-
-    def _is_due(self, every: int) -> bool:
-        return every > 0 and (self.history.cycles + 1) % every == 0
 
     @torch.no_grad()
     def _gene_columns(self, rollout: Rollout) -> Tensors:

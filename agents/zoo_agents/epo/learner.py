@@ -78,9 +78,8 @@ class GeneLearner(Learner):
         if settings.repulsion:
             loss = loss + settings.repulsion * repulsion(policy.genes)
         if policy.predictor:
-            errors = policy.predictor(
-                policy.actor.body(trunk, condition), batch["action"], batch["actor/next"], condition
-            )
+            hidden, actions = policy.actor.body(trunk, condition), policy.head.features(batch["action"])
+            errors = policy.predictor(hidden, actions, batch["actor/next"], condition)
             loss = loss + settings.spr * average(errors * ~batch["terminated"][..., 0], batch)
         return loss
 

@@ -68,7 +68,7 @@ class GenePolicy(ActorCritic):
             nn.Parameter(normal(settings.gene_size * self.head.size, trunk_size)) if settings.gene_spread else None
         )
         self.discriminator = Discriminator(trunk_size, settings.population) if settings.diversity else None
-        self.predictor = SelfPredictor(self.actor, self.head.width) if settings.spr else None
+        self.predictor = SelfPredictor(self.actor, self.head.feature_size) if settings.spr else None
 
     @property
     def member(self) -> int:
@@ -94,7 +94,7 @@ class GenePolicy(ActorCritic):
 
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
         rows = next(iter(inputs.values())).shape[0]
-        gene = torch.embedding(self.genes, self.best)
+        gene = self.genes.index_select(0, self.best)
         return self.decide(inputs, memory, deterministic, gene if rows == 1 else gene.expand(rows, -1))
 
     def explore(self, inputs: Tensors, memory: Tensors) -> Decision:

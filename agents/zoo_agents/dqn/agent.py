@@ -1,0 +1,51 @@
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from zoo.agent import Budget
+from zoo.collector import Collector
+from zoo.nn.layers import follow
+from zoo.nn.optimiser import FlatAdam
+from zoo.offpolicy.agent import ReplayAgent
+from zoo.policy import Actor
+from zoo_agents.dqn.config import DQNSettings
+from zoo_agents.dqn.policy import QPolicy, best
+
+
+class DQN(ReplayAgent[DQNSettings, QPolicy]):
+    policy_class = QPolicy
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.optimiser = FlatAdam(self.policy.network.parameters(), self.settings.max_grad_norm, self.team)
+
+    def epsilon(self, budget: Budget) -> float:
+        fallen = 1 if self.origin else min(1, budget.progress / self.settings.exploration)
+        return 1.0 if self.is_warming_up(budget) else 1 + fallen * (self.settings.final_epsilon - 1)
+
+    def explorer(self, budget: Budget) -> Actor:
+        return partial(self.policy.explore, epsilon=self.epsilon(budget))
+
+    def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
+        return super().cycle(collector, budget) | {"epsilon": self.epsilon(budget)}
+
+    def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
+        settings, network, slow_network = self.settings, self.policy.network, self.policy.slow_network
+        for batch in self.transitions(updates, settings.n_step, network.encoder):
+            with torch.no_grad():
+                next_values = slow_network.forward(batch.following)
+                next_actions = best(
+                    network.forward(batch.following) if settings.double else next_values, batch.following
+                )
+                targets = torch.addcmul(batch.reward, batch.discount, next_values.gather(1, next_actions)[:, 0])
+            values = network.forward(batch.now).gather(1, batch.action.long()).squeeze(1)
+            loss = functional.mse_loss(values, targets)
+            norm = self.optimiser.minimise(loss, rate)
+            follow(slow_network, network, settings.target_decay)
+        return {"critic_loss": loss, "value": values.mean(), "grad_norm": norm}
+
+    def learning_state(self) -> dict[str, Any]:
+        return super().learning_state() | {"optimiser": self.optimiser}

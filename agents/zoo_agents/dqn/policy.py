@@ -1,0 +1,52 @@
+import copy
+
+import torch
+from gymnasium.spaces import Discrete
+from torch import Tensor
+
+from zoo.errors import UsageError
+from zoo.nn.encoders import Encoder
+from zoo.nn.heads import ILLEGAL_LOGIT
+from zoo.nn.layers import MLP, linear
+from zoo.nn.module import Module
+from zoo.policy import Decision, Policy, Tensors
+from zoo.spaces import MASK, Spaces
+from zoo_agents.dqn.config import DQNSettings
+
+
+def best(values: Tensor, inputs: Tensors) -> Tensor:
+    """The index of the highest legal value. [B, actions] -> [B, 1]"""
+    return (values.masked_fill(~inputs[MASK], ILLEGAL_LOGIT) if MASK in inputs else values).argmax(-1, keepdim=True)
+
+
+class QNetwork(Module):
+    def __init__(self, spaces: Spaces, settings: DQNSettings) -> None:
+        super().__init__()
+        self.encoder = Encoder("state", spaces.observation_leaves, settings.normalise_observations)
+        self.body, self.duelling = MLP(self.encoder.size, settings.hidden, "relu"), settings.duelling
+        self.output = linear(self.body.size, spaces.mask_size + settings.duelling, 0.1)
+
+    def forward(self, prepared: Tensors) -> Tensor:
+        outputs = self.output.forward(self.body.forward(self.encoder.forward(prepared)))
+        if not self.duelling:
+            return outputs
+        value, advantages = outputs.split([1, outputs.shape[-1] - 1], -1)
+        return value + advantages - advantages.mean(-1, keepdim=True)
+
+
+class QPolicy(Policy):
+    def __init__(self, spaces: Spaces, settings: DQNSettings) -> None:
+        super().__init__(spaces)
+        if not isinstance(spaces.action, Discrete):
+            raise UsageError(f"dqn needs Discrete actions, not {type(spaces.action).__name__}. Use ppo or sac.")
+        self.network, self.final_epsilon = QNetwork(spaces, settings), settings.final_epsilon
+        self.slow_network = copy.deepcopy(self.network).requires_grad_(False)
+
+    def explore(self, inputs: Tensors, memory: Tensors, epsilon: float) -> Decision:
+        values = self.network.forward(self.network.encoder.prepare(inputs))
+        if epsilon:
+            values = torch.where(torch.rand_like(values[:, :1]) < epsilon, torch.rand_like(values), values)
+        return Decision(best(values, inputs).float(), memory, {})
+
+    def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
+        return self.explore(inputs, memory, 0 if deterministic else self.final_epsilon)

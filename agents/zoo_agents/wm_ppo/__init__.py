@@ -1,0 +1,25 @@
+"""PPO on a transformer world model, with evolution strategies."""
+
+from pathlib import Path
+
+from zoo.registry import AgentSpec, Between
+from zoo_agents.wm_ppo.config import WorldModelSettings
+
+SPEC = AgentSpec(
+    summary="PPO on a transformer world model, with evolution strategies",
+    description=(
+        "A causal transformer reads the latest states, actions and rewards, and is trained to predict the next ones. "
+        "An actor and a critic read its features and learn by PPO "
+        "([arXiv 1707.06347](https://arxiv.org/abs/1707.06347))."
+    ),
+    settings=WorldModelSettings,
+    agent="zoo_agents.wm_ppo.agent:WorldModelPPO",
+    presets=Path(__file__).with_name("presets.toml"),
+    search_space={
+        "learning_rate": Between(2e-4, 5e-3, log=True),
+        "gamma": (0.95, 0.98, 0.99, 0.995),
+        "entropy": Between(1e-4, 0.05, log=True),
+        "world_loss": Between(0.01, 1, log=True),
+        "context": (4, 8, 32),
+    },
+)

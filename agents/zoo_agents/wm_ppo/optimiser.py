@@ -1,0 +1,38 @@
+from collections.abc import Iterable
+from typing import Any
+
+from torch import Tensor, nn
+
+from zoo.nn.optimiser import FlatAdam
+from zoo.team import Team
+from zoo_agents.wm_ppo.config import WorldModelSettings
+
+
+class FlatAdoptAtan2(FlatAdam):
+    """AdoptAtan2's step in place of Adam's, on the same flat vector and with its moments kept in the same place."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter], settings: WorldModelSettings, team: Team) -> None:
+        from adam_atan2_pytorch import AdoptAtan2
+
+        super().__init__(parameters, settings.max_grad_norm, team)
+        self.start = self.weights.clone()
+        self.inner = AdoptAtan2(
+            [self.weights],
+            lr=settings.learning_rate or 1.0,  # It only scales the regenerative pull, and may not be 0.
+            regen_reg_rate=settings.regenerative_rate,
+            cautious_factor=settings.cautious_factor,
+        )
+
+    def _step(self, gradient: Tensor, rate: float) -> None:
+        if self.steps == 1:
+            self.second.copy_(gradient.square())
+        state = {"steps": self.steps - 1, "m": self.first, "v": self.second, "param_init": self.start}
+        self.inner.state[self.weights], self.inner.param_groups[0]["lr"], self.weights.grad = state, rate, gradient
+        self.inner.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "start": self.start}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.start.copy_(state["start"])

@@ -1,0 +1,72 @@
+"""A causal stack over a sliding window. Acting (one token) and training (many) take the same path.
+
+It is made of x-transformers' blocks rather than its Decoder, whose cache never evicts and refuses a mask.
+"""
+
+import torch
+from torch import Tensor, nn
+from x_transformers.attend import Intermediates
+from x_transformers.x_transformers import Attention, FeedForward, PolarEmbedding
+
+from zoo.nn.module import Module
+from zoo_agents.wm_ppo.config import WorldModelSettings
+
+
+def ages(first: Tensor, age_before: Tensor) -> Tensor:
+    """Steps since each token's episode began. `age_before` is what the first token's would be. [B, n], [B] -> [B, n]"""
+    steps = torch.arange(first.shape[1], device=first.device)
+    return steps - torch.where(first, steps, -age_before[:, None]).cummax(1).values
+
+
+def visible(age: Tensor, cached: int) -> Tensor:
+    """Which keys each token may read: its own episode's, at most `cached` steps back. -> [B, 1, n, cached + n]"""
+    places = torch.arange(cached + age.shape[1], device=age.device)
+    distance = places[cached:, None] - places
+    return ((distance >= 0) & (distance <= age.clamp(max=cached)[..., None]))[:, None]
+
+
+class _Block(Module):
+    def __init__(self, settings: WorldModelSettings, is_first: bool) -> None:
+        super().__init__()
+        width = settings.width
+        self.attention_norm, self.feed_forward_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.attention = Attention(
+            width, settings.head_size, heads=settings.heads, gate_values=True, learned_value_residual_mix=not is_first,
+            flash=True, zero_init_output=True,
+        )  # fmt: skip
+        self.feed_forward = FeedForward(width, mult=2, custom_activation=nn.ReLU())
+
+
+class Stack(Module):
+    def __init__(self, settings: WorldModelSettings) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(_Block(settings, not index) for index in range(settings.depth))
+        self.positions = PolarEmbedding(settings.head_size, settings.heads)
+        self.cache_shape = (settings.depth, 2, settings.heads, settings.context - 1, settings.head_size)
+
+    def forward(self, tokens: Tensor, cache: Tensor, mask: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The outputs, and each layer's keys and values, old and new together.
+
+        Keys are cached before their position is applied, and only distances matter, so the window can slide.
+        """
+        positions = self.positions(torch.arange(mask.shape[-1], device=tokens.device))
+        first_values, seen = None, []
+        for layer, block in enumerate(self.blocks):
+            attended, inner = block.attention(
+                block.attention_norm(tokens),
+                attn_mask=mask,
+                polar_pos_emb=positions,
+                cache=Intermediates(cached_kv=cache[:, layer].unbind(1)),
+                value_residual=first_values,
+                return_intermediates=True,
+            )
+            first_values = inner.values if first_values is None else first_values
+            seen += inner.cached_kv
+            tokens = tokens + attended
+            tokens = tokens + block.feed_forward(block.feed_forward_norm(tokens))
+        return tokens, seen
+
+    def cache_after(self, seen: list[Tensor], steps: int) -> Tensor:
+        """The window once the first `steps` of the new tokens have gone by."""
+        kept = [part[:, :, steps : steps + self.cache_shape[3]] for part in seen]
+        return torch.stack(kept, 1).unflatten(1, (-1, 2))

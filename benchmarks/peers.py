@@ -1,0 +1,145 @@
+"""The other libraries' side of speed.py. It runs in their own environment and does not import policy-zoo.
+
+train LIBRARY SEED SETTINGS    train with our settings, keeping checkpoints as RL Zoo does
+score LIBRARY FOLDER           score a run's checkpoints on Gymnasium, oldest first
+rate SETTINGS                  Stable-Baselines3's steps/s
+predict                        its microseconds for one observation
+"""
+
+import json
+import pickle
+import sys
+import time
+import timeit
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+ENV = "LunarLander-v3"
+TARGET = 200
+CHECKPOINT_STEPS = 16_384
+
+
+class PoolEnv(VecEnv):
+    """EnvPool as Stable-Baselines3 expects it: resetting in the same step, and saying when time ran out."""
+
+    def __init__(self, count: int, seed: int) -> None:
+        import envpool
+
+        self.pool, model = envpool.make_gymnasium(ENV, num_envs=count, seed=1000 * seed), gymnasium.make(ENV)
+        super().__init__(count, model.observation_space, model.action_space)
+
+    def reset(self) -> Any:
+        return self.pool.reset()[0]
+
+    def step_async(self, actions: Any) -> None:
+        self.pool.send(actions)
+
+    def step_wait(self) -> Any:
+        seen, rewards, terminated, truncated, _ = self.pool.recv()
+        infos: list[dict[str, Any]] = [{} for _ in seen]
+        for row in (ended := (terminated | truncated).nonzero()[0]):
+            infos[row] = {"terminal_observation": seen[row].copy(), "TimeLimit.truncated": truncated[row]}
+        if len(ended):
+            firsts, info = self.pool.reset(ended)
+            seen[info["env_id"]] = firsts
+        return seen, rewards, terminated | truncated, infos
+
+    def get_attr(self, *_: Any, **__: Any) -> list[None]:
+        return [None] * self.num_envs
+
+    close = set_attr = env_method = env_is_wrapped = get_attr
+
+
+def algorithm(library: str) -> Any:
+    return __import__("sbx" if library == "sbx" else "stable_baselines3").PPO
+
+
+def build(library: str, seed: int, ours: dict[str, Any]) -> Any:
+    if library == "sbx":
+        from flax.linen import relu as activation
+
+        env = PoolEnv(ours["num_envs"], seed)
+    else:
+        import torch
+
+        torch.set_num_threads(1)  # Its faster choice for a network this small.
+        activation, env = torch.nn.ReLU, make_vec_env(ENV, ours["num_envs"], seed, env_kwargs={"render_mode": None})
+    return algorithm(library)(
+        "MlpPolicy",
+        VecNormalize(env, gamma=ours["gamma"]),
+        n_steps=ours["horizon"],
+        batch_size=ours["minibatch"],
+        n_epochs=ours["epochs"],
+        learning_rate=lambda remaining: ours["learning_rate"] * remaining,
+        gamma=ours["gamma"],
+        gae_lambda=ours["gae_lambda"],
+        clip_range=ours["clip"],
+        ent_coef=ours["entropy"],
+        max_grad_norm=ours["max_grad_norm"],
+        policy_kwargs={"activation_fn": activation, "net_arch": ours["hidden"]},
+        seed=seed,
+    )
+
+
+def train(library: str, seed: str, settings: str) -> None:
+    ours = json.loads(settings)
+    keep = CheckpointCallback(CHECKPOINT_STEPS // 2 // ours["num_envs"], ".", save_vecnormalize=True)
+    build(library, int(seed), ours).learn(ours["steps"], keep)
+
+
+def play(model: Any, normalise: Any, seeds: range) -> float:
+    envs = [gymnasium.make(ENV) for _ in seeds]
+    playing, total = {env: env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=True)}, 0.0
+    seen = np.zeros((len(envs), 8), np.float32)  # One shape throughout, or JAX would compile again for each.
+    while playing:
+        seen[: len(playing)] = list(playing.values())
+        for env, action in zip(list(playing), model.predict(normalise(seen), deterministic=True)[0], strict=False):
+            playing[env], reward, terminated, truncated, _ = env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                del playing[env]
+    return total / len(envs)
+
+
+def score(library: str, folder: str) -> None:
+    """Ten episodes screen each checkpoint; one that comes near the target gets the full hundred, as does the last."""
+    paths, points, reached = (
+        sorted(Path(folder).rglob("rl_model_*_steps.zip"), key=lambda p: p.stat().st_mtime),
+        [],
+        None,
+    )
+    best = next(Path(folder).rglob("best_model.zip"), None)
+
+    def scored(path: Path, episodes: int) -> float:
+        statistics = path.with_name(path.stem.replace("rl_model", "rl_model_vecnormalize") + ".pkl")
+        normalise = pickle.loads(statistics.read_bytes()).normalize_obs if statistics.exists() else lambda seen: seen
+        return play(algorithm(library).load(path), normalise, range(episodes))
+
+    for index, path in enumerate(paths):
+        if reached is None or index % 6 == 0:
+            points.append([path.stat().st_mtime, scored(path, 10)])
+            if reached is None and points[-1][1] > TARGET - 25 and scored(path, 100) >= TARGET:
+                reached = points[-1][0]
+    final = max(scored(path, 100) for path in filter(None, (paths[-1], best)))
+    print(json.dumps({"points": points, "reached": reached, "score": final}))
+
+
+def rate(settings: str) -> None:
+    ours = json.loads(settings)
+    model, started = build("sb3", 1, ours), time.perf_counter()
+    print(model.learn(ours["steps"]).num_timesteps / (time.perf_counter() - started))
+
+
+def predict() -> None:
+    model, seen = algorithm("sb3")("MlpPolicy", ENV), np.zeros(8, np.float32)
+    print(min(timeit.repeat(lambda: model.predict(seen, deterministic=True), number=200, repeat=20)) / 200 * 1e6)
+
+
+if __name__ == "__main__":
+    {"train": train, "score": score, "rate": rate, "predict": predict}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,124 @@
+"""What EPO's population buys. Rewrites the tables in its README.
+
+python benchmarks/population.py [evidence] [genes] [episodes] [options]
+"""
+
+import sys
+from contextlib import closing
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+
+import zoo
+from harness import WORK, median_and_worst, preset_run, publish, steps_per_second, table, train
+from zoo.collector import Collector
+from zoo.envs.backends import open_batch
+from zoo.policy import JOB
+from zoo.progress import number
+from zoo.registry import agent_spec
+from zoo.settings import typed
+from zoo.study.compare import bootstrap_interval, interquartile_mean
+
+PAGE, HERE, LANDER = "agents/zoo_agents/epo/README.md", WORK / "population", "LunarLander-v3"
+SEEDS, TUNING_SEED = range(1, 6), 1000
+SPREADS = [{"gene_spread": spread} for spread in (0.5, 1, 2)]
+ENTROPIES = [{"entropy": weight} for weight in (0, 0.01, 0.05)]
+# Each contender gets three tries at its own means of exploring; all else is epo's preset.
+PPO_TRIES = {
+    "MountainCar-v0": ENTROPIES,
+    "MountainCarContinuous-v0": [{"initial_std": spread} for spread in (0.5, 1.5, 4)],
+    "FrozenLake8x8-v1": ENTROPIES,
+}
+ON_CARTPOLE: list[dict[str, Any]] = [
+    {"collection": "episodes"}, {"master": False}, {"population": 1}, {"population": 256, "horizon": 8},
+    {"conditioning": "film"}, {"gene_spread": 1}, {"unit_genes": False}, {"learn_genes": True},
+    {"learn_genes": True, "repulsion": 0.1}, {"follower_entropy": 2}, {"gate": "median"}, {"gate": "open"},
+    {"crossover": "mean"}, {"fast_ga": True}, {"islands": 2}, {"temperature": 2}, {"critic": "hl_gauss"},
+    {"slow_critic": 0.9}, {"value_clip": "classic"}, {"value_clip": "improved"}, {"loss": "spo"}, {"diversity": 0.05},
+    {"spr": 0.5}, {"shrink_every": 10},
+]  # fmt: skip
+
+
+def named(settings: dict[str, Any]) -> str:
+    return " ".join(f"{key}={typed(value)}" for key, value in settings.items())
+
+
+def run(agent: str, env: str, seed: int, settings: dict[str, Any], *flags: object) -> dict[str, Any]:
+    return train(HERE / f"{agent} {env} {named(settings)}" / str(seed), agent, env, seed, settings, *flags)
+
+
+def summary(runs: list[dict[str, Any]], chosen: dict[str, Any]) -> str:
+    scores = [one["mean_reward"] for one in runs]
+    low, high = map(number, bootstrap_interval(scores) or ())
+    middle = number(float(interquartile_mean(np.array(scores))))
+    return f"**{middle}** [{low}, {high}], worst {number(min(scores))}" + f"<br>`{named(chosen)}`" * bool(chosen)
+
+
+def tuned(agent: str, env: str, base: dict[str, Any], tries: list[dict[str, Any]]) -> str:
+    best = max(tries, key=lambda one: run(agent, env, TUNING_SEED, base | one)["mean_reward"])
+    return summary([run(agent, env, seed, base | best) for seed in SEEDS], best)
+
+
+def evidence() -> None:
+    lander = (
+        [preset_run("epo", LANDER, seed) for seed in SEEDS],
+        [run("epo", LANDER, seed, {"population": 1}) for seed in SEEDS],
+        [preset_run("ppo", LANDER, seed) for seed in SEEDS],
+    )
+    rows = [(LANDER, f"{lander[0][0]['steps']:,}", *(summary(runs, {}) for runs in lander))]
+    for env, tries in PPO_TRIES.items():
+        preset = agent_spec("epo").preset(env, ["continuous"] * ("Continuous" in env))
+        shared = {key: value for key, value in preset.items() if hasattr(agent_spec("ppo").settings, key)}
+        cells = [tuned("epo", env, base, SPREADS) for base in ({}, {"population": 1})]
+        rows.append((env, f"{preset['steps']:,}", *cells, tuned("ppo", env, shared, tries)))
+    publish(PAGE, "evidence", table(("Task", "Steps", "`epo`", "`epo`, `population=1`", "`ppo`"), rows))
+
+
+@torch.no_grad()
+def disagreement(model: str) -> float:
+    """How often two genes choose differently, in the states that the population visits."""
+    agent = zoo.load(model)
+    with closing(open_batch(agent.task, agent.survey, 16, "gymnasium", 1)) as batch:
+        torch.manual_seed(0)
+        states = Collector(batch, agent.policy).collect(agent.policy.explore, 300).observed()
+    genes = range(agent.policy.members)
+    choices = torch.stack(
+        [agent.policy.explore(states | {JOB: 0 * states[JOB] + gene}, {}).notes["outputs"].argmax(-1) for gene in genes]
+    )
+    return float((choices[:, None] != choices).float().mean()) * len(genes) / (len(genes) - 1)
+
+
+def genes() -> None:
+    rows = []
+    for weight in (0, 0.3):
+        settings = {"diversity": weight, "evolve_every": 0, "steps": 200_000, "evaluations": 0}
+        runs = [run("epo", LANDER, seed, settings) for seed in SEEDS[:3]]
+        shares = sorted(disagreement(one["run"]) for one in runs)
+        rows.append((weight, f"{shares[1]:.0%} ({shares[0]:.0%} to {shares[2]:.0%})", median_and_worst(runs)))
+    publish(PAGE, "genes", table(("`diversity`", "States where two genes disagree", "Score (worst)"), rows))
+
+
+def episodes() -> None:
+    rows = []
+    for settings in ({"collection": "horizon"}, {"collection": "episodes", "episodes": 2, "epochs": 6}):
+        runs = [run("epo", LANDER, seed, settings, "--stop-at", 200) for seed in SEEDS[:3]]
+        steps, speed = median(one["steps"] for one in runs), median(map(steps_per_second, runs))
+        rows.append((f"`{named(settings)}`", median_and_worst(runs), f"{steps:,}", f"{speed:,.0f}"))
+    publish(PAGE, "episodes", table(("With `--stop-at 200`", "Score (worst)", "Steps", "Steps/s"), rows))
+
+
+def options() -> None:
+    trials = [("CartPole-v1", 475, option) for option in ON_CARTPOLE] + [("Pendulum-v1", -200, {"head": "beta"})]
+    results = []
+    for env, target, option in trials:
+        outcome = run("epo", env, 1, option | {"steps": 300_000}, "--stop-at", target)
+        results.append(f"`{named(option)}` " + (f"{outcome['steps'] // 1000}k" if outcome["reached"] else "**failed**"))
+    publish(PAGE, "options", ", ".join(results) + ".")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (evidence, genes, episodes, options)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -1,0 +1,198 @@
+"""LunarLander-v3, side by side: us and the peers in turn, each as a whole process. Rewrites docs/speed.md's figures.
+
+python benchmarks/speed.py [--peers PYTHON]
+
+Without --peers it installs them from PyPI under benchmarks/work/peers. Keep the machine quiet while it runs.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from harness import ROOT, WORK, ZOO, publish, steps_per_second, table, timed, train
+from zoo.charts import chart, label
+from zoo.machine import hardware
+from zoo.registry import agent_spec
+from zoo.run_folder import read_metrics
+
+ENV, PAGE, HERE = "LunarLander-v3", "docs/speed.md", WORK / "speed"
+OUR_SEEDS, PEER_SEEDS = range(1, 6), range(1, 4)
+PEERS = {
+    "rl-zoo": "RL Zoo, its tuned PPO",
+    "sb3": "Stable-Baselines3, our settings",
+    "sbx": "SBX on EnvPool, our settings",
+}
+PEER_SCRIPT = Path(__file__).with_name("peers.py")
+UNSCORED = {"evaluations": 0, "score_episodes": 0}
+RATE_STEPS = 65_536
+
+ACT = """
+import timeit, numpy, zoo
+agent, seen = zoo.load("{}", "LunarLander-v3", pretrained=True), numpy.zeros(8, "float32")
+print(min(timeit.repeat(lambda: agent.act(seen), number=200, repeat=20)) / 200 * 1e6)
+"""
+FLOOR = """
+import gc, sys; gc.disable()
+import numpy, torch, envpool
+pool = envpool.make_gymnasium("LunarLander-v3", num_envs=32)
+pool.reset()
+for actions in numpy.random.randint(4, size=(int(sys.argv[1]) // 32, 32)): pool.step(actions)
+"""
+
+
+def install_peers() -> Path:
+    python = WORK / "peers/bin/python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", WORK / "peers"], check=True)
+    wanted = ["torch==2.13.0", "rl_zoo3", "sbx-rl", "gymnasium[box2d]", "envpool"]
+    subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
+    return python
+
+
+def our_settings(agent: str) -> dict[str, Any]:
+    spec = agent_spec(agent)
+    return spec.settings.layered(spec.preset(ENV)).to_json()
+
+
+def run_peer(python: Path, name: str, seed: int) -> dict[str, Any]:
+    folder = HERE / f"{name}-{seed}"
+    if name == "rl-zoo":
+        command = [python, "-m", "rl_zoo3.train", "--algo", "ppo", "--env", ENV, "--seed", seed, "--log-folder", "."]
+        run = timed([*command, "--save-freq", 16_384], folder)
+    else:
+        run = timed([python, PEER_SCRIPT, "train", name, seed, json.dumps(our_settings("ppo"))], folder)
+    scores = json.loads(timed([python, PEER_SCRIPT, "score", name, folder], HERE / f"{name}-{seed}-scores")["stdout"])
+    curve = [(moment - run["started"], value) for moment, value in scores["points"]]
+    # A peer that never gets there is charged only its whole run.
+    reached = scores["reached"] - run["started"] if scores["reached"] else run["seconds"]
+    return run | {"mean_reward": scores["score"], "reached": reached, "curve": curve}
+
+
+def run_ours(seed: int) -> dict[str, Any]:
+    early = train(HERE / f"stop-{seed}", "epo", ENV, seed, None, "--stop-at", 200)
+    check = timed([*ZOO, "eval", early["run"], "--json"], HERE / f"stop-{seed}-score")
+    whole = train(HERE / f"epo-{seed}", "epo", ENV, seed)
+    rows = list(read_metrics(whole["run"]))
+    curve = [(row["seconds"], row["episode_return"]) for row in rows if row["episode_return"] is not None]
+    spent = {part: sum(row[f"{part}_seconds"] for row in rows) for part in ("env", "inference", "update")}
+    stopped = {
+        "reached": early["seconds"],
+        "stop_steps": early["steps"],
+        "checked": json.loads(check["stdout"])["mean_reward"],
+    }
+    return whole | stopped | spent | {"curve": curve}
+
+
+def middle(runs: list[dict[str, Any]], key: str) -> float:
+    return median(run[key] for run in runs)
+
+
+def spread(runs: list[dict[str, Any]], key: str, digits: int = 0) -> str:
+    values = sorted(run[key] for run in runs)
+    return f"{median(values):.{digits}f} ({values[0]:.{digits}f} to {values[-1]:.{digits}f})"
+
+
+def race(python: Path) -> None:
+    ours, peers = [], {name: [] for name in PEERS}
+    for seed in OUR_SEEDS:  # In turn, so that a machine that drifts in speed treats everyone alike.
+        ours.append(run_ours(seed))
+        for name in PEERS if seed in PEER_SEEDS else ():
+            peers[name].append(run_peer(python, name, seed))
+    everyone = {"`zoo train epo`": ours} | {PEERS[name]: runs for name, runs in peers.items()}
+    rows = [
+        (
+            name, spread(runs, "reached", 1), f"{middle(runs, 'reached') / middle(ours, 'reached'):.1f}×",
+            spread(runs, "seconds"), f"{middle(runs, 'seconds') / middle(ours, 'seconds'):.1f}×",
+            spread(runs, "mean_reward"), f"{middle(runs, 'peak_mb'):.0f}",
+        )
+        for name, runs in everyone.items()
+    ]  # fmt: skip
+    header = ("", "Seconds to 200", "Over ours", "Seconds in all", "Over ours", "Final score", "Peak MB")
+    checked = f"On fresh seeds, the models that `--stop-at 200` left scored {spread(ours, 'checked')}."
+    publish(PAGE, "race", f"{table(header, rows)}\n\n{checked} Hardware: {hardware()}.")
+
+    floors = [
+        timed([sys.executable, "-c", FLOOR, int(steps)], HERE / f"floor-{steps}")["seconds"]
+        for steps in (middle(ours, "stop_steps"), middle(ours, "steps"))
+    ]
+    parts = {"Waiting for the simulator": "env", "Choosing actions": "inference", "Learning": "update"}
+    rows = [(name, f"{middle(ours, key):.1f}") for name, key in parts.items()]
+    rest = median(run["seconds"] - sum(run[key] for key in parts.values()) for run in ours)
+    floor = (
+        f"The floor, importing torch and EnvPool and stepping at random, is {floors[1]:.1f} s for the default run's "
+        f"{middle(ours, 'steps'):,} steps and {floors[0]:.1f} s for the {middle(ours, 'stop_steps'):,} that reach 200."
+    )
+    rows.append(("Starting, evaluating on Gymnasium, saving", f"{rest:.1f}"))
+    publish(PAGE, "parts", f"{table(('Part of the default run', 'Seconds'), rows)}\n\n{floor}")
+
+    with chart(ROOT / "docs/speed.png", size=(8, 4)) as (axes,):
+        for index, (name, runs) in enumerate(everyone.items()):
+            for run in runs:
+                title = name.strip("`") if run is runs[0] else None
+                axes.plot(*zip(*run["curve"], strict=True), color=f"C{index}", linewidth=1, alpha=0.8, label=title)
+        axes.set(xscale="log", ylim=(-300, 320))
+        label(axes, ENV, "seconds from the start of the process", "return")
+
+
+def rate(name: str, agent: str, settings: dict[str, Any], *flags: str) -> dict[str, Any]:
+    run = train(HERE / name, agent, ENV, 1, UNSCORED | {"steps": RATE_STEPS} | settings, *flags)
+    return run | {"rate": steps_per_second(run)}
+
+
+def rates(python: Path) -> None:
+    same = {"critic_epochs": 0, "critic_minibatch": 0}  # Stable-Baselines3's critic has no settings of its own.
+    found: dict[str, list[float]] = {}
+    for turn in range(3):
+        theirs = [python, PEER_SCRIPT, "rate", json.dumps(our_settings("ppo") | {"steps": RATE_STEPS})]
+        for name, value in {
+            "Stable-Baselines3": float(timed(theirs, HERE / f"rate-sb3-{turn}")["stdout"]),
+            "`ppo` on Gymnasium": rate(f"rate-gym-{turn}", "ppo", same, "--backend", "gymnasium")["rate"],
+            "`ppo` on EnvPool": rate(f"rate-ppo-{turn}", "ppo", same)["rate"],
+            "`epo` on EnvPool": rate(f"rate-epo-{turn}", "epo", same)["rate"],
+        }.items():
+            found.setdefault(name, []).append(value)
+    base = median(found["Stable-Baselines3"])
+    rows = [(name, f"{median(values):,.0f}", f"{median(values) / base:.1f}×") for name, values in found.items()]
+    publish(PAGE, "rates", table(("At identical settings", "Steps/s", "Over Stable-Baselines3"), rows))
+
+
+def scaling() -> None:
+    cases = {
+        "As preset": {}, "Ten times the steps": {"steps": 10 * RATE_STEPS},
+        "Ten times the environments": {"num_envs": 320},
+        "The same, and ten times the genes": {"num_envs": 320, "population": 80},
+    }  # fmt: skip
+    runs = {name: rate(f"scale-{index}", "epo", settings) for index, (name, settings) in enumerate(cases.items())}
+    rows = [(name, f"{1e6 / run['rate']:.0f}", f"{run['peak_mb']:.0f}") for name, run in runs.items()]
+    publish(PAGE, "scaling", table((f"`epo`, {RATE_STEPS:,} steps", "Microseconds a step", "Peak MB"), rows))
+
+
+def latencies(python: Path) -> None:
+    commands = {
+        '`python -c "import typer, rich.console"`': [sys.executable, "-c", "import typer, rich.console"],
+        "`zoo --help`": [*ZOO, "--help"],
+        "`zoo list`": [*ZOO, "list"],
+    }
+    rows = [
+        (name, f"{1000 * median(timed(words, HERE / f'start-{index}-{turn}')['seconds'] for turn in range(7)):.0f} ms")
+        for index, (name, words) in enumerate(commands.items())
+    ]
+    calls = {"Stable-Baselines3's `predict`": [python, PEER_SCRIPT, "predict"]}
+    calls |= {f"`act` of `{agent}`": [sys.executable, "-c", ACT.format(agent)] for agent in ("ppo", "epo")}
+    for index, (name, words) in enumerate(calls.items()):
+        rows.append((name, f"{float(timed(words, HERE / f'call-{index}')['stdout']):.0f} µs"))
+    publish(PAGE, "latencies", table(("", "Time"), rows))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", type=Path, help="A Python that has the peers installed.")
+    peers_python = (parser.parse_args().peers or install_peers()).absolute()
+    race(peers_python)
+    rates(peers_python)
+    scaling()
+    latencies(peers_python)

@@ -1,0 +1,34 @@
+import numpy as np
+import onnxruntime
+import pytest
+
+import zoo
+from support import cli, small, trained
+
+
+@pytest.mark.parametrize("name", ["ppo", "epo", "sac", "dqn"])
+def test_the_graph_takes_raw_observations_and_gives_the_agents_actions(name):
+    agent = trained(name, "Match" if name == "dqn" else "Aim", {"start": 5, "scale": 9} if name == "dqn" else {})
+    agent.save("model")
+    assert cli("export", "model", "--out", "a.onnx", "--json").json["inputs"] == ["observation"]
+    seen = np.linspace(-9, 9, 11, dtype=np.float32)[:, None]
+    (actions,) = onnxruntime.InferenceSession("a.onnx").run(["action"], {"observation": seen})
+    np.testing.assert_allclose(actions, agent.act_batch(seen), rtol=1e-4)
+
+
+@pytest.mark.parametrize("core", ["gru", "lstm"])
+def test_memory_and_masks_are_explicit_inputs(core):
+    exported = zoo.export(trained("ppo", "Masked", core=core), "a.onnx")
+    assert exported.inputs == ["observation", "mask", "first", "memory/actor/state"]
+    assert exported.outputs == ["action", "next_memory/actor/state"]
+
+
+@pytest.mark.parametrize("env", ["Everything", "Spot"])
+def test_nested_spaces_and_pictures(env):
+    agent = small("epo", env, gene_spread=1)
+    assert zoo.export(agent, "a.onnx").outputs == [leaf.key for leaf in agent.spaces.action_leaves]
+
+
+def test_an_agent_that_cannot_be_exported_says_so():
+    with pytest.raises(zoo.UsageError, match="wm-ppo cannot be exported"):
+        zoo.export(small("wm-ppo"), "a.onnx")

@@ -1,0 +1,89 @@
+"""The cycle of an agent that learns from replay: play a little, remember it, and learn from a sample of the past."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from torch import Tensor
+
+from zoo.actions import ActionDecoder
+from zoo.agent import Agent, Budget
+from zoo.collector import Collector
+from zoo.nn.encoders import Encoder
+from zoo.offpolicy.config import ReplaySettings
+from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED, Replay
+from zoo.policy import Actor, Policy, Tensors
+from zoo.returns import n_step
+
+SettingsT = TypeVar("SettingsT", bound=ReplaySettings)
+PolicyT = TypeVar("PolicyT", bound=Policy)
+
+SAMPLES_AT_ONCE = 1 << 12
+
+
+class Transitions(NamedTuple):
+    """The target for each is `reward + discount · value(following)`."""
+
+    now: Tensors
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    following: Tensors
+
+
+class ReplayAgent(Agent[SettingsT, PolicyT]):
+    @abstractmethod
+    def explorer(self, budget: Budget) -> Actor:
+        """How to act in this cycle."""
+
+    @abstractmethod
+    def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
+        """Take that many gradient steps on samples of `self.replay`, and give metrics."""
+
+    def prepare(self) -> None:
+        settings = self.settings
+        width = ActionDecoder(self.spaces).width
+        self.replay = Replay(self.spaces, width, settings.buffer_size, settings.buffer_mb, settings.frame_stack)
+
+    def is_warming_up(self, budget: Budget) -> bool:
+        """Whether to play at random. A model being fine-tuned has something better to do."""
+        return budget.spent < self.settings.warmup and self.origin is None
+
+    def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
+        settings = self.settings
+        rollout = collector.collect(self.explorer(budget), self.affordable(collector, budget, settings.horizon))
+        self.replay.add(rollout)
+        for module in self.policy.modules():
+            if isinstance(module, Encoder):
+                module.observe(rollout.observed(), self.team)
+        if budget.spent < settings.warmup:
+            return {}
+        # The same in every process, and fractions carry over from one cycle to the next.
+        spent, taken = budget.spent // self.team.size, rollout.valid.numel()
+        updates = int((spent + taken) * settings.updates_per_step) - int(spent * settings.updates_per_step)
+        rate = settings.learning_rate * (1 - budget.progress if settings.schedule == "linear" else 1)
+        metrics = self.learn(updates, rate) if updates else {}
+        return {name: value.item() for name, value in metrics.items()} | {"learning_rate": rate, "updates": updates}
+
+    def transitions(self, batches: int, length: int, encoder: Encoder) -> Iterator[Transitions]:
+        """Minibatches of `length`-step transitions, prepared for `encoder`. Many are drawn at a time, for speed."""
+        replay, size, device = self.replay, self.settings.minibatch, self.team.device
+
+        def seen(places: Tensor) -> Tensors:
+            raw = {key: value.to(device) for key, value in replay.observations(places).items()}
+            return raw | encoder.prepare(raw)
+
+        at_once = max(1, SAMPLES_AT_ONCE // size)
+        for done in range(0, batches, at_once):
+            starts = replay.starts(size * min(at_once, batches - done))
+            steps = replay.steps(starts, length)
+            sums = n_step(steps[REWARD], steps[TERMINATED], steps[REAL], self.settings.gamma)
+            columns = [column.to(device) for column in (steps[ACTION][:, 0], *sums)]
+            now, following = seen(starts), seen(replay.later(starts, steps[REAL].sum(1)))
+            for part in (slice(first, first + size) for first in range(0, len(starts), size)):
+                before, after = ({key: value[part] for key, value in table.items()} for table in (now, following))
+                action, reward, discount = (column[part] for column in columns)
+                yield Transitions(before, action, reward, discount, after)
+
+    def learning_state(self) -> dict[str, Any]:
+        return {"replay": self.replay}
