@@ -1,8 +1,9 @@
 """The other libraries' side of speed.py. It runs in their own environment and does not import policy-zoo.
 
-train LIBRARY SEED SETTINGS    train with our settings, keeping checkpoints as RL Zoo does
+train LIBRARY SEED SETTINGS    train through half of our schedule, keeping checkpoints as RL Zoo does
 score LIBRARY FOLDER           score a run's checkpoints on Gymnasium, oldest first
 rate SETTINGS                  Stable-Baselines3's steps/s
+sac WIDTH                      its SAC updates a second
 predict                        its microseconds for one observation
 """
 
@@ -16,7 +17,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.callbacks import CheckpointCallback, ConvertCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
@@ -90,7 +91,8 @@ def build(library: str, seed: int, ours: dict[str, Any]) -> Any:
 def train(library: str, seed: str, settings: str) -> None:
     ours = json.loads(settings)
     keep = CheckpointCallback(CHECKPOINT_STEPS // 2 // ours["num_envs"], ".", save_vecnormalize=True)
-    build(library, int(seed), ours).learn(ours["steps"], keep)
+    halfway = ConvertCallback(lambda state, _: state["self"].num_timesteps < ours["steps"] / 2)
+    build(library, int(seed), ours).learn(ours["steps"], [keep, halfway])
 
 
 def play(model: Any, normalise: Any, seeds: range) -> float:
@@ -136,10 +138,21 @@ def rate(settings: str) -> None:
     print(model.learn(ours["steps"]).num_timesteps / (time.perf_counter() - started))
 
 
+def sac(width: str) -> None:
+    import torch
+    from stable_baselines3 import SAC
+
+    torch.set_num_threads(1)
+    model = SAC("MlpPolicy", "Pendulum-v1", learning_starts=1000, policy_kwargs={"net_arch": [int(width)] * 2}).learn(
+        1001
+    )
+    print(100 / min(timeit.repeat(lambda: model.train(100, 256), number=1, repeat=4)))
+
+
 def predict() -> None:
     model, seen = algorithm("sb3")("MlpPolicy", ENV), np.zeros(8, np.float32)
     print(min(timeit.repeat(lambda: model.predict(seen, deterministic=True), number=200, repeat=20)) / 200 * 1e6)
 
 
 if __name__ == "__main__":
-    {"train": train, "score": score, "rate": rate, "predict": predict}[sys.argv[1]](*sys.argv[2:])
+    {"train": train, "score": score, "rate": rate, "sac": sac, "predict": predict}[sys.argv[1]](*sys.argv[2:])

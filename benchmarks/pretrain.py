@@ -33,7 +33,8 @@ def write_table() -> None:
     rows = [
         (
             model.env, f"`{model.agent}`", f"{number(facts['mean_reward'])} ± {number(facts['std_reward'])}",
-            f"{facts['episodes']:,}", f"{facts['steps']:,}", duration(facts["seconds"]), facts["hardware"].split(", ")[-2],
+            f"{facts['episodes']:,}", f"{facts['steps']:,}", duration(facts["seconds"]),
+            facts["hardware"].split(", ")[-2],
         )
         for model in sorted(pretrained_models(), key=lambda model: (str(model.env).lower(), model.agent))
         for facts in [model.results]

@@ -1,6 +1,6 @@
 """LunarLander-v3, side by side: us and the peers in turn, each as a whole process. Rewrites docs/speed.md's figures.
 
-python benchmarks/speed.py [--peers PYTHON]
+python benchmarks/speed.py [--peers PYTHON] [PART]...
 
 Without --peers it installs them from PyPI under benchmarks/work/peers. Keep the machine quiet while it runs.
 """
@@ -34,6 +34,13 @@ ACT = """
 import timeit, numpy, zoo
 agent, seen = zoo.load("{}", "LunarLander-v3", pretrained=True), numpy.zeros(8, "float32")
 print(min(timeit.repeat(lambda: agent.act(seen), number=200, repeat=20)) / 200 * 1e6)
+"""
+SAC = """
+import timeit, torch, zoo
+torch.set_num_threads(1)
+agent = zoo.make("sac", "Pendulum-v1", hidden=[{}] * 2, minibatch=256, n_step=1, evaluations=0, score_episodes=0)
+agent.train(1200)
+print(100 / min(timeit.repeat(lambda: agent.learn(100, 3e-4), number=1, repeat=4)))
 """
 FLOOR = """
 import gc, sys; gc.disable()
@@ -102,12 +109,16 @@ def race(python: Path) -> None:
         ours.append(run_ours(seed))
         for name in PEERS if seed in PEER_SEEDS else ():
             peers[name].append(run_peer(python, name, seed))
+
+    def whole(runs: list[dict[str, Any]]) -> list[str]:
+        ratio = middle(runs, "seconds") / middle(ours, "seconds")
+        return [spread(runs, "seconds"), f"{ratio:.1f}×", spread(runs, "mean_reward")]
+
     everyone = {"`zoo train epo`": ours} | {PEERS[name]: runs for name, runs in peers.items()}
     rows = [
         (
             name, spread(runs, "reached", 1), f"{middle(runs, 'reached') / middle(ours, 'reached'):.1f}×",
-            spread(runs, "seconds"), f"{middle(runs, 'seconds') / middle(ours, 'seconds'):.1f}×",
-            spread(runs, "mean_reward"), f"{middle(runs, 'peak_mb'):.0f}",
+            *(whole(runs) if runs in (ours, peers["rl-zoo"]) else ["", "", ""]), f"{middle(runs, 'peak_mb'):.0f}",
         )
         for name, runs in everyone.items()
     ]  # fmt: skip
@@ -160,7 +171,7 @@ def rates(python: Path) -> None:
     publish(PAGE, "rates", table(("At identical settings", "Steps/s", "Over Stable-Baselines3"), rows))
 
 
-def scaling() -> None:
+def scaling(_: Path) -> None:
     cases = {
         "As preset": {}, "Ten times the steps": {"steps": 10 * RATE_STEPS},
         "Ten times the environments": {"num_envs": 320},
@@ -188,11 +199,21 @@ def latencies(python: Path) -> None:
     publish(PAGE, "latencies", table(("", "Time"), rows))
 
 
+def sac(python: Path) -> None:
+    rows = []
+    for width in (64, 256):
+        commands = {"ours": [sys.executable, "-c", SAC.format(width)], "sb3": [python, PEER_SCRIPT, "sac", width]}
+        ours, theirs = (float(timed(words, HERE / f"sac-{name}-{width}")["stdout"]) for name, words in commands.items())
+        rows.append((f"{width}, {width}", f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.1f}×"))
+    publish("agents/zoo_agents/sac/README.md", "sac", table(("`hidden`", "`sac`", "Stable-Baselines3", "Ratio"), rows))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, help="A Python that has the peers installed.")
-    peers_python = (parser.parse_args().peers or install_peers()).absolute()
-    race(peers_python)
-    rates(peers_python)
-    scaling()
-    latencies(peers_python)
+    parts = {part.__name__: part for part in (race, rates, scaling, latencies, sac)}
+    parser.add_argument("parts", nargs="*", help=f"Only some of: {', '.join(parts)}.")
+    arguments = parser.parse_args()
+    peers_python = (arguments.peers or install_peers()).absolute()
+    for name in arguments.parts or parts:
+        parts[name](peers_python)

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import torch
 
 import zoo
-from zoo.registry import agent_names
+from zoo import registry
 from zoo.settings import typed
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
-AGENTS = agent_names()
+AGENTS = registry.agent_names()
 ON_POLICY = ["ppo", "epo"]
 
 _BRIEF = {"steps": 512, "num_envs": 8, "workers": 1, "evaluations": 1, "eval_episodes": 4, "score_episodes": 4}
@@ -134,6 +134,7 @@ def _run_main(words, folder, variables, output):
     for descriptor in (1, 2):
         os.dup2(os.open(f"{output}/{descriptor}", os.O_WRONLY | os.O_CREAT), descriptor)
     sys.argv = ["zoo", *words]
+    registry._agent_entries.cache_clear()  # Importing this module filled it.
     from zoo_cli.main import main
 
     main()

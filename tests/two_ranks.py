@@ -5,8 +5,8 @@ from pathlib import Path
 import zoo
 
 for name in ("ppo", "epo"):
-    agent = zoo.make(name, "CartPole-v1", num_envs=16, steps=80_000, evaluations=2, score_episodes=20)
+    agent = zoo.make(name, "CartPole-v1", num_envs=16, steps=200_000, evaluations=0)
     seeds = set()
-    agent.train(out=f"{name}-run", callback=lambda cycle, seeds=seeds: seeds.add(cycle._collector.seed))
+    agent.train(out=f"{name}-run", stop_at=475, callback=lambda cycle, seeds=seeds: seeds.add(cycle._collector.seed))
     agent.save(f"{name}-{agent.team.rank}")
     Path(f"{name}-{agent.team.rank}.seed").write_text(str(seeds))

@@ -1,6 +1,7 @@
 """The Hugging Face client with deadlines and bounded retries, and each of its failures as one clear line."""
 
 import logging
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -39,17 +40,24 @@ def _unavailable(status: int | None) -> HubUnavailable:
     return HubUnavailable(f"The Hub {cause} (HTTP {status}, after retrying). Try again later.")
 
 
+def _attempt(request: httpx2.Request) -> str:
+    """What a retry has in common with the first try. Threads that upload side by side ask for the same address."""
+    return f"{threading.get_ident()} {request.method} {request.url}"
+
+
 class _Watch:
     """Hooks on every request. Left alone, the client waits for ever on some and retries others for minutes."""
 
     def __init__(self) -> None:
         self.unanswered: Counter[str] = Counter()
+        self.failures: dict[str, int] = {}
         self.status: int | None = None
 
     def before(self, request: httpx2.Request) -> None:
-        key = f"{request.method} {request.url}"
-        if self.unanswered[key] >= (ATTEMPTS if self.status else 1):
-            raise _unavailable(self.status)
+        key = _attempt(request)
+        failure = self.failures.pop(key, None)
+        if self.unanswered[key] >= (ATTEMPTS if failure else 1):
+            raise _unavailable(failure)
         self.unanswered[key] += 1
         self.status = None
         seconds = SILENCE_SECONDS * (COMMIT_SILENCE_FACTOR if "/commit/" in request.url.path else 1)
@@ -57,8 +65,10 @@ class _Watch:
 
     def after(self, response: httpx2.Response) -> None:
         self.status = response.status_code
-        if not _is_passing(self.status):
-            del self.unanswered[f"{response.request.method} {response.request.url}"]
+        if _is_passing(response.status_code):
+            self.failures[_attempt(response.request)] = response.status_code
+        else:
+            del self.unanswered[_attempt(response.request)]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -183,7 +183,7 @@ def test_a_replaced_gene_is_still_trained_and_starts_without_old_moments():
     optimiser, genes = agent.learner.actor_optimiser, agent.policy.genes
     place = next(index for index, parameter in enumerate(optimiser.parameters) if parameter is genes)
     before = genes.detach().clone()
-    agent._evolve(agent.population.fitness())
+    agent._evolve()
     replaced = (genes != before).any(1)
     assert replaced.any() and torch.equal(optimiser._views(optimiser.second)[place].sum(1) == 0, replaced)
     before = genes.detach().clone()

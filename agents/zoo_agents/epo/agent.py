@@ -52,14 +52,14 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
 
         results = self.population.scored(rollout.episodes, rollout.ended.nonzero()[:, 0].tolist())
         self.population.record(self.team.pool(results), len(rollout.ended))
-        fitness = self.population.fitness()
+        fitness = self.population.so_far()
         if self.is_due(settings.evolve_every):
-            self._evolve(fitness)
+            self._evolve()
         if self.is_due(settings.shrink_every) and budget.progress < 0.5:  # Later, a falling rate cannot recover.
             self._shrink_and_perturb()
         return metrics | {
             "generation": self.population.generation,
-            "fitness": [None if np.isnan(value) else value for value in fitness.tolist()],
+            "fitness": fitness,
             "best_gene": self.policy.member,
         }
 
@@ -72,7 +72,8 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
             columns |= {"actor/now": reading.now, "actor/next": reading.next}
         return columns
 
-    def _evolve(self, fitness: np.ndarray) -> None:
+    def _evolve(self) -> None:
+        fitness = self.population.fitness()
         if changed := self.population.evolve():
             summary = [float(of(fitness)) for of in (np.nanmax, np.nanmean, np.nanmin)]
             self.fitness_by_generation.add([self.population.generation, *summary])

@@ -51,9 +51,13 @@ class Population:
         if not np.isnan(fitness := self.fitness()).all():
             self.policy.select(int(np.nanargmax(fitness)))
 
+    def so_far(self) -> list[float | None]:
+        """Each gene's mean score, on however few episodes."""
+        return [sum(scores) / len(scores) if scores else None for scores in self.scores]
+
     def fitness(self) -> np.ndarray:
-        """NaN for a gene with too few episodes."""
-        return np.array([sum(scores) / len(scores) if len(scores) >= self.window else np.nan for scores in self.scores])
+        """NaN for a gene with too few episodes to be judged."""
+        return np.where([len(scores) >= self.window for scores in self.scores], np.array(self.so_far(), float), np.nan)
 
     def _standard_error(self) -> float:
         judged = [scores for scores in self.scores if len(scores) >= max(2, self.window)]

@@ -3,6 +3,8 @@
 It is made of x-transformers' blocks rather than its Decoder, whose cache never evicts and refuses a mask.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from x_transformers.attend import Intermediates
@@ -51,6 +53,7 @@ class Stack(Module):
         """
         positions = self.positions(torch.arange(mask.shape[-1], device=tokens.device))
         first_values, seen = None, []
+        block: Any
         for layer, block in enumerate(self.blocks):
             attended, inner = block.attention(
                 block.attention_norm(tokens),
