@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,10 @@ from zoo.envs.task import Task, Wrapper, wrapper_name
 from zoo.errors import UsageError, quoted
 from zoo.files import paired_tensors
 from zoo.locate import Located, locate
-from zoo.model_folder import WEIGHTS
+from zoo.model_folder import WEIGHTS, ModelFolder
 from zoo.parsing import read_settings_file
 from zoo.registry import agent_spec
-from zoo.run_folder import STATE_TENSORS, read_state
+from zoo.run_folder import MODEL, STATE_TENSORS, read_state
 from zoo.seeding import MAX_SEED
 from zoo.spaces import Spaces
 
@@ -96,7 +97,11 @@ def make(
     setup = Setup(
         agent, chosen, surveyed.spaces, _environment(task), lambda: task, int(seed), device, backend, parts, surveyed
     )
-    _measured(agent_class, setup)
+    shapes = {name: tuple(tensor.shape) for name, tensor in _measured(agent_class, setup).items()}
+    if found and shapes != stored_shapes(paired_tensors(found.folder.config, found.folder.path / WEIGHTS)):
+        raise UsageError(
+            "These settings give another network than the model's. Leave those that shape it as they were."
+        )
     made = agent_class(setup)
     if found:
         _take_weights(made, found)
@@ -168,6 +173,8 @@ def resume(run: Path | str, *, steps: int | None = None, device: str | None = No
     run = Path(run)
     document = read_state(run)
     agent_class, setup = _saved_setup(document, True, device or str(document.get("device")), **own)
+    if setup.environment["env_args"] != document["env_args"] and not document["withheld_env_args"]:
+        raise UsageError("A run keeps its environment's arguments. To change them, use `zoo train --from`.")
     setup.backend = str(document.get("backend"))
     path = paired_tensors(document, run / STATE_TENSORS)
     prefix = "state/policy/"
@@ -178,6 +185,8 @@ def resume(run: Path | str, *, steps: int | None = None, device: str | None = No
     agent = agent_class(setup)
     restore_state(agent, document, run)
     agent.run, history = run, agent.history
+    with suppress(UsageError):  # Its score stands until the model is replaced.
+        agent.results = dict(ModelFolder(run / MODEL).results)
     if steps is not None:
         if steps <= history.steps:
             raise UsageError(f"The run has taken {history.steps:,} steps already. Give a larger total than {steps:,}.")

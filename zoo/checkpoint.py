@@ -104,14 +104,14 @@ def read_tensors(path: Path) -> Tensors:
         tensors = safetensors.torch.load(path.read_bytes())
     except (safetensors.SafetensorError, KeyError, RuntimeError) as error:
         raise UsageError(f"{path} is not a usable safetensors file ({first_line(error)}).") from error
-    if not all(tensor.float().isfinite().all() for tensor in tensors.values()):
+    if not all(tensor.float().isfinite().all() for tensor in tensors.values() if tensor.is_floating_point()):
         raise UsageError(f"{path} holds numbers that are not finite.")
     return tensors
 
 
 def _split(value: Any, name: str, tensors: Tensors) -> Any:
     if isinstance(value, Tensor):
-        tensors[name] = value.clone()  # safetensors refuses tensors that share memory.
+        tensors[name] = value
         return {_TENSOR_REFERENCE: name}
     if isinstance(value, Mapping):
         return {key: _split(item, f"{name}/{key}", tensors) for key, item in value.items()}

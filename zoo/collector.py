@@ -48,6 +48,8 @@ class Collector:
         self.finished: list[Episode] = []
         """Episodes of `collect` and `collect_episodes`, until the training loop takes them."""
         self.seconds = {"env": 0.0, "inference": 0.0}
+        self.spare: Callable[[], Batch] = lambda: batch
+        """Gives environments for `play_aside`."""
         self._under_way = False
         self._returns, self._lengths = np.zeros(self.rows), np.zeros(self.rows, np.int64)
         self._jobs = np.arange(self.rows) // self.seats
@@ -62,20 +64,28 @@ class Collector:
         self, actor: Actor, horizon: int, memory_every: int = 0, meanwhile: Iterator[None] = _NO_WORK
     ) -> Rollout:
         """The next `horizon` steps of every environment. `meanwhile` advances once a step, while simulators work."""
-        if not self._under_way:
+        if restarted := not self._under_way:
             first_seed = self.seed + self.steps
             self._jobs = np.arange(self.rows) // self.seats
             self._restart({index: first_seed + index for index in range(self.batch.size)})
             self._under_way = True
-        return self._stacked((self._advance(actor, None, meanwhile) for _ in range(horizon)), memory_every)
+        return self._stacked((self._advance(actor, None, meanwhile) for _ in range(horizon)), memory_every, restarted)
 
     def collect_episodes(self, actor: Actor, seeds: Sequence[int], memory_every: int = 0) -> Rollout:
         """One whole episode for each seed; its index is its job. An environment that finishes takes the next job."""
-        return self._stacked(self._episodes(actor, seeds), memory_every)
+        return self._stacked(self._episodes(actor, seeds), memory_every, True)
 
     def play(self, actor: Actor, seeds: Sequence[int]) -> Iterator[list[Episode]]:
         """The same, keeping nothing: yields after every step, with the episodes that it finished."""
         return (moment.episodes for moment in self._episodes(actor, seeds))
+
+    def play_aside(self, actor: Actor, seeds: Sequence[int]) -> list[Episode]:
+        """`play` on spare environments, so that episodes in progress go on afterwards. The steps count as ours."""
+        other = Collector(self.spare(), self.policy, check=self.check)
+        episodes = [episode for step in other.play(actor, seeds) for episode in step]
+        self.steps += other.steps
+        self.seconds = {part: spent + other.seconds[part] for part, spent in self.seconds.items()}
+        return episodes
 
     def _episodes(self, actor: Actor, seeds: Sequence[int]) -> Iterator[_Moment]:
         self._under_way = False
@@ -166,7 +176,7 @@ class Collector:
         self._returns[rows] = self._lengths[rows] = 0
         return episodes
 
-    def _stacked(self, moments: Iterator[_Moment], memory_every: int) -> Rollout:
+    def _stacked(self, moments: Iterator[_Moment], memory_every: int, restarted: bool) -> Rollout:
         inputs, memories, actions, notes, steps, episodes = [], [], [], [], [], []
         for index, moment in enumerate(moments):
             inputs.append(moment.inputs)
@@ -200,4 +210,5 @@ class Collector:
             ended=flags[:, TERMINATED] | flags[:, TRUNCATED],
             valid=flags[:, VALID],
             episodes=episodes,
+            restarted=restarted,
         )

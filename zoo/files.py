@@ -42,6 +42,13 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
 
 
+def remove_scratch(folder: Path) -> None:
+    """What `replacing` leaves behind when it is killed."""
+    for path in folder.glob(".*.part.*"):
+        if re.fullmatch(r"\..+\.\d+\.part\.(jsonl?|incoming)", path.name):
+            path.unlink()
+
+
 def write_bytes(path: Path, data: bytes) -> None:
     with replacing(path) as scratch, open(scratch, "wb") as file:
         file.write(data)

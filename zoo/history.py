@@ -51,6 +51,8 @@ class History:
     finished: bool = False
     best_score: float | None = None
     best_step: int | None = None
+    compared_step: int = 0
+    """When the weights were last evaluated against the best."""
     checked_step: int = 0
     """When `stop_at` was last tested."""
     lowest_return: float | None = None

@@ -40,6 +40,8 @@ class Rollout:
     valid: Tensor
     """False where no real transition took place. Learning must skip those."""
     episodes: list[Episode]
+    restarted: bool
+    """Whether every row began a fresh episode, rather than going on from the last rollout."""
 
     def observed(self) -> Tensors:
         """The inputs of the real transitions, [count]."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.errors import UsageError
-from zoo.files import read_json, slug, write_bytes, writing
+from zoo.files import read_json, remove_scratch, slug, write_bytes, writing
 from zoo.model_folder import check_config, is_number
 
 RUNS = Path("runs")
@@ -64,8 +64,9 @@ def locked(folder: Path) -> Iterator[None]:
                 f"Another process is training in {folder}. Stop it first, or use another folder."
             ) from None
     try:
-        for leftover in (*folder.glob(".*.part*"), *folder.glob("*/.*.part*")):
-            leftover.unlink()
+        if (folder / STATE).exists():
+            for inside in (folder, folder / MODEL, (folder / STATE).parent):
+                remove_scratch(inside)
         yield
     finally:
         lock.release()
@@ -92,7 +93,7 @@ def read_metrics(folder: Path) -> Iterator[dict[str, Any]]:
 
 
 def _line(row: Mapping[str, Any]) -> bytes:
-    return json.dumps(row).encode() + b"\n"
+    return json.dumps(row, default=lambda array: array.tolist()).encode() + b"\n"
 
 
 def rewind_metrics(folder: Path, step: int) -> None:

@@ -10,7 +10,7 @@ from zoo.errors import UsageError, import_extra, quoted
 from zoo.files import slug
 from zoo.seeding import SELECTION_SEED
 from zoo.training import Cycle
-from zoo.video import record, shrunk_gif
+from zoo.video import record, require_drawable, shrunk_gif
 
 TRACKERS = ("tensorboard", "wandb")
 
@@ -84,6 +84,7 @@ class Videos:
     def __init__(self, every: int, agent: Agent[Any, Any], trackers: Sequence[Tracker] = ()) -> None:
         if every < 1:
             raise UsageError("Videos must be at least one step apart.")
+        require_drawable(agent)
         self.every, self.trackers, self.recorded = every, trackers, agent.history.steps // every
 
     def __call__(self, cycle: Cycle) -> None:

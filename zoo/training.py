@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from zoo.collector import Collector
 from zoo.envs.backends import choose_backend, open_batch
 from zoo.envs.local import LocalBatch
 from zoo.errors import Diverged, Interrupted, UsageError, ZooError
-from zoo.evaluation import Evaluation, mean_info, running, seed_torch
+from zoo.evaluation import Evaluation, mean_info, open_evaluation_batch, running, seed_torch
 from zoo.files import CHECKSUM
 from zoo.machine import hardware, in_notebook
 from zoo.rollout import Episode
@@ -88,7 +89,7 @@ class Training:
         agent.begin_learning()
         self.team = agent.team
         self.folder = self.out if self.team.leads else None
-        history.finished, agent.results = False, {}
+        history.finished = False
         with ExitStack() as stack:
             self._open(stack)
             with self._saving_on_failure():
@@ -125,6 +126,7 @@ class Training:
         self.collector = Collector(
             batch, agent.policy, training_seed(agent.seed, self.team.rank, self.history.steps), check
         )
+        self.collector.spare = cache(lambda: stack.enter_context(closing(open_evaluation_batch(agent, batch.size))))
         self.league = League(agent, batch) if agent.survey.is_duel and isinstance(batch, LocalBatch) else None
         if self.folder:
             agent.run = self.folder
@@ -170,13 +172,12 @@ class Training:
         def crossed(interval: float) -> bool:
             return interval > 0 and history.steps // interval > before // interval
 
-        evaluations = self.settings.evaluations
-        if evaluations and (crossed(history.total / evaluations) or history.steps >= history.total):
-            metrics["eval_return"] = self._compare()
-        if history.stop_at is not None:
-            self.confirmation = self._judged(lambda judge: judge.confirm(metrics.get("eval_return")))
-        cycle = Cycle(agent, metrics, history.total, collector)
+        evaluations, cycle = self.settings.evaluations, Cycle(agent, metrics, history.total, collector)
         try:
+            if evaluations and (crossed(history.total / evaluations) or history.steps >= history.total):
+                metrics["eval_return"] = self._compare()
+            if history.stop_at is not None:
+                self.confirmation = self._judged(lambda judge: judge.confirm(metrics.get("eval_return")))
             for callback in self.callbacks:
                 callback(cycle)
         finally:
@@ -189,8 +190,6 @@ class Training:
         caught, stopped = map(max, zip(*self.team.gather((self.signals.caught, cycle.stopped)), strict=True))
         if caught:
             raise Interrupted(caught)
-        if stopped and evaluations and "eval_return" not in metrics:
-            self._compare()
         return not (stopped or self.confirmation)
 
     def _metrics(self, episodes: list[Episode], steps: int, seconds: float) -> dict[str, Any]:
@@ -223,6 +222,7 @@ class Training:
 
     def _compare(self) -> float:
         score, history = self._judged(Judge.compare), self.history
+        history.compared_step = history.steps
         if history.best_score is None or score >= history.best_score:
             history.best_score, history.best_step, self.agent.best_weights = score, history.steps, self.agent.weights()
             self.saved_at = -math.inf
@@ -266,7 +266,10 @@ class Training:
         if evaluation or not self.settings.evaluations:
             history.best_score = evaluation.mean_reward if evaluation else None
             history.best_step, agent.best_weights = history.steps, agent.weights() if evaluation else None
+        elif history.compared_step < history.steps:  # A callback stopped the run, or a signal its last evaluation.
+            self._compare()
         self._act_with_best()
+        agent.results = {}
         if not evaluation and self.settings.score_episodes:
             evaluation = self._judged(Judge.score)
         if evaluation:

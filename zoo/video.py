@@ -96,6 +96,12 @@ class _Performance:
         yield self._frame()
 
 
+def require_drawable(agent: Agent[Any, Any]) -> None:
+    performance = _Performance(agent, None, "rgb_array")
+    with closing(performance.batch):
+        next(performance.frames(SCORE_SEED, True))
+
+
 def write_video(frames: Iterable[np.ndarray], path: Path, fps: float) -> int:
     """Stream frames to an .mp4 or .gif, and give their count. An old file is replaced only by a whole new one."""
     from moviepy.video.io.ffmpeg_writer import FFMPEG_VideoWriter

@@ -92,6 +92,14 @@ def _conclude(outcome: dict[str, Any], results: dict[str, Any], environment: dic
     report.line(f"Next: {command('enjoy', outcome['run'], *permissions(environment))}")
 
 
+def _check_once(agent: str, task: Any, settings: dict[str, Any]) -> None:
+    """So that a mistake is not reported by every seed or rank."""
+    from zoo.registry import agent_spec
+
+    spec = agent_spec(agent)
+    spec.settings.layered(spec.preset(task.id, task.kinds()), settings)
+
+
 def _starting_point(text: str, agent: str, env: str) -> Any:
     if text == "pretrained" and not Path(text).exists():
         return o.find([agent, env], pretrained=True)
@@ -124,12 +132,13 @@ def train(
     from zoo.envs.task import Task
 
     settings, arguments = o.given_settings(agent, config, sets, steps), o.env_arguments(env_args)
+    if seeds or (processes and "WORLD_SIZE" not in os.environ):
+        _check_once(agent, Task.of(env, arguments, wrappers or ()), {} if start_from else settings)
     if seeds:
         from zoo_cli.seeds import parse_seeds, train_seeds
 
         chosen, report = parse_seeds(seeds), Report(as_json)
         task = Task.of(env, arguments, wrappers or ())
-        task.kinds()  # A mistake in the environment is reported once, not by every seed.
         try:
             train_seeds(chosen, out or run_folder.claim_new(agent, task.id), report, STARTED)
         except Interrupted as stop:

@@ -32,7 +32,7 @@ ON_POLICY = {
 }  # fmt: skip
 ISLANDS = {"islands": 2, "migrate_every": 1}
 REPLAY = {
-    "horizon": 4, "buffer_size": (600, {"steps": 1500}), "warmup": 200, "updates_per_step": 0.05, "minibatch": 8,
+    "horizon": 4, "buffer_size": (640, {"steps": 1500}), "warmup": 200, "updates_per_step": 0.05, "minibatch": 8,
     "learning_rate": 1e-4, "schedule": "constant", "gamma": 0.5, "n_step": 1, "target_decay": 0.5, "hidden": [8],
     "normalise_observations": False,
 }  # fmt: skip

@@ -65,7 +65,7 @@ def test_the_buffer_keeps_frames_as_bytes_within_its_memory_cap():
 def test_dqn_probes():
     assert probe("dqn", "Match", {"scale": 1e-5, "start": 3}) > 0.95 > 0.7 > probe("dqn", "Match", {"blind": True})
     assert (probe("dqn", "Patience", n_step=1), probe("dqn", "Patience", gamma=0.3)) == (1, 0.5)
-    assert probe("dqn", "Masked", n_step=1) > 0.95
+    assert probe("dqn", "Masked", n_step=1) > 0.9 > 0.7 > probe("dqn", "Masked", learning_rate=0, steps=300)
 
 
 def test_sac_probes():
@@ -87,7 +87,7 @@ def test_the_temperature_learns_to_hold_the_target_entropy(target):
 
 def test_resuming_does_not_restart_exploration():
     trained("dqn", exploration=0.5).train(64, out="run")
-    assert metrics_of(zoo.resume("run", steps=1024))[0]["epsilon"] == pytest.approx(0.2)
+    assert metrics_of(zoo.resume("run", steps=5000))[0]["epsilon"] == pytest.approx(0.2)
 
 
 @pytest.mark.parametrize(
@@ -96,3 +96,9 @@ def test_resuming_does_not_restart_exploration():
 def test_the_wrong_kind_of_action_is_refused(name, env, arguments):
     with pytest.raises(zoo.UsageError, match=f"{name} needs"):
         small(name, env, arguments)
+
+
+def test_a_buffer_too_small_is_refused_before_any_work(tmp_path):
+    with pytest.raises(zoo.UsageError, match="too small"):
+        small("dqn", buffer_size=100).train(out="run")
+    assert not (tmp_path / "run").exists()

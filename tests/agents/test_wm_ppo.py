@@ -132,3 +132,9 @@ def test_mirrored_pairs_share_seeds_and_count_against_the_budget():
 def test_images_are_refused():
     with pytest.raises(zoo.UsageError, match="cannot take images"):
         small(NAME, "Spot")
+
+
+def test_evolution_lets_episodes_in_progress_finish():
+    agent = small(NAME, "Steady", {"length": 40}, evolve_every=1, evolve_pairs=1, steps=2000)
+    rows = metrics_of(agent)
+    assert "evolution_return" in rows[0] and rows[-1]["episode_return"] == 40 and rows[-1]["step"] < 2010

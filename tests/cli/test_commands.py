@@ -60,6 +60,9 @@ def test_resume_takes_a_new_total():
         ("train ppo CartPole-v1 --wrapper a:b", "MODULE:NAME"), ("train ppo CartPole-v1 --seeds 5-1", "as in 1-5"),
         ("train ppo CartPole-v1 --track mlflow", "tensorboard or wandb"), ("eval runs/typo", "no folder"),
         ("train ppo pettingzoo:mpe2.simple_spread_v1", "Did you mean pettingzoo:mpe2.simple_spread_v"),
+        ("train ppo CartPole-v1 --seeds 1-2 --set advantage=episode_return", "collection=episodes"),
+        ("train ppo CartPloe-v1 --processes 2", "Did you mean"),
+        ("train ppo toy_envs:toy/Match-v0 --video-every 1k", "cannot be drawn"),
         ("eval ppo", "Name the environment"), ("resume .", "not a run"), ("record ppo CartPole-v1 --out a.avi", ".mp4"),
     ],
 )  # fmt: skip

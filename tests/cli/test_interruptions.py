@@ -56,8 +56,8 @@ def test_two_processes_solve_cartpole_and_end_with_identical_weights():
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     command += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", TESTS / "two_ranks.py"]
     subprocess.run(command, env=environment(), check=True, timeout=240)
+    assert all(same_weights(zoo.load(f"{name}-0"), zoo.load(f"{name}-1")) for name in AGENTS)
     for name in ("ppo", "epo"):
-        assert same_weights(zoo.load(f"{name}-0"), zoo.load(f"{name}-1"))
         assert Path(f"{name}-0.seed").read_text() != Path(f"{name}-1.seed").read_text()
         assert zoo.load(f"{name}-run").results["mean_reward"] >= 475 and steps(f"{name}-run") == sorted(
             set(steps(f"{name}-run"))

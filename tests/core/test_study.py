@@ -82,7 +82,7 @@ def test_variation_scales_the_horizon_of_gamma():
 def test_population_based_training_gives_a_model_and_settings():
     settings = flags("ppo", steps=1500, eval_episodes=40)
     result = cli("tune", "ppo", toy("Match"), *settings, "--pbt", "--members", 4, "--rounds", 6, "--json").json
-    assert result["value"] == zoo.evaluate(zoo.load(result["model"]), 20).mean_reward == 1
+    assert result["value"] == zoo.load(result["model"]).results["mean_reward"] == 1
 
 
 def test_tensorboard_gets_metrics_and_videos():

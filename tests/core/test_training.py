@@ -2,6 +2,7 @@ import errno
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -138,3 +139,42 @@ def test_folders_are_never_shared_or_overwritten():
     Path("file").touch()
     with pytest.raises(zoo.UsageError, match="Cannot write"):
         small("ppo").train(out="file/run")
+
+
+def test_a_users_hidden_files_beside_a_run_are_left_alone():
+    Path("run").mkdir()
+    (draft := Path("run/.thesis.part2.tex")).touch()
+    small("ppo").train(out="run")
+    (scratch := Path("run/model/.config.77.part.json")).touch()
+    zoo.resume("run", steps=600).train()
+    assert draft.exists() and not scratch.exists()
+
+
+def test_an_interrupt_during_the_last_evaluation_loses_nothing(monkeypatch):
+    def interrupt(judge):
+        raise zoo.Interrupted(2)
+
+    with monkeypatch.context() as patch, pytest.raises(zoo.Interrupted):
+        patch.setattr(training.Judge, "compare", interrupt)
+        small("ppo").train(out="run", callback=lambda cycle: cycle.metrics.update(own=np.float32(1)))
+    resumed = zoo.resume("run")
+    resumed.train()
+    assert resumed.history.best_step == 512 == [*read_metrics(Path("run"))][-1]["step"]
+
+
+def test_extending_a_run_keeps_its_score_until_the_model_changes():
+    def interrupt(cycle):
+        raise zoo.Interrupted(2)
+
+    score = small("ppo").train(out="run").mean_reward
+    with pytest.raises(zoo.Interrupted):
+        zoo.resume("run", steps=9999).train(callback=interrupt)
+    assert zoo.load("run").results["mean_reward"] == score
+
+
+def test_what_cannot_change_is_refused():
+    small("ppo", "Match").train(out="run")
+    with pytest.raises(zoo.UsageError, match="keeps its environment's arguments"):
+        zoo.resume("run", env_args={"scale": 3})
+    with pytest.raises(zoo.UsageError, match="another network"):
+        small("ppo", "Match", start_from="run", hidden=3)

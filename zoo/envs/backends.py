@@ -104,6 +104,8 @@ def survey(task: Task, settings: Settings) -> Survey:
 def choose_backend(asked: str, task: Task, settings: Settings) -> str:
     if asked not in BACKENDS:
         raise UsageError(f"The back end must be one of {', '.join(BACKENDS)}, not {quoted(asked)}.")
+    if task.vector and settings.needs_seeded_episodes:
+        raise UsageError("These settings play each episode on a seed of its own, which a vector environment cannot.")
     possible = task.is_plain and not settings.needs_seeded_episodes
     if asked == "envpool" and not possible:
         raise UsageError(

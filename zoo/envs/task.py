@@ -147,9 +147,9 @@ class Task:
             env = _wrap(env, wrapper)
         if is_pettingzoo(env):
             env = seat_players(env, self.self_play, self.episode_limit)
+            if self.frame_stack > 1:
+                raise UsageError("frame_stack cannot wrap several agents. Use core=gru for memory.")
             if not isinstance(env, gymnasium.Env):
-                if self.frame_stack > 1:
-                    raise UsageError("frame_stack cannot wrap several agents. Use core=gru for memory.")
                 return env
         elif self.self_play:
             raise UsageError("self_play needs a PettingZoo environment with two players.")

@@ -44,10 +44,12 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         settings = self.settings
         width = ActionDecoder(self.spaces).width
         self.replay = Replay(self.spaces, width, settings.buffer_size, settings.buffer_mb, settings.frame_stack)
+        environments = self.task.vector.num_envs if self.task.vector else settings.environments
+        self.replay.require_room(environments * self.spaces.seats, settings.horizon)
 
     def is_warming_up(self, budget: Budget) -> bool:
         """Whether to play at random. A model being fine-tuned has something better to do."""
-        return budget.spent < self.settings.warmup and self.origin is None
+        return budget.spent < min(self.settings.warmup, budget.total // 2) and self.origin is None
 
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
         settings = self.settings
@@ -56,10 +58,10 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         for module in self.policy.modules():
             if isinstance(module, Encoder):
                 module.observe(rollout.observed(), self.team)
-        if budget.spent < settings.warmup:
+        if budget.spent < min(settings.warmup, budget.total // 2):
             return {}
         # The same in every process, and fractions carry over from one cycle to the next.
-        spent, taken = budget.spent // self.team.size, rollout.valid.numel()
+        spent, taken = budget.spent // self.team.size, len(rollout.valid) * collector.batch.size
         updates = int((spent + taken) * settings.updates_per_step) - int(spent * settings.updates_per_step)
         rate = settings.learning_rate * (1 - budget.progress if settings.schedule == "linear" else 1)
         metrics = self.learn(updates, rate) if updates else {}

@@ -41,12 +41,13 @@ class Replay:
         self.heads = torch.zeros(0, dtype=torch.int64)
         """For each row, the count of slots before the one that holds its newest observation."""
 
+    def require_room(self, rows: int, horizon: int) -> None:
+        """A step that ends an episode takes two slots."""
+        if self.size // rows < max(MIN_SLOTS, 2 * horizon + 2) + self.stacked:
+            raise UsageError("The replay buffer is too small for a cycle. Raise buffer_size or buffer_mb.")
+
     def _allocate(self, rows: int) -> None:
         self.slots, self.heads = self.size // rows, torch.zeros(rows, dtype=torch.int64)
-        if self.slots < MIN_SLOTS:
-            raise UsageError(
-                f"The buffer has under {MIN_SLOTS} steps for each environment. Raise buffer_size or buffer_mb."
-            )
         # NumPy's zeros take no memory until they are written.
         self.columns = {
             key: torch.from_numpy(np.zeros((self.slots, rows, *shape), dtype))
@@ -58,20 +59,17 @@ class Replay:
         if not columns:
             self._allocate(valid.shape[1])
             columns = self.columns
-        if len(self.heads) != valid.shape[1] or 2 * len(valid) + 2 > self.slots:
-            raise UsageError(
-                "A cycle does not fit the replay buffer. Raise buffer_size or buffer_mb, or lower horizon."
-            )
+        if len(self.heads) != valid.shape[1]:
+            raise UsageError(f"The replay buffer was filled by {len(self.heads)} environments, not {valid.shape[1]}.")
         rows, now, following = torch.arange(len(self.heads)), {}, {}
         for key in self.inputs:
             seen = rollout.inputs[key]
             pair = (seen[:-1].cpu(), successors(seen, rollout.finals.get(key), rollout.ended).cpu())
             now[key], following[key] = (part[:, :, -1] for part in pair) if key in self._stacks else pair
         # A resumed run starts fresh episodes, which must not be taken for the rest of the old ones.
-        newest = (self.heads % self.slots, rows)
-        same = [(columns[key][newest] == now[key][0]).reshape(len(rows), -1).all(1) for key in self.inputs]
-        broken = ~torch.stack(same).all(0) & (columns[_AGE][newest] > 0)
-        age = columns[_AGE][newest].long() * ~broken
+        age = columns[_AGE][self.heads % self.slots, rows].long()
+        broken = (age > 0) & rollout.restarted
+        age = age * ~broken
         advance = valid.long() + ended
         places = self.heads + broken + advance.cumsum(0) - advance
         ages = torch.empty_like(places)

@@ -1,20 +1,24 @@
 """Population-based training: members train in turns, and the worst take over from the best and vary their settings."""
 
 import copy
+import dataclasses
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from zoo.api import AnyAgent, make
-from zoo.checkpoint import learning_state, take_learning_state
+from zoo.checkpoint import fingerprint, learning_state, take_learning_state
 from zoo.errors import UsageError
 from zoo.evaluation import Evaluation, evaluate
+from zoo.files import CHECKSUM
 from zoo.registry import Between, agent_spec
 from zoo.seeding import SELECTION_SEED
 from zoo.study.tune import FIRST_SEED
 from zoo.training import Cycle
 
+UNJUDGED = {"evaluations": 0, "score_episodes": 0}
+"""Members are compared between rounds instead."""
 CHANGE_PROBABILITY = 0.15
 FACTORS = (1.1, 1.5)
 CLEAR_GAP = 2.0
@@ -88,7 +92,7 @@ def train_population(
     }
 
     def member(index: int, values: Mapping[str, float]) -> AnyAgent:
-        own = {**settings, **values, "evaluations": 0, "score_episodes": 0}
+        own = {**settings, **values, **UNJUDGED}
         return make(agent, env, seed=FIRST_SEED + index, **options, **own)
 
     values = [start, *(varied(start, space, rng, 1.0) for _ in range(members - 1))]
@@ -105,4 +109,7 @@ def train_population(
         count += len(pairs)
         report(done, [evaluation.mean_reward for evaluation in evaluations], pairs)
     best = max(range(members), key=lambda index: evaluations[index].mean_reward)
-    return Winner(agents[best], {**settings, **values[best]}, evaluations[best].mean_reward, count)
+    winner = agents[best]
+    winner.settings = dataclasses.replace(winner.settings, **{name: preset[name] for name in UNJUDGED})
+    winner.results |= {**evaluate(winner).as_score(), CHECKSUM: fingerprint(winner.weights())}
+    return Winner(winner, {**settings, **values[best]}, evaluations[best].mean_reward, count)

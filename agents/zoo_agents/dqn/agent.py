@@ -15,22 +15,33 @@ from zoo_agents.dqn.config import DQNSettings
 from zoo_agents.dqn.policy import QPolicy, best
 
 
+class Exploration:
+    epsilon = 1.0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epsilon": self.epsilon}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.epsilon = float(state["epsilon"])
+
+
 class DQN(ReplayAgent[DQNSettings, QPolicy]):
     policy_class = QPolicy
 
     def prepare(self) -> None:
         super().prepare()
+        self.exploration = Exploration()
         self.optimiser = FlatAdam(self.policy.network.parameters(), self.settings.max_grad_norm, self.team)
 
-    def epsilon(self, budget: Budget) -> float:
-        fallen = 1 if self.origin else min(1, budget.progress / self.settings.exploration)
-        return 1.0 if self.is_warming_up(budget) else 1 + fallen * (self.settings.final_epsilon - 1)
-
     def explorer(self, budget: Budget) -> Actor:
-        return partial(self.policy.explore, epsilon=self.epsilon(budget))
+        if not self.is_warming_up(budget):
+            fallen = 1 if self.origin else min(1, budget.progress / self.settings.exploration)
+            # It never rises, even when a resumed run is given a larger total.
+            self.exploration.epsilon = min(self.exploration.epsilon, 1 + fallen * (self.settings.final_epsilon - 1))
+        return partial(self.policy.explore, epsilon=self.exploration.epsilon)
 
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
-        return super().cycle(collector, budget) | {"epsilon": self.epsilon(budget)}
+        return super().cycle(collector, budget) | {"epsilon": self.exploration.epsilon}
 
     def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
         settings, network, slow_network = self.settings, self.policy.network, self.policy.slow_network
@@ -48,4 +59,4 @@ class DQN(ReplayAgent[DQNSettings, QPolicy]):
         return {"critic_loss": loss, "value": values.mean(), "grad_norm": norm}
 
     def learning_state(self) -> dict[str, Any]:
-        return super().learning_state() | {"optimiser": self.optimiser}
+        return super().learning_state() | {"optimiser": self.optimiser, "exploration": self.exploration}

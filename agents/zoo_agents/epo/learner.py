@@ -47,12 +47,15 @@ class GeneLearner(Learner):
         the ordinary loss on π_m/π_m,old, so the samples join the others with μ as their importance.
         """
         policy = self.policy
-        is_masters = (table[GENE] == MASTER).reshape(count(table), -1)[:, 0]
-        followers = (~is_masters).nonzero()[:, 0]
-        chosen = torch.randperm(len(followers), device=followers.device)[: count(table) - len(followers)]
+        # With memory an entry is a sequence, which may hold episodes of several genes.
+        is_real = table[VALID] if VALID in table else torch.ones_like(table[GENE], dtype=torch.bool)
+        lendable = is_real & (table[GENE] != MASTER)
+        followers = lendable.reshape(count(table), -1).any(1).nonzero()[:, 0]
+        wanted = round(len(followers) * int((is_real & ~lendable).sum()) / max(1, int(lendable.sum())))
+        chosen = torch.randperm(len(followers), device=followers.device)[:wanted]
         if not len(chosen):
             return table
-        borrowed = take(table, followers[chosen])
+        borrowed = take(table | ({VALID: lendable} if VALID in table else {}), followers[chosen])
         borrowed[GENE] = torch.full_like(borrowed[GENE], MASTER)
         master = policy.condition(borrowed)
         outputs = policy.outputs(policy.actor.trunk(borrowed), master, borrowed.get(MASK))

@@ -32,9 +32,15 @@ class WorldModelPPO(Agent[WorldModelSettings, WorldModelPolicy]):
         self._observe(rollout)
         if policy.averaged and self.is_due(settings.copy_back_every):
             policy.actor.load_state_dict(policy.averaged.state_dict())
-        if self.is_due(settings.evolve_every) and horizon == settings.horizon:
+        if self.is_due(settings.evolve_every) and self._can_afford_evolution(rollout, budget):
             metrics |= evolve(policy, settings, collector, self.team, derive(self.seed, "evolution", budget.spent))
         return metrics
+
+    def _can_afford_evolution(self, rollout: Rollout, budget: Budget) -> bool:
+        """A guess from the length of episodes in this cycle, on which all processes agree."""
+        steps = rollout.valid.numel() / self.spaces.seats
+        length = rollout.valid.numel() / max(1, len(rollout.episodes))
+        return sum(self.team.gather(steps + 2 * self.settings.evolve_pairs * length)) <= budget.remaining
 
     def _observe(self, rollout: Rollout) -> None:
         self.policy.encoder.observe(rollout.observed(), self.team)

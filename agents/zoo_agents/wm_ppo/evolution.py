@@ -38,9 +38,8 @@ def evolve(
         return policy.forward(inputs, memory, True, {name: offsets[inputs[JOB] % len(offsets)]})
 
     first, returns = training_seed(seed, team.rank), torch.zeros(2 * pairs, device=weight.device)
-    for episodes in collector.play(perturbed, [first + job // 2 for job in range(2 * pairs)]):
-        for episode in episodes:
-            returns[episode.job] += episode.reward / collector.seats
+    for episode in collector.play_aside(perturbed, [first + job // 2 for job in range(2 * pairs)]):
+        returns[episode.job] += episode.reward / collector.seats
     returns = team.mean(returns)
     weight += settings.evolve_rate * ascent(noise, centred(returns, settings.evolve_scores), settings.evolve_noise)
     getattr(policy.acting, name).weight.copy_(weight)
