@@ -61,6 +61,13 @@ def tuned(agent: str, env: str, base: dict[str, Any], tries: list[dict[str, Any]
     return summary([run(agent, env, seed, base | best) for seed in SEEDS], best)
 
 
+def contest(env: str) -> tuple[str, ...]:
+    preset = agent_spec("epo").preset(env, ["continuous"] * ("Continuous" in env))
+    shared = {key: value for key, value in preset.items() if hasattr(agent_spec("ppo").settings, key)}
+    cells = [tuned("epo", env, base, SPREADS) for base in ({}, {"population": 1})]
+    return env, f"{preset['steps']:,}", *cells, tuned("ppo", env, shared, PPO_TRIES[env])
+
+
 def evidence() -> None:
     lander = (
         [preset_run("epo", LANDER, seed) for seed in SEEDS],
@@ -68,11 +75,7 @@ def evidence() -> None:
         [preset_run("ppo", LANDER, seed) for seed in SEEDS],
     )
     rows = [(LANDER, f"{lander[0][0]['steps']:,}", *(summary(runs, {}) for runs in lander))]
-    for env, tries in PPO_TRIES.items():
-        preset = agent_spec("epo").preset(env, ["continuous"] * ("Continuous" in env))
-        shared = {key: value for key, value in preset.items() if hasattr(agent_spec("ppo").settings, key)}
-        cells = [tuned("epo", env, base, SPREADS) for base in ({}, {"population": 1})]
-        rows.append((env, f"{preset['steps']:,}", *cells, tuned("ppo", env, shared, tries)))
+    rows += map(contest, PPO_TRIES)
     publish(PAGE, "evidence", table(("Task", "Steps", "`epo`", "`epo`, `population=1`", "`ppo`"), rows))
 
 

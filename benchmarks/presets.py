@@ -12,12 +12,12 @@ PLAIN = {
         "HalfCheetah-v5",
     ],
     "wm-ppo": ["zoo/CartPoleNoVelocity-v1", "LunarLander-v3"],
-    "sac": ["Pendulum-v1", "LunarLanderContinuous-v3"],
-    "dqn": ["CartPole-v1", "LunarLander-v3"],
+    "sac": ["Pendulum-v1"],
+    "dqn": ["CartPole-v1"],
 }  # fmt: skip
 VARIED = [
     ("epo", "LunarLander-v3", "--backend gymnasium"),
-    ("epo", "LunarLander-v3", "--env-arg enable_wind=true"),
+    ("epo", "LunarLander-v3", "--env-arg enable_wind=true --steps 400k"),
     ("ppo", "zoo/CartPoleNoVelocity-v1", "--set core=none"),
 ]
 

@@ -29,11 +29,11 @@ def tic_tac_toe() -> tuple[str, str]:
 
 
 def plain_recipe(seed: int) -> dict:
-    flags = ("--config", ROOT / "docs/plain-ppo.toml", "--steps", "200k")
+    flags = ("--config", ROOT / "docs/plain-ppo.toml", "--steps", "100k")
     return train(WORK / "problems" / f"plain-{seed}", "ppo", "HalfCheetah-v5", seed, {"evaluations": 0}, *flags)
 
 
 if __name__ == "__main__":
-    plain = ("The plain recipe on HalfCheetah-v5, at 200,000 steps", median_and_worst([plain_recipe(s) for s in SEEDS]))
+    plain = ("The plain recipe on HalfCheetah-v5, at 100,000 steps", median_and_worst([plain_recipe(s) for s in SEEDS]))
     rows = [spread(), tic_tac_toe(), plain]
     publish("agents/zoo_agents/ppo/README.md", "problems", table(("", "Median (worst) of three seeds"), rows))

@@ -32,7 +32,7 @@ RATE_STEPS = 65_536
 
 ACT = """
 import timeit, numpy, zoo
-agent, seen = zoo.load("{}", "LunarLander-v3", pretrained=True), numpy.zeros(8, "float32")
+agent, seen = zoo.make("{}", "LunarLander-v3"), numpy.zeros(8, "float32")
 print(min(timeit.repeat(lambda: agent.act(seen), number=200, repeat=20)) / 200 * 1e6)
 """
 SAC = """

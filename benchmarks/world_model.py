@@ -5,8 +5,10 @@ from statistics import fmean, median
 from harness import WORK, median_and_worst, preset_run, publish, steps_per_second, table, train
 from zoo.run_folder import read_metrics
 
-ENV, SEEDS = "LunarLander-v3", (1, 2, 3)
-VARIANTS = {"The preset": {}, "Without the world loss": {"world_loss": 0}, "With evolution": {"evolve_every": 25}}
+SEEDS = (1, 2, 3)
+# A budget too short for everyone to reach 500, or there would be nothing to compare.
+BLIND_POLE, SHORT = "zoo/CartPoleNoVelocity-v1", {"steps": 80_000, "evaluations": 0}
+VARIANTS = {"as preset": {}, "`world_loss=0`": {"world_loss": 0}, "`evolve_every=20`": {"evolve_every": 20}}
 
 
 def relative_error(run: dict) -> float:
@@ -14,19 +16,22 @@ def relative_error(run: dict) -> float:
     return fmean(row["world_error"] for row in last) / fmean(row["no_change_error"] for row in last)
 
 
-def variant(name: str, seed: int) -> dict:
-    if not VARIANTS[name]:
-        return preset_run("wm-ppo", ENV, seed)
-    return train(WORK / "world-model" / name / str(seed), "wm-ppo", ENV, seed, VARIANTS[name])
+def row(name: str, runs: list[dict]) -> tuple[str, ...]:
+    error, speed = median(map(relative_error, runs)), median(map(steps_per_second, runs))
+    return name, f"{runs[0]['steps']:,}", median_and_worst(runs), f"{error:.2f}", f"{speed:,.0f}"
+
+
+def ablation() -> list[tuple[str, ...]]:
+    return [
+        row(
+            f"{BLIND_POLE}, {name}",
+            [train(WORK / "world-model" / f"{index}-{seed}", "wm-ppo", BLIND_POLE, seed, SHORT | own) for seed in SEEDS],
+        )
+        for index, (name, own) in enumerate(VARIANTS.items())
+    ]
 
 
 if __name__ == "__main__":
-    rows = []
-    for name, settings in VARIANTS.items():
-        runs = [variant(name, seed) for seed in SEEDS]
-        label = name + "".join(f", `{key}={value}`" for key, value in settings.items())
-        error, speed = median(map(relative_error, runs)), median(map(steps_per_second, runs))
-        rows.append((label, median_and_worst(runs), f"{error:.2f}", f"{speed:,.0f}"))
-    publish(
-        "agents/zoo_agents/wm_ppo/README.md", "ablation", table(("", "Median score (worst)", "Error", "Steps/s"), rows)
-    )
+    lander = row("LunarLander-v3, as preset", [preset_run("wm-ppo", "LunarLander-v3", seed) for seed in SEEDS])
+    header = ("", "Steps", "Median score (worst)", "Error", "Steps/s")
+    publish("agents/zoo_agents/wm_ppo/README.md", "ablation", table(header, [lander, *ablation()]))

@@ -18,6 +18,7 @@ from zoo.errors import UsageError
 from zoo.machine import cores
 from zoo.rollout import Episode
 from zoo.seeding import MAX_SEED, SCORE_SEED
+from zoo.team import using_threads
 
 if TYPE_CHECKING:
     from zoo.agent import Agent
@@ -72,14 +73,9 @@ def mean_info(episodes: list[Episode]) -> dict[str, float]:
 @contextmanager
 def running(agent: "Agent[Any, Any]") -> Iterator[None]:
     """Use the threads that suit the agent, and leave torch's threads and random state as they were found."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(agent.settings.threads or (cores() if agent.is_large else 1))
-    device = agent.policy.device
-    try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            yield
-    finally:
-        torch.set_num_threads(before)
+    threads, device = agent.settings.threads or (cores() if agent.is_large else 1), agent.policy.device
+    with using_threads(threads), torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        yield
 
 
 def seed_torch(seed: int, device: torch.device) -> None:

@@ -36,6 +36,16 @@ def resolve_device(name: str, large: bool = False) -> torch.device:
 
 
 @contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def _noticing_loss() -> Iterator[None]:
     try:
         yield
