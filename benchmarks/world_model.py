@@ -25,7 +25,10 @@ def ablation() -> list[tuple[str, ...]]:
     return [
         row(
             f"{BLIND_POLE}, {name}",
-            [train(WORK / "world-model" / f"{index}-{seed}", "wm-ppo", BLIND_POLE, seed, SHORT | own) for seed in SEEDS],
+            [
+                train(WORK / "world-model" / f"{index}-{seed}", "wm-ppo", BLIND_POLE, seed, SHORT | own)
+                for seed in SEEDS
+            ],
         )
         for index, (name, own) in enumerate(VARIANTS.items())
     ]

@@ -134,7 +134,7 @@ def _run_main(words, folder, variables, output):
     for descriptor in (1, 2):
         os.dup2(os.open(f"{output}/{descriptor}", os.O_WRONLY | os.O_CREAT), descriptor)
     sys.argv = ["zoo", *words]
-    registry._agent_entries.cache_clear()  # Importing this module filled it.
+    registry._entry_points.cache_clear()  # Importing this module filled it.
     from zoo_cli.main import main
 
     main()

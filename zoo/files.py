@@ -64,7 +64,7 @@ def write_json(path: Path, value: Any) -> None:
 
 def _depth(value: Any) -> int:
     depth, level = 0, [value]
-    while level := [item for item in level if isinstance(item, dict | list)]:
+    while level := [item for item in level if type(item) in (dict, list)]:
         level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
         depth += 1
     return depth

@@ -126,7 +126,11 @@ class ModelFolder:
     @cached_property
     def results(self) -> dict[str, Any]:
         """Only entries of the expected type, and nothing at all if the file is about other weights."""
+        return self._read_results()
+
+    def _read_results(self, without: Collection[str] = ()) -> dict[str, Any]:
         stored = read_json(self.path / RESULTS) if (self.path / RESULTS).exists() else {}
+        stored = {key: value for key, value in stored.items() if key not in without}
         return checked_results(stored) if stored.get(CHECKSUM) == self.config.get(CHECKSUM) else {}
 
     def add_results(self, entries: Mapping[str, Any]) -> None:
@@ -153,5 +157,6 @@ class ModelFolder:
         return ModelFolder(folder)
 
     def summary(self) -> dict[str, Any]:
-        scores = {key: self.results.get(key) for key in ("mean_reward", "std_reward", "steps", "seconds")}
+        results = self._read_results(without=("curve", "figures"))  # Checking those would slow `zoo list`.
+        scores = {key: results.get(key) for key in ("mean_reward", "std_reward", "steps", "seconds")}
         return {"agent": self.agent, "env": self.env, "path": str(self.path), **scores}

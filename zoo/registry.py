@@ -51,9 +51,11 @@ class AgentSpec:
         return values | tables.get("env", {}).get(env_id, {})
 
 
-@cache
+_entry_points = cache(entry_points)
+
+
 def _agent_entries() -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in entry_points(group="zoo.agents")}
+    return {entry.name: entry for entry in _entry_points().select(group="zoo.agents")}
 
 
 def agent_names() -> list[str]:
@@ -69,5 +71,5 @@ def agent_spec(name: str) -> AgentSpec:
 
 def pretrained_folders() -> list[Path]:
     """Every model folder inside the folders that `zoo.pretrained` entry points name."""
-    roots = [Path(entry.load()) for entry in entry_points(group="zoo.pretrained")]
+    roots = [Path(entry.load()) for entry in _entry_points().select(group="zoo.pretrained")]
     return [config.parent for root in roots for config in sorted(root.glob("*/config.json"))]

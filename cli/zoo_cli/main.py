@@ -64,4 +64,5 @@ def main() -> None:
             say(note)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     finally:
-        gc.freeze()
+        if "ale_py" not in sys.modules:  # It would report its uncollected objects as leaks.
+            gc.freeze()

@@ -124,3 +124,18 @@ def test_evaluation_plays_each_seed_to_its_end_so_short_episodes_are_not_favoure
 
 def test_an_environment_without_a_time_limit_gets_one():
     assert zoo.evaluate(small("ppo", "Steady", {"length": -1}, episode_limit=25), 2).lengths == [25, 25]
+
+
+def test_the_atari_preset_runs():
+    pytest.importorskip("ale_py")
+    brief = {
+        "num_envs": 2,
+        "horizon": 8,
+        "epochs": 1,
+        "evaluations": 0,
+        "score_episodes": 0,
+        "workers": 1,
+        "threads": 1,
+    }
+    agent = zoo.make("ppo", "ALE/Pong-v5", **brief)
+    assert agent.train(48).steps == 48 and agent.spaces.observation.shape == (4, 84, 84)
