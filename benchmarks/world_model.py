@@ -26,7 +26,7 @@ def ablation() -> list[tuple[str, ...]]:
         row(
             f"{BLIND_POLE}, {name}",
             [
-                train(WORK / "world-model" / f"{index}-{seed}", "wm-ppo", BLIND_POLE, seed, SHORT | own)
+                train(WORK / "ablation" / f"{index}-{seed}", "wm-ppo", BLIND_POLE, seed, SHORT | own)
                 for seed in SEEDS
             ],
         )
