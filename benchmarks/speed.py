@@ -140,13 +140,15 @@ def race(python: Path) -> None:
     rows.append(("Starting, evaluating on Gymnasium, saving", f"{rest:.1f}"))
     publish(PAGE, "parts", f"{table(('Part of the default run', 'Seconds'), rows)}\n\n{floor}")
 
-    with chart(ROOT / "docs/speed.png", size=(8, 4)) as (axes,):
+    with chart(ROOT / "docs/speed.png", size=(8, 4.6)) as (axes,):
         for index, (name, runs) in enumerate(everyone.items()):
             for run in runs:
                 title = name.strip("`") if run is runs[0] else None
                 axes.plot(*zip(*run["curve"], strict=True), color=f"C{index}", linewidth=1, alpha=0.8, label=title)
         axes.set(xscale="log", ylim=(-300, 320))
         label(axes, ENV, "seconds from the start of the process", "return")
+        axes.set_xticks(ticks := [3, 10, 30, 100, 300], map(str, ticks))
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2)
 
 
 def rate(name: str, agent: str, settings: dict[str, Any], *flags: str) -> dict[str, Any]:

@@ -95,7 +95,8 @@ def test_it_learns_for_any_scale_and_either_kind_of_action():
 
 @pytest.mark.parametrize(("context", "solves"), [(32, True), (1, False)])
 def test_it_remembers_a_cue_from_thirty_steps_earlier(context, solves):
-    settings = {"context": context, "horizon": 62, "sequence_length": 62, "steps": 16_000, "minibatch": 256}
+    settings = {"context": context, "horizon": 62, "sequence_length": 62, "steps": 20_000, "minibatch": 256}
+    settings |= {"learning_rate": 0.01, "entropy": 0.1, "world_loss": 0.01}
     score = probe(NAME, "Recall", {"delay": 30}, gae_lambda=0.5, width=16, head_size=8, value_bins=15, **settings)
     assert score > 0.95 if solves else score < 0.7
 
