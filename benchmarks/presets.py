@@ -11,13 +11,10 @@ PLAIN = {
         "CartPole-v1", "Pendulum-v1", "LunarLander-v3", "zoo/CartPoleNoVelocity-v1", "Taxi-v4", "BipedalWalker-v3",
         "HalfCheetah-v5",
     ],
-    "wm-ppo": ["zoo/CartPoleNoVelocity-v1", "LunarLander-v3"],
-    "sac": ["Pendulum-v1"],
-    "dqn": ["CartPole-v1"],
 }  # fmt: skip
 VARIED = [
     ("epo", "LunarLander-v3", "--backend gymnasium"),
-    ("epo", "LunarLander-v3", "--env-arg enable_wind=true --steps 400k"),
+    ("epo", "LunarLander-v3", "--env-arg enable_wind=true"),
     ("ppo", "zoo/CartPoleNoVelocity-v1", "--set core=none"),
 ]
 
