@@ -11,6 +11,7 @@ PLAIN = {
         "CartPole-v1", "Pendulum-v1", "LunarLander-v3", "zoo/CartPoleNoVelocity-v1", "Taxi-v4", "BipedalWalker-v3",
         "HalfCheetah-v5",
     ],
+    "wm-ppo": ["zoo/CartPoleNoVelocity-v1", "LunarLander-v3"],
 }  # fmt: skip
 VARIED = [
     ("epo", "LunarLander-v3", "--backend gymnasium"),
