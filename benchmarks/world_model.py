@@ -25,10 +25,7 @@ def ablation() -> list[tuple[str, ...]]:
     return [
         row(
             f"{BLIND_POLE}, {name}",
-            [
-                train(WORK / "ablation" / f"{index}-{seed}", "wm-ppo", BLIND_POLE, seed, SHORT | own)
-                for seed in SEEDS
-            ],
+            [train(WORK / "ablation" / f"{index}-{seed}", "wm-ppo", BLIND_POLE, seed, SHORT | own) for seed in SEEDS],
         )
         for index, (name, own) in enumerate(VARIANTS.items())
     ]
