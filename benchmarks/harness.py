@@ -46,8 +46,15 @@ def train(
     return json.loads(timing.pop("stdout")) | timing | {"run": folder / "run"}
 
 
+def variant_settings(env: str) -> tuple[str, dict[str, Any]]:
+    """The id and the settings that `Pendulum-v1+pixels` or `Pendulum-v1+video` stands for."""
+    env, _, variant = env.partition("+")
+    return env, {"pixels": True, "distractor": "none" if variant == "pixels" else variant} if variant else {}
+
+
 def preset_run(agent: str, env: str, seed: int) -> dict[str, Any]:
-    return train(WORK / "presets" / f"{run_prefix(agent, env)}-{seed}", agent, env, seed)
+    env_id, settings = variant_settings(env)
+    return train(WORK / "presets" / f"{run_prefix(agent, env)}-{seed}", agent, env_id, seed, settings)
 
 
 def steps_per_second(run: Mapping[str, Any]) -> float:

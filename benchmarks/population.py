@@ -95,7 +95,7 @@ def disagreement(model: str) -> float:
 
 def genes() -> None:
     rows = []
-    for weight in (0, 0.3):
+    for weight in (0, 0.03, 0.3):
         settings = {"diversity": weight, "evolve_every": 0, "steps": 200_000, "evaluations": 0}
         runs = [run("epo", LANDER, seed, settings) for seed in SEEDS[:3]]
         shares = sorted(disagreement(one["run"]) for one in runs)

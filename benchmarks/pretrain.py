@@ -24,7 +24,7 @@ def pretrain(agent: str, env: str) -> None:
     name = run_prefix(agent, env)
     run = preset_run(agent, env, SEED)["run"]
     model = ModelFolder(run / "model").copy_to(PRETRAINED / name)
-    if env.startswith(SCORED_ON_1000):
+    if env.startswith(SCORED_ON_1000) and not model.variant:
         model.add_results(zoo.evaluate(zoo.load(model.path), 1000).as_score())
     write_card(model.path, f"{agent} {env}", curve=True)
 
@@ -32,11 +32,12 @@ def pretrain(agent: str, env: str) -> None:
 def write_table() -> None:
     rows = [
         (
-            model.env, f"`{model.agent}`", f"{number(facts['mean_reward'])} ± {number(facts['std_reward'])}",
+            f"{model.env}{model.variant}", f"`{model.agent}`",
+            f"{number(facts['mean_reward'])} ± {number(facts['std_reward'])}",
             f"{facts['episodes']:,}", f"{facts['steps']:,}", duration(facts["seconds"]),
             facts["hardware"].split(", ")[-2],
         )
-        for model in sorted(pretrained_models(), key=lambda model: (str(model.env).lower(), model.agent))
+        for model in sorted(pretrained_models(), key=lambda model: (str(model.env).lower(), model.agent, model.variant))
         for facts in [model.results]
     ]  # fmt: skip
     publish("docs/models.md", "models", table(("Task", "Agent", "Score", "Episodes", "Steps", "Time", "On"), rows))
@@ -45,6 +46,6 @@ def write_table() -> None:
 if __name__ == "__main__":
     if (words := sys.argv[1:]) != ["--table"]:
         named = list(zip(words[::2], words[1::2], strict=True))
-        for agent, env in named or [(model.agent, str(model.env)) for model in pretrained_models()]:
+        for agent, env in named or [(model.agent, f"{model.env}{model.variant}") for model in pretrained_models()]:
             pretrain(agent, env)
     write_table()

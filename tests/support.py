@@ -30,6 +30,9 @@ SMALL = {
     "wm-ppo": _BRIEF
     | {"horizon": 16, "sequence_length": 8, "minibatch": 64, "epochs": 1, "context": 4, "width": 8}
     | {"head_size": 4, "value_bins": 15},
+    "dpi": _BRIEF
+    | {"horizon": 8, "warmup": 64, "minibatch": 4, "sequence_length": 3, "updates_per_step": 0.02, "dreams": 8}
+    | {"imagination": 2, "latent": 4, "history": 6, "width": 8, "channels": 2},
     "ppo": _BRIEF | _SMALL_PPO,
     "epo": _BRIEF | _SMALL_PPO | {"fitness_episodes": 2, "evolve_every": 1, "gate": "open"},
 }
@@ -71,6 +74,10 @@ def probe(agent, env, env_args=None, **changes):
         settings |= {"horizon": 16, "minibatch": 128, "epochs": 4, "learning_rate": 5e-3}
     elif agent == "wm-ppo":
         settings |= {"horizon": 16, "sequence_length": 8, "context": 2, "minibatch": 128, "learning_rate": 5e-3}
+    elif agent == "dpi":
+        settings |= {"steps": 2400, "horizon": 4, "warmup": 200, "sequence_length": 4, "imagination": 4, "dreams": 64}
+        settings |= {"updates_per_step": 0.15}
+        settings |= {"latent": 4, "history": 16, "width": 24, "learning_rate": 0.01, "actor_learning_rate": 0.005}
     else:
         settings |= {
             "steps": 2000,

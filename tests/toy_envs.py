@@ -211,6 +211,28 @@ class Spot(Toy):
         return float(action == self.cue), True, False
 
 
+class Dot(Toy):
+    """Steer a dot to the middle of a line. Only the picture shows where it is."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    action_space = UNIT
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def begin(self):
+        self.place = self.np_random.uniform(-1, 1)
+
+    def judge(self, action):
+        self.place = np.clip(self.place + action[0] / 2, -1, 1)
+        return (1 - abs(self.place)) / 6, False, self.t == 6
+
+    def render(self):
+        frame, middle = np.zeros((64, 64, 3), np.uint8), round(32 + 24 * self.place)
+        frame[24:40, middle - 8 : middle + 8] = 255
+        return frame
+
+
 class Everything(Toy):
     """Every kind of space, nested. Each part of the action earns a share for matching the cue."""
 

@@ -23,7 +23,7 @@ from zoo.rollout import Rollout
 from zoo.seeding import derive
 from zoo.settings import Settings
 from zoo.spaces import Spaces
-from zoo.team import Team, resolve_device, using_threads
+from zoo.team import Team, initialising, resolve_device
 
 if TYPE_CHECKING:
     from zoo.training import Callback, Outcome
@@ -81,8 +81,7 @@ class Agent(ABC, Generic[SettingsT, PolicyT]):
         self.setup, self.name, self.spaces, self.seed = setup, setup.name, setup.spaces, setup.seed
         self.settings: SettingsT = setup.settings
         self.parts = setup.parts
-        with torch.random.fork_rng(devices=[]), using_threads(1):  # More would round differently on each machine.
-            torch.default_generator.manual_seed(derive(self.seed, "weights"))
+        with initialising(derive(self.seed, "weights")):
             self.policy: PolicyT = self.build_policy(setup)  # type: ignore[assignment]
         self.team = Team(resolve_device(setup.device, self.is_large))
         self.policy.to(self.team.device)
@@ -127,7 +126,7 @@ class Agent(ABC, Generic[SettingsT, PolicyT]):
     def affordable(self, collector: Collector, budget: Budget, horizon: int) -> int:
         """`horizon`, or fewer steps of each environment if the budget is nearly spent."""
         left = budget.remaining - (collector.steps - collector.counted) * self.team.size
-        return max(1, min(horizon, -(-left // (collector.batch.size * self.team.size))))
+        return max(1, min(horizon, -(-left // (collector.batch.size * collector.repeat * self.team.size))))
 
     def is_due(self, every: int) -> bool:
         """Whether this cycle is an `every`-th one; never, for 0."""

@@ -45,12 +45,14 @@ def _measured(agent_class: type[AnyAgent], setup: Setup) -> Mapping[str, torch.T
     return tensors
 
 
-def _take_weights(agent: AnyAgent, found: Located) -> None:
+def _with_weights(agent_class: type[AnyAgent], setup: Setup, found: Located) -> AnyAgent:
     path = paired_tensors(found.folder.config, found.folder.path / WEIGHTS)
-    require_shapes(agent.policy.state_dict(), stored_shapes(path), path)
+    require_shapes(_measured(agent_class, setup), stored_shapes(path), path)
+    agent = agent_class(setup)
     agent.policy.load_state_dict(read_tensors(path))
     agent.policy.select(agent.policy.member)
     agent.origin = found.origin
+    return agent
 
 
 def make(
@@ -79,16 +81,14 @@ def make(
     parts = {name: part for name, part in given_parts.items() if part is not None}
     if not all(map(callable, parts.values())):
         raise UsageError(f"{' and '.join(parts)} must be Python functions.")
-    layers = [read_settings_file(config) if config else {}, settings]
+    given = spec.settings.read(read_settings_file(config) if config else {}) | spec.settings.read(settings)
     task = Task.of(env, env_args, wrappers)
     found = locate(start_from) if isinstance(start_from, Path | str) else start_from
     if found and found.folder.agent != agent:
         raise UsageError(
             f"That model belongs to the agent {quoted(found.folder.agent)}, so {agent} cannot start from it."
         )
-    chosen = spec.settings.layered(
-        found.folder.config["settings"] if found else spec.preset(task.id, task.kinds()), *layers
-    )
+    chosen = spec.settings.layered(found.folder.config["settings"], given) if found else spec.settings_for(task, given)
     task = task.under(chosen)
     choose_backend(backend, task, chosen)
     surveyed = survey(task, chosen)
@@ -97,15 +97,10 @@ def make(
     setup = Setup(
         agent, chosen, surveyed.spaces, _environment(task), lambda: task, int(seed), device, backend, parts, surveyed
     )
-    shapes = {name: tuple(tensor.shape) for name, tensor in _measured(agent_class, setup).items()}
-    if found and shapes != stored_shapes(paired_tensors(found.folder.config, found.folder.path / WEIGHTS)):
-        raise UsageError(
-            "These settings give another network than the model's. Leave those that shape it as they were."
-        )
-    made = agent_class(setup)
     if found:
-        _take_weights(made, found)
-    return made
+        return _with_weights(agent_class, setup, found)
+    _measured(agent_class, setup)
+    return agent_class(setup)
 
 
 def _saved_setup(
@@ -157,10 +152,7 @@ def load(
     found = model if isinstance(model, Located) else locate(model, env_id, pretrained)
     folder = found.folder
     agent_class, setup = _saved_setup(folder.config, False, device, **own)
-    path = paired_tensors(folder.config, folder.path / WEIGHTS)
-    require_shapes(_measured(agent_class, setup), stored_shapes(path), path)
-    agent = agent_class(setup)
-    _take_weights(agent, found)
+    agent = _with_weights(agent_class, setup, found)
     # A score belongs to the environment that it was taken in.
     agent.results = (
         dict(folder.results) if all(setup.environment[k] == folder.config[k] for k in _ENVIRONMENT_KEYS) else {}
@@ -173,7 +165,8 @@ def resume(run: Path | str, *, steps: int | None = None, device: str | None = No
     run = Path(run)
     document = read_state(run)
     agent_class, setup = _saved_setup(document, True, device or str(document.get("device")), **own)
-    if setup.environment["env_args"] != document["env_args"] and not document["withheld_env_args"]:
+    arguments = setup.environment["env_args"].items()
+    if {key: value for key, value in arguments if key not in document["withheld_env_args"]} != document["env_args"]:
         raise UsageError("A run keeps its environment's arguments. To change them, use `zoo train --from`.")
     setup.backend = str(document.get("backend"))
     path = paired_tensors(document, run / STATE_TENSORS)

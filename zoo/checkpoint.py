@@ -94,7 +94,7 @@ def require_shapes(expected: Mapping[str, Tensor], stored: Mapping[str, tuple[in
         if shape != stored.get(name):
             raise UsageError(
                 f"{path} does not match the settings: {quoted(name)} is {quoted(stored.get(name))} in the file, "
-                f"and they need {shape}."
+                f"and they need {shape}. Settings that shape a network must stay as it was trained with."
             )
 
 

@@ -36,9 +36,11 @@ def _require_finite(name: str, array: Any) -> None:
 
 
 class Collector:
-    def __init__(self, batch: Batch, policy: Policy, seed: int = 0, check: Callable[[], None] = lambda: None) -> None:
-        """`check` runs before every step, and may raise to stop early."""
-        self.batch, self.policy, self.seed, self.check = batch, policy, seed, check
+    def __init__(
+        self, batch: Batch, policy: Policy, seed: int = 0, check: Callable[[], None] = lambda: None, repeat: int = 1
+    ) -> None:
+        """`check` runs before every step, and may raise to stop early. Each action counts as `repeat` steps."""
+        self.batch, self.policy, self.seed, self.check, self.repeat = batch, policy, seed, check, repeat
         self.seats, self.device = policy.spaces.seats, policy.device
         self.rows = batch.size * self.seats
         self.steps = 0
@@ -81,7 +83,7 @@ class Collector:
 
     def play_aside(self, actor: Actor, seeds: Sequence[int]) -> list[Episode]:
         """`play` on spare environments, so that episodes in progress go on afterwards. The steps count as ours."""
-        other = Collector(self.spare(), self.policy, check=self.check)
+        other = Collector(self.spare(), self.policy, check=self.check, repeat=self.repeat)
         episodes = [episode for step in other.play(actor, seeds) for episode in step]
         self.steps += other.steps
         self.seconds = {part: spent + other.seconds[part] for part, spent in self.seconds.items()}
@@ -159,7 +161,7 @@ class Collector:
         flags = _on_host(step.flags)
         self._returns += _on_host(step.rewards)[:, 0]
         self._lengths += flags[VALID]
-        self.steps += int(
+        self.steps += self.repeat * int(
             np.count_nonzero(flags[VALID] if self.seats == 1 else flags[VALID].reshape(-1, self.seats).any(1))
         )
         if step.finals is None:

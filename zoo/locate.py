@@ -1,12 +1,13 @@
 """From what a user calls a model to its folder."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from zoo.errors import UsageError, quoted, suggestion
-from zoo.model_folder import CONFIG, ModelFolder
+from zoo.model_folder import CONFIG, ModelFolder, variant
 from zoo.registry import agent_names, agent_spec, pretrained_folders
 from zoo.run_folder import MODEL, RUNS, STATE, read_state
 
@@ -25,20 +26,18 @@ def pretrained_models() -> list[ModelFolder]:
     return [ModelFolder(path) for path in pretrained_folders()]
 
 
-def _is_env(stored: str | None, asked: str) -> bool:
+def _is_env(config: Mapping[str, Any], asked: str) -> bool:
+    """The version and the variant may be left out."""
+    stored, asked = config["env"], asked.removesuffix(variant(config))
     return stored is not None and asked in (stored, re.sub(r"-v\d+$", "", stored))
 
 
 def _newest_finished_run(agent: str, env: str) -> Path | None:
     states = [*RUNS.glob(f"*/{STATE}"), *RUNS.glob(f"*/seed-*/{STATE}")]
     for state in sorted(states, key=lambda path: path.stat().st_mtime_ns, reverse=True):
-        with suppress(UsageError, KeyError, TypeError):
+        with suppress(UsageError, AttributeError, KeyError, TypeError):
             document = read_state(run := state.parents[1])
-            if (
-                document["agent"] == agent
-                and _is_env(document["env"], env)
-                and document["state"]["history"]["finished"]
-            ):
+            if document["agent"] == agent and _is_env(document, env) and document["state"]["history"]["finished"]:
                 return run
     return None
 
@@ -48,11 +47,11 @@ def _by_names(agent: str, env: str, pretrained: bool) -> Located:
     if not pretrained and (run := _newest_finished_run(agent, env)):
         return Located(ModelFolder(run / MODEL), f"your newest finished run, {run}", "a local model")
     models = [model for model in pretrained_models() if model.agent == agent]
-    for model in models:
-        if _is_env(model.env, env):
-            name = f"the pretrained {agent} model for {model.env}"
-            return Located(model, name, name, f"{agent} {model.env}")
-    hint = suggestion(env, [str(model.env) for model in models])
+    for model in sorted(models, key=lambda model: model.variant):
+        if _is_env(model.config, env):
+            name = f"the pretrained {agent} model for {model.env}{model.variant}"
+            return Located(model, name, name, f"{agent} {model.env}{model.variant}")
+    hint = suggestion(env, [f"{model.env}{model.variant}" for model in models])
     raise UsageError(
         f"There is no {'' if pretrained else 'finished run or '}pretrained model of {agent} on {quoted(env)}.{hint} "
         "`zoo list` shows the pretrained ones, and `zoo train` makes a new one."

@@ -69,6 +69,14 @@ def check_config(config: Mapping[str, Any], path: Path) -> None:
             raise UsageError(f"{path} is damaged: {key} is missing or of the wrong type.")
 
 
+def variant(config: Mapping[str, Any]) -> str:
+    """What follows the id to tell apart an agent's models for one environment: `+pixels`, `+video` and so on."""
+    settings = config["settings"]
+    if settings.get("distractor", "none") != "none":
+        return f"+{settings['distractor']}"
+    return "+pixels" if settings.get("pixels") else ""
+
+
 def is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) < 1e100 and math.isfinite(value)
 
@@ -122,6 +130,7 @@ class ModelFolder:
         check_config(self.config, self.path / CONFIG)
         self.agent: str = self.config["agent"]
         self.env: str | None = self.config["env"]
+        self.variant = variant(self.config)
 
     @cached_property
     def results(self) -> dict[str, Any]:
@@ -159,4 +168,4 @@ class ModelFolder:
     def summary(self) -> dict[str, Any]:
         results = self._read_results(without=("curve", "figures"))  # Checking those would slow `zoo list`.
         scores = {key: results.get(key) for key in ("mean_reward", "std_reward", "steps", "seconds")}
-        return {"agent": self.agent, "env": self.env, "path": str(self.path), **scores}
+        return {"agent": self.agent, "env": self.env, "variant": self.variant, "path": str(self.path), **scores}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,9 @@ from torch import Tensor
 from zoo.errors import UsageError
 from zoo.nn.module import Module
 from zoo.spaces import Spaces
+
+if TYPE_CHECKING:
+    from zoo.rollout import Rollout
 
 Tensors = dict[str, Tensor]
 
@@ -37,6 +40,7 @@ class Policy(Module, ABC):
     """How many behaviours the policy holds. A population has one for each gene."""
     is_exportable = True
     """Whether acting can be traced to ONNX."""
+    can_dream = False
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
@@ -49,6 +53,10 @@ class Policy(Module, ABC):
     def initial_memory(self, rows: int) -> Tensors:
         """Tensors whose first axis is the row; empty for a policy without memory."""
         return {}
+
+    def dream(self, episode: "Rollout") -> Tensors:
+        """If `can_dream`: labelled films of one episode, each [steps, height, width, 3] in bytes."""
+        raise NotImplementedError
 
     @property
     def member(self) -> int:

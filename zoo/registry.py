@@ -2,7 +2,7 @@
 
 import pkgutil
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -14,6 +14,7 @@ from zoo.settings import Settings
 
 if TYPE_CHECKING:
     from zoo.agent import Agent
+    from zoo.envs.task import Task
 
 
 @dataclass(frozen=True)
@@ -36,19 +37,25 @@ class AgentSpec:
     agent: str
     """The Agent subclass, as `module:Class`; imported only to train or act."""
     presets: Path | None = None
-    """TOML with a `[default]` table, `[kind.continuous]` and `[kind.images]`, and `[env."ID"]` tables."""
+    """TOML with the tables `[default]`; `[kind.continuous]`, `[kind.images]` and `[kind.pixels]`; and `[env."ID"]`,
+    for which `[pixels."ID"]` stands in under `--pixels`."""
     search_space: Mapping[str, Between | tuple[Any, ...]] = field(default_factory=dict)
 
     def agent_class(self) -> "type[Agent[Any, Any]]":
         return pkgutil.resolve_name(self.agent)
 
-    def preset(self, env_id: str | None, kinds: Iterable[str] = ()) -> dict[str, Any]:
+    def preset(self, env_id: str | None, kinds: Sequence[str] = ()) -> dict[str, Any]:
         """Settings for one environment: its own table over those for its kinds of spaces, over the default."""
         tables = tomllib.loads(self.presets.read_text("utf-8")) if self.presets else {}
         values = dict(tables.get("default", {}))
         for kind in kinds:
             values |= tables.get("kind", {}).get(kind, {})
-        return values | tables.get("env", {}).get(env_id, {})
+        return values | tables.get("pixels" if "pixels" in kinds else "env", {}).get(env_id, {})
+
+    def settings_for(self, task: "Task", given: Mapping[str, Any]) -> Settings:
+        """The defaults, under the preset for the task, under what the user gave."""
+        given = self.settings.read(given)
+        return self.settings.layered(self.preset(task.id, task.kinds(given.get("pixels", False))), given)
 
 
 _entry_points = cache(entry_points)

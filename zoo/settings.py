@@ -60,6 +60,12 @@ class Settings:
     log_info: tuple[str, ...] = setting((), "Numbers in an episode's last `info` to log, such as is_success.")
     episode_limit: int = setting(10_000, "Time limit for an environment that has none of its own.", 1)
     frame_stack: int = setting(1, "Latest observations shown together.", 1, 64)
+    action_repeat: int = setting(1, "Environment steps for each action; all of them count.", 1, 1000)
+    pixels: bool = setting(False, "Observe pictures of the environment instead of its state.")
+    pixel_size: int = setting(48, "The side of those pictures.", 8, 512)
+    distractor: str = setting(
+        "none", "What replaces their background.", choices=("none", "color", "noise", "images", "video")
+    )
     masks: bool = setting(True, "Obey the environment's action masks, where it gives any.")
     self_play: bool = setting(False, "Train a two-player game against past selves; turn-based games always are.")
     promote_at: float = setting(0.3, "Self-play: mean result at which the weights become an opponent.", -1e9, 1e9)
@@ -69,6 +75,8 @@ class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
+        if self.distractor != "none" and not self.pixels:
+            raise UsageError("distractor replaces the background of pictures, so it needs --pixels.")
         self.check()
 
     def check(self) -> None:

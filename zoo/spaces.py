@@ -115,11 +115,12 @@ class Spaces:
     def mask_size(self) -> int:
         return sum(sum(choice_counts(leaf.space)) for leaf in self.action_leaves)
 
-    def kinds(self) -> list[str]:
+    def kinds(self, pixels: bool = False) -> list[str]:
         """Which of an agent's presets for kinds of spaces apply, from the least specific to the most."""
         applies = {
             "continuous": any(isinstance(leaf.space, Box) for leaf in self.action_leaves),
-            "images": any(image_layout(leaf.space) for leaf in self.observation_leaves),
+            "images": pixels or any(image_layout(leaf.space) for leaf in self.observation_leaves),
+            "pixels": pixels,
         }
         return [kind for kind, holds in applies.items() if holds]
 

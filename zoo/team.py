@@ -46,6 +46,14 @@ def using_threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
+def initialising(seed: int) -> Iterator[None]:
+    """For making weights that depend on `seed` alone. More than one thread would round differently on each machine."""
+    with torch.random.fork_rng(devices=[]), using_threads(1):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+@contextmanager
 def _noticing_loss() -> Iterator[None]:
     try:
         yield

@@ -14,9 +14,10 @@ from zoo.agent import Agent, Budget
 from zoo.checkpoint import fingerprint, save_model, save_state
 from zoo.collector import Collector
 from zoo.envs.backends import choose_backend, open_batch
+from zoo.envs.batch import Batch
 from zoo.envs.local import LocalBatch
 from zoo.errors import Diverged, Interrupted, UsageError, ZooError
-from zoo.evaluation import Evaluation, mean_info, open_evaluation_batch, running, seed_torch
+from zoo.evaluation import WIDTH, Evaluation, mean_info, running, seed_torch
 from zoo.files import CHECKSUM
 from zoo.machine import hardware, in_notebook
 from zoo.rollout import Episode
@@ -120,13 +121,14 @@ class Training:
             stack.enter_context(closing(Judge(agent, self.backend, while_judging))) if self.team.leads else None
         )
         workers = 1 if agent.survey.is_duel else settings.workers  # Opponents live in this process.
-        batch = stack.enter_context(
-            closing(open_batch(agent.task, agent.survey, settings.environments, self.backend, workers))
-        )
-        self.collector = Collector(
-            batch, agent.policy, training_seed(agent.seed, self.team.rank, self.history.steps), check
-        )
-        self.collector.spare = cache(lambda: stack.enter_context(closing(open_evaluation_batch(agent, batch.size))))
+        task, seed = agent.task.for_training(), training_seed(agent.seed, self.team.rank, self.history.steps)
+
+        def opened(size: int, backend: str) -> Batch:
+            return stack.enter_context(closing(open_batch(task, agent.survey, size, backend, workers)))
+
+        batch = opened(settings.environments, self.backend)
+        self.collector = Collector(batch, agent.policy, seed, check, settings.action_repeat)
+        self.collector.spare = cache(lambda: opened(min(WIDTH, batch.size), "gymnasium"))
         self.league = League(agent, batch) if agent.survey.is_duel and isinstance(batch, LocalBatch) else None
         if self.folder:
             agent.run = self.folder

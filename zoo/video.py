@@ -17,7 +17,9 @@ import numpy as np
 from zoo.agent import Agent
 from zoo.collector import Collector
 from zoo.envs.local import LocalBatch
-from zoo.errors import UsageError, ZooError, first_line
+from zoo.envs.pixels import enlarged
+from zoo.envs.rendering import CannotRender, picture_of
+from zoo.errors import UsageError, ZooError
 from zoo.evaluation import running, seed_range, seed_torch
 from zoo.files import replacing
 from zoo.seeding import SCORE_SEED
@@ -28,11 +30,6 @@ TILED_WIDTH = 1600
 # H.264 that browsers play needs even sides and 4:2:0 colour, and starts sooner with its index first.
 _MP4_OPTIONS = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p", "-movflags", "+faststart"]
 _GIF_OPTIONS = ["-vf", "split[a][b];[a]palettegen[p];[b][p]paletteuse=dither=none", "-pix_fmt", "pal8"]
-
-
-class CannotRender(UsageError):
-    def __init__(self, name: str, cause: str) -> None:
-        super().__init__(f"{name} cannot be drawn: {cause}")
 
 
 @dataclass
@@ -78,22 +75,19 @@ class _Performance:
             yield
         self.returns.append(sum(rewards) / len(rewards))
 
-    def _frame(self) -> np.ndarray:
-        try:
-            frame = np.array(self.env.render())
-        except Exception as error:
-            hint = " Without a display, MuJoCo needs MUJOCO_GL=egl or osmesa." if "GL" in str(error) else ""
-            raise CannotRender(self.name, f"{first_line(error)}.{hint}") from error
-        if frame.ndim != 3 or frame.shape[2] not in (3, 4):
-            raise CannotRender(self.name, "its render() gives no RGB picture in the mode rgb_array.")
-        return frame[..., :3].astype(np.uint8)
-
     def frames(self, seed: int, deterministic: bool) -> Iterator[np.ndarray]:
         """The first state, and the state after every step."""
         before: list[np.ndarray] = []
-        for _ in self.steps(seed, deterministic, lambda: before.append(self._frame())):
+        for _ in self.steps(seed, deterministic, lambda: before.append(picture_of(self.env, self.name))):
             yield before.pop()
-        yield self._frame()
+        yield picture_of(self.env, self.name)
+
+    def dream(self, seed: int, deterministic: bool) -> Iterator[np.ndarray]:
+        actor = partial(self.policy.forward, deterministic=deterministic)
+        rollout = Collector(self.batch, self.policy).collect_episodes(actor, [seed])
+        self.returns.append(rollout.episodes[0].reward)
+        panels = self.policy.dream(rollout)
+        return _side_by_side([map(enlarged, panel.cpu().numpy()) for panel in panels.values()], list(panels))
 
 
 def require_drawable(agent: Agent[Any, Any]) -> None:
@@ -142,7 +136,7 @@ def _side_by_side(streams: list[Iterator[np.ndarray]], labels: list[str]) -> Ite
     """A labelled grid. A stream that ends early holds its last frame."""
     from PIL import Image, ImageDraw
 
-    columns = math.ceil(math.sqrt(len(streams))) if len(streams) != 8 else 4
+    columns = {3: 3, 8: 4}.get(len(streams)) or math.ceil(math.sqrt(len(streams)))
     sheet = None
     for frames in itertools.zip_longest(*streams):
         for place, frame in enumerate(frames):
@@ -167,11 +161,16 @@ def record(
     deterministic: bool = True,
     gene: int | None = None,
     population: bool = False,
+    dream: bool = False,
 ) -> Recording:
-    """Record episodes to an .mp4 or .gif. `population` shows up to 16 genes side by side, on the same seeds."""
+    """Record episodes to an .mp4 or .gif. `population` shows up to 16 genes side by side, on the same seeds; `dream`,
+    the real frames beside what a world model makes of them.
+    """
     path, seeds, policy = Path(out), seed_range(episodes, seed), agent.policy
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise UsageError(f"The video's name must end in .mp4 or .gif, not {path.name}.")
+    if dream and (population or not policy.can_dream):
+        raise UsageError("Only a model that imagines pictures can dream, such as one of `zoo train dpi ENV --pixels`.")
     genes: list[Any] = [gene]
     if population:
         genes = sorted(
@@ -182,7 +181,7 @@ def record(
 
     def frames() -> Iterator[np.ndarray]:
         for episode_seed in seeds:
-            streams = [performance.frames(episode_seed, deterministic) for performance in cast]
+            streams = [(one.dream if dream else one.frames)(episode_seed, deterministic) for one in cast]
             yield from _side_by_side(streams, labels) if population else streams[0]
 
     try:

@@ -57,7 +57,7 @@ def _score(model: ModelFolder) -> str:
 
 def _python(model: ModelFolder, reference: str, spaces: Spaces) -> list[str]:
     config = model.config
-    is_named = model.env is not None and reference == f"{model.agent} {model.env}"
+    is_named = model.env is not None and reference == f"{model.agent} {model.env}{model.variant}"
     arguments = [repr(word) for word in (reference.split(" ", 1) if is_named else [reference])]
     arguments += ["pretrained=True"] * is_named + ["env=make_env"] * (model.env is None)
     if modules := modules_named(model.env, config["wrappers"]):
@@ -85,9 +85,18 @@ def _retrain(model: ModelFolder, spaces: Spaces) -> str:
     config, results, spec = model.config, model.results, agent_spec(model.agent)
     if model.env is None or config["custom_parts"]:
         return "It was trained from Python with its author's own code. Pass the settings below to `zoo.make`."
-    preset = spec.settings.layered(spec.preset(model.env, spaces.kinds())).to_json()
+    pixels = config["settings"].get("pixels") is True
+    preset = spec.settings.layered(spec.preset(model.env, spaces.kinds(pixels)), {"pixels": pixels}).to_json()
     settings = {**config["settings"], "steps": results.get("total_steps", config["settings"].get("steps"))}
-    words = ["train", model.agent, model.env, "--seed", config["seed"], *environment_flags(config)]
+    words = [
+        "train",
+        model.agent,
+        model.env,
+        "--seed",
+        config["seed"],
+        *["--pixels"] * pixels,
+        *environment_flags(config),
+    ]
     words += [
         word
         for key, value in settings.items()
@@ -108,7 +117,7 @@ def _retrain(model: ModelFolder, spaces: Spaces) -> str:
 def _facts(model: ModelFolder, spaces: Spaces) -> str:
     config, results = model.config, model.results
     rows = {
-        "Environment": " ".join([model.env or "made in Python", *environment_flags(config)]),
+        "Environment": " ".join([(model.env or "made in Python") + model.variant, *environment_flags(config)]),
         "Observations": _brief(spaces.observation),
         "Actions": _brief(spaces.action),
         "Steps": "steps" in results

@@ -24,8 +24,9 @@ class Pushed(NamedTuple):
 
 
 def _complete(folder: Path, agent: Any, repo: str) -> list[str]:
+    from zoo.envs.rendering import CannotRender
     from zoo.evaluation import evaluate
-    from zoo.video import CannotRender, record
+    from zoo.video import record
 
     model, notes = ModelFolder(folder), []
     if model.results.get("method") != "held_out" or model.results["episodes"] < 100:

@@ -23,7 +23,7 @@ def info(model: o.Model, pretrained: o.Pretrained = False, as_json: o.Json = Fal
     report.facts(
         {
             "agent": folder.agent,
-            "environment": " ".join([folder.env or "made in Python", *environment_flags(config)]),
+            "environment": " ".join([(folder.env or "made in Python") + folder.variant, *environment_flags(config)]),
             "score": score(results.get("mean_reward"), results.get("std_reward")) + episodes,
             "training": "steps" in results and f"{results['steps']:,} steps in {results.get('seconds', 0):,.0f} s",
             "hardware": results.get("hardware"),
@@ -39,12 +39,17 @@ def info(model: o.Model, pretrained: o.Pretrained = False, as_json: o.Json = Fal
 def list_all(as_json: o.Json = False) -> None:
     """List the agents and the pretrained models."""
     report, models = Report(as_json), [model.summary() for model in pretrained_models()]
-    models.sort(key=lambda model: (str(model["env"]).lower(), model["agent"]))
+    models.sort(key=lambda model: (str(model["env"]).lower(), model["agent"], model["variant"]))
     report.json({"agents": agent_names(), "pretrained": models})
     report.table(("agent", ""), [(name, agent_spec(name).summary) for name in agent_names()])
     report.line("")
     rows = [
-        (row["agent"], row["env"], score(row["mean_reward"], row["std_reward"]), f"{row['steps'] or 0:,}")
+        (
+            row["agent"],
+            row["env"] + row["variant"],
+            score(row["mean_reward"], row["std_reward"]),
+            f"{row['steps'] or 0:,}",
+        )
         for row in models
     ]
     report.table(("pretrained", "environment", "score", "steps"), rows, right=("score", "steps"))
@@ -55,17 +60,17 @@ def list_all(as_json: o.Json = False) -> None:
 def settings(
     agent: o.AgentName,
     env: Annotated[str | None, Argument(metavar="[ENV]", help="Show the values for this environment.")] = None,
+    pixels: o.Pixels = False,
     as_json: o.Json = False,
 ) -> None:
     """Show an agent's settings and what each does."""
     report, spec = Report(as_json), agent_spec(agent)
-    preset = spec.preset(None)
     if env:
         from zoo.envs.task import Task
 
-        task = Task.of(env)
-        preset = spec.preset(task.id, task.kinds())
-    values = spec.settings.layered(preset).to_json()
+        values = spec.settings_for(Task.of(env), {"pixels": pixels}).to_json()
+    else:
+        values = spec.settings.layered(spec.preset(None, ["images", "pixels"] * pixels), {"pixels": pixels}).to_json()
     report.json(values)
     rows = []
     for field in dataclasses.fields(spec.settings):

@@ -21,6 +21,7 @@ Device = Annotated[str, Option(help="auto, cpu, cuda[:N] or mps.")]
 Backend = Annotated[str, Option(help="What steps the training environments: auto, gymnasium or envpool.")]
 Steps = Annotated[str | None, Option(metavar="N", help="Environment steps, such as 500k or 1e6.")]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; see `zoo settings`.")]
+Pixels = Annotated[bool, Option("--pixels", help="Learn from pictures of the environment, not from its state.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in a TOML, YAML or JSON file.")]
 EnvArgs = Annotated[list[str] | None, Option("--env-arg", metavar="KEY=VALUE", help="An argument for the environment.")]
 Wrappers = Annotated[list[str] | None, Option("--wrapper", metavar="MODULE:NAME", help="Wrap the environment.")]
@@ -45,7 +46,9 @@ def env_arguments(texts: list[str] | None) -> dict[str, Any]:
     return {key: as_literal(value) for key, value in assignments(texts or (), "--env-arg").items()}
 
 
-def given_settings(agent: str, config: Path | None, sets: list[str] | None, steps: str | None) -> dict[str, Any]:
+def given_settings(
+    agent: str, config: Path | None, sets: list[str] | None, steps: str | None, pixels: bool = False
+) -> dict[str, Any]:
     """The file's settings under those of the command line, checked for unknown names before anything slow happens."""
     from zoo.registry import agent_spec
 
@@ -54,6 +57,8 @@ def given_settings(agent: str, config: Path | None, sets: list[str] | None, step
         if "steps" in typed:
             raise UsageError("'steps' is given twice, by --steps and by --set. Keep one.")
         typed["steps"] = count(steps, "--steps")
+    if pixels:
+        typed["pixels"] = True
     return agent_spec(agent).settings.read({**(read_settings_file(config) if config else {}), **typed})
 
 

@@ -116,6 +116,7 @@ def record(
     stochastic: o.Stochastic = False,
     gene: o.Gene = None,
     population: Annotated[bool, Option("--population", help="Show up to 16 genes side by side.")] = False,
+    dream: Annotated[bool, Option("--dream", help="Show frames as seen, reconstructed and imagined.")] = False,
     device: o.Device = "auto",
     pretrained: o.Pretrained = False,
     imports: o.Imports = None,
@@ -125,4 +126,5 @@ def record(
     """Record a model to a video."""
     _one_or_all(gene, population)
     report, agent = Report(as_json), o.loaded(o.find(model, pretrained), device, imports, env_args)
-    _record(agent, out, report, episodes, seed=seed, deterministic=not stochastic, gene=gene, population=population)
+    how = {"seed": seed, "deterministic": not stochastic, "gene": gene, "population": population, "dream": dream}
+    _record(agent, out, report, episodes, **how)

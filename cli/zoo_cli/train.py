@@ -12,6 +12,7 @@ from typer import Argument, Exit, Option
 from zoo import run_folder
 from zoo.commands import command, permissions
 from zoo.errors import Interrupted, UsageError
+from zoo.model_folder import ModelFolder, variant
 from zoo_cli import options as o
 from zoo_cli.output import Report, console, say, score
 
@@ -96,8 +97,7 @@ def _check_once(agent: str, task: Any, settings: dict[str, Any]) -> None:
     """So that a mistake is not reported by every seed or rank."""
     from zoo.registry import agent_spec
 
-    spec = agent_spec(agent)
-    spec.settings.layered(spec.preset(task.id, task.kinds()), settings)
+    agent_spec(agent).settings_for(task, settings)
 
 
 def _starting_point(text: str, agent: str, env: str) -> Any:
@@ -119,6 +119,7 @@ def train(
     config: o.Config = None,
     env_args: o.EnvArgs = None,
     wrappers: o.Wrappers = None,
+    pixels: o.Pixels = False,
     start_from: Annotated[
         str | None, Option("--from", metavar="MODEL", help='Fine-tune a folder, a Hub id, "AGENT ENV" or `pretrained`.')
     ] = None,
@@ -131,7 +132,7 @@ def train(
     """Train an agent, score it, and save it."""
     from zoo.envs.task import Task
 
-    settings, arguments = o.given_settings(agent, config, sets, steps), o.env_arguments(env_args)
+    settings, arguments = o.given_settings(agent, config, sets, steps, pixels), o.env_arguments(env_args)
     if seeds or (processes and "WORLD_SIZE" not in os.environ):
         _check_once(agent, Task.of(env, arguments, wrappers or ()), {} if start_from else settings)
     if seeds:
@@ -149,7 +150,7 @@ def train(
     _spread_over(processes)
     report = Report(as_json)
     task = Task.of(env, arguments, wrappers or ())
-    origin = _starting_point(start_from, agent, str(task.id)) if start_from else None
+    origin = _starting_point(start_from, agent, f"{task.id}{variant({'settings': settings})}") if start_from else None
     from zoo.api import make
 
     where: dict[str, Any] = {"env_args": arguments, "wrappers": task.wrappers, "device": device, "backend": backend}
@@ -181,7 +182,6 @@ def resume(
     _spread_over(processes or (min(before, os.cpu_count() or 1) if isinstance(before, int) else None))
     report = Report(as_json)
     from zoo.api import resume as reopen
-    from zoo.model_folder import ModelFolder
 
     total = None if steps is None else o.count(steps, "--steps")
     agent = reopen(run, steps=total, device=device, imports=imports or (), env_args=o.env_arguments(env_args))

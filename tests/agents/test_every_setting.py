@@ -13,10 +13,11 @@ CONTINUOUS, EPISODES = {"env_args": {"continuous": True}}, {"collection": "episo
 SHOWN_ELSEWHERE = {
     "workers", "threads", "evaluations", "eval_episodes", "score_episodes", "keep_every", "log_info", "masks",
     "self_play", "promote_at", "promote_games", "opponents", "critic_only", "critic_state", "buffer_mb",
+    "pixels", "pixel_size", "distractor",
 }  # fmt: skip
 
 # Each is the new value, or a pair of it and whatever else must hold for it to matter.
-CORE = {"steps": 700, "num_envs": 16, "episode_limit": 3, "frame_stack": 2}
+CORE = {"steps": 700, "num_envs": 16, "episode_limit": 3, "frame_stack": 2, "action_repeat": 2}
 ON_POLICY = {
     "collection": "episodes", "horizon": 8, "episodes": (2, EPISODES), "epochs": 3, "critic_epochs": 5, "minibatch": 32,
     "critic_minibatch": 16, "learning_rate": 1e-4, "critic_learning_rate": 1e-4, "schedule": "constant",
@@ -33,13 +34,14 @@ ON_POLICY = {
 ISLANDS = {"islands": 2, "migrate_every": 1}
 REPLAY = {
     "horizon": 4, "buffer_size": (640, {"steps": 1500}), "warmup": 200, "updates_per_step": 0.05, "minibatch": 8,
-    "learning_rate": 1e-4, "schedule": "constant", "gamma": 0.5, "n_step": 1, "target_decay": 0.5, "hidden": [8],
-    "normalise_observations": False,
+    "learning_rate": 1e-4, "schedule": "constant", "gamma": 0.5, "target_decay": 0.5,
 }  # fmt: skip
+TRANSITIONS = REPLAY | {"n_step": 1, "hidden": [8], "normalise_observations": False}
+PIXELS = {"pixels": True, "pixel_size": 10}
 ADOPT, EVOLVING = {"optimiser": "adopt_atan2"}, {"evolve_every": 1, "evolve_pairs": 4, "evolve_noise": 0.5}
 CHANGES = {
-    "sac": CORE | REPLAY | {"initial_temperature": 1.0, "target_entropy": 0.6},
-    "dqn": CORE | REPLAY | {
+    "sac": CORE | TRANSITIONS | {"initial_temperature": 1.0, "target_entropy": 0.6},
+    "dqn": CORE | TRANSITIONS | {
         "double": False, "duelling": False, "final_epsilon": 0.9, "exploration": 1.0, "max_grad_norm": 0.01,
     },
     "wm-ppo": CORE | {
@@ -50,6 +52,13 @@ CHANGES = {
         "copy_back_every": (1, {"averaging": 0.9}), "context": 2, "width": 6, "depth": 2, "heads": 1, "head_size": 2,
         "evolve_every": 2, "evolve_layer": ("output", EVOLVING), "evolve_pairs": (2, EVOLVING),
         "evolve_noise": (1.0, EVOLVING), "evolve_rate": (0.1, EVOLVING), "evolve_scores": ("standardised", EVOLVING),
+    },
+    "dpi": CORE | REPLAY | {
+        "sequence_length": 2, "actor_learning_rate": 1e-4, "max_grad_norm": 1e-3, "precision": "bfloat16", "latent": 3,
+        "history": 4, "width": 6, "channels": (3, PIXELS), "shift": (2, PIXELS), "momentum": (0.1, PIXELS),
+        "consistency": 1.0, "kl_balance": 0.5, "free_nats": 1000, "compression": 0, "prediction": 0,
+        "reward_weight": 1.0, "reward_gradient": False, "reconstruction": 0, "imagination": 3, "dreams": 4,
+        "return_lambda": 0.1, "entropy": 1.0, "negatives": "steps",
     },
     "ppo": CORE | ON_POLICY,
     "epo": CORE | ON_POLICY | {

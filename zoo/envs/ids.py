@@ -1,5 +1,6 @@
 """Environment ids: their full form, and what to tell a user whose id does not work."""
 
+import warnings
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
@@ -8,6 +9,7 @@ import gymnasium
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
 from zoo.envs import variants
+from zoo.envs.rendering import choose_opengl
 from zoo.errors import UsageError, first_line, import_extra, missing_extra, quoted, suggestion
 
 PETTINGZOO = "pettingzoo:"
@@ -21,6 +23,11 @@ def canonical_id(given: str) -> str:
     variants.register()
     if name.startswith("ALE/"):
         import_extra("ale_py", "atari", name)
+    if name.startswith("dm_control/"):
+        choose_opengl()
+        with warnings.catch_warnings(action="ignore"):  # GLFW warns of a missing display, drawn or not.
+            for package in ("dm_control", "shimmy"):
+                import_extra(package, "dm-control", name)
     if module:
         try:
             import_module(module)

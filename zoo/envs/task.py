@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping
@@ -11,16 +10,19 @@ from typing import Any, Self
 
 import gymnasium
 from gymnasium.vector import VectorEnv
-from gymnasium.wrappers import FrameStackObservation, TimeLimit
+from gymnasium.wrappers import FrameStackObservation, HumanRendering, TimeLimit
 
 from zoo.envs.ids import PETTINGZOO, canonical_id, explain_failure
 from zoo.envs.multiagent import is_pettingzoo, make_pettingzoo, seat_players
+from zoo.envs.rendering import choose_opengl, quieten_pygame
 from zoo.errors import UsageError, ZooError, first_line, quoted
-from zoo.machine import has_display
 from zoo.settings import Settings
 from zoo.spaces import Spaces
 
 Wrapper = str | Callable[[Any], Any]
+DISTRACTOR_FOLDER = "distractor_folder"
+"""An argument of the environment rather than a setting, since a model must never hold or open a path."""
+_WRAPPING = ("episode_limit", "self_play", "frame_stack", "action_repeat", "pixels", "pixel_size", "distractor")
 
 
 def wrapper_name(wrapper: Wrapper) -> str:
@@ -47,13 +49,6 @@ def _has_time_limit(env: Any) -> bool:
     return isinstance(env, TimeLimit)
 
 
-def _quieten_renderers(render_mode: str) -> None:
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    if render_mode == "rgb_array" and not has_display():
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-
-
 @dataclass(frozen=True)
 class Task:
     id: str | None
@@ -66,6 +61,12 @@ class Task:
     episode_limit: int = 10_000
     frame_stack: int = 1
     self_play: bool = False
+    action_repeat: int = 1
+    pixels: bool = False
+    pixel_size: int = 0
+    distractor: str = "none"
+    training: bool = False
+    """Whether to show the backgrounds for learning, or those kept for evaluation."""
 
     @classmethod
     def of(cls, env: Any, args: Mapping[str, Any] | None = None, wrappers: Any = ()) -> Self:
@@ -88,11 +89,21 @@ class Task:
 
     def under(self, settings: Settings) -> Self:
         """This task with the wrapping that the settings ask for."""
-        if self.vector and settings.frame_stack > 1:
-            raise UsageError("frame_stack cannot wrap a vector environment. Stack frames inside it.")
-        return dataclasses.replace(
-            self, episode_limit=settings.episode_limit, frame_stack=settings.frame_stack, self_play=settings.self_play
-        )
+        task = dataclasses.replace(self, **{name: getattr(settings, name) for name in _WRAPPING})
+        if self.vector and task._changed_by:
+            raise UsageError(f"{task._changed_by} cannot wrap a vector environment. Do the same inside it.")
+        if self.args.get(DISTRACTOR_FOLDER) and task.distractor == "none":
+            raise UsageError(f"{DISTRACTOR_FOLDER} needs the setting distractor=images or distractor=video.")
+        return task
+
+    def for_training(self) -> Self:
+        return dataclasses.replace(self, training=True)
+
+    @property
+    def _changed_by(self) -> str | None:
+        """A setting that changes what a step or an observation is, if any does."""
+        changes = {"pixels": self.pixels, "frame_stack": self.frame_stack > 1, "action_repeat": self.action_repeat > 1}
+        return next(filter(changes.get, changes), None)
 
     @property
     def name(self) -> str:
@@ -101,19 +112,23 @@ class Task:
     @property
     def is_plain(self) -> bool:
         """Whether the id alone says what is simulated."""
-        return self.id is not None and not self.args and not self.wrappers and self.frame_stack == 1
+        return self.id is not None and not self.args and not self.wrappers and not self._changed_by
 
-    def kinds(self) -> list[str]:
+    def kinds(self, pixels: bool = False) -> list[str]:
+        """Which of an agent's presets apply."""
         if self.vector:
             observation, action = self.vector.single_observation_space, self.vector.single_action_space
         else:
             env = self.make()
             observation, action = env.observation_space, env.action_space
             env.close()
-        return Spaces(observation, action).kinds()
+        return Spaces(action if pixels else observation, action).kinds(pixels)
 
     def _bare(self, render_mode: str | None) -> Any:
-        args = {**self.args, "render_mode": render_mode} if render_mode else dict(self.args)
+        args = {key: value for key, value in self.args.items() if key != DISTRACTOR_FOLDER}
+        if render_mode:
+            quieten_pygame(render_mode)
+            args["render_mode"] = render_mode
         if self.factory:
             try:
                 return self.factory(**args)
@@ -125,11 +140,15 @@ class Task:
         try:
             if self.id.startswith(PETTINGZOO):
                 return make_pettingzoo(self.id.removeprefix(PETTINGZOO), args)
+            if "mujoco" in str(getattr(gymnasium.registry.get(self.id), "entry_point", "")):
+                choose_opengl()
             env = gymnasium.make(self.id, disable_env_checker=True, **args)
             if self.id.startswith("ALE/"):
                 from zoo.envs.atari import preprocess
 
                 return preprocess(env)
+            if self.id.startswith("dm_control/"):  # shimmy gives the milliseconds of a step as the frame rate.
+                env.metadata = {**env.metadata, "render_fps": 1 / env.get_wrapper_attr("dt")}
             return env
         except ZooError:
             raise
@@ -140,15 +159,13 @@ class Task:
         """One Gymnasium environment, or a `Table` of several agents, wrapped as in training."""
         if self.vector:
             raise UsageError("This agent's environment is a vector environment, so a single one cannot be made.")
-        if render_mode:
-            _quieten_renderers(render_mode)
-        env = self._bare(render_mode)
+        env = self._bare("rgb_array" if self.pixels else render_mode)
         for wrapper in self.wrappers:
             env = _wrap(env, wrapper)
         if is_pettingzoo(env):
             env = seat_players(env, self.self_play, self.episode_limit)
-            if self.frame_stack > 1:
-                raise UsageError("frame_stack cannot wrap several agents. Use core=gru for memory.")
+            if self._changed_by:
+                raise UsageError(f"{self._changed_by} cannot wrap an environment of several agents.")
             if not isinstance(env, gymnasium.Env):
                 return env
         elif self.self_play:
@@ -157,7 +174,23 @@ class Task:
             raise UsageError(f"{type(env).__name__} is not a Gymnasium or PettingZoo environment.")
         if not _has_time_limit(env):
             env = TimeLimit(env, self.episode_limit)
+        if self.action_repeat > 1 or self.pixels:
+            env = self._repeated_and_drawn(env, render_mode)
         return FrameStackObservation(env, self.frame_stack) if self.frame_stack > 1 else env
+
+    def _repeated_and_drawn(self, env: Any, render_mode: str | None) -> Any:
+        from zoo.envs.backgrounds import Backgrounds
+        from zoo.envs.pixels import Pixels, RepeatAction
+
+        env = RepeatAction(env, self.action_repeat) if self.action_repeat > 1 else env
+        if not self.pixels:
+            return env
+        backgrounds = None
+        if self.distractor != "none":
+            folder = str(self.args.get(DISTRACTOR_FOLDER) or "")
+            backgrounds = Backgrounds(self.distractor, self.pixel_size, folder, self.training)
+        env = Pixels(env, self.name, self.pixel_size, backgrounds)
+        return HumanRendering(env) if render_mode == "human" else env
 
     def for_worker(self) -> dict[str, Any] | None:
         """What another process needs to make this task, or None if only this process can."""

@@ -110,13 +110,17 @@ class RecurrentCore(Module):
         return torch.stack(states, time_axis)
 
 
-@torch.no_grad()
-def follow(slow: nn.Module, fast: nn.Module, decay: float) -> None:
-    """Move an averaged copy towards its original: slow ← decay·slow + (1 − decay)·fast."""
-    if "_followed" not in vars(slow):  # Walking the modules takes longer than the arithmetic.
-        vars(slow)["_followed"] = list(slow.parameters()), list(fast.parameters())
-    own, theirs = vars(slow)["_followed"]
-    torch._foreach_lerp_(own, theirs, 1 - decay)
+class Follower:
+    """Moves an averaged copy towards its original: slow ← decay·slow + (1 − decay)·fast."""
+
+    def __init__(self, slow: nn.Module, fast: nn.Module, decay: float) -> None:
+        self.slow: list[Tensor] = list(slow.parameters())
+        self.fast: list[Tensor] = list(fast.parameters())
+        self.decay = decay
+
+    @torch.no_grad()
+    def step(self) -> None:
+        torch._foreach_lerp_(self.slow, self.fast, 1 - self.decay)
 
 
 @torch.no_grad()

@@ -14,6 +14,7 @@ from zoo.offpolicy.config import ReplaySettings
 from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED, Replay
 from zoo.policy import Actor, Policy, Tensors
 from zoo.returns import n_step
+from zoo.rollout import Rollout
 
 SettingsT = TypeVar("SettingsT", bound=ReplaySettings)
 PolicyT = TypeVar("PolicyT", bound=Policy)
@@ -51,17 +52,21 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         """Whether to play at random. A model being fine-tuned has something better to do."""
         return budget.spent < min(self.settings.warmup, budget.total // 2) and self.origin is None
 
+    def observe(self, rollout: Rollout) -> None:
+        """Add fresh experience to the normalisers."""
+        for module in self.policy.modules():
+            if isinstance(module, Encoder):
+                module.observe(rollout.observed(), self.team)
+
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
         settings = self.settings
         rollout = collector.collect(self.explorer(budget), self.affordable(collector, budget, settings.horizon))
         self.replay.add(rollout)
-        for module in self.policy.modules():
-            if isinstance(module, Encoder):
-                module.observe(rollout.observed(), self.team)
+        self.observe(rollout)
         if budget.spent < min(settings.warmup, budget.total // 2):
             return {}
         # The same in every process, and fractions carry over from one cycle to the next.
-        spent, taken = budget.spent // self.team.size, len(rollout.valid) * collector.batch.size
+        spent, taken = budget.spent // self.team.size, len(rollout.valid) * collector.batch.size * collector.repeat
         updates = int((spent + taken) * settings.updates_per_step) - int(spent * settings.updates_per_step)
         rate = settings.learning_rate * (1 - budget.progress if settings.schedule == "linear" else 1)
         metrics = self.learn(updates, rate) if updates else {}

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from zoo.losses import POLICY_LOSSES, VALUE_CLIPS, approximate_kl, explained_variance
-from zoo.nn.layers import follow
+from zoo.nn.layers import Follower
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy.config import OnPolicySettings
 from zoo.onpolicy.policy import ActorCritic
@@ -206,6 +206,7 @@ class Learner:
         policy, settings = self.policy, self.settings
         critic, head, optimiser = policy.critic, policy.value_head, self.critic_optimiser
         assert critic and optimiser
+        follower = policy.slow_critic and Follower(policy.slow_critic, critic, settings.slow_critic)
         for _ in range(settings.critic_epochs or settings.epochs):
             for batch in minibatches(table, parts, shuffler):
                 with torch.enable_grad():
@@ -217,8 +218,8 @@ class Learner:
                     else:
                         losses = head.loss(outputs, batch["target"])
                     optimiser.minimise(average(losses, batch), rate)
-                if policy.slow_critic:
-                    follow(policy.slow_critic, critic, settings.slow_critic)
+                if follower:
+                    follower.step()
                 yield
 
     def state_dict(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from zoo.agent import Budget
 from zoo.collector import Collector
-from zoo.nn.layers import follow
+from zoo.nn.layers import Follower
 from zoo.nn.optimiser import FlatAdam
 from zoo.offpolicy.agent import ReplayAgent
 from zoo.policy import Actor
@@ -32,6 +32,7 @@ class DQN(ReplayAgent[DQNSettings, QPolicy]):
         super().prepare()
         self.exploration = Exploration()
         self.optimiser = FlatAdam(self.policy.network.parameters(), self.settings.max_grad_norm, self.team)
+        self.follower = Follower(self.policy.slow_network, self.policy.network, self.settings.target_decay)
 
     def explorer(self, budget: Budget) -> Actor:
         if not self.is_warming_up(budget):
@@ -55,7 +56,7 @@ class DQN(ReplayAgent[DQNSettings, QPolicy]):
             values = network.forward(batch.now).gather(1, batch.action.long()).squeeze(1)
             loss = functional.mse_loss(values, targets)
             norm = self.optimiser.minimise(loss, rate)
-            follow(slow_network, network, settings.target_decay)
+            self.follower.step()
         return {"critic_loss": loss, "value": values.mean(), "grad_norm": norm}
 
     def learning_state(self) -> dict[str, Any]:

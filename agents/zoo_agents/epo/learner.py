@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from zoo.nn.layers import follow
+from zoo.nn.layers import Follower
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy.learner import Learner
 from zoo.onpolicy.samples import VALID, average, count, minibatches, take
@@ -38,6 +38,10 @@ class GeneLearner(Learner):
     def __init__(self, policy: GenePolicy, settings: EPOSettings, team: Team) -> None:
         super().__init__(policy, settings, team)
         self.actor_columns += [GENE, *(["actor/next", "terminated"] if settings.spr else [])]
+        self.followers = []
+        if predictor := policy.predictor:
+            pairs = (predictor.slow_body, policy.actor.body), (predictor.slow_project, predictor.project)
+            self.followers = [Follower(slow, fast, SLOW_COPY_DECAY) for slow, fast in pairs]
 
     @torch.no_grad()
     def with_borrowed(self, table: Tensors) -> Tensors:
@@ -88,9 +92,8 @@ class GeneLearner(Learner):
 
     def after_actor_step(self) -> None:
         policy = self.policy
-        if policy.predictor:
-            follow(policy.predictor.slow_body, policy.actor.body, SLOW_COPY_DECAY)
-            follow(policy.predictor.slow_project, policy.predictor.project, SLOW_COPY_DECAY)
+        for follower in self.followers:
+            follower.step()
         if self.settings.learn_genes and self.settings.unit_genes:
             genes = policy.genes.detach()
             genes.copy_(functional.normalize(genes))

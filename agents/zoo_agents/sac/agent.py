@@ -6,7 +6,7 @@ from torch import Tensor
 
 from zoo.agent import Budget
 from zoo.nn.heads import squashed_gaussian
-from zoo.nn.layers import follow
+from zoo.nn.layers import Follower
 from zoo.nn.optimiser import FlatAdam
 from zoo.offpolicy.agent import ReplayAgent
 from zoo.policy import Actor, Decision, Tensors
@@ -23,6 +23,7 @@ class SAC(ReplayAgent[SACSettings, SoftPolicy]):
         acting = [*policy.body.parameters(), *policy.output.parameters(), policy.log_temperature]
         self.actor_optimiser = FlatAdam(acting, team=self.team)
         self.critic_optimiser = FlatAdam(policy.critics.parameters(), team=self.team)
+        self.follower = Follower(policy.slow_critics, policy.critics, self.settings.target_decay)
 
     def explorer(self, budget: Budget) -> Actor:
         def at_random(inputs: Tensors, memory: Tensors) -> Decision:
@@ -45,7 +46,7 @@ class SAC(ReplayAgent[SACSettings, SoftPolicy]):
                 policy.critics.forward(states, batch.action), targets.expand(2, -1)
             )
             self.critic_optimiser.minimise(critic_loss, rate)
-            follow(policy.slow_critics, policy.critics, settings.target_decay)
+            self.follower.step()
 
             actions, log_probs = squashed_gaussian(policy.outputs(states))
             value, entropy = policy.critics.forward(states, actions).min(0).values.mean(), -log_probs.mean()

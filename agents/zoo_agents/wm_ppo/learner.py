@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from zoo import losses
-from zoo.nn.layers import follow
+from zoo.nn.layers import Follower
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy.samples import average, minibatches, moments, parts_for, real, standardised, tabulate
 from zoo.policy import FIRST, LAST_REWARD, Tensors
@@ -133,11 +133,12 @@ class Learner:
         }
         rate = settings.learning_rate * (1 - progress)
         parts = parts_for(table, advantages.numel(), settings.minibatch, self.team)
+        follower = policy.averaged and Follower(policy.averaged, policy.actor, settings.averaging)
         for _ in range(settings.epochs):
             for batch in minibatches(table, parts, torch.default_generator):
                 loss, measures = self.loss(batch)
                 norm = self.optimiser.minimise(loss, rate)
-                if policy.averaged:
-                    follow(policy.averaged, policy.actor, settings.averaging)
+                if follower:
+                    follower.step()
         metrics |= {name: average(column, batch) for name, column in measures.items()} | {"grad_norm": norm}
         return {name: float(value) for name, value in metrics.items()} | {"learning_rate": rate}

@@ -1,0 +1,62 @@
+"""Getting pictures out of environments, with or without a display."""
+
+import os
+import sys
+from ctypes.util import find_library
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from zoo.errors import UsageError, first_line
+from zoo.machine import has_display
+
+OPENGL_HINT = "Without a display, MuJoCo draws through OSMesa (apt install libosmesa6) or, with MUJOCO_GL=egl, a GPU."
+
+
+class CannotRender(UsageError):
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(f"{name} cannot be drawn: {cause}")
+
+
+def quieten_pygame(render_mode: str) -> None:
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if render_mode == "rgb_array" and not has_display():
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+
+
+@cache
+def choose_opengl() -> None:
+    """MuJoCo reads MUJOCO_GL once, as it is imported, and by default wants a display."""
+    if sys.platform == "linux" and not has_display() and "MUJOCO_GL" not in os.environ and find_library("OSMesa"):
+        os.environ["MUJOCO_GL"] = "osmesa"
+
+
+def _flatten_lighting(model: Any) -> None:
+    """Without a GPU, shadows and reflections take most of MuJoCo's time to draw."""
+    model.light_castshadow[:] = model.mat_reflectance[:] = 0
+    model.vis.quality.shadowsize = model.vis.quality.offsamples = 0
+
+
+def shrink_canvas(simulator: Any, size: int, subpixels: int) -> None:
+    """Have the simulators that can do so draw small, which is several times faster than shrinking afterwards."""
+    if hasattr(simulator, "render_kwargs"):  # DeepMind Control, whose camera 0 follows the body.
+        simulator.render_kwargs = {"width": size, "height": size, "camera_id": 0, **simulator.render_kwargs}
+        _flatten_lighting(simulator.physics.model)
+    elif renderer := getattr(simulator, "mujoco_renderer", None):
+        renderer.width = renderer.height = size
+        _flatten_lighting(renderer.model)
+    elif type(simulator).__module__.startswith("gymnasium.envs.classic_control") and hasattr(simulator, "screen_dim"):
+        simulator.screen_dim = size * subpixels
+
+
+def picture_of(env: Any, name: str) -> np.ndarray:
+    try:
+        frame = np.array(env.render())
+    except Exception as error:
+        hint = f" {OPENGL_HINT}" * any(word in str(error).lower() for word in ("opengl", "glfw", "gladload", "egl"))
+        raise CannotRender(name, f"{first_line(error)}.{hint}") from error
+    if frame.ndim != 3 or frame.shape[2] not in (3, 4):
+        raise CannotRender(name, "its render() gives no RGB picture in the mode rgb_array.")
+    return frame[..., :3].astype(np.uint8, copy=False)
