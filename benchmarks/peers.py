@@ -57,6 +57,23 @@ class PoolEnv(VecEnv):
     close = set_attr = env_method = env_is_wrapped = get_attr
 
 
+class RlGamesActor:
+    """Its checkpoints' greedy policy, behind Stable-Baselines3's interface."""
+
+    def __init__(self, path: Path) -> None:
+        import torch
+
+        self.weights = {name: tensor.numpy() for name, tensor in torch.load(path).items()}
+
+    def predict(self, seen: Any, deterministic: bool) -> tuple[Any, None]:
+        mean, variance = (self.weights[f"running_mean_std.running_{name}"] for name in ("mean", "var"))
+        values = ((seen - mean) / np.sqrt(variance + 1e-5)).clip(-5, 5)
+        for layer in ("actor_mlp.0", "actor_mlp.2", "logits"):
+            weight, bias = (self.weights[f"a2c_network.{layer}.{part}"] for part in ("weight", "bias"))
+            values = (values if layer == "actor_mlp.0" else values.clip(min=0)) @ weight.T + bias
+        return values.argmax(-1), None
+
+
 def algorithm(library: str) -> Any:
     return __import__("sbx" if library == "sbx" else "stable_baselines3").PPO
 
@@ -112,7 +129,7 @@ def play(model: Any, normalise: Any, seeds: range) -> float:
 def score(library: str, folder: str) -> None:
     """Ten episodes screen each checkpoint; one that comes near the target gets the full hundred, as does the last."""
     paths, points, reached = (
-        sorted(Path(folder).rglob("rl_model_*_steps.zip"), key=lambda p: p.stat().st_mtime),
+        sorted(Path(folder).rglob(f"rl_model_*_steps.{'pt' if library == 'rl-games' else 'zip'}"), key=lambda p: p.stat().st_mtime),
         [],
         None,
     )
@@ -121,7 +138,8 @@ def score(library: str, folder: str) -> None:
     def scored(path: Path, episodes: int) -> float:
         statistics = path.with_name(path.stem.replace("rl_model", "rl_model_vecnormalize") + ".pkl")
         normalise = pickle.loads(statistics.read_bytes()).normalize_obs if statistics.exists() else lambda seen: seen
-        return play(algorithm(library).load(path), normalise, range(episodes))
+        model = RlGamesActor(path) if library == "rl-games" else algorithm(library).load(path)
+        return play(model, normalise, range(episodes))
 
     for index, path in enumerate(paths):
         if reached is None or index % 6 == 0:

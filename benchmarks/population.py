@@ -23,7 +23,6 @@ from zoo.study.compare import bootstrap_interval, interquartile_mean
 
 PAGE, HERE, LANDER = "agents/zoo_agents/epo/README.md", WORK / "population", "LunarLander-v3"
 SEEDS, TUNING_SEED = range(1, 6), 1000
-SPREADS = [{"gene_spread": spread} for spread in (0.5, 1, 2)]
 ENTROPIES = [{"entropy": weight} for weight in (0, 0.01, 0.05)]
 # Each contender gets three tries at its own means of exploring; all else is epo's preset.
 PPO_TRIES = {
@@ -42,7 +41,7 @@ ON_CARTPOLE: list[dict[str, Any]] = [
 
 
 def named(settings: dict[str, Any]) -> str:
-    return " ".join(f"{key}={typed(value)}" for key, value in settings.items())
+    return " ".join(f"{key}={typed(value).removesuffix('.0')}" for key, value in settings.items())
 
 
 def run(agent: str, env: str, seed: int, settings: dict[str, Any], *flags: object) -> dict[str, Any]:
@@ -64,7 +63,8 @@ def tuned(agent: str, env: str, base: dict[str, Any], tries: list[dict[str, Any]
 def contest(env: str) -> tuple[str, ...]:
     preset = agent_spec("epo").preset(env, ["continuous"] * ("Continuous" in env))
     shared = {key: value for key, value in preset.items() if hasattr(agent_spec("ppo").settings, key)}
-    cells = [tuned("epo", env, base, SPREADS) for base in ({}, {"population": 1})]
+    spreads = [{"gene_spread": factor * preset["gene_spread"]} for factor in (0.5, 1, 2)]
+    cells = [tuned("epo", env, base, spreads) for base in ({}, {"population": 1})]
     return env, f"{preset['steps']:,}", *cells, tuned("ppo", env, shared, PPO_TRIES[env])
 
 

@@ -12,6 +12,8 @@ PLAIN = {
         "HalfCheetah-v5",
     ],
     "wm-ppo": ["zoo/CartPoleNoVelocity-v1", "LunarLander-v3"],
+    "sac": ["Pendulum-v1", "LunarLanderContinuous-v3"],
+    "dqn": ["CartPole-v1", "LunarLander-v3"],
 }  # fmt: skip
 VARIED = [
     ("epo", "LunarLander-v3", "--backend gymnasium"),

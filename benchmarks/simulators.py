@@ -9,8 +9,7 @@ import zoo
 from harness import publish, table
 from zoo.envs.backends import open_batch
 from zoo.envs.pool import COMPARED
-from zoo.evaluation import play, running
-from zoo.locate import pretrained_models
+from zoo.evaluation import play, running, seed_torch
 
 EPISODES = 128
 
@@ -18,11 +17,12 @@ rows = []
 for env in COMPARED:
     cells = []
     for agent, greedy in (
-        (zoo.load(next(model.path for model in pretrained_models() if model.env == env)), True),
+        (zoo.load("epo", env, pretrained=True), True),
         (zoo.make("ppo", env), False),
     ):
         for backend in ("gymnasium", "envpool"):
             with running(agent), closing(open_batch(agent.task, agent.survey, 128, backend)) as batch:
+                seed_torch(0, agent.policy.device)
                 result = play(agent, batch, range(EPISODES), greedy)
             cells.append(f"{result.mean_reward:.1f} ± {result.standard_error:.1f}")
     rows.append((env, *cells))

@@ -25,6 +25,7 @@ PEERS = {
     "rl-zoo": "RL Zoo, its tuned PPO",
     "sb3": "Stable-Baselines3, our settings",
     "sbx": "SBX on EnvPool, our settings",
+    "rl-games": "rl-games on EnvPool, our settings",
 }
 PEER_SCRIPT = Path(__file__).with_name("peers.py")
 UNSCORED = {"evaluations": 0, "score_episodes": 0}
@@ -55,7 +56,7 @@ def install_peers() -> Path:
     python = WORK / "peers/bin/python"
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", WORK / "peers"], check=True)
-    wanted = ["torch==2.13.0", "rl_zoo3", "sbx-rl", "gymnasium[box2d]", "envpool"]
+    wanted = ["torch==2.13.0", "rl_zoo3", "sbx-rl", "rl-games", "gymnasium[box2d]", "envpool"]
     subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
     return python
 
@@ -71,7 +72,8 @@ def run_peer(python: Path, name: str, seed: int) -> dict[str, Any]:
         command = [python, "-m", "rl_zoo3.train", "--algo", "ppo", "--env", ENV, "--seed", seed, "--log-folder", "."]
         run = timed([*command, "--save-freq", 16_384], folder)
     else:
-        run = timed([python, PEER_SCRIPT, "train", name, seed, json.dumps(our_settings("ppo"))], folder)
+        script = [PEER_SCRIPT.with_name("peer_rl_games.py")] if name == "rl-games" else [PEER_SCRIPT, "train", name]
+        run = timed([python, *script, seed, json.dumps(our_settings("ppo"))], folder)
     scores = json.loads(timed([python, PEER_SCRIPT, "score", name, folder], HERE / f"{name}-{seed}-scores")["stdout"])
     curve = [(moment - run["started"], value) for moment, value in scores["points"]]
     # A peer that never gets there is charged only its whole run.

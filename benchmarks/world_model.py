@@ -1,11 +1,20 @@
 """What the world loss and evolution add to wm-ppo. Rewrites the table in its README."""
 
+from contextlib import closing
 from statistics import fmean, median
 
-from harness import WORK, median_and_worst, preset_run, publish, steps_per_second, table, train
-from zoo.run_folder import read_metrics
+import torch
 
-SEEDS = (1, 2, 3)
+import zoo
+from harness import WORK, median_and_worst, preset_run, publish, steps_per_second, table, train
+from zoo.collector import Collector
+from zoo.envs.local import LocalBatch
+from zoo.run_folder import read_metrics
+from zoo_agents.wm_ppo.learner import NEXT_PERCEPT, PREDICTED
+from zoo_agents.wm_ppo.policy import PERCEPT
+
+PAGE, SEEDS = "agents/zoo_agents/wm_ppo/README.md", (1, 2, 3)
+LANDER_STATE = ("x", "y", "x speed", "y speed", "angle", "spin", "left leg", "right leg")
 # A budget too short for everyone to reach 500, or there would be nothing to compare.
 BLIND_POLE, SHORT = "zoo/CartPoleNoVelocity-v1", {"steps": 80_000, "evaluations": 0}
 VARIANTS = {"as preset": {}, "`world_loss=0`": {"world_loss": 0}, "`evolve_every=20`": {"evolve_every": 20}}
@@ -31,7 +40,29 @@ def ablation() -> list[tuple[str, ...]]:
     ]
 
 
+def by_element(run: dict) -> torch.Tensor:
+    """On fresh episodes: each element's relative error in flight and on all steps, and its share of the error."""
+    agent = zoo.load(run["run"])
+    agent.begin_learning()
+    torch.manual_seed(0)
+    with closing(LocalBatch(agent.task, agent.spaces, 20)) as batch:
+        played = Collector(batch, agent.policy).collect(agent.policy.explore, 800, agent.settings.sequence_length)
+    steps = agent.learner.appraise(played)
+    real, predicted, before = (steps[key][steps["valid"]][:, :-1] for key in (NEXT_PERCEPT, PREDICTED, PERCEPT))
+    errors, moves = (predicted - real).square(), (before - real).square()
+    flying = (before[:, -2:] < 0).all(1) & (real[:, -2:] < 0).all(1)
+    ratios = [errors[rows].sum(0) / moves[rows].sum(0) for rows in (flying, slice(None))]
+    return torch.stack([*ratios, errors.sum(0) / errors.sum()])
+
+
 if __name__ == "__main__":
-    lander = row("LunarLander-v3, as preset", [preset_run("wm-ppo", "LunarLander-v3", seed) for seed in SEEDS])
+    landers = [preset_run("wm-ppo", "LunarLander-v3", seed) for seed in SEEDS]
     header = ("", "Steps", "Median score (worst)", "Error", "Steps/s")
-    publish("agents/zoo_agents/wm_ppo/README.md", "ablation", table(header, [lander, *ablation()]))
+    publish(PAGE, "ablation", table(header, [row("LunarLander-v3, as preset", landers), *ablation()]))
+    flight, always, shares = torch.stack([by_element(run) for run in landers]).median(0).values.tolist()
+    rows = [
+        ("Error in flight", *(f"{value:.2f}" for value in flight[:-2]), "", ""),
+        ("Error on all steps", *(f"{value:.2f}" for value in always)),
+        ("Share of all error", *(f"{value:.0%}" for value in shares)),
+    ]
+    publish(PAGE, "elements", table(("", *LANDER_STATE), rows))

@@ -117,8 +117,10 @@ def test_every_preset_and_search_space_is_valid(agent):
     import tomllib
 
     spec = agent_spec(agent)
-    for env in tomllib.loads(spec.presets.read_text())["env"]:
-        assert spec.settings.layered(spec.preset(env, ["continuous", "images"])).steps > 0
+    tables = tomllib.loads(spec.presets.read_text())
+    for table, kinds in (("env", ["continuous", "images"]), ("pixels", ["images", "pixels"])):
+        for env, own in tables.get(table, {}).items():
+            assert spec.settings.layered(spec.preset(env, kinds)).steps == own["steps"]
     assert spec.search_space.keys() <= spec.settings().to_json().keys()
 
 
