@@ -128,8 +128,9 @@ def play(model: Any, normalise: Any, seeds: range) -> float:
 
 def score(library: str, folder: str) -> None:
     """Ten episodes screen each checkpoint; one that comes near the target gets the full hundred, as does the last."""
+    suffix = "pt" if library == "rl-games" else "zip"
     paths, points, reached = (
-        sorted(Path(folder).rglob(f"rl_model_*_steps.{'pt' if library == 'rl-games' else 'zip'}"), key=lambda p: p.stat().st_mtime),
+        sorted(Path(folder).rglob(f"rl_model_*_steps.{suffix}"), key=lambda path: path.stat().st_mtime),
         [],
         None,
     )

@@ -175,6 +175,14 @@ def rates(python: Path) -> None:
     publish(PAGE, "rates", table(("At identical settings", "Steps/s", "Over Stable-Baselines3"), rows))
 
 
+def bounds(_: Path) -> None:
+    costs = json.loads(timed([sys.executable, Path(__file__).with_name("step_costs.py")], HERE / "costs")["stdout"])
+    compiling = costs.pop("compiling")
+    rows = [(name, f"{1e6 * seconds:.1f}") for name, seconds in costs.items()]
+    note = f"`torch.compile` first spends {compiling:.0f} s compiling."
+    publish(PAGE, "bounds", f"{table(('On one core', 'Microseconds a step'), rows)}\n\n{note}")
+
+
 def scaling(_: Path) -> None:
     cases = {
         "As preset": {}, "Ten times the steps": {"steps": 10 * RATE_STEPS},
@@ -205,7 +213,7 @@ def latencies(python: Path) -> None:
 
 def sac(python: Path) -> None:
     rows = []
-    for width in (64, 256):
+    for width in (64, 128, 256):
         commands = {"ours": [sys.executable, "-c", SAC.format(width)], "sb3": [python, PEER_SCRIPT, "sac", width]}
         ours, theirs = (float(timed(words, HERE / f"sac-{name}-{width}")["stdout"]) for name, words in commands.items())
         rows.append((f"{width}, {width}", f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.1f}×"))
@@ -215,7 +223,7 @@ def sac(python: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, help="A Python that has the peers installed.")
-    parts = {part.__name__: part for part in (race, rates, scaling, latencies, sac)}
+    parts = {part.__name__: part for part in (race, rates, bounds, scaling, latencies, sac)}
     parser.add_argument("parts", nargs="*", help=f"Only some of: {', '.join(parts)}.")
     arguments = parser.parse_args()
     peers_python = (arguments.peers or install_peers()).absolute()

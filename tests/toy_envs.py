@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -68,6 +69,8 @@ class Match(Toy):
         self.scale, self.offset, self.start = scale * (not blind), offset, start
         self.observation_space = Discrete(2, start=-7) if discrete else Box(-np.inf, np.inf, (1,), np.float32)
         self.action_space, self.chatty, self.prize = Discrete(2, start=start), chatty, 1.0
+        if chatty:
+            print("a greeting from the environment")
 
     def observe(self):
         if isinstance(self.observation_space, Discrete):
@@ -262,9 +265,9 @@ class Wander(Toy):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
     observation_space = Box(-np.inf, np.inf, (2,), np.float32)
 
-    def __init__(self, continuous=False, render_mode=None, pause=0.0):
+    def __init__(self, continuous=False, render_mode=None):
         self.action_space = UNIT if continuous else Discrete(3)
-        self.render_mode, self.pause = render_mode, pause
+        self.render_mode = render_mode
 
     def begin(self):
         self.place = self.np_random.normal()
@@ -273,8 +276,6 @@ class Wander(Toy):
         return floats(3 * self.place + 1, self.t)
 
     def judge(self, action):
-        if self.pause:
-            time.sleep(self.pause)
         self.place += float(action[0] if self.action_space is UNIT else action - 1) / 2
         return 1.5 - 2 * abs(self.place), abs(self.place) > 1.5, self.t == 6
 
@@ -298,6 +299,9 @@ class Faulty(Wander):
             raise RuntimeError("the motor fell off")
         if self.left < 0 and self.fault == "worker" and os.getsid(0) == os.getpid():
             os._exit(9)
+        if self.left < 0 and self.fault == "hang":
+            Path(f"stuck-{os.getpid()}").touch()
+            time.sleep(600)
         broken = self.fault if self.left < 0 else None
         return observation * (np.nan if broken == "observation" else 1), np.inf if broken == "reward" else reward, *rest
 

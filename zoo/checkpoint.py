@@ -163,6 +163,7 @@ def save_state(agent: "Agent[Any, Any]", run: Path) -> None:
 
 def restore_state(agent: "Agent[Any, Any]", document: dict[str, Any], run: Path) -> None:
     tensors = read_tensors(paired_tensors(document, run / STATE_TENSORS))
+    agent.begin_learning()  # Outside the block below, because its refusals are no sign of damage.
     try:
         take_learning_state(agent, _join(document["state"], tensors))
         agent.origin = document["origin"]

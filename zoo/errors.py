@@ -38,7 +38,10 @@ def quoted(value: object) -> str:
     """A value as it appears in a message: escaped, and short whatever its size."""
     shortener = reprlib.Repr()
     shortener.maxstring = shortener.maxother = 80
-    return shortener.repr(value)
+    try:
+        return shortener.repr(value)
+    except ValueError:  # Python will not write out an integer of thousands of digits.
+        return "a huge number"
 
 
 def first_line(error: BaseException) -> str:

@@ -129,8 +129,12 @@ def check_can_push(repo: str, private: bool) -> None:
             info = retried(api.model_info, repo)
             if private and not info.private:
                 raise UsageError(f"{repo} is already public. Make it private on the Hub first, or choose another name.")
-            if info.library_name not in (None, LIBRARY):
-                raise UsageError(f"{repo} holds {what_it_seems((), info.library_name)}. Choose another name.")
+            names, library = [file.rfilename for file in info.siblings or ()], info.library_name
+            if library is None and CONFIG in names:
+                config = retried(api.hf_hub_download, repo, CONFIG, revision=info.sha)
+                library = LIBRARY if read_json(Path(config)).get("library") == LIBRARY else None
+            if library != LIBRARY and (library or CONFIG in names or WEIGHTS in names):
+                raise UsageError(f"{repo} holds {what_it_seems([*names, WEIGHTS], library)}. Choose another name.")
 
 
 def upload(folder: Path, repo: str, private: bool, message: str) -> str:

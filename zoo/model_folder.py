@@ -1,5 +1,6 @@
 """Reading a model folder's JSON, which may be a stranger's. Imports neither torch nor Gymnasium."""
 
+import hashlib
 import math
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -16,6 +17,7 @@ CARD, CURVE, REPLAY = "README.md", "curve.png", "replay.mp4"
 FILES = (CONFIG, WEIGHTS, RESULTS, CARD, CURVE, REPLAY)
 """Every name that is ours. Nothing else is ever fetched, uploaded or removed."""
 
+_SEAL = b"\n<!-- Generated; once edited, it is never replaced. "
 SCORE_KEYS = ("mean_reward", "std_reward", "episodes", "eval_seed", "method")
 _CONFIG_TYPES: dict[str, Any] = {
     "agent": str, "env": str | None, "env_args": dict, "withheld_env_args": list, "wrappers": list, "spaces": dict,
@@ -105,9 +107,19 @@ def checked_results(stored: Mapping[str, Any]) -> dict[str, Any]:
     return results | {"figures": list(filter(_is_figure, figures)), CHECKSUM: stored.get(CHECKSUM)}
 
 
+def sealed_card(text: bytes) -> bytes:
+    """A card that ends with its own checksum, so that any edit shows."""
+    return text + _SEAL + hashlib.sha256(text).hexdigest()[:16].encode() + b" -->\n"
+
+
 def is_generated_card(path: Path) -> bool:
-    """Whether a README.md is one of ours, rather than somebody's own writing."""
-    return path.is_file() and f"library_name: {LIBRARY}".encode() in path.read_bytes()[:2000]
+    """Whether a README.md is one of ours and untouched, so that replacing it loses nobody's writing."""
+    card = path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else b""
+    return card == sealed_card(card.rpartition(_SEAL)[0])
+
+
+def is_own_card(path: Path) -> bool:
+    return path.exists() and not is_generated_card(path)
 
 
 def config_to_replace(folder: Path, names: Collection[str]) -> dict[str, Any] | None:
@@ -153,12 +165,14 @@ class ModelFolder:
         write_json(self.path / RESULTS, self.results)
 
     def copy_to(self, folder: Path) -> "ModelFolder":
-        """Replace the model in `folder`, and leave its other files alone."""
+        """Replace the model in `folder`, and leave its other files, and a README of the user's, alone."""
         config_to_replace(folder, FILES)
         weights = paired_tensors(self.config, self.path / WEIGHTS).read_bytes()
         extras = {name: (self.path / name).read_bytes() for name in FILES[2:] if (self.path / name).is_file()}
         write_pair(folder / CONFIG, self.config, folder / WEIGHTS, weights)
         for name in FILES[2:]:
+            if name == CARD and is_own_card(folder / CARD):
+                continue
             if name in extras:
                 write_bytes(folder / name, extras[name])
             else:

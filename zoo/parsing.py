@@ -13,6 +13,7 @@ from typing import Any
 from zoo.errors import UsageError, first_line, quoted
 
 MAX_FILE_BYTES = 1 << 20
+SETTINGS_SUFFIXES = (".toml", ".yaml", ".yml", ".json")
 _NUMBER = re.compile(r"([+-]?(?:\d[\d_]{0,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][+-]?\d{1,3})?) ?([kKM]?)", re.ASCII)
 _SUFFIXES = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6}
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -57,6 +58,8 @@ def as_text(value: object) -> str:
 def as_items(value: object) -> list[Any]:
     """A list, from a list, from one item, or from text such as `64,64` or `[64, 64]`."""
     if isinstance(value, str):
+        if re.search(r"\d,0\d", value):
+            raise ValueError("a list with no thousands separators")
         return [item.strip(" '\"") for item in value.strip().strip("[]()").split(",") if item.strip()]
     return list(value) if isinstance(value, list | tuple) else [value]
 
@@ -121,7 +124,7 @@ def read_settings_file(path: Path | str) -> dict[str, Any]:
     """A flat table from a TOML, YAML or JSON file."""
     path = Path(path)
     suffix = path.suffix.lower()
-    if suffix not in (".toml", ".yaml", ".yml", ".json"):
+    if suffix not in SETTINGS_SUFFIXES:
         raise UsageError(f"The settings file {path} must end in .toml, .yaml or .json.")
     try:
         with open(path, "rb") as file:
@@ -143,7 +146,7 @@ def read_settings_file(path: Path | str) -> dict[str, Any]:
             pairs = _yaml_pairs(text)
     except (ValueError, RecursionError) as error:
         cause = first_line(error).partition(": ")[2]
-        if line := re.search(r"at line (\d+)", cause):
+        if isinstance(error, tomllib.TOMLDecodeError) and (line := re.search(r"at line (\d+), column \d+\)$", cause)):
             cause += f": {quoted(text.split(chr(10))[int(line[1]) - 1])}"
         raise UsageError(f"{path} is not a flat table of settings: {cause}.") from error
     return unique(pairs, str(path))

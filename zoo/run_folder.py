@@ -21,13 +21,13 @@ def run_prefix(agent: str, env: str | None) -> str:
     return f"{slug(agent)}-{slug(env or 'custom')}"
 
 
-def claim_new(agent: str, env: str | None, root: Path = RUNS) -> Path:
+def claim_new(agent: str, env: str | None) -> Path:
     """Create runs/<agent>-<env>-<n>. Creating is the test, so two runs started together get different folders."""
     prefix = run_prefix(agent, env)
-    taken = [int(suffix) for path in root.glob(f"{prefix}-*") if (suffix := path.name[len(prefix) + 1 :]).isdecimal()]
+    taken = [int(suffix) for path in RUNS.glob(f"{prefix}-*") if (suffix := path.name[len(prefix) + 1 :]).isdecimal()]
     for number in itertools.count(max(taken, default=0) + 1):
-        with suppress(FileExistsError), _writing_in(root):
-            (folder := root / f"{prefix}-{number}").mkdir(parents=True)
+        with suppress(FileExistsError), _writing_in(RUNS):
+            (folder := RUNS / f"{prefix}-{number}").mkdir(parents=True)
             break
     return folder
 
@@ -39,7 +39,7 @@ def _writing_in(folder: Path) -> Iterator[None]:
     except OSError as error:
         if isinstance(error, FileExistsError) and folder.is_dir():
             raise
-        raise UsageError(f"Cannot write in {folder}: {error.strerror}. Choose another folder with --out.") from error
+        raise UsageError(f"Cannot write in {folder}: {error.strerror}. Make it writable, or use another.") from error
 
 
 def require_unused(folder: Path) -> None:
@@ -47,6 +47,12 @@ def require_unused(folder: Path) -> None:
         raise UsageError(f"{folder} already holds a run. Continue it with `zoo resume`, or choose another folder.")
     if folder.is_file() or any((folder / name).exists() for name in (MODEL, METRICS)):
         raise UsageError(f"{folder} is in use, and a run would overwrite what is there. Choose another folder.")
+
+
+def require_not_past(folder: Path, steps: int) -> None:
+    """An agent that has read a run must not undo what another has added to it since."""
+    if (folder / STATE).exists() and read_state(folder)["state"]["history"]["steps"] > steps:
+        raise UsageError(f"The run in {folder} has gone further since this agent left it. Resume it again.")
 
 
 @contextmanager

@@ -88,6 +88,11 @@ class Settings:
         return self.num_envs
 
     @property
+    def cycle_steps(self) -> int:
+        """Steps that a cycle holds in memory, as far as they can be known beforehand."""
+        return self.environments * vars(self).get("horizon", 1)
+
+    @property
     def needs_seeded_episodes(self) -> bool:
         """Whether training plays episodes on seeds of its choosing, which EnvPool cannot do."""
         return False

@@ -98,6 +98,8 @@ class Spaces:
             size = sum(sum(choice_counts(leaf.space)) or math.prod(leaf.space.shape) for leaf in found)
             if not 0 < size <= MAX_ELEMENTS or len(found) > MAX_LEAVES:
                 raise UsageError(f"A space must hold from 1 to {MAX_ELEMENTS:,} numbers in at most {MAX_LEAVES} parts.")
+        if sum(len(choice_counts(leaf.space)) for leaf in self.action_leaves) > MAX_LEAVES:
+            raise UsageError(f"An action may make at most {MAX_LEAVES:,} discrete choices.")
 
     @cached_property
     def observation_leaves(self) -> list[Leaf]:

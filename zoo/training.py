@@ -9,6 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from zoo import run_folder
 from zoo.agent import Agent, Budget
 from zoo.checkpoint import fingerprint, save_model, save_state
@@ -28,6 +30,7 @@ from zoo.signals import Signals
 
 CHECKPOINT_SECONDS = 30
 RECENT_EPISODES = 40
+MAX_CYCLE_GB = 32
 
 
 @dataclass
@@ -65,6 +68,15 @@ class Outcome(NamedTuple):
     """Whether `stop_at` was confirmed; None if there was no target."""
 
 
+def _require_cycle_fits(agent: Agent[Any, Any]) -> None:
+    row = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in agent.spaces.layout().values())
+    if (gigabytes := row * agent.spaces.seats * agent.settings.cycle_steps >> 30) >= MAX_CYCLE_GB:
+        raise UsageError(
+            f"A cycle's observations would take {gigabytes:,} GiB, and the limit is {MAX_CYCLE_GB}. "
+            "Lower num_envs or horizon."
+        )
+
+
 class Training:
     def __init__(
         self,
@@ -84,6 +96,7 @@ class Training:
         self.saved_at = -math.inf
         if self.history.stop_at is not None and not math.isfinite(self.history.stop_at):
             raise UsageError("The score to stop at must be a finite number.")
+        _require_cycle_fits(agent)
 
     def run(self) -> Outcome:
         agent, history = self.agent, self.history
@@ -106,6 +119,8 @@ class Training:
             stack.enter_context(run_folder.locked(self.folder))
             if self.folder != agent.run:
                 run_folder.require_unused(self.folder)
+            else:
+                run_folder.require_not_past(self.folder, self.history.steps)
         stack.enter_context(running(agent))
         stack.enter_context(self.signals)
         stack.callback(self._act_with_best)
@@ -131,8 +146,8 @@ class Training:
         self.collector.spare = cache(lambda: opened(min(WIDTH, batch.size), "gymnasium"))
         self.league = League(agent, batch) if agent.survey.is_duel and isinstance(batch, LocalBatch) else None
         if self.folder:
-            agent.run = self.folder
             self._checkpoint()
+            agent.run = self.folder
             run_folder.rewind_metrics(self.folder, self.history.steps)
         if self.progress and self.team.leads:
             from zoo.progress import Progress
@@ -146,6 +161,8 @@ class Training:
     def _saving_on_failure(self) -> Iterator[None]:
         try:
             yield
+        except Diverged:
+            raise
         except Interrupted:
             self._checkpoint()
             raise
@@ -186,6 +203,7 @@ class Training:
             if self.folder:
                 run_folder.append_metrics(self.folder, metrics)
         if self.folder and crossed(self.settings.keep_every):
+            agent.results |= self._facts() | {"best_step": history.steps}
             save_model(agent, self.folder / run_folder.CHECKPOINTS / f"step-{history.steps}", agent.weights())
         if time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
             self._checkpoint()
@@ -232,11 +250,16 @@ class Training:
 
     def _checkpoint(self) -> None:
         agent, history = self.agent, self.history
-        history.seconds, self.saved_at = time.time() - self.zero_time, time.monotonic()
-        if self.folder:
-            save_state(agent, self.folder)
+        history.seconds = time.time() - self.zero_time
+        if folder := self.folder:
+            # The state can restore the model, so it goes first; but it may not say "finished" until the model is whole.
+            if not history.finished:
+                save_state(agent, folder)
             agent.results |= self._facts()
-            save_model(agent, self.folder / run_folder.MODEL, agent.best_weights or agent.weights())
+            save_model(agent, folder / run_folder.MODEL, agent.best_weights or agent.weights())
+            if history.finished:
+                save_state(agent, folder)
+        self.saved_at = time.monotonic()
 
     def _facts(self) -> dict[str, Any]:
         agent, history = self.agent, self.history

@@ -120,11 +120,11 @@ def write_video(frames: Iterable[np.ndarray], path: Path, fps: float) -> int:
     return count
 
 
-def shrunk_gif(video: Path, out: Path, width: int = 320, fps: int = 20) -> Path:
+def shrunk_gif(video: Path, out: Path) -> Path:
     """A light preview of a video."""
     from moviepy.config import FFMPEG_BINARY
 
-    filters = f"fps={fps},scale='min({width},iw)':-1:flags=lanczos,{_GIF_OPTIONS[1]}"
+    filters = f"fps=20,scale='min(320,iw)':-1:flags=lanczos,{_GIF_OPTIONS[1]}"
     with replacing(out) as scratch:
         command = [FFMPEG_BINARY, "-v", "error", "-y", "-i", video.absolute(), "-vf", filters, scratch.absolute()]
         if subprocess.run(command, stdin=subprocess.DEVNULL).returncode:
@@ -169,7 +169,9 @@ def record(
     path, seeds, policy = Path(out), seed_range(episodes, seed), agent.policy
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise UsageError(f"The video's name must end in .mp4 or .gif, not {path.name}.")
-    if dream and (population or not policy.can_dream):
+    if dream and population:
+        raise UsageError("Choose either --dream or --population.")
+    if dream and not policy.can_dream:
         raise UsageError("Only a model that imagines pictures can dream, such as one of `zoo train dpi ENV --pixels`.")
     genes: list[Any] = [gene]
     if population:

@@ -12,7 +12,7 @@ from zoo.commands import command, environment_flags, permissions
 from zoo.envs.trust import modules_named
 from zoo.errors import printable
 from zoo.files import write_bytes
-from zoo.model_folder import CARD, CURVE, LIBRARY, REPLAY, ModelFolder, is_generated_card
+from zoo.model_folder import CARD, CURVE, LIBRARY, REPLAY, ModelFolder, is_own_card, sealed_card
 from zoo.progress import duration, number
 from zoo.registry import agent_spec
 from zoo.settings import typed
@@ -183,7 +183,7 @@ def write_card(folder: Path | str, reference: str = ".", *, curve: bool = False)
     model = ModelFolder(folder)
     if curve:
         draw_curve(model.results, model.path / CURVE)
-    if (model.path / CARD).exists() and not is_generated_card(model.path / CARD):
+    if is_own_card(model.path / CARD):
         return False
-    write_bytes(model.path / CARD, render(model, reference).encode())
+    write_bytes(model.path / CARD, sealed_card(render(model, reference).encode()))
     return True

@@ -3,7 +3,9 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,9 @@ from zoo.errors import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+GAP = "  "
+NARROWEST_LAST_COLUMN = 24
 
 
 @cache
@@ -30,6 +35,19 @@ def score(mean: float | None, std: float | None) -> str:
         return "not scored"
     digits = 1 if max(abs(mean), std or 0) >= 10 else 3
     return f"{mean:,.{digits}f} +/- {std:,.{digits}f}"
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 class Report:
@@ -53,14 +71,17 @@ class Report:
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> None:
         if self.as_json:
             return
-        from rich.table import Table
-
-        table = Table(box=None, show_header=any(header), pad_edge=False)
-        for name in header:
-            table.add_column(name, justify="right" if name in right else "left", overflow="fold")
-        for row in rows:
-            table.add_row(*("-" if cell is None else printable(cell) for cell in row))
-        console(False).print(table)
+        lines = [header] * any(header) + [["-" if cell is None else printable(cell) for cell in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        start = sum(widths[:-1]) + len(GAP) * (len(widths) - 1)
+        # Laid out by hand, since Rich's tables would take a fifth of the time of `zoo list`.
+        room = max(NARROWEST_LAST_COLUMN, console(False).width - start)
+        for line in lines:
+            columns = zip(header, line, widths, strict=True)
+            *cells, last = (cell.rjust(width) if name in right else cell.ljust(width) for name, cell, width in columns)
+            if len(last := last.rstrip()) > room:
+                last = f"\n{' ' * start}".join(textwrap.wrap(last, room, break_on_hyphens=False))
+            print(GAP.join([*cells, last]).rstrip())
 
     def facts(self, rows: Mapping[str, object]) -> None:
         self.table(("", ""), [(name, value) for name, value in rows.items() if value])

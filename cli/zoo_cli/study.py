@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from zoo.commands import command
 from zoo.errors import UsageError
+from zoo.parsing import SETTINGS_SUFFIXES
 from zoo.run_folder import claim_new, run_prefix
 from zoo.settings import typed
 from zoo_cli import options as o
@@ -72,7 +73,7 @@ def tune(
     storage: Annotated[
         str | None, Option(metavar="URL", help="A database to share; by default SQLite in runs/.")
     ] = None,
-    pbt: Annotated[bool, Option("--pbt", help="Population-based training instead of separate trials.")] = False,
+    pbt: Annotated[bool, Option("--pbt", help="Population-based training, with no trials or storage.")] = False,
     members: Annotated[int, Option(min=2, max=256, help="With --pbt: agents in the population.")] = 8,
     rounds: Annotated[int, Option(min=1, help="With --pbt: times that they are compared.")] = 10,
     steps: o.Steps = None,
@@ -80,14 +81,15 @@ def tune(
     config: o.Config = None,
     env_args: o.EnvArgs = None,
     wrappers: o.Wrappers = None,
+    pixels: o.Pixels = False,
     device: o.Device = "auto",
     backend: o.Backend = "auto",
     as_json: o.Json = False,
 ) -> None:
     """Search for better settings, and write a file for `zoo train --config`. Settings that you give stay fixed."""
-    report, fixed = Report(as_json), o.given_settings(agent, config, sets, steps)
+    report, fixed = Report(as_json), o.given_settings(agent, config, sets, steps, pixels)
     out = out or Path(f"{run_prefix(agent, env)}.toml")
-    if out.suffix.lower() not in (".toml", ".yaml", ".yml", ".json") or (config and out.resolve() == config.resolve()):
+    if out.suffix.lower() not in SETTINGS_SUFFIXES or (config and out.resolve() == config.resolve()):
         raise UsageError("--out must be a .toml, .yaml or .json file other than the one given to --config.")
     from zoo.study.tune import tune as search
     from zoo.study.tune import write_settings

@@ -14,7 +14,7 @@ from zoo.commands import command, permissions
 from zoo.errors import Interrupted, UsageError
 from zoo.model_folder import ModelFolder, variant
 from zoo_cli import options as o
-from zoo_cli.output import Report, console, say, score
+from zoo_cli.output import Report, console, say, score, stdout_to_stderr
 
 STARTED = time.time()
 
@@ -28,12 +28,16 @@ def _leads() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+def _would_spread(processes: int | None) -> bool:
+    return (processes or 1) > 1 and "WORLD_SIZE" not in os.environ
+
+
 def _spread_over(processes: int | None) -> None:
     """Hand the whole command to that many ranks, unless this process is one of them already."""
     from zoo_cli import children
 
     children.stop_with_parent()
-    if processes and processes > 1 and "WORLD_SIZE" not in os.environ:
+    if processes and _would_spread(processes):
         raise Exit(children.run_ranks(processes))
 
 
@@ -93,13 +97,6 @@ def _conclude(outcome: dict[str, Any], results: dict[str, Any], environment: dic
     report.line(f"Next: {command('enjoy', outcome['run'], *permissions(environment))}")
 
 
-def _check_once(agent: str, task: Any, settings: dict[str, Any]) -> None:
-    """So that a mistake is not reported by every seed or rank."""
-    from zoo.registry import agent_spec
-
-    agent_spec(agent).settings_for(task, settings)
-
-
 def _starting_point(text: str, agent: str, env: str) -> Any:
     if text == "pretrained" and not Path(text).exists():
         return o.find([agent, env], pretrained=True)
@@ -130,33 +127,38 @@ def train(
     as_json: o.Json = False,
 ) -> None:
     """Train an agent, score it, and save it."""
-    from zoo.envs.task import Task
+    from zoo_cli.seeds import parse_seeds, train_seeds
 
     settings, arguments = o.given_settings(agent, config, sets, steps, pixels), o.env_arguments(env_args)
-    if seeds or (processes and "WORLD_SIZE" not in os.environ):
-        _check_once(agent, Task.of(env, arguments, wrappers or ()), {} if start_from else settings)
-    if seeds:
-        from zoo_cli.seeds import parse_seeds, train_seeds
+    chosen_seeds = parse_seeds(seeds) if seeds else None
+    if out and _leads() and not seeds:
+        run_folder.require_unused(out)
 
-        chosen, report = parse_seeds(seeds), Report(as_json)
+    def prepare() -> tuple[Any, list[Any]]:
+        from zoo.envs.task import Task
+
         task = Task.of(env, arguments, wrappers or ())
+        origin = (
+            _starting_point(start_from, agent, f"{task.id}{variant({'settings': settings})}") if start_from else None
+        )
+        from zoo.api import make
+
+        where: dict[str, Any] = {"env_args": arguments, "wrappers": task.wrappers, "device": device, "backend": backend}
+        made = make(agent, task.id, seed=seed, start_from=origin, **where, **settings)
+        return made, _callbacks(made, track, video_every)
+
+    if chosen_seeds or _would_spread(processes):
+        with stdout_to_stderr():  # Once here, so that a mistake is not reported by every seed or rank.
+            env_id = prepare()[0].task.id
+    if chosen_seeds:
         try:
-            train_seeds(chosen, out or run_folder.claim_new(agent, task.id), report, STARTED)
+            train_seeds(chosen_seeds, out or run_folder.claim_new(agent, env_id), Report(as_json), STARTED)
         except Interrupted as stop:
             raise Exit(128 + stop.signal_number) from None
         return
-    if out and _leads():
-        run_folder.require_unused(out)
     _spread_over(processes)
-    report = Report(as_json)
-    task = Task.of(env, arguments, wrappers or ())
-    origin = _starting_point(start_from, agent, f"{task.id}{variant({'settings': settings})}") if start_from else None
-    from zoo.api import make
-
-    where: dict[str, Any] = {"env_args": arguments, "wrappers": task.wrappers, "device": device, "backend": backend}
-    made = make(agent, task.id, seed=seed, start_from=origin, **where, **settings)
-    callbacks = _callbacks(made, track, video_every)
-    folder = out or (run_folder.claim_new(agent, task.id) if _leads() else None)
+    report, (made, callbacks) = Report(as_json), prepare()
+    folder = out or (run_folder.claim_new(agent, made.task.id) if _leads() else None)
     try:
         _run(made, folder, stop_at, callbacks, report)
     finally:

@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 import zoo
 from support import cli, same_weights, small, trained
 from zoo.locate import pretrained_models
+from zoo.model_folder import ModelFolder
 from zoo_cards import PRETRAINED, write_card
 
 
@@ -53,6 +54,18 @@ def test_a_readme_of_ones_own_is_kept():
     folder = small("ppo").save("model")
     (folder / "README.md").write_text("Mine.")
     assert not write_card(folder) and (folder / "README.md").read_text() == "Mine."
+
+
+def test_an_edited_card_outlives_a_new_card_new_weights_and_a_copy():
+    other = small("epo").save("other")
+    write_card(other)
+    write_card(folder := small("ppo").save("model"))
+    assert write_card(folder)
+    edited = (folder / "README.md").read_text().replace("## Use it", "## My notes")
+    (folder / "README.md").write_text(edited)
+    write_card(trained("ppo").save(folder))
+    ModelFolder(other).copy_to(folder)
+    assert (folder / "README.md").read_text() == edited
 
 
 @pytest.mark.parametrize("model", pretrained_models(), ids=lambda model: model.path.name)

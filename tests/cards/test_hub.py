@@ -63,6 +63,12 @@ def test_push_pull_and_push_again(hub):
     assert not any("notes.txt" in path for _, path, _ in hub.log)
 
 
+def test_another_librarys_repository_is_not_overwritten(hub):
+    plant(hub, "tester/theirs", {"config.json": b'{"model_type": "bert"}', "model.safetensors": b"precious"})
+    assert push(repo="tester/theirs").refused("another library")
+    assert hub.files("tester/theirs")["model.safetensors"] == b"precious"
+
+
 def test_push_and_load_from_python(hub):
     code = (
         "import toy_envs, zoo, zoo_cards; zoo_cards.push(zoo.load('model'), 'tester/x'); zoo.load('tester/x').save('b')"

@@ -45,6 +45,15 @@ def test_a_signal_leaves_a_run_that_resumes_and_no_worker(number):
     assert_resumes()
 
 
+def test_a_worker_stuck_in_its_environment_ends_with_a_killed_run():
+    process = start("train", "ppo", toy("Faulty"), "--env-arg", "fault=hang", *flags("ppo", workers=2, steps=9999))
+    wait_until(lambda: len(list(Path().glob("stuck-*"))) == 2)
+    workers = psutil.Process(process.pid).children()
+    process.kill()
+    wait_until(lambda: workers and are_gone(workers), seconds=20)
+    finish(process)
+
+
 def test_if_one_process_dies_the_rest_stop_and_the_run_resumes():
     process, ranks = under_way("--processes", 2)
     ranks[-1].kill()

@@ -29,6 +29,11 @@ def test_nested_spaces_and_pictures(env):
     assert zoo.export(agent, "a.onnx").outputs == [leaf.key for leaf in agent.spaces.action_leaves]
 
 
+@pytest.mark.parametrize("view", [{}, {"pixels": True, "pixel_size": 12}], ids=["state", "pixels"])
+def test_dpi_carries_its_history(view):
+    assert zoo.export(trained("dpi", "Dot", **view), "a.onnx").inputs == ["observation", "first", "memory/history"]
+
+
 def test_an_agent_that_cannot_be_exported_says_so():
     with pytest.raises(zoo.UsageError, match="wm-ppo cannot be exported"):
         zoo.export(small("wm-ppo"), "a.onnx")

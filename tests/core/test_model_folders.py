@@ -1,9 +1,10 @@
 """A stranger's model is only data."""
 
+import hashlib
 import json
 import shutil
 import sys
-import tracemalloc
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -57,13 +58,38 @@ def test_a_path_among_the_arguments_is_not_saved():
     assert zoo.evaluate(zoo.load("model", env_args={"fault": "none"}), 1).episodes == 1
 
 
-def test_sizes_are_checked_against_the_header_before_allocating(model):
+def test_sizes_are_checked_against_the_header_before_allocating(model, monkeypatch):
     edit(model, settings=json.loads((model / "config.json").read_text())["settings"] | {"hidden": [16_384] * 2})
-    tracemalloc.start()
+    monkeypatch.setattr(zoo.Agent, "__init__", lambda *_: pytest.fail("the network was built"))
     with pytest.raises(zoo.UsageError, match="does not match the settings"):
         zoo.load(model)
-    assert tracemalloc.get_traced_memory()[1] < 50e6
-    tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"note": "x" * (4 << 20)}, "4 MiB"),
+        ({"note": json.loads("[" * 65 + "]" * 65)}, "64 deep"),
+        ({"observation": {"type": "Discrete", "n": 1 << 25, "start": 0}}, "16,777,216"),
+        ({"action": {"type": "MultiDiscrete", "shape": [9999], "dtype": "int64", "nvec": [2], "start": [0]}}, "1,024"),
+    ],
+    ids=["size", "depth", "space", "choices"],
+)
+def test_past_a_limit_a_model_is_refused(model, changes, words):
+    edit(model, spaces=json.loads((model / "config.json").read_text())["spaces"] | changes)
+    with pytest.raises(zoo.UsageError, match=words):
+        zoo.load(model)
+
+
+@given(where=st.integers(0, 2000), byte=st.integers(0, 255))
+def test_a_damaged_header_under_a_valid_checksum_gives_a_result_or_a_clear_error(where, byte):
+    folder = shutil.copytree(STORED / "format-1/ppo/model", Path("model"), dirs_exist_ok=True)
+    data = bytearray((folder / "model.safetensors").read_bytes())
+    data[where % (8 + int.from_bytes(data[:8], "little"))] = byte
+    (folder / "model.safetensors").write_bytes(data)
+    edit(folder, weights_sha256=hashlib.sha256(data).hexdigest())
+    with suppress(zoo.UsageError):
+        assert zoo.load(folder).act(np.zeros(3)).shape == (1,)
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-1] + bytes([data[-1] ^ 1])])
@@ -104,9 +130,9 @@ def places(value):
 
 
 @pytest.mark.parametrize("name", ["model/config.json", "model/results.json", "state/state.json"])
-@given(where=st.integers(0, 10**6), value=JSON)
-def test_any_damage_gives_a_result_or_a_clear_error(name, where, value):
-    shutil.copytree(STORED / "format-1/epo", "run", dirs_exist_ok=True)
+@given(agent_name=st.sampled_from(AGENTS), where=st.integers(0, 10**6), value=JSON)
+def test_any_damage_gives_a_result_or_a_clear_error(name, agent_name, where, value):
+    shutil.copytree(STORED / "format-1" / agent_name, "run", dirs_exist_ok=True)
     document = json.loads(Path("run", name).read_text())
     holder, key = (spots := list(places(document)))[where % len(spots)]
     holder[key] = value
@@ -114,7 +140,7 @@ def test_any_damage_gives_a_result_or_a_clear_error(name, where, value):
     try:
         agent = zoo.resume("run") if name.startswith("state") else zoo.load("run")
         write_card("run/model")
-        assert agent.name == "epo"
+        assert agent.name == agent_name
     except zoo.UsageError as error:
         assert "\n" not in str(error)
 

@@ -45,6 +45,7 @@ def test_a_distractor_replaces_the_background_and_nothing_else(kind, moves):
 @pytest.mark.parametrize("kind", ["images", "video"])
 def test_training_and_evaluation_share_no_file_of_a_folder(kind):
     (folder := Path("my scènes")).mkdir()
+    (folder / f"._0.{'png' if kind == 'images' else 'mp4'}").write_text("what macOS leaves behind")
     for index in range(6):
         film = [np.full((20, 30, 3), (40 * index, 100 * step, 0), np.uint8) for step in range(3)]
         if kind == "images":
@@ -70,6 +71,9 @@ def test_learning_sees_only_the_training_files_and_the_model_does_not_hold_their
     assert agent.make_env().reset(seed=0)[0][-1, -1, 0].tolist() == [0, 0, 255]
     assert "scenes" not in (agent.save("model") / "config.json").read_text()
     assert cli("eval", "model", "--import", "toy_envs").refused("distractor_folder")
+    agent.train(1, out="run")
+    with pytest.raises(zoo.UsageError, match=r"^This model's environment takes the argument 'distractor_folder'"):
+        zoo.resume("run")
 
 
 def test_mistakes_are_named():
@@ -87,6 +91,22 @@ def test_mistakes_are_named():
     }.items():
         with pytest.raises(zoo.UsageError, match=words):
             call()
+
+
+def test_closing_one_mujoco_environment_does_not_blind_another():
+    task = Task.of("Reacher-v5").under(Settings(pixels=True))
+    with task.make() as kept:
+        try:
+            before = kept.reset(seed=0)[0]
+        except zoo.UsageError:
+            pytest.skip("no OpenGL")
+        with task.make() as other:
+            other.reset()
+        assert before.any() and np.array_equal(kept.reset(seed=0)[0], before)
+
+
+def test_an_action_is_not_repeated_once_it_may_be_illegal():
+    assert trained("ppo", "Masked", action_repeat=3).results["mean_reward"] >= 0
 
 
 def test_repeated_actions_sum_their_rewards_and_count_every_step():

@@ -100,6 +100,23 @@ def test_any_file_gives_settings_or_a_clear_error(name, content):
         assert "\n" not in str(error)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("a.yaml", "a: [at line 99", "flat table"),
+        ("a.toml", "epochs = 0x" + "f" * 5000, "epochs"),
+        ("a.toml", 'hidden = "1,024"', "hidden"),
+        ("a.toml", "steps = 500k", "steps"),
+        ("a.toml", "#" * (2 << 20), "1 MiB"),
+    ],
+    ids=range(5),
+)
+def test_odd_files_get_a_message(name, text, words):
+    Path(name).write_text(text)
+    with pytest.raises(zoo.UsageError, match=words):
+        PPO.layered(read_settings_file(name))
+
+
 def test_layers_go_from_preset_to_file_to_argument():
     Path("mine.toml").write_text("epochs = 11\nclip = 0.11")
     settings = zoo.make("ppo", "Pendulum-v1", config="mine.toml", clip=0.12).settings

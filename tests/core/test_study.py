@@ -12,6 +12,7 @@ from support import cli, finish, flags, small, start, toy, wait_until
 from zoo.evaluation import Evaluation
 from zoo.registry import Between
 from zoo.study.compare import bootstrap_interval, interquartile_mean
+from zoo.study.groups import group_runs
 from zoo.study.pbt import takeovers, varied
 from zoo.study.plot import band
 
@@ -41,6 +42,20 @@ def test_seeds_are_trained_plotted_and_compared():
     assert cli("plot", "a", "b", "--x", "seconds", "--out", "curves.svg").status == 0
     assert "median and range of 2" in Path("curves.svg").read_text()
     assert cli("plot", "b", "--metric", "kll", "--out", "x.png").refused("Did you mean kl")
+
+
+def test_runs_at_any_depth_are_found_and_only_seeds_are_pooled():
+    for seed in (1, 2):
+        small("ppo", seed=seed).train(out=f"runs/group/seed-{seed}")
+    small("ppo").train(stop_at=99, out="runs/target")
+    small("ppo").train(700, out="runs/longer")
+    assert sorted(len(group.runs) for group in group_runs(["runs"])) == [1, 1, 2]
+
+
+def test_with_several_seeds_a_mistake_is_told_once_and_stdout_is_only_json():
+    words = ["train", "ppo", toy("Match"), "--env-arg", "chatty=true", *flags("ppo"), "--seeds", "1", "--json"]
+    assert cli(*words, "--device", "abacus").refused("abacus") and not Path("runs").exists()
+    assert len(cli(*words).json["runs"]) == 1
 
 
 def test_two_tuners_share_a_storage_and_a_killed_one_resumes():

@@ -1,14 +1,20 @@
 import errno
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import TransformObservation
 
 import zoo
-from support import AGENTS, metrics_of, same_weights, small, trained, wander
+from support import AGENTS, cli, metrics_of, same_weights, small, trained, wander
+from toy_envs import Steady
 from zoo import files, run_folder, training
+from zoo.onpolicy.samples import minibatches
 from zoo.run_folder import read_metrics
 from zoo.seeding import SCORE_SEED, SELECTION_SEED, training_seed
 
@@ -44,7 +50,7 @@ def test_settings_of_the_loop_itself():
     assert len(scores) == 2 and all(round(3 * score, 6).is_integer() for score in scores)
     assert agent.results["episodes"] == 7 and set(threads) == {2} and torch.get_num_threads() == 1
     kept = [zoo.load(folder) for folder in Path("run/checkpoints").iterdir()]
-    assert len(kept) == 2 and not same_weights(*kept)
+    assert sorted(one.results["steps"] for one in kept) == [320, 512] and not same_weights(*kept)
 
 
 def test_numbers_in_info_are_logged_and_evaluated():
@@ -129,8 +135,64 @@ def test_a_failure_at_any_write_leaves_a_run_that_resumes(monkeypatch):
         assert zoo.resume(f"run{writes}").train().steps == 512
 
 
+@pytest.mark.parametrize("doomed", ["config.json", "results.json", "state.json"])
+def test_a_failure_in_the_last_save_is_mended_by_resuming(monkeypatch, doomed):
+    agent, replace = small("ppo"), os.replace
+
+    def failing(source, target):
+        if agent.history.finished and target.name == doomed:
+            raise OSError(errno.EACCES, "Permission denied")
+        replace(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(zoo.ZooError, match="Permission denied"):
+        patch.setattr(files.os, "replace", failing)
+        agent.train(out="run")
+    assert cli("resume", "run", "--import", "toy_envs", "--json").json["mean_reward"] == agent.results["mean_reward"]
+
+
+def test_a_divergence_with_finite_weights_saves_nothing():
+    agent = small("ppo", evaluations=0)
+    cycle = agent.cycle
+    agent.cycle = lambda collector, budget: cycle(collector, budget) | {"loss": np.inf if budget.spent else 0.0}
+    with pytest.raises(zoo.ZooError, match="diverged"):
+        agent.train(out="run")
+    assert same_weights(zoo.load("run"), small("ppo"))
+
+
+def test_a_stale_agent_cannot_undo_a_run():
+    small("ppo").train(out="run")
+    stale = zoo.resume("run", steps=600)
+    zoo.resume("run", steps=900).train()
+    with pytest.raises(zoo.UsageError, match="gone further"):
+        stale.train()
+
+
+def test_runs_that_start_together_get_different_folders():
+    with ThreadPoolExecutor(8) as pool:
+        assert len(set(pool.map(run_folder.claim_new, ["ppo"] * 64, ["a:b/C-v0"] * 64))) == 64
+
+
+def test_a_vector_environment_with_no_time_limit_is_still_scored():
+    endless = SyncVectorEnv([lambda: Steady(length=-1)] * 3)
+    assert small("ppo", endless, episode_limit=7).train().mean_reward == 7
+
+
+def test_an_observation_of_the_wrong_shape_is_refused():
+    with pytest.raises(zoo.UsageError, match="does not fit the space"):
+        small("ppo", lambda: TransformObservation(Steady(), lambda seen: seen, Box(-1, 1, (4,))))
+
+
+def test_a_cycle_too_large_for_memory_is_refused():
+    with pytest.raises(zoo.UsageError, match="GiB"):
+        small("ppo", "Spot", {"shape": (84, 84, 4)}, num_envs=4096, horizon=4096).train()
+
+
+def test_no_minibatch_is_left_with_one_sample():
+    sizes = [len(batch["x"]) for batch in minibatches({"x": torch.zeros(129)}, round(129 / 64), torch.Generator())]
+    assert sizes == [65, 64]
+
+
 def test_folders_are_never_shared_or_overwritten():
-    assert run_folder.claim_new("ppo", "a:b/C-v0") != run_folder.claim_new("ppo", "a:b/C-v0")
     small("ppo").train(out="run")
     with pytest.raises(zoo.UsageError, match="already holds a run"):
         small("ppo").train(out="run")
@@ -176,5 +238,5 @@ def test_what_cannot_change_is_refused():
     small("ppo", "Match").train(out="run")
     with pytest.raises(zoo.UsageError, match="keeps its environment's arguments"):
         zoo.resume("run", env_args={"scale": 3})
-    with pytest.raises(zoo.UsageError, match="another network"):
+    with pytest.raises(zoo.UsageError, match="must stay as it was trained"):
         small("ppo", "Match", start_from="run", hidden=3)

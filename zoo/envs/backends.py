@@ -85,8 +85,9 @@ def survey(task: Task, settings: Settings) -> Survey:
         with closing(task.make()) as env:
             if isinstance(env, Table):
                 return _survey_table(env, settings)
-            Spaces(env.observation_space, env.action_space)  # Refuses an unsupported space before sampling from it.
-            _, info = env.reset(seed=0)
+            plain = Spaces(env.observation_space, env.action_space)  # Refuses an unsupported space before sampling.
+            observation, info = env.reset(seed=0)
+            plain.stack([observation])  # Later, one of the wrong shape would be broadcast in silence.
             masked, times = mask_of(env, info) is not None, []
             for _ in range(TIMED_STEPS):
                 action = _legal_sample(env.action_space, mask_of(env, info))
@@ -122,7 +123,7 @@ def open_batch(task: Task, found: Survey, size: int, backend: str, workers: int 
     if task.vector:
         from zoo.envs.vector import VectorBatch
 
-        return VectorBatch(task.vector, found.spaces)
+        return VectorBatch(task.vector, found.spaces, task.episode_limit)
     workers = min(size, workers or max(1, min(cores(), int(size * found.step_seconds / SECONDS_WORTH_SHARING))))
     if backend == "envpool":
         return pool.PoolBatch(str(task.id), found.spaces, size, workers)

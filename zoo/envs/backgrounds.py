@@ -1,6 +1,7 @@
 """Distracting backgrounds. Each episode gets an endless stream of pictures; training and evaluation share none."""
 
 import itertools
+import logging
 from collections.abc import Iterator
 from contextlib import closing
 from functools import lru_cache
@@ -54,6 +55,7 @@ def _frames_of(path: Path, size: int) -> np.ndarray:
                 return np.asarray(ImageOps.fit(image.convert("RGB"), (size, size)))[None]
         from imageio_ffmpeg import read_frames
 
+        logging.getLogger("imageio_ffmpeg").setLevel(logging.ERROR)  # It warns of every change of size.
         square = f"scale={size}:{size}:force_original_aspect_ratio=increase,crop={size}:{size}"
         options = ["-vf", square, "-frames:v", str(CLIP_FRAMES)]
         with closing(read_frames(str(path.absolute()), output_params=options)) as reader:
@@ -64,9 +66,9 @@ def _frames_of(path: Path, size: int) -> np.ndarray:
 
 
 def _share_of_files(kind: str, folder: Path, training: bool) -> list[Path]:
-    if kind not in SUFFIXES:
-        raise UsageError("distractor_folder needs the setting distractor=images or distractor=video.")
-    files = sorted(path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES[kind] and path.is_file())
+    if not folder.is_dir():
+        raise UsageError(f"There is no folder {folder} to take backgrounds from.")
+    files = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in SUFFIXES[kind] and path.is_file())
     if len(files) < 2:
         raise UsageError(
             f"{folder} must hold at least two files ({', '.join(SUFFIXES[kind])}): some are kept for evaluation."

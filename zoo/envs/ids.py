@@ -36,7 +36,8 @@ def canonical_id(given: str) -> str:
     try:
         namespace, stem, version = parse_env_id(name)
     except gymnasium.error.Error:
-        raise UsageError(f"{quoted(given)} is not an environment id; they look like LunarLander-v3.") from None
+        hint = " To train from pictures, add --pixels and perhaps --set distractor=video." * ("+" in given)
+        raise UsageError(f"{quoted(given)} is not an environment id; they look like LunarLander-v3.{hint}") from None
     highest = find_highest_version(namespace, stem)
     newest = get_env_id(namespace, stem, highest)
     if version is None:

@@ -9,7 +9,9 @@ from gymnasium.spaces import Box
 from PIL import Image
 
 from zoo.envs.backgrounds import Backgrounds
+from zoo.envs.local import mask_of
 from zoo.envs.rendering import picture_of, shrink_canvas
+from zoo.spaces import flat_mask
 
 SUBPIXELS = 3
 KEY_TOLERANCE = 24
@@ -22,18 +24,29 @@ def enlarged(picture: np.ndarray, side: int = SHOWN_SIDE) -> np.ndarray:
 
 
 class RepeatAction(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """It stops early if the action mask changes, since the action may no longer be legal."""
+
     def __init__(self, env: gymnasium.Env[Any, Any], times: int) -> None:
         super().__init__(env)
         self.times = times
         if fps := env.metadata.get("render_fps"):
             self.metadata = {**env.metadata, "render_fps": fps / times}
 
+    def _legal(self, info: dict[str, Any]) -> bytes | None:
+        return None if (mask := mask_of(self.env, info)) is None else flat_mask(mask).tobytes()
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._was_legal = self._legal(info)
+        return observation, info
+
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         total: Any = 0.0
         for _ in range(self.times):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total = total + np.asarray(reward, np.float64)
-            if terminated or truncated:
+            before, self._was_legal = self._was_legal, self._legal(info)
+            if terminated or truncated or self._was_legal != before:
                 break
         return observation, total, terminated, truncated, info
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from zoo.actions import ActionDecoder
-from zoo.envs.batch import FRESH, TERMINATED, TRUNCATED, VALID, Arrays, Batch, Step
+from zoo.envs.batch import FRESH, TERMINATED, TRUNCATED, Arrays, Batch, Step
 from zoo.errors import UsageError, missing_extra
 from zoo.spaces import Spaces
 
@@ -81,12 +81,7 @@ class PoolBatch(Batch):
     def receive(self) -> Step:
         observations, rewards, terminated, truncated, _ = self.pool.recv()
         flags = np.ones((4, self.size), bool)
-        flags[TERMINATED], flags[TRUNCATED], flags[FRESH], flags[VALID] = (
-            terminated,
-            truncated,
-            terminated | truncated,
-            True,
-        )
+        flags[TERMINATED], flags[TRUNCATED], flags[FRESH] = terminated, truncated, terminated | truncated
         inputs, finals = self._inputs(observations), None
         if len(ended := flags[FRESH].nonzero()[0]):
             # Left alone, EnvPool would spend the next step on the reset and pass it off as a transition.

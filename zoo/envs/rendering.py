@@ -11,6 +11,8 @@ import numpy as np
 from zoo.errors import UsageError, first_line
 from zoo.machine import has_display
 
+SHARP_SIDE = 64
+"""MuJoCo drawing any smaller than this would lose thin limbs between the pixels."""
 OPENGL_HINT = "Without a display, MuJoCo draws through OSMesa (apt install libosmesa6) or, with MUJOCO_GL=egl, a GPU."
 
 
@@ -41,18 +43,22 @@ def _flatten_lighting(model: Any) -> None:
 
 def shrink_canvas(simulator: Any, size: int, subpixels: int) -> None:
     """Have the simulators that can do so draw small, which is several times faster than shrinking afterwards."""
+    side = size * subpixels if size < SHARP_SIDE else size
     if hasattr(simulator, "render_kwargs"):  # DeepMind Control, whose camera 0 follows the body.
-        simulator.render_kwargs = {"width": size, "height": size, "camera_id": 0, **simulator.render_kwargs}
+        simulator.render_kwargs = {"width": side, "height": side, "camera_id": 0, **simulator.render_kwargs}
         _flatten_lighting(simulator.physics.model)
     elif renderer := getattr(simulator, "mujoco_renderer", None):
-        renderer.width = renderer.height = size
+        renderer.width = renderer.height = side
         _flatten_lighting(renderer.model)
     elif type(simulator).__module__.startswith("gymnasium.envs.classic_control") and hasattr(simulator, "screen_dim"):
         simulator.screen_dim = size * subpixels
 
 
 def picture_of(env: Any, name: str) -> np.ndarray:
+    renderer = getattr(getattr(env, "unwrapped", None), "mujoco_renderer", None)
     try:
+        if renderer and renderer.viewer:  # Or, once any other MuJoCo environment has closed, it would draw black.
+            renderer.viewer.make_context_current()
         frame = np.array(env.render())
     except Exception as error:
         hint = f" {OPENGL_HINT}" * any(word in str(error).lower() for word in ("opengl", "glfw", "gladload", "egl"))

@@ -92,7 +92,7 @@ class Task:
         task = dataclasses.replace(self, **{name: getattr(settings, name) for name in _WRAPPING})
         if self.vector and task._changed_by:
             raise UsageError(f"{task._changed_by} cannot wrap a vector environment. Do the same inside it.")
-        if self.args.get(DISTRACTOR_FOLDER) and task.distractor == "none":
+        if self.args.get(DISTRACTOR_FOLDER) and task.distractor not in ("images", "video"):
             raise UsageError(f"{DISTRACTOR_FOLDER} needs the setting distractor=images or distractor=video.")
         return task
 

@@ -29,7 +29,7 @@ def is_inert(key: str, value: Any) -> bool:
         return all(isinstance(name, str) and is_inert(f"{key} {name}", item) for name, item in value.items())
     if isinstance(value, float):
         return abs(value) < float("inf")
-    return value is None or (isinstance(value, int) and not re.search(r"file|path", key, re.I))
+    return value is None or (isinstance(value, int) and not re.search(r"file|path|folder", key, re.I))
 
 
 def modules_named(env_id: str | None, wrappers: Sequence[str]) -> list[str]:

@@ -40,8 +40,8 @@ class VectorBatch(Batch):
     backend = "vector"
     restarts_singly = False
 
-    def __init__(self, env: Any, spaces: Spaces) -> None:
-        self.env, self.spaces, self.size = env, spaces, env.num_envs
+    def __init__(self, env: Any, spaces: Spaces, episode_limit: int) -> None:
+        self.env, self.spaces, self.size, self.episode_limit = env, spaces, env.num_envs, episode_limit
         self.decoder = ActionDecoder(spaces)
         self.mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         if self.mode == AutoresetMode.DISABLED:
@@ -67,9 +67,11 @@ class VectorBatch(Batch):
         first = self.spaces.observation_leaves[0].pick(observations)
         self.device = first.device if isinstance(first, Tensor) else None
         self._resetting = torch.zeros(self.size, dtype=torch.bool, device=self.device)
+        self._steps_left = self.episode_limit
         return self._inputs(observations, info)
 
     def send(self, actions: Any, active: Any = None) -> None:
+        self._steps_left -= active is not None  # Only whole episodes can be cut short: they all restart afterwards.
         if self.device is None:
             self._actions = self.decoder.batched(actions.cpu().numpy())
         else:
@@ -111,6 +113,10 @@ class VectorBatch(Batch):
             }
             for row in ended.nonzero()[:, 0].tolist():
                 infos[row] = numbers_in({key: values[row] for key, values in columns.items()})
+        if not self._steps_left:
+            last = {key: array.index_put((ended,), finals[key]) if finals else array for key, array in inputs.items()}
+            finals = {key: array[valid] for key, array in last.items()}
+            truncated, fresh = valid & ~terminated, torch.ones_like(valid)
         rewards = self._tensor(rewards, np.float32).reshape(self.size, -1) * valid[:, None]
         return Step(inputs, rewards, torch.stack([terminated, truncated, valid, fresh]), finals, infos)
 

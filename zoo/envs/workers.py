@@ -11,6 +11,8 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -87,9 +89,14 @@ class WorkerBatch(Batch):
         own, *others = (range(*ends) for ends in pairwise(size * part // processes for part in range(processes + 1)))
         setup = {**(task.for_worker() or {}), "spaces": spaces.to_json(), "size": size, "board": self._path}
         self.workers = [_Worker(indices, setup) for indices in others]
-        self.shards = [Shard(task, spaces, self.board, own)]
+        self.shards: list[Shard] = []
         self._started = False
         self._auto_reset = True
+        try:
+            self.shards.append(Shard(task, spaces, self.board, own))
+        except BaseException:
+            self.close()
+            raise
 
     def _await_start(self) -> None:
         """Put off until first use, so that workers start while this process does other things."""
@@ -155,7 +162,15 @@ def _as_json(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
+def _end_with(parent: int) -> None:
+    """For a worker stuck in its environment, which would never notice its input closing."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
 def _serve() -> None:
+    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What an environment prints must not be taken for a reply.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -50,7 +50,10 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
 
     def is_warming_up(self, budget: Budget) -> bool:
         """Whether to play at random. A model being fine-tuned has something better to do."""
-        return budget.spent < min(self.settings.warmup, budget.total // 2) and self.origin is None
+        return self._is_too_early(budget) and self.origin is None
+
+    def _is_too_early(self, budget: Budget) -> bool:
+        return budget.spent < min(self.settings.warmup, budget.total // 2)
 
     def observe(self, rollout: Rollout) -> None:
         """Add fresh experience to the normalisers."""
@@ -63,7 +66,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         rollout = collector.collect(self.explorer(budget), self.affordable(collector, budget, settings.horizon))
         self.replay.add(rollout)
         self.observe(rollout)
-        if budget.spent < min(settings.warmup, budget.total // 2):
+        if self._is_too_early(budget):
             return {}
         # The same in every process, and fractions carry over from one cycle to the next.
         spent, taken = budget.spent // self.team.size, len(rollout.valid) * collector.batch.size * collector.repeat

@@ -27,6 +27,7 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
             horizon = self.affordable(collector, budget, settings.horizon)
             return collector.collect(policy.explore, horizon, settings.chunk, self.learner.unfinished)
         first = training_seed(self.seed, self.team.rank, budget.spent)
+        episodes = min(episodes, max(1, budget.remaining // repeats))
         seeds = [first + job // repeats for job in range(episodes * repeats)]
         return collector.collect_episodes(policy.explore, seeds, settings.chunk)
 

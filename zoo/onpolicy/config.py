@@ -71,7 +71,7 @@ class OnPolicySettings(Settings):
     def check(self) -> None:
         if not self.hidden:
             raise UsageError("The setting hidden needs at least one layer, as in hidden=64,64.")
-        if self.horizon * self.environments > MAX_ROLLOUT_STEPS:
+        if self.cycle_steps > MAX_ROLLOUT_STEPS:
             raise UsageError(f"horizon times num_envs must be at most {MAX_ROLLOUT_STEPS:,}.")
         if self.advantage == "episode_return" and self.collection != "episodes":
             raise UsageError("advantage=episode_return needs whole episodes: also set collection=episodes.")

@@ -23,14 +23,21 @@ class Group(NamedTuple):
 
 def _runs_in(path: Path) -> list[Path]:
     patterns = (METRICS, f"*/{METRICS}", f"*/*/{METRICS}")
-    if not (found := next(filter(None, (sorted(path.glob(pattern)) for pattern in patterns)), None)):
+    if not (found := sorted(metrics for pattern in patterns for metrics in path.glob(pattern))):
         raise UsageError(f"There is no run in {path}. Give folders that `zoo train` made.")
     return [metrics.parent for metrics in found]
 
 
 def _recipe(run: Path) -> dict[str, Any]:
-    config = ModelFolder(run / MODEL).config
-    return {**config["settings"], **config["env_args"], **{key: config[key] for key in ("agent", "env", "wrappers")}}
+    model = ModelFolder(run / MODEL)
+    config, results = model.config, model.results
+    return {
+        **config["settings"],
+        **config["env_args"],
+        **{key: config[key] for key in ("agent", "env", "wrappers")},
+        **{key: results.get(key) for key in ("backend", "origin", "stop_at", "processes")},
+        "steps": results.get("total_steps"),
+    }
 
 
 def group_runs(paths: Sequence[Path | str]) -> list[Group]:

@@ -20,7 +20,6 @@ from zoo_agents.dpi.policy import ImaginingPolicy
 from zoo_agents.dpi.senses import Sight
 from zoo_agents.dpi.world import WorldObjective
 
-
 ACTOR_RAMP = 150
 
 

@@ -49,5 +49,7 @@ class DPISettings(ReplaySettings):
     entropy: float = setting(0.003, "Weight of the entropy bonus, against returns scaled by their spread.", 0, 100)
 
     def check(self) -> None:
+        if self.prediction and self.negatives == "steps" and self.sequence_length == 1:
+            raise UsageError("negatives=steps needs sequence_length=2 or more.")
         if self.minibatch * self.sequence_length > MAX_BATCH_STEPS:
             raise UsageError(f"minibatch times sequence_length must be at most {MAX_BATCH_STEPS:,}.")

@@ -51,8 +51,8 @@ class Camera(Module):
         """[..., numbers] -> [..., height, width, channels], which convolutions on a CPU are fastest with."""
         channels, height, width = self.planes
         if self.channels_last:
-            return flat.unflatten(-1, (height, width, channels))
-        return flat.unflatten(-1, self.planes).movedim(-3, -1)
+            return flat.reshape(*flat.shape[:-1], height, width, channels)
+        return flat.reshape(*flat.shape[:-1], *self.planes).movedim(flat.ndim - 1, flat.ndim + 1)
 
     def _scale(self) -> Tensor:
         """One for all pixels: by its own spread, a pixel that hardly ever changes would shout when it does."""
@@ -64,7 +64,7 @@ class Camera(Module):
     def forward(self, inputs: Tensors) -> Tensor:
         stacks = self._as_stacks(inputs[self.key]).flatten(3)
         frames = torch.cat([stacks[:, 0, :-1], stacks[:, :, -1]], 1)
-        return self._as_planes((frames - self.moments.mean).div_(self._scale())).movedim(-1, -3)
+        return self._as_planes((frames - self.moments.mean).div_(self._scale())).movedim(4, 2)
 
     def develop(self, frames: Tensor) -> Tensor:
         """Standardised frames as RGB bytes, [..., height, width, 3]."""
@@ -139,7 +139,7 @@ class LatentEncoder(Module):
         self.output = linear(self.body.size, 2 * settings.latent, 1.0)
 
     def _maps_of(self, frames: Tensor) -> Tensor:
-        return self.convolutions(frames.flatten(0, 1)).movedim(1, -1).flatten(1).unflatten(0, frames.shape[:2])
+        return self.convolutions(frames.flatten(0, 1)).movedim(1, 3).reshape(*frames.shape[:2], -1)
 
     def features(self, sight: Sight, steps: int) -> Tensor:
         """For each of the last `steps`: its vectors, and where in its latest frame the convolutions find what."""
@@ -154,7 +154,7 @@ class LatentEncoder(Module):
         features = [] if sight.vectors is None else [sight.vectors]
         if sight.frames is not None:
             summaries = self.summary.forward(self._maps_of(sight.frames))
-            summaries = functional.layer_norm(summaries, summaries.shape[-1:])
+            summaries = functional.layer_norm(summaries, [self.summary.out_features])
             steps = summaries.shape[1] - self.stack + 1
             features += [summaries[:, first : first + steps] for first in range(self.stack)]
         return Gaussian.of(self.output.forward(self.body.forward(torch.cat(features, -1))))
