@@ -16,8 +16,8 @@ from zoo.run_folder import run_prefix
 from zoo_cards import PRETRAINED, write_card
 
 SEED = 1
-SCORED_ON_1000 = ("Acrobot", "FrozenLake", "MountainCar", "Pendulum", "Taxi")
-"""Their episodes are cheap, and luck moves a mean of 100 as much as skill does."""
+SCORED_ON_1000 = ("Acrobot", "FrozenLake", "LunarLanderContinuous", "MountainCar", "Pendulum", "Taxi")
+"""Luck moves a mean of 100 as much as skill does."""
 
 
 def pretrain(agent: str, env: str) -> None:

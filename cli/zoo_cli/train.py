@@ -138,9 +138,8 @@ def train(
         from zoo.envs.task import Task
 
         task = Task.of(env, arguments, wrappers or ())
-        origin = (
-            _starting_point(start_from, agent, f"{task.id}{variant({'settings': settings})}") if start_from else None
-        )
+        name = f"{task.id}{variant({'settings': settings})}"
+        origin = _starting_point(start_from, agent, name) if start_from else None
         from zoo.api import make
 
         where: dict[str, Any] = {"env_args": arguments, "wrappers": task.wrappers, "device": device, "backend": backend}
