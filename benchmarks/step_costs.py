@@ -16,6 +16,7 @@ from zoo.collector import Collector
 from zoo.envs.backends import open_batch
 
 torch.set_num_threads(1)
+os.environ["ZOO_PARALLEL_RUNS"] = "1000"  # Leaves this process one core, so that nothing overlaps.
 agent = zoo.make("ppo", "LunarLander-v3", critic_epochs=0, critic_minibatch=0)
 agent.begin_learning()
 settings, learner, costs = agent.settings, agent.learner, {}
@@ -33,7 +34,6 @@ for name, backend in {"Gymnasium": "gymnasium", "EnvPool": "envpool"}.items():
 
 def learn() -> None:
     learner.update(learner.appraise(rollout, rollout.rewards), 0.99)
-    learner.settle()
 
 
 costs["Learning"] = cost(learn)

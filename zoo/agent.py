@@ -110,9 +110,6 @@ class Agent(ABC, Generic[SettingsT, PolicyT]):
     def learning_state(self) -> dict[str, Any]:
         """Objects whose `state_dict()`, nested dicts of tensors and JSON values, resuming needs beside the policy."""
 
-    def settle(self) -> None:
-        """Finish any work that `cycle` left for later."""
-
     def figures(self) -> list[Figure]:
         return []
 
@@ -230,6 +227,4 @@ class Agent(ABC, Generic[SettingsT, PolicyT]):
 
     def weights(self) -> Tensors:
         """A copy of the policy as it stands."""
-        if self._is_prepared:
-            self.settle()
         return {key: tensor.detach().to("cpu", copy=True) for key, tensor in self.policy.state_dict().items()}

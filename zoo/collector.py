@@ -14,8 +14,6 @@ from zoo.errors import ZooError
 from zoo.policy import FIRST, JOB, LAST_REWARD, Actor, Decision, Policy, Tensors
 from zoo.rollout import Episode, Rollout
 
-_NO_WORK: Iterator[None] = iter(())
-
 
 class _Moment(NamedTuple):
     inputs: Tensors
@@ -62,16 +60,14 @@ class Collector:
         """Make the next `collect` start afresh, because someone else has used the environments."""
         self._under_way = False
 
-    def collect(
-        self, actor: Actor, horizon: int, memory_every: int = 0, meanwhile: Iterator[None] = _NO_WORK
-    ) -> Rollout:
-        """The next `horizon` steps of every environment. `meanwhile` advances once a step, while simulators work."""
+    def collect(self, actor: Actor, horizon: int, memory_every: int = 0) -> Rollout:
+        """The next `horizon` steps of every environment."""
         if restarted := not self._under_way:
             first_seed = self.seed + self.steps
             self._jobs = np.arange(self.rows) // self.seats
             self._restart({index: first_seed + index for index in range(self.batch.size)})
             self._under_way = True
-        return self._stacked((self._advance(actor, None, meanwhile) for _ in range(horizon)), memory_every, restarted)
+        return self._stacked((self._advance(actor, None) for _ in range(horizon)), memory_every, restarted)
 
     def collect_episodes(self, actor: Actor, seeds: Sequence[int], memory_every: int = 0) -> Rollout:
         """One whole episode for each seed; its index is its job. An environment that finishes takes the next job."""
@@ -99,7 +95,7 @@ class Collector:
                     self._jobs[index * self.seats : (index + 1) * self.seats], starts[index] = waiting.popleft()
                     active[index] = True
                 self._restart(starts)
-            moment = self._advance(actor, active, _NO_WORK)
+            moment = self._advance(actor, active)
             active &= ~_on_host(moment.step.flags[FRESH])[:: self.seats]
             yield moment
 
@@ -128,7 +124,7 @@ class Collector:
     def _float(self, array: Any) -> Tensor:
         return self._tensor(array.float() if isinstance(array, Tensor) else array.astype(np.float32))
 
-    def _advance(self, actor: Actor, active: np.ndarray | None, meanwhile: Iterator[None]) -> _Moment:
+    def _advance(self, actor: Actor, active: np.ndarray | None) -> _Moment:
         self.check()
         inputs, memory = self._inputs, self._memory
         started = time.perf_counter()
@@ -136,9 +132,6 @@ class Collector:
             decision = actor(inputs, memory)
         decided = time.perf_counter()
         self.batch.send(decision.actions, active)
-        sent = time.perf_counter()
-        next(meanwhile, None)
-        resumed = time.perf_counter()
         step = self.batch.receive()
         if active is not None and not self.batch.restarts_singly:
             step = self._only(step, active)
@@ -147,7 +140,7 @@ class Collector:
         self._look(step.inputs, step.flags[FRESH], step.rewards[:, 0])
         episodes = self._tally(step)
         self.seconds["inference"] += decided - started
-        self.seconds["env"] += sent - decided + time.perf_counter() - resumed
+        self.seconds["env"] += time.perf_counter() - decided
         return _Moment(inputs, memory, decision, step, episodes)
 
     def _only(self, step: Step, active: np.ndarray) -> Step:

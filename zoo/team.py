@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor, distributed
 
 from zoo.errors import UsageError, ZooError, quoted
+from zoo.machine import cores
 
 
 def resolve_device(name: str, large: bool = False) -> torch.device:
@@ -92,6 +94,18 @@ class Team:
         with _noticing_loss():
             distributed.all_reduce(total)
         return total / self.size
+
+    @contextmanager
+    def alongside(self, work: Callable[[], None]) -> Iterator[None]:
+        """Do `work` during the block if a core is idle, or else before it. Neither may draw from torch's generator."""
+        if self.size > 1 or self.device.type != "cpu" or torch.get_num_threads() > 1 or cores() == 1:
+            work()
+            yield
+            return
+        with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as helper:
+            done = helper.submit(work)
+            yield
+            done.result()
 
     def gather(self, value: Any) -> list[Any]:
         """Every process's `value`, in rank order."""

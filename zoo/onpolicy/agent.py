@@ -25,14 +25,11 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
             policy.observe(glimpse.observed(), self.team)
         if settings.collection == "horizon":
             horizon = self.affordable(collector, budget, settings.horizon)
-            return collector.collect(policy.explore, horizon, settings.chunk, self.learner.unfinished)
+            return collector.collect(policy.explore, horizon, settings.chunk)
         first = training_seed(self.seed, self.team.rank, budget.spent)
         episodes = min(episodes, max(1, budget.remaining // repeats))
         seeds = [first + job // repeats for job in range(episodes * repeats)]
         return collector.collect_episodes(policy.explore, seeds, settings.chunk)
-
-    def settle(self) -> None:
-        self.learner.settle()
 
     def learning_state(self) -> dict[str, Any]:
         return {"learner": self.learner}

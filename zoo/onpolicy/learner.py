@@ -1,7 +1,5 @@
 """Turns rollouts into advantages, and advantages into gradient steps."""
 
-from collections import deque
-from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -14,7 +12,18 @@ from zoo.nn.layers import Follower
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy.config import OnPolicySettings
 from zoo.onpolicy.policy import ActorCritic
-from zoo.onpolicy.samples import VALID, average, minibatches, moments, parts_for, read, real, standardised, tabulate
+from zoo.onpolicy.samples import (
+    VALID,
+    average,
+    count,
+    minibatches,
+    moments,
+    parts_for,
+    read,
+    real,
+    standardised,
+    tabulate,
+)
 from zoo.policy import FIRST, Tensors
 from zoo.returns import discounted_sums, episode_totals, gae
 from zoo.rollout import Rollout
@@ -30,10 +39,16 @@ def adapted_rate(rate: float, kl: float, aim: float) -> float:
     return min(max(rate * factor, ADAPTIVE_RATES[0]), ADAPTIVE_RATES[1])
 
 
+def _shuffler(seed: int, samples: int = 0, skipped: int = 0) -> torch.Generator:
+    """The critic takes the orders that come after the actor's."""
+    generator = torch.Generator().manual_seed(seed)
+    for _ in range(skipped):
+        torch.randperm(samples, generator=generator)
+    return generator
+
+
 class Learner:
-    """The critic takes no part in acting, so its epochs are left in `unfinished`, for the collector to work through
-    while simulators step. Nothing reads the critic before `settle`, so the result is that of doing them at once.
-    """
+    """Actor and critic share no weights, so they may learn at the same time, with the same result as in turn."""
 
     def __init__(self, policy: ActorCritic, settings: OnPolicySettings, team: Team) -> None:
         self.policy, self.settings, self.team = policy, settings, team
@@ -43,12 +58,8 @@ class Learner:
         )
         self.adaptive_rate = settings.learning_rate
         self.advantage_moments: list[float] = []
-        self.unfinished: Iterator[None] = iter(())
         self.actor_columns = [*policy.actor.reads, MASK, VALID, "action", "log_prob", "advantage", "entropy_weight"]
         self._critic_state: Tensor | None = None
-
-    def settle(self) -> None:
-        deque(self.unfinished, maxlen=0)
 
     def shaped(self, rewards: Tensor) -> Tensor:
         settings = self.settings
@@ -58,7 +69,6 @@ class Learner:
     @torch.no_grad()
     def appraise(self, rollout: Rollout, rewards: Tensor, extra: Tensors | None = None) -> Tensors:
         """A table of samples with their advantages and value targets. `extra` [T, N] columns ride along."""
-        self.settle()
         policy, chunk = self.policy, self.settings.chunk
         inputs = {key: values[:-1] for key, values in rollout.inputs.items()}
         rewards = rewards * rollout.valid[..., None]
@@ -116,21 +126,23 @@ class Learner:
         advantages = self._normalised_advantages(table)
         table = {**table, "advantage": advantages * table["importance"] if "importance" in table else advantages}
         parts = parts_for(table, advantages.numel(), settings.minibatch, self.team)
-        shuffler = torch.Generator().manual_seed(int(torch.randint(1 << 62, ())))
+        seed = int(torch.randint(1 << 62, ()))
         entropy_weight = settings.entropy * (1 - progress if settings.entropy_schedule == "linear" else 1)
-        metrics = self._train_actor(table, parts, shuffler, remaining, entropy_weight)
-        if self.policy.critic:
-            values, targets = real(table["value"], table), real(table["target"], table)
-            if settings.normalise_values:
-                self.policy.returns.update(targets, self.team)
-            metrics["explained_variance"] = float(explained_variance(values, targets))
-            metrics["value_error"] = float((values - targets).abs().mean())
-            rate = (settings.critic_learning_rate or settings.learning_rate) * remaining
-            parts = parts_for(table, advantages.numel(), settings.critic_minibatch or settings.minibatch, self.team)
-            self.unfinished = self._train_critic(self._critic_table(table), parts, shuffler, rate)
-            if self.team.size > 1:  # Its steps exchange gradients, which all processes must do at the same point.
-                self.settle()
-        return metrics
+        train_actor = partial(self._train_actor, table, parts, _shuffler(seed), remaining, entropy_weight)
+        if not self.policy.critic:
+            return train_actor()
+        values, targets = real(table["value"], table), real(table["target"], table)
+        if settings.normalise_values:
+            self.policy.returns.update(targets, self.team)
+        rate = (settings.critic_learning_rate or settings.learning_rate) * remaining
+        parts = parts_for(table, advantages.numel(), settings.critic_minibatch or settings.minibatch, self.team)
+        shuffler = _shuffler(seed, count(table), skipped=settings.epochs)
+        with self.team.alongside(partial(self._train_critic, self._critic_table(table), parts, shuffler, rate)):
+            metrics = train_actor()
+        return metrics | {
+            "explained_variance": float(explained_variance(values, targets)),
+            "value_error": float((values - targets).abs().mean()),
+        }
 
     def _precision(self) -> AbstractContextManager[Any]:
         if self.settings.precision == "float32":
@@ -191,7 +203,7 @@ class Learner:
 
     @torch.no_grad()
     def _critic_table(self, table: Tensors) -> Tensors:
-        """All that the critic's epochs need, copied now: genes and statistics will have moved before they run."""
+        """All that the critic's epochs need, copied now: the actor's may move the genes while they run."""
         policy = self.policy
         assert policy.critic
         columns = {key: table[key] for key in (*policy.critic.reads, VALID) if key in table}
@@ -202,25 +214,23 @@ class Learner:
             columns["condition"] = condition
         return columns
 
-    def _train_critic(self, table: Tensors, parts: int, shuffler: torch.Generator, rate: float) -> Iterator[None]:
+    def _train_critic(self, table: Tensors, parts: int, shuffler: torch.Generator, rate: float) -> None:
         policy, settings = self.policy, self.settings
         critic, head, optimiser = policy.critic, policy.value_head, self.critic_optimiser
         assert critic and optimiser
         follower = policy.slow_critic and Follower(policy.slow_critic, critic, settings.slow_critic)
         for _ in range(settings.critic_epochs or settings.epochs):
             for batch in minibatches(table, parts, shuffler):
-                with torch.enable_grad():
-                    with self._precision():
-                        outputs = critic.forward(critic.trunk(batch), batch.get("condition")).float()
-                    if clip := VALUE_CLIPS.get(settings.value_clip):
-                        loss_to, width = partial(head.loss, outputs), settings.value_clip_width
-                        losses = clip(loss_to, head(outputs), batch["value"], batch["target"], width)
-                    else:
-                        losses = head.loss(outputs, batch["target"])
-                    optimiser.minimise(average(losses, batch), rate)
+                with self._precision():
+                    outputs = critic.forward(critic.trunk(batch), batch.get("condition")).float()
+                if clip := VALUE_CLIPS.get(settings.value_clip):
+                    loss_to, width = partial(head.loss, outputs), settings.value_clip_width
+                    losses = clip(loss_to, head(outputs), batch["value"], batch["target"], width)
+                else:
+                    losses = head.loss(outputs, batch["target"])
+                optimiser.minimise(average(losses, batch), rate)
                 if follower:
                     follower.step()
-                yield
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -83,7 +83,6 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
                 self.diversity.start_over()
 
     def _shrink_and_perturb(self) -> None:
-        self.settle()
         self._seed_alike_everywhere()
         for tower in filter(None, (self.policy.actor, self.policy.critic)):
             shrink_and_perturb(tower, self.settings.shrink, self.settings.perturb)
