@@ -66,8 +66,8 @@ def test_masks_are_obeyed_and_learned_with(name, by_method, core):
 def test_a_central_critic_sees_what_the_actor_cannot(name):
     agent = small(name, "Secret", critic_only="secret", steps=3000, learning_rate=0.01)
     assert metrics_of(agent)[-1]["explained_variance"] > 0.9
-    cues = {"observation/cue": torch.ones(2, 1)}
-    first, second = agent.policy({**cues, "observation/secret": torch.tensor([[-1.0], [1.0]])}, {}).notes["outputs"]
+    seen = [{"observation/cue": torch.ones(1, 1), "observation/secret": sign * torch.ones(1, 1)} for sign in (-1, 1)]
+    first, second = (agent.policy(inputs, {}).notes["outputs"] for inputs in seen)
     assert torch.equal(first, second)
 
 

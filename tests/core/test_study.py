@@ -60,8 +60,8 @@ def test_with_several_seeds_a_mistake_is_told_once_and_stdout_is_only_json():
 
 def test_two_tuners_share_a_storage_and_a_killed_one_resumes():
     def trials(state):
-        try:
-            with sqlite3.connect("file:study.db?mode=ro", uri=True) as database:
+        try:  # Not read-only: a killed writer may leave a journal to roll back.
+            with sqlite3.connect("file:study.db?mode=rw", uri=True) as database:
                 return database.execute("select count(*) from trials where state = ?", [state]).fetchone()[0]
         except sqlite3.Error:
             return 0
