@@ -3,6 +3,7 @@
 import hashlib
 import platform
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from torch import Tensor
 
 import zoo
 from zoo.errors import Diverged, UsageError, first_line, quoted
-from zoo.files import CHECKSUM, paired_tensors, write_json, write_pair
+from zoo.files import CHECKSUM, Writer, paired_tensors, write_json, write_pair
 from zoo.model_folder import (
     CARD,
     CONFIG,
@@ -37,16 +38,33 @@ if TYPE_CHECKING:
 _TENSOR_REFERENCE = "$tensor"
 
 
-def _as_bytes(tensors: Mapping[str, Tensor]) -> bytes:
+def _storable(tensors: Mapping[str, Tensor]) -> Tensors:
     for name, tensor in tensors.items():
         if tensor.is_floating_point() and not tensor.isfinite().all():
             raise Diverged(f"{name} is no longer finite, so nothing was saved over the last good checkpoint.")
-    return safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
+    return {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+
+
+def _writer(tensors: Mapping[str, Tensor]) -> Writer:
+    """Straight to the file: going through bytes would hold a replay buffer three times over."""
+    storable = _storable(tensors)
+
+    def write(path: Path) -> None:
+        path.touch()
+        usual_mode = path.stat().st_mode  # safetensors would leave the file readable by its owner alone.
+        try:
+            safetensors.torch.save_file(storable, path)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from error
+        with suppress(OSError):  # Some file systems have no modes.
+            path.chmod(usual_mode)
+
+    return write
 
 
 def fingerprint(weights: Tensors) -> str:
     """The checksum that these weights have once saved."""
-    return hashlib.sha256(_as_bytes(weights)).hexdigest()
+    return hashlib.sha256(safetensors.torch.save(_storable(weights))).hexdigest()
 
 
 def describe(agent: "Agent[Any, Any]") -> dict[str, Any]:
@@ -67,7 +85,7 @@ def describe(agent: "Agent[Any, Any]") -> dict[str, Any]:
 
 def save_model(agent: "Agent[Any, Any]", folder: Path, weights: Tensors) -> Path:
     previous = config_to_replace(folder, (CONFIG, WEIGHTS, RESULTS))
-    digest = write_pair(folder / CONFIG, describe(agent), folder / WEIGHTS, _as_bytes(weights))
+    digest = write_pair(folder / CONFIG, describe(agent), folder / WEIGHTS, _writer(weights))
     is_scored = agent.results.get(CHECKSUM) == digest
     results = {key: value for key, value in agent.results.items() if is_scored or key not in SCORE_KEYS}
     write_json(
@@ -158,7 +176,7 @@ def save_state(agent: "Agent[Any, Any]", run: Path) -> None:
         "origin": agent.origin,
         "state": _split(learning_state(agent), "state", tensors),
     }
-    write_pair(run / STATE, document, run / STATE_TENSORS, _as_bytes(tensors))
+    write_pair(run / STATE, document, run / STATE_TENSORS, _writer(tensors))
 
 
 def restore_state(agent: "Agent[Any, Any]", document: dict[str, Any], run: Path) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,8 @@ from zoo.errors import UsageError, ZooError
 MAX_JSON_BYTES = 4 << 20
 MAX_JSON_DEPTH = 64
 CHECKSUM = "weights_sha256"
+Writer = Callable[[Path], object]
+"""Writes a file at the path that it is given."""
 
 
 def slug(text: str) -> str:
@@ -46,14 +48,20 @@ def remove_scratch(folder: Path) -> None:
     """What `replacing` leaves behind when it is killed."""
     for path in folder.glob(".*.part.*"):
         if re.fullmatch(r"\..+\.\d+\.part\.(jsonl?|incoming)", path.name):
+            for left in folder.glob(".tmp??????") if path.suffix == ".incoming" else ():
+                left.unlink()  # safetensors' own scratch file, from the same write.
             path.unlink()
 
 
+def write_with(path: Path, write: Writer) -> None:
+    with replacing(path) as scratch:
+        write(scratch)
+        with open(scratch, "r+b") as file:
+            os.fsync(file.fileno())
+
+
 def write_bytes(path: Path, data: bytes) -> None:
-    with replacing(path) as scratch, open(scratch, "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
+    write_with(path, lambda scratch: scratch.write_bytes(data))
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -89,9 +97,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def checksum(path: Path) -> str | None:
-    if not path.is_file():
-        return None
+def checksum(path: Path) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -100,18 +106,18 @@ def _incoming(tensors_path: Path) -> Path:
     return tensors_path.with_name(f".{tensors_path.name}.incoming")
 
 
-def write_pair(json_path: Path, document: dict[str, Any], tensors_path: Path, tensors: bytes) -> str:
+def write_pair(json_path: Path, document: dict[str, Any], tensors_path: Path, write_tensors: Writer) -> str:
     """Replace a JSON file and the tensors whose checksum it holds as one act, and return that checksum.
 
     The new tensors wait beside the old ones, and replacing the JSON is the moment of change. A kill after that
     leaves them under the waiting name, where `paired_tensors` finds them.
     """
     incoming = _incoming(tensors_path)
-    digest = hashlib.sha256(tensors).hexdigest()
     with writing(tensors_path):
-        if incoming.exists() and json_path.exists() and checksum(incoming) == read_json(json_path).get(CHECKSUM):
+        if incoming.is_file() and json_path.exists() and checksum(incoming) == read_json(json_path).get(CHECKSUM):
             os.replace(incoming, tensors_path)
-        write_bytes(incoming, tensors)
+        write_with(incoming, write_tensors)
+        digest = checksum(incoming)
         write_json(json_path, {**document, CHECKSUM: digest})
         os.replace(incoming, tensors_path)
     return digest
@@ -120,7 +126,7 @@ def write_pair(json_path: Path, document: dict[str, Any], tensors_path: Path, te
 def paired_tensors(document: dict[str, Any], tensors_path: Path) -> Path:
     """The file whose checksum `document` holds."""
     for path in (tensors_path, _incoming(tensors_path)):
-        if (digest := checksum(path)) and digest == document.get(CHECKSUM):
+        if path.is_file() and checksum(path) == document.get(CHECKSUM):
             return path
     problem = "fails its checksum: it is corrupt or incomplete" if tensors_path.exists() else "is missing"
     raise UsageError(f"{tensors_path} {problem}. Fetch or save it again.")

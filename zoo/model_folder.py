@@ -169,7 +169,7 @@ class ModelFolder:
         config_to_replace(folder, FILES)
         weights = paired_tensors(self.config, self.path / WEIGHTS).read_bytes()
         extras = {name: (self.path / name).read_bytes() for name in FILES[2:] if (self.path / name).is_file()}
-        write_pair(folder / CONFIG, self.config, folder / WEIGHTS, weights)
+        write_pair(folder / CONFIG, self.config, folder / WEIGHTS, lambda path: path.write_bytes(weights))
         for name in FILES[2:]:
             if name == CARD and is_own_card(folder / CARD):
                 continue

@@ -66,9 +66,7 @@ def locked(folder: Path) -> Iterator[None]:
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            raise UsageError(
-                f"Another process is training in {folder}. Stop it first, or use another folder."
-            ) from None
+            raise UsageError(f"Another process is training in {folder}, or pushing it. Wait, or stop it.") from None
     try:
         if (folder / STATE).exists():
             for inside in (folder, folder / MODEL, (folder / STATE).parent):

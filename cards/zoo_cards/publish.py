@@ -10,7 +10,7 @@ from zoo.errors import printable
 from zoo.files import slug
 from zoo.locate import Located, locate
 from zoo.model_folder import REPLAY, ModelFolder
-from zoo.run_folder import RUNS
+from zoo.run_folder import RUNS, STATE, locked
 from zoo_cards.card import write_card
 
 
@@ -52,12 +52,13 @@ def push(model: Any, repo: str, *, private: bool = False, dry_run: bool = False,
     from zoo import Agent, load
 
     found = None if isinstance(model, Agent) else model if isinstance(model, Located) else locate(model)
-    agent = load(found, **own) if found else model
-    # A pretrained or cached model is not ours to write in, and other arguments make it a model of another environment.
-    in_place = (
-        found and not found.reference and all(found.folder.config[k] == v for k, v in agent.setup.environment.items())
-    )
+    is_local = found and not found.reference  # A pretrained or cached model is not ours to write in.
     with ExitStack() as stack:
+        if found and is_local and ((run := found.folder.path.resolve().parent) / STATE).exists():
+            stack.enter_context(locked(run))  # Training would replace the model in mid-upload.
+        agent = load(found, **own) if found else model
+        # Other arguments make it a model of another environment.
+        in_place = found and is_local and all(found.folder.config[k] == v for k, v in agent.setup.environment.items())
         if found and in_place:
             folder = found.folder.path
         else:

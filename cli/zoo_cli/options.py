@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from zoo.errors import UsageError, quoted
 from zoo.locate import Located, locate
@@ -33,13 +33,27 @@ Stochastic = Annotated[bool, Option("--stochastic", help="Sample actions instead
 Gene = Annotated[int | None, Option(metavar="N", help="Act with this gene of a population instead of the best.")]
 
 
-def count(text: str, flag: str) -> int:
+def count(text: str, flag: str, most: int | None = None) -> int:
     try:
         if (number := as_int(text)) < 1:
             raise ValueError("at least 1")
+        if most and number > most:
+            raise ValueError(f"at most {most:,}")
     except ValueError as error:
         raise UsageError(f"{flag} must be {error}, not {quoted(text)}.") from None
     return number
+
+
+def counted(meaning: str, most: int | None = None) -> Any:
+    """An option that takes a count in any of its spellings."""
+
+    def parse(text: str) -> int:
+        try:
+            return count(text, "It", most)
+        except UsageError as error:
+            raise BadParameter(str(error)) from None
+
+    return Option(metavar="N", help=meaning, parser=parse)
 
 
 def env_arguments(texts: list[str] | None) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from zoo_cli import options as o
 from zoo_cli.output import Report, say, score
 
 SHOWCASE = ["epo", "LunarLander-v3"]
-Episodes = Annotated[int, Option(min=1, max=1_000_000, help="Episodes to play.")]
+Episodes = Annotated[int, o.counted("Episodes to play.", most=1_000_000)]
 
 
 def _one_or_all(gene: int | None, population: bool) -> None:

@@ -57,7 +57,7 @@ def pull(
 
 def search(
     env: Annotated[str | None, Argument(metavar="[ENV]", help="Only models for this environment.")] = None,
-    limit: Annotated[int, Option(min=1, help="Most rows to show.")] = 20,
+    limit: Annotated[int, o.counted("Most rows to show.")] = 20,
     as_json: o.Json = False,
 ) -> None:
     """Find models on the Hub, ranked by the score that their authors give."""

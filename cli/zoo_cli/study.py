@@ -68,14 +68,14 @@ def tune(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Where the settings go; by default AGENT-ENV.toml.")
     ] = None,
-    trials: Annotated[int, Option(min=1, help="Stop when the study has this many, counting earlier ones.")] = 30,
+    trials: Annotated[int, o.counted("Stop when the study has this many, counting earlier ones.")] = 30,
     seeds: Annotated[int, Option(min=1, help="Training seeds in each trial.")] = 2,
     storage: Annotated[
         str | None, Option(metavar="URL", help="A database to share; by default SQLite in runs/.")
     ] = None,
     pbt: Annotated[bool, Option("--pbt", help="Population-based training, with no trials or storage.")] = False,
     members: Annotated[int, Option(min=2, max=256, help="With --pbt: agents in the population.")] = 8,
-    rounds: Annotated[int, Option(min=1, help="With --pbt: times that they are compared.")] = 10,
+    rounds: Annotated[int, o.counted("With --pbt: times that they are compared.")] = 10,
     steps: o.Steps = None,
     sets: o.Sets = None,
     config: o.Config = None,

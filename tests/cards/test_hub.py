@@ -12,6 +12,7 @@ import pytest
 import zoo
 from hub_standin import Blob, Repo, StandIn
 from support import cli, connect, environment, same_weights, small, trained
+from zoo.run_folder import locked
 
 REPO = "tester/wander"
 OURS = {"config.json", "model.safetensors", "results.json", "README.md", "curve.png", "replay.mp4"}
@@ -67,6 +68,13 @@ def test_another_librarys_repository_is_not_overwritten(hub):
     plant(hub, "tester/theirs", {"config.json": b'{"model_type": "bert"}', "model.safetensors": b"precious"})
     assert push(repo="tester/theirs").refused("another library")
     assert hub.files("tester/theirs")["model.safetensors"] == b"precious"
+
+
+def test_a_run_that_is_still_training_is_not_pushed(hub):
+    small("ppo").train(out="run")
+    with locked(Path("run")):
+        assert push("run").refused("Another process") and not any("/commit/" in path for _, path, _ in hub.log)
+    assert push("run").status == 0
 
 
 def test_push_and_load_from_python(hub):

@@ -21,7 +21,8 @@ def test_from_training_to_a_video_in_a_folder_with_spaces_and_accents():
     assert words == ["enjoy", "mon été"]
     assert cli(*words, "--episodes", 1, "--json").json["video"] == "epo-CartPole-v1.mp4"
     assert cli("record", "mon été", "--out", "a.gif", "--gene", 2).status == 0 and Path("a.gif").exists()
-    described, scored = cli("info", "mon été", "--json").json, cli("eval", "mon été", "--episodes", 4, "--json").json
+    described = cli("info", "mon été", "--json").json
+    scored = cli("eval", "mon été", "--episodes", "4e0", "--json").json
     assert scored["mean_reward"] == described["mean_reward"] and len(scored["returns"]) == scored["episodes"] == 4
     ranked = [row["mean_reward"] for row in cli("eval", "mon été", "--population", "--json").json["population"]]
     assert len(ranked) == 8 and ranked == sorted(ranked, reverse=True)
@@ -63,6 +64,7 @@ def test_resume_takes_a_new_total():
         ("train ppo CartPole-v1 --seeds 1-2 --set advantage=episode_return", "collection=episodes"),
         ("train ppo CartPloe-v1 --processes 2", "Did you mean"),
         ("train ppo toy_envs:toy/Match-v0 --video-every 1k", "cannot be drawn"),
+        ("eval ppo CartPole-v1 --episodes 2M", "at most 1,000,000"),
         ("eval ppo", "Name the environment"), ("resume .", "not a run"), ("record ppo CartPole-v1 --out a.avi", ".mp4"),
     ],
 )  # fmt: skip

@@ -94,3 +94,4 @@ def test_fifty_kills_at_random_moments(name):
         assert reached <= (reached := zoo.resume("run").history.steps)
         words = ["resume", "run", "--import", "toy_envs"]
     assert_resumes()
+    assert [path.name for path in Path("run").rglob(".*") if path.name != ".lock"] == []

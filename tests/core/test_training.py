@@ -144,6 +144,27 @@ def test_a_failure_at_any_write_leaves_a_run_that_resumes(monkeypatch):
         assert zoo.resume(f"run{writes}").train().steps == 512
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on file sizes")
+def test_a_disk_that_fills_within_the_tensors_is_named_and_leaves_only_the_last_checkpoint():
+    import resource
+
+    small("dqn").train(out="run")
+    before, limits = sorted(Path("run").rglob("*")), resource.getrlimit(resource.RLIMIT_FSIZE)
+    agent = zoo.resume("run", steps=1000)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(zoo.ZooError, match=r"Cannot write .*state\.safetensors.*too large"):
+            agent.train()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert sorted(Path("run").rglob("*")) == before and zoo.resume("run").history.steps == 512
+
+
+def test_whoever_may_read_a_models_config_may_read_its_weights():
+    folder = small("ppo").save("model")
+    assert (folder / "model.safetensors").stat().st_mode == (folder / "config.json").stat().st_mode
+
+
 @pytest.mark.parametrize("doomed", ["config.json", "results.json", "state.json"])
 def test_a_failure_in_the_last_save_is_mended_by_resuming(monkeypatch, doomed):
     agent, replace = small("ppo"), os.replace
