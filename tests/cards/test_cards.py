@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 import zoo
 from support import cli, same_weights, small, trained
 from zoo.locate import pretrained_models
-from zoo.model_folder import ModelFolder
+from zoo.model_folder import ModelFolder, is_generated_card
 from zoo_cards import PRETRAINED, write_card
 
 
@@ -76,6 +76,7 @@ def test_a_pretrained_model_scores_what_its_card_says(model):
     mean, spread = map(float, metadata["model-index"][0]["results"][0]["metrics"][0]["value"].split("+/-"))
     evaluation = zoo.evaluate(zoo.load(model.path), 6, seed=5000)
     assert evaluation.mean_reward == pytest.approx(mean, abs=3 * spread / 6**0.5 + 0.03 * abs(mean))
+    assert is_generated_card(model.path / "README.md")
 
 
 def test_the_pretrained_models_are_small_and_bare_enjoy_shows_the_lander():
