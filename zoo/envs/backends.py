@@ -124,7 +124,7 @@ def open_batch(task: Task, found: Survey, size: int, backend: str, workers: int 
         from zoo.envs.vector import VectorBatch
 
         return VectorBatch(task.vector, found.spaces, task.episode_limit)
-    workers = min(size, workers or max(1, min(cores(), int(size * found.step_seconds / SECONDS_WORTH_SHARING))))
+    workers = min(size, workers or max(1, min(cores(), round(size * found.step_seconds / SECONDS_WORTH_SHARING))))
     if backend == "envpool":
         return pool.PoolBatch(str(task.id), found.spaces, size, workers)
     if workers > 1 and task.for_worker():

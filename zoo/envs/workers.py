@@ -7,6 +7,7 @@ and it starts as `python -m`, so the user's script is never imported again.
 import json
 import mmap
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -16,7 +17,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any
+from typing import IO, Any
 
 import gymnasium
 
@@ -26,6 +27,18 @@ from zoo.envs.local import Board, Infos, Shard
 from zoo.envs.task import Task
 from zoo.errors import UsageError, ZooError, first_line
 from zoo.spaces import Spaces
+
+AWAKE_SECONDS = 1e-3
+
+
+def _next_line(pipe: IO[bytes]) -> bytes:
+    """Stays awake for a moment first: a core that sleeps between steps is slow to wake, and its caches go cold."""
+    if sys.platform == "linux":
+        deadline, watcher = time.perf_counter() + AWAKE_SECONDS, select.poll()
+        watcher.register(pipe, select.POLLIN)
+        while not watcher.poll(0) and time.perf_counter() < deadline:
+            os.sched_yield()
+    return pipe.readline()
 
 
 def _registration(task: Task) -> str:
@@ -58,7 +71,7 @@ class _Worker:
         """The reply to the latest request; replies left over from an interrupted step are dropped."""
         assert self.process.stdout
         while self.owed:
-            if not (line := self.process.stdout.readline()):
+            if not (line := _next_line(self.process.stdout)):
                 raise ZooError(f"An environment worker died with exit status {self.process.wait()}.")
             self.owed -= 1
         reply = json.loads(line)
@@ -175,7 +188,7 @@ def _serve() -> None:
     os.dup2(2, 1)  # What an environment prints must not be taken for a reply.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     shard = None
-    for line in sys.stdin.buffer:
+    while line := _next_line(sys.stdin.buffer):
         request = json.loads(line)
         value: Any
         try:
