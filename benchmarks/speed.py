@@ -194,20 +194,25 @@ def scaling(_: Path) -> None:
     publish(PAGE, "scaling", table((f"`epo`, {RATE_STEPS:,} steps", "Microseconds a step", "Peak MB"), rows))
 
 
+def in_turn(commands: dict[str, list[Any]], folder: Path, turns: int, figure: str) -> dict[str, float]:
+    """Each command's median `figure`, "seconds" or what it prints. They alternate, as the machine's speed drifts."""
+    found: dict[str, list[float]] = {name: [] for name in commands}
+    for turn in range(turns):
+        for index, (name, words) in enumerate(commands.items()):
+            found[name].append(float(timed(words, folder / f"{index}-{turn}")[figure]))
+    return {name: median(values) for name, values in found.items()}
+
+
 def latencies(python: Path) -> None:
     commands = {
         '`python -c "import typer, rich.console"`': [sys.executable, "-c", "import typer, rich.console"],
         "`zoo --help`": [*ZOO, "--help"],
         "`zoo list`": [*ZOO, "list"],
     }
-    rows = [
-        (name, f"{1000 * median(timed(words, HERE / f'start-{index}-{turn}')['seconds'] for turn in range(7)):.0f} ms")
-        for index, (name, words) in enumerate(commands.items())
-    ]
     calls = {"Stable-Baselines3's `predict`": [python, PEER_SCRIPT, "predict"]}
     calls |= {f"`act` of `{agent}`": [sys.executable, "-c", ACT.format(agent)] for agent in ("ppo", "epo")}
-    for index, (name, words) in enumerate(calls.items()):
-        rows.append((name, f"{float(timed(words, HERE / f'call-{index}')['stdout']):.0f} µs"))
+    rows = [(name, f"{1000 * s:.0f} ms") for name, s in in_turn(commands, HERE / "start", 15, "seconds").items()]
+    rows += [(name, f"{micros:.0f} µs") for name, micros in in_turn(calls, HERE / "call", 5, "stdout").items()]
     publish(PAGE, "latencies", table(("", "Time"), rows))
 
 
@@ -215,7 +220,7 @@ def sac(python: Path) -> None:
     rows = []
     for width in (64, 128, 256):
         commands = {"ours": [sys.executable, "-c", SAC.format(width)], "sb3": [python, PEER_SCRIPT, "sac", width]}
-        ours, theirs = (float(timed(words, HERE / f"sac-{name}-{width}")["stdout"]) for name, words in commands.items())
+        ours, theirs = in_turn(commands, HERE / f"sac-{width}", 3, "stdout").values()
         rows.append((f"{width}, {width}", f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.1f}×"))
     publish("agents/zoo_agents/sac/README.md", "sac", table(("`hidden`", "`sac`", "Stable-Baselines3", "Ratio"), rows))
 
