@@ -22,10 +22,12 @@ def hardware() -> str:
     return f"{model[1] if model else platform.machine()}, {count} core{'s' * (count > 1)}, {platform.system()}"
 
 
-def has_display() -> bool:
-    if os.environ.get("SDL_VIDEODRIVER") in ("dummy", "offscreen"):
-        return False
+def has_window_system() -> bool:
     return sys.platform in ("win32", "darwin") or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+def has_display() -> bool:
+    return has_window_system() and os.environ.get("SDL_VIDEODRIVER") not in ("dummy", "offscreen")
 
 
 def in_notebook() -> bool:

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ from PIL import Image
 
 import zoo
 from support import cli, flags, metrics_of, same_weights, small, toy, trained
+from zoo.envs.rendering import picture_of
 from zoo.envs.task import Task
 from zoo.settings import Settings
 from zoo.video import write_video
@@ -28,6 +30,18 @@ def test_any_drawn_environment_gives_moving_pictures_of_the_size_asked(env):
         assert "libosmesa6" in str(error)  # Where it cannot draw, it must say what to install.
         pytest.skip("no OpenGL")
     assert frames.shape == (4, 37, 37, 3) and (frames[0] != frames[-1]).any()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere there is always a display")
+@pytest.mark.parametrize("env", ["Reacher-v5", "dm_control/cartpole-swingup-v0"])
+def test_with_no_opengl_every_try_says_what_to_install(env, monkeypatch):
+    with Task.of(env).make("rgb_array") as made:
+        made.reset(seed=0)
+        for name in ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"):
+            monkeypatch.delenv(name, raising=False)
+        for _ in range(2):
+            with pytest.raises(zoo.UsageError, match="libosmesa6"):
+                picture_of(made, env)
 
 
 @pytest.mark.parametrize(("kind", "moves"), [("color", False), ("images", False), ("noise", True), ("video", True)])

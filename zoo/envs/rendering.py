@@ -1,7 +1,6 @@
 """Getting pictures out of environments, with or without a display."""
 
 import os
-import sys
 from ctypes.util import find_library
 from functools import cache
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from zoo.errors import UsageError, first_line
-from zoo.machine import has_display
+from zoo.machine import has_display, has_window_system
 
 SHARP_SIDE = 64
 """MuJoCo drawing any smaller than this would lose thin limbs between the pixels."""
@@ -28,11 +27,19 @@ def quieten_pygame(render_mode: str) -> None:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 
+def _mujoco_lacks_opengl() -> bool:
+    return not has_window_system() and "MUJOCO_GL" not in os.environ
+
+
 @cache
 def choose_opengl() -> None:
     """MuJoCo reads MUJOCO_GL once, as it is imported, and by default wants a display."""
-    if sys.platform == "linux" and not has_display() and "MUJOCO_GL" not in os.environ and find_library("OSMesa"):
+    if _mujoco_lacks_opengl() and find_library("OSMesa"):
         os.environ["MUJOCO_GL"] = "osmesa"
+
+
+def _is_dm_control(simulator: Any) -> bool:
+    return hasattr(simulator, "render_kwargs") and hasattr(simulator, "physics")
 
 
 def _flatten_lighting(model: Any) -> None:
@@ -44,7 +51,7 @@ def _flatten_lighting(model: Any) -> None:
 def shrink_canvas(simulator: Any, size: int, subpixels: int) -> None:
     """Have the simulators that can do so draw small, which is several times faster than shrinking afterwards."""
     side = size * subpixels if size < SHARP_SIDE else size
-    if hasattr(simulator, "render_kwargs"):  # DeepMind Control, whose camera 0 follows the body.
+    if _is_dm_control(simulator):  # Camera 0 follows the body.
         simulator.render_kwargs = {"width": side, "height": side, "camera_id": 0, **simulator.render_kwargs}
         _flatten_lighting(simulator.physics.model)
     elif renderer := getattr(simulator, "mujoco_renderer", None):
@@ -55,7 +62,10 @@ def shrink_canvas(simulator: Any, size: int, subpixels: int) -> None:
 
 
 def picture_of(env: Any, name: str) -> np.ndarray:
-    renderer = getattr(getattr(env, "unwrapped", None), "mujoco_renderer", None)
+    simulator = getattr(env, "unwrapped", None)
+    renderer = getattr(simulator, "mujoco_renderer", None)
+    if (renderer or _is_dm_control(simulator)) and _mujoco_lacks_opengl():
+        raise CannotRender(name, f"there is no OpenGL. {OPENGL_HINT}")  # Its second failed try aborts the process.
     try:
         if renderer and renderer.viewer:  # Or, once any other MuJoCo environment has closed, it would draw black.
             renderer.viewer.make_context_current()
