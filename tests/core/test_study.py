@@ -44,6 +44,15 @@ def test_seeds_are_trained_plotted_and_compared():
     assert cli("plot", "b", "--metric", "kll", "--out", "x.png").refused("Did you mean kl")
 
 
+def test_a_long_name_is_wrapped_to_fit_the_plot():
+    small("ppo").train(out="a")
+    small("ppo", gamma=0.5, gae_lambda=0.125, learning_rate=0.00436).train(out="b")
+    assert cli("plot", "a", "b", "--out", "curves.svg").status == 0
+    lines = [line for line in Path("curves.svg").read_text().splitlines() if "<!--" in line]
+    assert all(any(word in line for line in lines) for word in ("gae_lambda=0.125", "learning_rate=0.00436"))
+    assert not any("gae_lambda" in line and "learning_rate" in line for line in lines)
+
+
 def test_runs_at_any_depth_are_found_and_only_seeds_are_pooled():
     for seed in (1, 2):
         small("ppo", seed=seed).train(out=f"runs/group/seed-{seed}")

@@ -1,5 +1,6 @@
 """Learning curves, with a band across seeds."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from zoo.study.groups import group_runs
 
 AXES = {"steps": "step", "seconds": "seconds"}
 POINTS = 300
+LEGEND_CHARACTERS = 45
 
 
 def _curve(run: Path, x_key: str, metric: str) -> np.ndarray:
@@ -42,7 +44,7 @@ def plot(paths: Sequence[Path | str], out: Path | str, x: str = "steps", metric:
         for group in groups:
             axes, count = panels[envs.index(group.env)], len(group.runs)
             xs, (low, middle, high) = band([_curve(run, AXES[x], metric) for run in group.runs])
-            name = f"{group.name}, median and range of {count}" if count > 1 else group.name
+            name = textwrap.fill(group.name, LEGEND_CHARACTERS) + f"\nmedian and range of {count}" * (count > 1)
             (line,) = axes.plot(xs, middle, label=name, marker="o" if xs[0] == xs[-1] else None)
             axes.fill_between(xs, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
         for axes, env in zip(panels, envs, strict=True):
