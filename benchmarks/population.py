@@ -25,6 +25,7 @@ PAGE, HERE, LANDER = "agents/zoo_agents/epo/README.md", WORK / "population", "Lu
 SEEDS, TUNING_SEED = range(1, 6), 1000
 ENTROPIES = [{"entropy": weight} for weight in (0, 0.01, 0.05)]
 # Each contender gets three tries at its own means of exploring; all else is epo's preset.
+SPREAD_TRIES = {"MountainCar-v0": (0.5, 1, 2), "MountainCarContinuous-v0": (0.5, 1, 2), "FrozenLake8x8-v1": (6, 12, 24)}
 PPO_TRIES = {
     "MountainCar-v0": ENTROPIES,
     "MountainCarContinuous-v0": [{"initial_std": spread} for spread in (0.5, 1.5, 4)],
@@ -63,7 +64,7 @@ def tuned(agent: str, env: str, base: dict[str, Any], tries: list[dict[str, Any]
 def contest(env: str) -> tuple[str, ...]:
     preset = agent_spec("epo").preset(env, ["continuous"] * ("Continuous" in env))
     shared = {key: value for key, value in preset.items() if hasattr(agent_spec("ppo").settings, key)}
-    spreads = [{"gene_spread": factor * preset["gene_spread"]} for factor in (0.5, 1, 2)]
+    spreads = [{"gene_spread": spread} for spread in SPREAD_TRIES[env]]
     cells = [tuned("epo", env, base, spreads) for base in ({}, {"population": 1})]
     return env, f"{preset['steps']:,}", *cells, tuned("ppo", env, shared, PPO_TRIES[env])
 
