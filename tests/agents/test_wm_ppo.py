@@ -94,6 +94,7 @@ def test_it_learns_for_any_scale_and_either_kind_of_action():
 
 
 @pytest.mark.parametrize(("context", "solves"), [(32, True), (1, False)])
+@pytest.mark.slow
 def test_it_remembers_a_cue_from_thirty_steps_earlier(context, solves):
     settings = {"context": context, "horizon": 62, "sequence_length": 62, "steps": 20_000, "minibatch": 256}
     settings |= {"learning_rate": 0.01, "entropy": 0.1, "world_loss": 0.01}

@@ -61,6 +61,7 @@ def test_if_one_process_dies_the_rest_stop_and_the_run_resumes():
     assert_resumes()
 
 
+@pytest.mark.slow
 def test_two_processes_solve_cartpole_and_end_with_identical_weights():
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     command += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", TESTS / "two_ranks.py"]

@@ -67,6 +67,7 @@ def test_with_several_seeds_a_mistake_is_told_once_and_stdout_is_only_json():
     assert len(cli(*words).json["runs"]) == 1
 
 
+@pytest.mark.slow
 def test_two_tuners_share_a_storage_and_a_killed_one_resumes():
     def trials(state):
         try:  # Not read-only: a killed writer may leave a journal to roll back.
