@@ -9,10 +9,10 @@ from PIL import Image, ImageDraw
 
 import zoo
 from harness import ROOT, WORK, median_and_worst, preset_run, publish, table, train, variant_settings
-from zoo.collector import Collector
-from zoo.envs.local import LocalBatch
-from zoo.envs.pixels import enlarged
-from zoo.progress import duration
+from zoo.base.text import duration
+from zoo.collect.collector import Collector
+from zoo.envs.backends.local import LocalBatch
+from zoo.envs.wrappers.pixels import enlarged
 
 HERE, SEEDS, DISTRACTED = "agents/zoo_agents/dpi", (1, 2, 3), "Pendulum-v1+video"
 RECONSTRUCTION = {"reconstruction": 100, "prediction": 0, "compression": 0, "reward_gradient": False}

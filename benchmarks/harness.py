@@ -11,9 +11,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from zoo.progress import number
-from zoo.run_folder import read_metrics, run_prefix
+from zoo.base.text import number
 from zoo.settings import typed
+from zoo.training.run_folder import read_metrics, run_prefix
 
 ROOT = Path(__file__).resolve().parents[1]
 WORK = ROOT / "benchmarks" / "work"

@@ -13,10 +13,10 @@ import torch
 
 import zoo
 from harness import WORK, median_and_worst, preset_run, publish, steps_per_second, table, train
-from zoo.collector import Collector
-from zoo.envs.backends import open_batch
+from zoo.base.text import number
+from zoo.collect.collector import Collector
+from zoo.envs.backends.choose import open_batch
 from zoo.policy import JOB
-from zoo.progress import number
 from zoo.registry import agent_spec
 from zoo.settings import typed
 from zoo.study.compare import bootstrap_interval, interquartile_mean

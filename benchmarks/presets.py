@@ -3,7 +3,7 @@
 from statistics import median
 
 from harness import WORK, median_and_worst, preset_run, publish, table, train
-from zoo.progress import duration
+from zoo.base.text import duration
 
 PLAIN = {
     "epo": ["CartPole-v1", "Pendulum-v1", "LunarLander-v3"],

@@ -9,10 +9,10 @@ import sys
 
 import zoo
 from harness import preset_run, publish, table
+from zoo.base.text import duration, number
 from zoo.locate import pretrained_models
-from zoo.model_folder import ModelFolder
-from zoo.progress import duration, number
-from zoo.run_folder import run_prefix
+from zoo.models.folder import ModelFolder
+from zoo.training.run_folder import run_prefix
 from zoo_cards import PRETRAINED, write_card
 
 SEED = 1

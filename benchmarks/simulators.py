@@ -7,9 +7,9 @@ from contextlib import closing
 
 import zoo
 from harness import publish, table
-from zoo.envs.backends import open_batch
-from zoo.envs.pool import COMPARED
-from zoo.evaluation import play, running, seed_torch
+from zoo.envs.backends.choose import open_batch
+from zoo.envs.backends.pool import COMPARED
+from zoo.evaluation.scores import play, running, seed_torch
 
 EPISODES = 128
 

@@ -14,10 +14,10 @@ from statistics import median
 from typing import Any
 
 from harness import ROOT, WORK, ZOO, publish, steps_per_second, table, timed, train
-from zoo.charts import chart, label
-from zoo.machine import hardware
+from zoo.base.charts import chart, label
+from zoo.base.machine import hardware
 from zoo.registry import agent_spec
-from zoo.run_folder import read_metrics
+from zoo.training.run_folder import read_metrics
 
 ENV, PAGE, HERE = "LunarLander-v3", "docs/speed.md", WORK / "speed"
 OUR_SEEDS, PEER_SEEDS = range(1, 6), range(1, 4)

@@ -12,8 +12,8 @@ from functools import partial
 import torch
 
 import zoo
-from zoo.collector import Collector
-from zoo.envs.backends import open_batch
+from zoo.collect.collector import Collector
+from zoo.envs.backends.choose import open_batch
 
 torch.set_num_threads(1)
 os.environ["ZOO_PARALLEL_RUNS"] = "1000"  # Leaves this process one core, so that nothing overlaps.

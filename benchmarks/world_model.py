@@ -7,9 +7,9 @@ import torch
 
 import zoo
 from harness import WORK, median_and_worst, preset_run, publish, steps_per_second, table, train
-from zoo.collector import Collector
-from zoo.envs.local import LocalBatch
-from zoo.run_folder import read_metrics
+from zoo.collect.collector import Collector
+from zoo.envs.backends.local import LocalBatch
+from zoo.training.run_folder import read_metrics
 from zoo_agents.wm_ppo.learner import NEXT_PERCEPT, PREDICTED
 from zoo_agents.wm_ppo.policy import PERCEPT
 

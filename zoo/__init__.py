@@ -9,12 +9,12 @@ from zoo.errors import Interrupted, UsageError, ZooError
 if TYPE_CHECKING:
     from zoo.agent import Agent
     from zoo.api import load, make, resume
-    from zoo.evaluation import Evaluation, evaluate
-    from zoo.hub import pull, search
-    from zoo.onnx_export import export
+    from zoo.evaluation.scores import Evaluation, evaluate
+    from zoo.evaluation.video import record
+    from zoo.models.export import export
+    from zoo.models.hub.transfer import pull, search
     from zoo.policy import Policy
-    from zoo.training import Cycle
-    from zoo.video import record
+    from zoo.training.loop import Cycle
 
 # Read when torch loads. By default its idle threads spin for so long that, beside any other busy program, training
 # on pictures slows fifty times.
@@ -28,10 +28,19 @@ __all__ = [
 
 # Looked up on first use, so that `import zoo` does not pay seconds for torch.
 _HOMES = {
-    "Agent": "agent", "Cycle": "training", "Evaluation": "evaluation", "Policy": "policy", "evaluate": "evaluation",
-    "load": "api", "make": "api", "pull": "hub", "record": "video", "resume": "api", "search": "hub",
-    "export": "onnx_export",
-}  # fmt: skip
+    "Agent": "agent",
+    "Cycle": "training.loop",
+    "Evaluation": "evaluation.scores",
+    "Policy": "policy",
+    "evaluate": "evaluation.scores",
+    "export": "models.export",
+    "load": "api",
+    "make": "api",
+    "pull": "models.hub.transfer",
+    "record": "evaluation.video",
+    "resume": "api",
+    "search": "models.hub.transfer",
+}
 
 
 def __getattr__(name: str) -> Any:

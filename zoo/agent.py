@@ -11,22 +11,22 @@ import torch
 from gymnasium.spaces import Dict
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from zoo.checkpoint import save_model
-from zoo.collector import Collector
-from zoo.envs.backends import Survey, survey
-from zoo.envs.multiagent import Table
+from zoo.base.seeding import derive
+from zoo.base.team import Team, initialising, resolve_device
+from zoo.collect.collector import Collector
+from zoo.collect.player import Player
+from zoo.collect.rollout import Rollout
+from zoo.envs.backends.choose import Survey, survey
 from zoo.envs.task import Task
-from zoo.history import Figure, History, Series
-from zoo.player import Player
+from zoo.envs.wrappers.multiagent import Table
 from zoo.policy import Actor, Policy, Tensors
-from zoo.rollout import Rollout
-from zoo.seeding import derive
 from zoo.settings import Settings
-from zoo.spaces import Spaces
-from zoo.team import Team, initialising, resolve_device
+from zoo.spaces.spaces import Spaces
+from zoo.training.checkpoint import save_model
+from zoo.training.history import Figure, History, Series
 
 if TYPE_CHECKING:
-    from zoo.training import Callback, Outcome
+    from zoo.training.loop import Callback, Outcome
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 PolicyT = TypeVar("PolicyT", bound=Policy)
@@ -199,7 +199,7 @@ class Agent(ABC, Generic[SettingsT, PolicyT]):
         up to date. `progress` draws a display; by default only in a notebook. `started` is the `time.time()` from
         which to count seconds.
         """
-        from zoo.training import Training
+        from zoo.training.loop import Training
 
         history = self.history
         if steps is not None or history.finished or not history.total:

@@ -9,19 +9,19 @@ from typing import Any
 import torch
 
 from zoo.agent import Agent, Setup
-from zoo.checkpoint import read_tensors, require_shapes, restore_state, stored_shapes
+from zoo.base.files import paired_tensors
+from zoo.base.parsing import read_settings_file
+from zoo.base.seeding import MAX_SEED
 from zoo.envs import trust
-from zoo.envs.backends import choose_backend, survey
+from zoo.envs.backends.choose import choose_backend, survey
 from zoo.envs.task import Task, Wrapper, wrapper_name
 from zoo.errors import UsageError, quoted
-from zoo.files import paired_tensors
 from zoo.locate import Located, locate
-from zoo.model_folder import WEIGHTS, ModelFolder
-from zoo.parsing import read_settings_file
+from zoo.models.folder import WEIGHTS, ModelFolder
 from zoo.registry import agent_spec
-from zoo.run_folder import MODEL, STATE_TENSORS, read_state
-from zoo.seeding import MAX_SEED
-from zoo.spaces import Spaces
+from zoo.spaces.spaces import Spaces
+from zoo.training.checkpoint import read_tensors, require_shapes, restore_state, stored_shapes
+from zoo.training.run_folder import MODEL, STATE_TENSORS, read_state
 
 MAX_PARAMETERS = 1 << 30
 _ENVIRONMENT_KEYS = ("env", "env_args", "withheld_env_args", "wrappers")

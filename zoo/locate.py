@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from zoo.errors import UsageError, quoted, suggestion
-from zoo.model_folder import CONFIG, ModelFolder, variant
+from zoo.models.folder import CONFIG, ModelFolder, variant
 from zoo.registry import agent_names, agent_spec, pretrained_folders
-from zoo.run_folder import MODEL, RUNS, STATE, read_state
+from zoo.training.run_folder import MODEL, RUNS, STATE, read_state
 
 
 class Located(NamedTuple):
@@ -71,7 +71,7 @@ def locate(model: Path | str, env: str | None = None, pretrained: bool = False) 
         isinstance(model, Path) or path.parts[:1] in (RUNS.parts, ("..",)) or str(model).startswith((".", "/", "~"))
     )
     if not is_local and re.fullmatch(r"[^/\s]+/[^/@\s]+(@\S+)?", str(model)):
-        from zoo.hub import pull
+        from zoo.models.hub.transfer import pull
 
         pulled = pull(str(model))
         name = f"{pulled.repo}@{pulled.revision[:12]}"

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from zoo.errors import UsageError
 from zoo.nn.module import Module
-from zoo.spaces import Spaces
+from zoo.spaces.spaces import Spaces
 
 if TYPE_CHECKING:
-    from zoo.rollout import Rollout
+    from zoo.collect.rollout import Rollout
 
 Tensors = dict[str, Tensor]
 

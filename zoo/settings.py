@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from zoo.base.parsing import as_bool, as_float, as_int, as_items, as_text, unique
 from zoo.errors import UsageError, quoted, suggestion
-from zoo.parsing import as_bool, as_float, as_int, as_items, as_text, unique
 
 MAX_ENVS = 65_536
 MAX_LIST_ITEMS = 32

@@ -8,15 +8,15 @@ from typing import Any
 
 import yaml
 
-from zoo.commands import command, environment_flags, permissions
+from zoo.base.files import write_bytes
+from zoo.base.text import duration, number
 from zoo.envs.trust import modules_named
 from zoo.errors import printable
-from zoo.files import write_bytes
-from zoo.model_folder import CARD, CURVE, LIBRARY, REPLAY, ModelFolder, is_own_card, sealed_card
-from zoo.progress import duration, number
+from zoo.models.commands import command, environment_flags, permissions
+from zoo.models.folder import CARD, CURVE, LIBRARY, REPLAY, ModelFolder, is_own_card, sealed_card
 from zoo.registry import agent_spec
 from zoo.settings import typed
-from zoo.spaces import Spaces
+from zoo.spaces.spaces import Spaces
 from zoo_cards.markdown import code_block, table, text
 
 TEMPLATE = Path(__file__).with_name("template.md")
@@ -159,7 +159,7 @@ def render(model: ModelFolder, reference: str) -> str:
 
 def draw_curve(results: Mapping[str, Any], path: Path) -> None:
     """The training return, beside whatever figures the agent offered."""
-    from zoo.charts import chart, label
+    from zoo.base.charts import chart, label
 
     if not results.get("curve"):
         path.unlink(missing_ok=True)

@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from zoo import hub
+from zoo.base.files import slug
 from zoo.errors import printable
-from zoo.files import slug
 from zoo.locate import Located, locate
-from zoo.model_folder import REPLAY, ModelFolder
-from zoo.run_folder import RUNS, STATE, locked
+from zoo.models.folder import REPLAY, ModelFolder
+from zoo.models.hub import transfer as hub
+from zoo.training.run_folder import RUNS, STATE, locked
 from zoo_cards.card import write_card
 
 
@@ -25,8 +25,8 @@ class Pushed(NamedTuple):
 
 def _complete(folder: Path, agent: Any, repo: str) -> list[str]:
     from zoo.envs.rendering import CannotRender
-    from zoo.evaluation import evaluate
-    from zoo.video import record
+    from zoo.evaluation.scores import evaluate
+    from zoo.evaluation.video import record
 
     model, notes = ModelFolder(folder), []
     if model.results.get("method") != "held_out" or model.results["episodes"] < 100:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument
 
-from zoo.commands import environment_flags
 from zoo.locate import pretrained_models
+from zoo.models.commands import environment_flags
 from zoo.registry import agent_names, agent_spec
 from zoo.settings import typed
 from zoo_cli import options as o

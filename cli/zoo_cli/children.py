@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
 from zoo.errors import Interrupted, ZooError
-from zoo.signals import Signals
+from zoo.training.signals import Signals
 
 _IS_CHILD = "ZOO_CHILD"
 POLL_SECONDS = 0.05

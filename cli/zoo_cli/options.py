@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+from zoo.base.parsing import as_int, as_literal, assignments, read_settings_file
 from zoo.errors import UsageError, quoted
 from zoo.locate import Located, locate
-from zoo.parsing import as_int, as_literal, assignments, read_settings_file
 from zoo_cli.output import say
 
 _MODEL_HELP = "A run or model folder, a Hub id USER/NAME[@REVISION], or AGENT ENV."

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from zoo.base.machine import has_display
 from zoo.errors import UsageError
-from zoo.machine import has_display
-from zoo.run_folder import run_prefix
+from zoo.training.run_folder import run_prefix
 from zoo_cli import options as o
 from zoo_cli.output import Report, say, score
 
@@ -22,7 +22,7 @@ def _one_or_all(gene: int | None, population: bool) -> None:
 
 
 def _rank_genes(agent: Any, report: Report, episodes: int, seed: int, deterministic: bool) -> None:
-    from zoo.evaluation import evaluate as play
+    from zoo.evaluation.scores import evaluate as play
 
     genes, best = range(agent.policy.members), agent.policy.member
     rows = [
@@ -56,7 +56,7 @@ def evaluate(
     if population:
         _rank_genes(agent, report, episodes, seed, not stochastic)
         return
-    from zoo.evaluation import evaluate as play
+    from zoo.evaluation.scores import evaluate as play
 
     result = play(agent, episodes, seed=seed, deterministic=not stochastic, gene=gene)
     report.json(result.to_json())
@@ -69,7 +69,7 @@ def evaluate(
 
 
 def _record(agent: Any, out: Path, report: Report, episodes: int, **how: Any) -> None:
-    from zoo.video import record as film
+    from zoo.evaluation.video import record as film
 
     recording = film(agent, out, episodes, **how)
     report.json({"video": out, "frames": recording.frames, "returns": recording.returns})
@@ -99,7 +99,7 @@ def enjoy(
         names = (Path(f"{stem}{f'-{number}' * (number > 1)}.mp4") for number in itertools.count(1))
         _record(agent, next(name for name in names if not name.exists()), report, episodes, **how)
         return
-    from zoo.video import watch
+    from zoo.evaluation.video import watch
 
     returns = []
     for value in watch(agent, episodes, **how):

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from zoo.commands import command
+from zoo.base.machine import cores
 from zoo.errors import UsageError, ZooError, quoted
-from zoo.machine import cores
-from zoo.model_folder import ModelFolder
-from zoo.run_folder import MODEL, require_unused
+from zoo.models.commands import command
+from zoo.models.folder import ModelFolder
+from zoo.training.run_folder import MODEL, require_unused
 from zoo_cli import children
 from zoo_cli.output import Report, say, score
 

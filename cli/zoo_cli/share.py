@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from zoo.commands import command
+from zoo.models.commands import command
 from zoo_cli import options as o
 from zoo_cli.output import Report, say, score
 
@@ -45,7 +45,7 @@ def pull(
     as_json: o.Json = False,
 ) -> None:
     """Download a model from the Hub and check it."""
-    from zoo.hub import pull as download
+    from zoo.models.hub.transfer import pull as download
 
     report, pulled = Report(as_json), download(model, out)
     if pulled.offline:
@@ -61,7 +61,7 @@ def search(
     as_json: o.Json = False,
 ) -> None:
     """Find models on the Hub, ranked by the score that their authors give."""
-    from zoo.hub import search as find
+    from zoo.models.hub.transfer import search as find
 
     report, rows = Report(as_json), find(env, limit)
     report.json({"models": rows})
@@ -79,7 +79,7 @@ def export(
     as_json: o.Json = False,
 ) -> None:
     """Write the greedy policy as ONNX, normalisers included, and check it against onnxruntime."""
-    from zoo.onnx_export import export as write
+    from zoo.models.export import export as write
 
     report = Report(as_json)
     exported = write(o.loaded(o.find(model, pretrained), "cpu", None, None), out)

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from zoo.commands import command
+from zoo.base.parsing import SETTINGS_SUFFIXES
 from zoo.errors import UsageError
-from zoo.parsing import SETTINGS_SUFFIXES
-from zoo.run_folder import claim_new, run_prefix
+from zoo.models.commands import command
 from zoo.settings import typed
+from zoo.training.run_folder import claim_new, run_prefix
 from zoo_cli import options as o
 from zoo_cli.output import Report, say
 

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from zoo import run_folder
-from zoo.commands import command, permissions
 from zoo.errors import Interrupted, UsageError
-from zoo.model_folder import ModelFolder, variant
+from zoo.models.commands import command, permissions
+from zoo.models.folder import ModelFolder, variant
+from zoo.training import run_folder
 from zoo_cli import options as o
 from zoo_cli.output import Report, console, say, score, stdout_to_stderr
 
@@ -59,11 +59,11 @@ def _saying_how_to_resume(agent: Any) -> Iterator[None]:
 
 
 def _callbacks(agent: Any, track: list[str] | None, video_every: str | None) -> list[Any]:
-    from zoo.progress import Progress
+    from zoo.training.progress import Progress
 
     callbacks: list[Any] = []
     if track or video_every:
-        from zoo.trackers import Tracker, Videos
+        from zoo.training.trackers import Tracker, Videos
 
         trackers = [Tracker(kind, agent) for kind in dict.fromkeys(track or ())]
         callbacks = (
@@ -82,7 +82,7 @@ def _run(agent: Any, out: Path | None, stop_at: float | None, callbacks: list[An
 
 
 def _conclude(outcome: dict[str, Any], results: dict[str, Any], environment: dict[str, Any], report: Report) -> None:
-    from zoo.progress import duration
+    from zoo.base.text import duration
     from zoo_cards import write_card
 
     write_card(outcome["model"])

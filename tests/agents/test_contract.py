@@ -11,8 +11,8 @@ import torch
 
 import zoo
 from support import AGENTS, environment, metrics_of, same_weights, small, toy, trained
-from zoo.checkpoint import learning_state
-from zoo.run_folder import read_metrics
+from zoo.training.checkpoint import learning_state
+from zoo.training.run_folder import read_metrics
 
 pytestmark = pytest.mark.parametrize("name", AGENTS)
 

@@ -9,9 +9,9 @@ from moviepy import VideoFileClip
 
 import zoo
 from support import cli, metrics_of, probe, same_weights, small, trained
+from zoo.base.team import ALONE
 from zoo.nn.optimiser import FlatAdam
 from zoo.offpolicy.replay import REAL
-from zoo.team import ALONE
 from zoo_agents.dpi.gaussian import Gaussian
 from zoo_agents.dpi.imagination import imagine, lambda_returns
 from zoo_agents.dpi.information import Club, InfoNce

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 import zoo
 from support import metrics_of, same_weights, small, trained
+from zoo.collect.rollout import Episode
 from zoo.policy import JOB
-from zoo.rollout import Episode
-from zoo_agents.epo.config import EPOSettings
 from zoo_agents.epo.genetics import MASTER, NEW, cross, gate_opens, mutation_sizes, next_generation, pick_parents
 from zoo_agents.epo.learner import repulsion
 from zoo_agents.epo.policy import GENE
+from zoo_agents.epo.settings import EPOSettings
 
 RISING = np.arange(8.0)
 

@@ -9,8 +9,8 @@ from torch import distributions, tensor
 import zoo
 from support import metrics_of, probe, small, toy, trained
 from toy_envs import Counting
-from zoo.collector import Collector
-from zoo.envs.backends import open_batch
+from zoo.collect.collector import Collector
+from zoo.envs.backends.choose import open_batch
 from zoo.nn.heads import squashed_gaussian
 from zoo.offpolicy.replay import REAL, REWARD, TERMINATED, Replay
 from zoo.returns import n_step

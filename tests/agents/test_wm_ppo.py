@@ -5,8 +5,8 @@ import torch
 
 import zoo
 from support import metrics_of, probe, small, trained
-from zoo.collector import Collector
-from zoo.envs.backends import open_batch
+from zoo.collect.collector import Collector
+from zoo.envs.backends.choose import open_batch
 from zoo.onpolicy.samples import VALID
 from zoo.policy import FIRST, LAST_REWARD
 from zoo_agents.wm_ppo.evolution import ascent, centred

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 import zoo
 from support import cli, same_weights, small, trained
 from zoo.locate import pretrained_models
-from zoo.model_folder import ModelFolder, is_generated_card
+from zoo.models.folder import ModelFolder, is_generated_card
 from zoo_cards import PRETRAINED, write_card
 
 

@@ -12,7 +12,7 @@ import pytest
 import zoo
 from hub_standin import Blob, Repo, StandIn
 from support import cli, connect, environment, same_weights, small, trained
-from zoo.run_folder import locked
+from zoo.training.run_folder import locked
 
 REPO = "tester/wander"
 OURS = {"config.json", "model.safetensors", "results.json", "README.md", "curve.png", "replay.mp4"}
@@ -145,7 +145,7 @@ def test_a_refusal_never_passes_a_stale_copy_for_a_fresh_one(stocked):
 def test_a_silent_server(hub, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
-        ran = python("import zoo, zoo.hub_client as client; client.SILENCE_SECONDS = 0.3; zoo.pull('tester/x')")
+        ran = python("import zoo, zoo.models.hub.client as client; client.SILENCE_SECONDS = 0.3; zoo.pull('tester/x')")
     assert "does not answer" in ran.stderr.splitlines()[-1]
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from support import AGENTS, cli, environment, finish, flags, small, start, toy
-from zoo.run_folder import read_metrics
+from zoo.training.run_folder import read_metrics
 
 TRAIN = ["train", "ppo", "CartPole-v1", *flags("ppo")]
 

@@ -10,7 +10,7 @@ import pytest
 
 import zoo
 from support import AGENTS, TESTS, cli, environment, finish, flags, same_weights, start, toy, wait_until, wander
-from zoo.run_folder import read_metrics
+from zoo.training.run_folder import read_metrics
 
 
 def steps(run="run"):
@@ -74,7 +74,7 @@ def test_two_processes_solve_cartpole_and_end_with_identical_weights():
         )
 
 
-SAVING_EVERY_CYCLE = "import zoo.training as t; t.CHECKPOINT_SECONDS = 0; from zoo_cli.main import main; main()"
+SAVING_EVERY_CYCLE = "import zoo.training.loop as t; t.CHECKPOINT_SECONDS = 0; from zoo_cli.main import main; main()"
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import zoo
 from support import AGENTS, ROOT
-from zoo.parsing import as_bool, as_int, read_settings_file
+from zoo.base.parsing import as_bool, as_int, read_settings_file
 from zoo.registry import agent_spec
 
 PPO = agent_spec("ppo").settings

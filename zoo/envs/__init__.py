@@ -1,1 +1,1 @@
-"""Environments: how to make one, and the back ends that step many at once. Only `vector` may import torch."""
+"""Environments: where they come from, how they are wrapped, and what steps them."""

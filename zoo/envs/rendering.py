@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from zoo.base.machine import has_display, has_window_system
 from zoo.errors import UsageError, first_line
-from zoo.machine import has_display, has_window_system
 
 SHARP_SIDE = 64
 """MuJoCo drawing any smaller than this would lose thin limbs between the pixels."""

@@ -12,12 +12,12 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import FrameStackObservation, HumanRendering, TimeLimit
 
-from zoo.envs.ids import PETTINGZOO, canonical_id, explain_failure
-from zoo.envs.multiagent import is_pettingzoo, make_pettingzoo, seat_players
 from zoo.envs.rendering import choose_opengl, quieten_pygame
+from zoo.envs.sources.ids import PETTINGZOO, canonical_id, explain_failure
+from zoo.envs.wrappers.multiagent import is_pettingzoo, make_pettingzoo, seat_players
 from zoo.errors import UsageError, ZooError, first_line, quoted
 from zoo.settings import Settings
-from zoo.spaces import Spaces
+from zoo.spaces.spaces import Spaces
 
 Wrapper = str | Callable[[Any], Any]
 DISTRACTOR_FOLDER = "distractor_folder"
@@ -144,7 +144,7 @@ class Task:
                 choose_opengl()
             env = gymnasium.make(self.id, disable_env_checker=True, **args)
             if self.id.startswith("ALE/"):
-                from zoo.envs.atari import preprocess
+                from zoo.envs.wrappers.atari import preprocess
 
                 return preprocess(env)
             if self.id.startswith("dm_control/"):  # shimmy gives the milliseconds of a step as the frame rate.
@@ -179,8 +179,8 @@ class Task:
         return FrameStackObservation(env, self.frame_stack) if self.frame_stack > 1 else env
 
     def _repeated_and_drawn(self, env: Any, render_mode: str | None) -> Any:
-        from zoo.envs.backgrounds import Backgrounds
-        from zoo.envs.pixels import Pixels, RepeatAction
+        from zoo.envs.wrappers.backgrounds import Backgrounds
+        from zoo.envs.wrappers.pixels import Pixels, RepeatAction
 
         env = RepeatAction(env, self.action_repeat) if self.action_repeat > 1 else env
         if not self.pixels:

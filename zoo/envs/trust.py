@@ -9,7 +9,7 @@ from typing import Any
 
 import gymnasium
 
-from zoo.envs.ids import PETTINGZOO
+from zoo.envs.sources.ids import PETTINGZOO
 from zoo.envs.task import Task
 from zoo.errors import UsageError, first_line, quoted
 

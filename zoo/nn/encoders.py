@@ -8,13 +8,13 @@ import torch
 from gymnasium.spaces import Box, Dict, Space
 from torch import Tensor, nn
 
+from zoo.base.team import Team
 from zoo.errors import UsageError
 from zoo.nn.layers import linear, orthogonal
 from zoo.nn.module import Module
 from zoo.nn.normalisers import RunningMoments
 from zoo.policy import Tensors
-from zoo.spaces import Leaf, assemble, choice_counts, image_layout, leaves
-from zoo.team import Team
+from zoo.spaces.leaves import Leaf, assemble, choice_counts, image_layout, leaves
 
 EncoderFactory = Callable[[Space[Any]], nn.Module]
 """Given the observation space, makes a module from raw observations (tensors, nested alike) to [batch, size]."""

@@ -9,11 +9,12 @@ from gymnasium.spaces import Box, MultiBinary
 from torch import Tensor, nn
 from torch.nn import functional
 
-from zoo.actions import is_bounded
 from zoo.errors import UsageError
 from zoo.losses import bounds_loss
 from zoo.nn.module import Module
-from zoo.spaces import Spaces, choice_counts
+from zoo.spaces.actions import is_bounded
+from zoo.spaces.leaves import choice_counts
+from zoo.spaces.spaces import Spaces
 
 # Low enough to have no probability, yet finite, so that p·ln p is 0 rather than NaN.
 ILLEGAL_LOGIT = -1e9

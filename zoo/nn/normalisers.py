@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.base.team import ALONE, Team
 from zoo.nn.module import Module
-from zoo.team import ALONE, Team
 
 STANDARD_CLIP = 5.0
 

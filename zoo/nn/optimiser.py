@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from zoo.team import ALONE, Team
+from zoo.base.team import ALONE, Team
 
 BETAS = (0.9, 0.999)
 EPSILON = 1e-6

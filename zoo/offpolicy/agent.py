@@ -6,15 +6,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
-from zoo.actions import ActionDecoder
 from zoo.agent import Agent, Budget
-from zoo.collector import Collector
+from zoo.collect.collector import Collector
+from zoo.collect.rollout import Rollout
 from zoo.nn.encoders import Encoder
-from zoo.offpolicy.config import ReplaySettings
 from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED, Replay
+from zoo.offpolicy.settings import ReplaySettings
 from zoo.policy import Actor, Policy, Tensors
 from zoo.returns import n_step
-from zoo.rollout import Rollout
+from zoo.spaces.actions import ActionDecoder
 
 SettingsT = TypeVar("SettingsT", bound=ReplaySettings)
 PolicyT = TypeVar("PolicyT", bound=Policy)

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.collect.rollout import Rollout, successors
 from zoo.errors import UsageError
 from zoo.policy import Tensors
-from zoo.rollout import Rollout, successors
-from zoo.spaces import MASK, Spaces
+from zoo.spaces.masks import MASK
+from zoo.spaces.spaces import Spaces
 
 ACTION, REWARD, TERMINATED, REAL = "action", "reward", "terminated", "real"
 _AGE = "age"

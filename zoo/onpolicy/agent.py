@@ -3,12 +3,12 @@
 from typing import Any, TypeVar
 
 from zoo.agent import Agent, Budget
-from zoo.collector import Collector
-from zoo.onpolicy.config import OnPolicySettings
+from zoo.base.seeding import training_seed
+from zoo.collect.collector import Collector
+from zoo.collect.rollout import Rollout
 from zoo.onpolicy.learner import Learner
 from zoo.onpolicy.policy import ActorCritic
-from zoo.rollout import Rollout
-from zoo.seeding import training_seed
+from zoo.onpolicy.settings import OnPolicySettings
 
 SettingsT = TypeVar("SettingsT", bound=OnPolicySettings)
 PolicyT = TypeVar("PolicyT", bound=ActorCritic)

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from zoo.base.team import Team
+from zoo.collect.rollout import Rollout
 from zoo.losses import POLICY_LOSSES, VALUE_CLIPS, approximate_kl, explained_variance
 from zoo.nn.layers import Follower
 from zoo.nn.optimiser import FlatAdam
-from zoo.onpolicy.config import OnPolicySettings
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.samples import (
     VALID,
@@ -24,11 +25,10 @@ from zoo.onpolicy.samples import (
     standardised,
     tabulate,
 )
+from zoo.onpolicy.settings import OnPolicySettings
 from zoo.policy import FIRST, Tensors
 from zoo.returns import discounted_sums, episode_totals, gae
-from zoo.rollout import Rollout
-from zoo.spaces import MASK
-from zoo.team import Team
+from zoo.spaces.masks import MASK
 
 ADAPTIVE_RATES = (1e-6, 1e-2)
 ADVANTAGE_MOMENTUM = 0.5

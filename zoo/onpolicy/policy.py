@@ -7,6 +7,7 @@ import torch
 from gymnasium.spaces import Dict
 from torch import Tensor, nn
 
+from zoo.base.team import Team
 from zoo.errors import UsageError, quoted, suggestion
 from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory
 from zoo.nn.heads import ActionHead
@@ -14,10 +15,11 @@ from zoo.nn.layers import MLP, FiLMNetwork, RecurrentCore, linear
 from zoo.nn.module import Module
 from zoo.nn.normalisers import RunningMoments
 from zoo.nn.values import HistogramValue, ScalarValue
-from zoo.onpolicy.config import OnPolicySettings
+from zoo.onpolicy.settings import OnPolicySettings
 from zoo.policy import FIRST, Decision, Policy, Tensors
-from zoo.spaces import MASK, Leaf, Spaces
-from zoo.team import Team
+from zoo.spaces.leaves import Leaf
+from zoo.spaces.masks import MASK
+from zoo.spaces.spaces import Spaces
 
 
 class Tower(Module):

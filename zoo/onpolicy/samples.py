@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from zoo.base.team import Team
+from zoo.collect.rollout import Rollout, successors
 from zoo.onpolicy.policy import Tower
 from zoo.policy import FIRST, Tensors
-from zoo.rollout import Rollout, successors
-from zoo.team import Team
 
 VALID = "valid"
 PICTURES_AT_ONCE = 1024

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from zoo.errors import UsageError
-from zoo.model_folder import ModelFolder
-from zoo.run_folder import MODEL
+from zoo.models.folder import ModelFolder
 from zoo.study.groups import group_runs
+from zoo.training.run_folder import MODEL
 
 RESAMPLES = 10_000
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from zoo.errors import UsageError, printable
-from zoo.model_folder import ModelFolder
-from zoo.run_folder import METRICS, MODEL
+from zoo.models.folder import ModelFolder
 from zoo.settings import typed
+from zoo.training.run_folder import METRICS, MODEL
 
 NAMED_DIFFERENCES = 3
 

@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from zoo.api import AnyAgent, make
-from zoo.checkpoint import fingerprint, learning_state, take_learning_state
+from zoo.base.files import CHECKSUM
+from zoo.base.seeding import SELECTION_SEED
 from zoo.errors import UsageError
-from zoo.evaluation import Evaluation, evaluate
-from zoo.files import CHECKSUM
+from zoo.evaluation.scores import Evaluation, evaluate
 from zoo.registry import Between, agent_spec
-from zoo.seeding import SELECTION_SEED
 from zoo.study.tune import FIRST_SEED
-from zoo.training import Cycle
+from zoo.training.checkpoint import fingerprint, learning_state, take_learning_state
+from zoo.training.loop import Cycle
 
 UNJUDGED = {"evaluations": 0, "score_episodes": 0}
 """Members are compared between rounds instead."""

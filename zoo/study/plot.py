@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from zoo.charts import chart, label
+from zoo.base.charts import chart, label
 from zoo.errors import UsageError, quoted, suggestion
-from zoo.model_folder import is_number
-from zoo.run_folder import read_metrics
+from zoo.models.folder import is_number
 from zoo.study.groups import group_runs
+from zoo.training.run_folder import read_metrics
 
 AXES = {"steps": "step", "seconds": "seconds"}
 POINTS = 300

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from zoo.api import make
+from zoo.base.files import write_bytes
+from zoo.base.seeding import derive
 from zoo.errors import Diverged, UsageError, ZooError, first_line, import_extra
-from zoo.files import write_bytes
 from zoo.registry import Between, agent_spec
-from zoo.run_folder import RUNS, run_prefix
-from zoo.seeding import derive
-from zoo.training import Cycle
+from zoo.training.loop import Cycle
+from zoo.training.run_folder import RUNS, run_prefix
 
 FIRST_SEED = 1000
 """Trials train on seeds from here, away from the small ones that a comparison afterwards will use."""

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from zoo.registry import AgentSpec, Between
-from zoo_agents.dpi.config import DPISettings
+from zoo_agents.dpi.settings import DPISettings
 
 SPEC = AgentSpec(
     summary="Denoised Predictive Imagination, for pixels with distracting backgrounds",

@@ -6,18 +6,18 @@ import torch
 from torch import Tensor, nn
 
 from zoo.agent import Budget
+from zoo.base.seeding import derive
+from zoo.base.team import initialising
+from zoo.collect.rollout import Rollout
 from zoo.nn.layers import Follower
 from zoo.nn.optimiser import FlatAdam
 from zoo.offpolicy.agent import ReplayAgent
 from zoo.offpolicy.replay import REAL
 from zoo.policy import Actor, Tensors
-from zoo.rollout import Rollout
-from zoo.seeding import derive
-from zoo.team import initialising
-from zoo_agents.dpi.config import DPISettings
 from zoo_agents.dpi.imagination import BehaviourObjective
 from zoo_agents.dpi.policy import ImaginingPolicy
 from zoo_agents.dpi.senses import Sight
+from zoo_agents.dpi.settings import DPISettings
 from zoo_agents.dpi.world import WorldObjective
 
 ACTOR_RAMP = 150

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from zoo.base.team import Team
 from zoo.policy import Tensors
-from zoo.team import Team
-from zoo_agents.dpi.config import DPISettings
 from zoo_agents.dpi.information import masked_mean
 from zoo_agents.dpi.policy import ImaginingPolicy
+from zoo_agents.dpi.settings import DPISettings
 
 SPREAD_DECAY = 0.98
 

@@ -5,17 +5,18 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from zoo.actions import is_bounded
+from zoo.collect.rollout import Rollout
 from zoo.nn.heads import ActionHead, squashed_gaussian
 from zoo.nn.layers import MLP, linear
 from zoo.nn.module import Module
 from zoo.nn.normalisers import RunningMoments
 from zoo.policy import FIRST, Decision, Policy, Tensors
-from zoo.rollout import Rollout
-from zoo.spaces import MASK, Spaces
-from zoo_agents.dpi.config import DPISettings
+from zoo.spaces.actions import is_bounded
+from zoo.spaces.masks import MASK
+from zoo.spaces.spaces import Spaces
 from zoo_agents.dpi.gaussian import Gaussian
 from zoo_agents.dpi.senses import Decoder, LatentEncoder, Senses
+from zoo_agents.dpi.settings import DPISettings
 
 HISTORY = "history"
 ACTION_GAIN = 3.0

@@ -8,16 +8,17 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 from torch.nn import functional
 
+from zoo.base.team import Team
 from zoo.errors import UsageError
 from zoo.nn.encoders import Encoder
 from zoo.nn.layers import MLP, linear, orthogonal
 from zoo.nn.module import Module
 from zoo.nn.normalisers import RunningMoments
 from zoo.policy import Tensors
-from zoo.spaces import Leaf, Spaces, image_layout
-from zoo.team import Team
-from zoo_agents.dpi.config import DPISettings
+from zoo.spaces.leaves import Leaf, image_layout
+from zoo.spaces.spaces import Spaces
 from zoo_agents.dpi.gaussian import Gaussian
+from zoo_agents.dpi.settings import DPISettings
 
 SMALLEST_MAP = 6
 """Convolutions halve a picture until no side is longer."""

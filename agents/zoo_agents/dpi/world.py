@@ -8,11 +8,11 @@ from torch.nn import functional
 
 from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED
 from zoo.policy import Tensors
-from zoo_agents.dpi.config import DPISettings
 from zoo_agents.dpi.gaussian import Gaussian
 from zoo_agents.dpi.information import Club, InfoNce, masked_mean
 from zoo_agents.dpi.policy import ImaginingPolicy
 from zoo_agents.dpi.senses import Sight, shifted
+from zoo_agents.dpi.settings import DPISettings
 
 
 class WorldLoss(NamedTuple):

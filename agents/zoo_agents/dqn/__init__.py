@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from zoo.registry import AgentSpec, Between
-from zoo_agents.dqn.config import DQNSettings
+from zoo_agents.dqn.settings import DQNSettings
 
 SPEC = AgentSpec(
     summary="Deep Q-learning, for discrete actions",

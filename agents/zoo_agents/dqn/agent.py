@@ -6,13 +6,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from zoo.agent import Budget
-from zoo.collector import Collector
+from zoo.collect.collector import Collector
 from zoo.nn.layers import Follower
 from zoo.nn.optimiser import FlatAdam
 from zoo.offpolicy.agent import ReplayAgent
 from zoo.policy import Actor
-from zoo_agents.dqn.config import DQNSettings
 from zoo_agents.dqn.policy import QPolicy, best
+from zoo_agents.dqn.settings import DQNSettings
 
 
 class Exploration:

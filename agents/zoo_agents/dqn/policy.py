@@ -10,8 +10,9 @@ from zoo.nn.heads import ILLEGAL_LOGIT
 from zoo.nn.layers import MLP, linear
 from zoo.nn.module import Module
 from zoo.policy import Decision, Policy, Tensors
-from zoo.spaces import MASK, Spaces
-from zoo_agents.dqn.config import DQNSettings
+from zoo.spaces.masks import MASK
+from zoo.spaces.spaces import Spaces
+from zoo_agents.dqn.settings import DQNSettings
 
 
 def best(values: Tensor, inputs: Tensors) -> Tensor:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from zoo.onpolicy.config import SEARCH_SPACE
+from zoo.onpolicy.settings import SEARCH_SPACE
 from zoo.registry import AgentSpec
-from zoo_agents.epo.config import EPOSettings
+from zoo_agents.epo.settings import EPOSettings
 
 SPEC = AgentSpec(
     summary="Evolutionary Policy Optimization",

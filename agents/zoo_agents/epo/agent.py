@@ -4,19 +4,19 @@ import numpy as np
 import torch
 
 from zoo.agent import Budget
-from zoo.collector import Collector
+from zoo.base.seeding import derive
+from zoo.collect.collector import Collector
+from zoo.collect.rollout import Rollout
 from zoo.errors import UsageError
-from zoo.history import Figure, Series
 from zoo.nn.layers import shrink_and_perturb
 from zoo.onpolicy.agent import OnPolicyAgent
 from zoo.onpolicy.samples import read
 from zoo.policy import JOB, Tensors
-from zoo.rollout import Rollout
-from zoo.seeding import derive
-from zoo_agents.epo.config import EPOSettings
+from zoo.training.history import Figure, Series
 from zoo_agents.epo.learner import Diversity, GeneLearner
 from zoo_agents.epo.policy import GENE, GenePolicy
 from zoo_agents.epo.population import Population
+from zoo_agents.epo.settings import EPOSettings
 
 
 class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):

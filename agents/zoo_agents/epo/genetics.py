@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo_agents.epo.config import EPOSettings
+from zoo_agents.epo.settings import EPOSettings
 
 MASTER = 0
 NEW = -1

@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from zoo.base.team import Team
 from zoo.nn.layers import Follower
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy.learner import Learner
 from zoo.onpolicy.samples import VALID, average, count, minibatches, take
 from zoo.policy import Tensors
 from zoo.returns import one_step_targets
-from zoo.spaces import MASK
-from zoo.team import Team
-from zoo_agents.epo.config import EPOSettings
+from zoo.spaces.masks import MASK
 from zoo_agents.epo.genetics import MASTER
 from zoo_agents.epo.policy import GENE, Discriminator, GenePolicy
+from zoo_agents.epo.settings import EPOSettings
 
 MAX_IMPORTANCE = 5.0
 """One action that its follower found very unlikely must not outweigh a whole minibatch."""

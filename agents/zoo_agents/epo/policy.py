@@ -9,8 +9,8 @@ from zoo.nn.encoders import EncoderFactory
 from zoo.nn.layers import MLP, is_measuring, linear, normal
 from zoo.onpolicy.policy import ActorCritic, Tower
 from zoo.policy import JOB, Decision, Tensors
-from zoo.spaces import Spaces
-from zoo_agents.epo.config import EPOSettings
+from zoo.spaces.spaces import Spaces
+from zoo_agents.epo.settings import EPOSettings
 
 GENE = "gene"
 """The column of a sample table that holds the index of each sample's gene."""

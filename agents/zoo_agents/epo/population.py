@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from zoo.base.seeding import derive
+from zoo.collect.rollout import Episode
 from zoo.errors import ZooError
-from zoo.rollout import Episode
-from zoo.seeding import derive
-from zoo_agents.epo.config import EPOSettings
 from zoo_agents.epo.genetics import NEW, next_generation
 from zoo_agents.epo.policy import GenePolicy
+from zoo_agents.epo.settings import EPOSettings
 
 FitnessFunction = Callable[[Episode], float]
 """Scores one episode. A gene's fitness is the mean over its latest ones."""

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from zoo.onpolicy.config import SEARCH_SPACE
+from zoo.onpolicy.settings import SEARCH_SPACE
 from zoo.registry import AgentSpec
-from zoo_agents.ppo.config import PPOSettings
+from zoo_agents.ppo.settings import PPOSettings
 
 SPEC = AgentSpec(
     summary="Proximal Policy Optimization",

@@ -1,11 +1,11 @@
 from typing import Any
 
 from zoo.agent import Budget
-from zoo.collector import Collector
+from zoo.collect.collector import Collector
 from zoo.onpolicy.agent import OnPolicyAgent
 from zoo.onpolicy.learner import Learner
 from zoo.onpolicy.policy import ActorCritic
-from zoo_agents.ppo.config import PPOSettings
+from zoo_agents.ppo.settings import PPOSettings
 
 
 class PPO(OnPolicyAgent[PPOSettings, ActorCritic]):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from zoo.registry import AgentSpec, Between
-from zoo_agents.sac.config import SACSettings
+from zoo_agents.sac.settings import SACSettings
 
 SPEC = AgentSpec(
     summary="Soft Actor-Critic, for continuous actions",

@@ -10,8 +10,8 @@ from zoo.nn.layers import Follower
 from zoo.nn.optimiser import FlatAdam
 from zoo.offpolicy.agent import ReplayAgent
 from zoo.policy import Actor, Decision, Tensors
-from zoo_agents.sac.config import SACSettings
 from zoo_agents.sac.policy import SoftPolicy
+from zoo_agents.sac.settings import SACSettings
 
 
 class SAC(ReplayAgent[SACSettings, SoftPolicy]):

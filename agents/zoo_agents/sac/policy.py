@@ -6,15 +6,16 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from zoo.actions import require_bounded
 from zoo.errors import UsageError
 from zoo.nn.encoders import Encoder
 from zoo.nn.heads import squashed_gaussian
 from zoo.nn.layers import MLP, linear, normal
 from zoo.nn.module import Module
 from zoo.policy import Decision, Policy, Tensors
-from zoo.spaces import Spaces, image_layout
-from zoo_agents.sac.config import SACSettings
+from zoo.spaces.actions import require_bounded
+from zoo.spaces.leaves import image_layout
+from zoo.spaces.spaces import Spaces
+from zoo_agents.sac.settings import SACSettings
 
 
 class TwinCritics(Module):

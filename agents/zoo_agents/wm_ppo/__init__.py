@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from zoo.registry import AgentSpec, Between
-from zoo_agents.wm_ppo.config import WorldModelSettings
+from zoo_agents.wm_ppo.settings import WorldModelSettings
 
 SPEC = AgentSpec(
     summary="PPO on a transformer world model, with evolution strategies",

@@ -1,16 +1,16 @@
 from typing import Any
 
 from zoo.agent import Agent, Budget
-from zoo.collector import Collector
-from zoo.history import Figure, Series
+from zoo.base.seeding import derive
+from zoo.collect.collector import Collector
+from zoo.collect.rollout import Rollout
 from zoo.onpolicy.samples import VALID
 from zoo.policy import Tensors
-from zoo.rollout import Rollout
-from zoo.seeding import derive
-from zoo_agents.wm_ppo.config import WorldModelSettings
+from zoo.training.history import Figure, Series
 from zoo_agents.wm_ppo.evolution import evolve
 from zoo_agents.wm_ppo.learner import NEXT_PERCEPT, PREDICTED, Learner
 from zoo_agents.wm_ppo.policy import PERCEPT, WorldModelPolicy
+from zoo_agents.wm_ppo.settings import WorldModelSettings
 
 
 class WorldModelPPO(Agent[WorldModelSettings, WorldModelPolicy]):

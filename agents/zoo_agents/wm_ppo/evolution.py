@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from zoo.collector import Collector
+from zoo.base.seeding import derive, training_seed
+from zoo.base.team import Team
+from zoo.collect.collector import Collector
 from zoo.policy import JOB, Decision, Tensors
-from zoo.seeding import derive, training_seed
-from zoo.team import Team
-from zoo_agents.wm_ppo.config import WorldModelSettings
 from zoo_agents.wm_ppo.policy import WorldModelPolicy
+from zoo_agents.wm_ppo.settings import WorldModelSettings
 
 
 def centred(returns: Tensor, how: str) -> Tensor:

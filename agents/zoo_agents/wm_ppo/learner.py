@@ -7,17 +7,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from zoo import losses
+from zoo.base.team import Team
+from zoo.collect.rollout import Rollout, successors
 from zoo.nn.layers import Follower
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy.samples import average, minibatches, moments, parts_for, real, standardised, tabulate
 from zoo.policy import FIRST, LAST_REWARD, Tensors
 from zoo.returns import gae
-from zoo.rollout import Rollout, successors
-from zoo.spaces import MASK
-from zoo.team import Team
-from zoo_agents.wm_ppo.config import WorldModelSettings
+from zoo.spaces.masks import MASK
 from zoo_agents.wm_ppo.optimiser import FlatAdoptAtan2
 from zoo_agents.wm_ppo.policy import ACTOR, AGE, BACKBONE, CRITIC, LAST_ACTION, PERCEPT, WorldModelPolicy
+from zoo_agents.wm_ppo.settings import WorldModelSettings
 
 NEXT_PERCEPT, PREDICTED = "next_percept", "predicted"
 

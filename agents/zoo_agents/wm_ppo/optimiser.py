@@ -3,9 +3,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from zoo.base.team import Team
 from zoo.nn.optimiser import FlatAdam
-from zoo.team import Team
-from zoo_agents.wm_ppo.config import WorldModelSettings
+from zoo_agents.wm_ppo.settings import WorldModelSettings
 
 
 class FlatAdoptAtan2(FlatAdam):

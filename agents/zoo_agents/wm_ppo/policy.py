@@ -13,8 +13,10 @@ from zoo.nn.module import Module
 from zoo.nn.normalisers import RunningMoments
 from zoo.nn.values import HistogramValue
 from zoo.policy import FIRST, LAST_REWARD, Decision, Policy, Tensors
-from zoo.spaces import MASK, Spaces, image_layout
-from zoo_agents.wm_ppo.config import WorldModelSettings
+from zoo.spaces.leaves import image_layout
+from zoo.spaces.masks import MASK
+from zoo.spaces.spaces import Spaces
+from zoo_agents.wm_ppo.settings import WorldModelSettings
 from zoo_agents.wm_ppo.transformer import Stack, ages, visible
 
 HIDDEN = 64

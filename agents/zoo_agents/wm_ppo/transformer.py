@@ -11,7 +11,7 @@ from x_transformers.attend import Intermediates
 from x_transformers.x_transformers import Attention, FeedForward, PolarEmbedding
 
 from zoo.nn.module import Module
-from zoo_agents.wm_ppo.config import WorldModelSettings
+from zoo_agents.wm_ppo.settings import WorldModelSettings
 
 
 def ages(first: Tensor, age_before: Tensor) -> Tensor:

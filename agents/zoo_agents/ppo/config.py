@@ -1,8 +1,0 @@
-from dataclasses import dataclass
-
-from zoo.onpolicy.config import OnPolicySettings
-
-
-@dataclass(frozen=True, kw_only=True)
-class PPOSettings(OnPolicySettings):
-    """PPO is the shared on-policy learner with nothing added."""

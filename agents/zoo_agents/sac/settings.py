@@ -1,0 +1,10 @@
+from dataclasses import dataclass
+
+from zoo.offpolicy.settings import TransitionSettings
+from zoo.settings import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class SACSettings(TransitionSettings):
+    initial_temperature: float = setting(0.2, "The first weight of entropy against reward.", 1e-6, 1e3)
+    target_entropy: float = setting(-1.0, "The entropy that the temperature seeks, for each action element.", -20, 0.6)

@@ -1,0 +1,1 @@
+"""Running a policy in environments: the collector, its rollouts, and self-play."""

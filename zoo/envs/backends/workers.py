@@ -1,0 +1,223 @@
+"""A batch shared between this process and a few workers, each stepping many environments through shared memory.
+
+Requests and replies are lines of JSON on pipes. A worker ends when its input closes, so none outlives its run,
+and it starts as `python -m`, so the user's script is never imported again.
+"""
+
+import json
+import mmap
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from typing import IO, Any
+
+import gymnasium
+
+from zoo.envs.backends.batch import Arrays, Batch, Step
+from zoo.envs.backends.local import Board, Infos, Shard
+from zoo.envs.sources.ids import canonical_id
+from zoo.envs.task import Task
+from zoo.errors import UsageError, ZooError, first_line
+from zoo.spaces.spaces import Spaces
+
+AWAKE_SECONDS = 1e-3
+
+
+def _next_line(pipe: IO[bytes]) -> bytes:
+    """Stays awake for a moment first: a core that sleeps between steps is slow to wake, and its caches go cold."""
+    if sys.platform == "linux":
+        deadline, watcher = time.perf_counter() + AWAKE_SECONDS, select.poll()
+        watcher.register(pipe, select.POLLIN)
+        while not watcher.poll(0) and time.perf_counter() < deadline:
+            os.sched_yield()
+    return pipe.readline()
+
+
+def _registration(task: Task) -> str:
+    """An id may be registered by the user's script alone, or differently there; a worker must notice."""
+    return repr(gymnasium.registry.get(str(task.id).rpartition(":")[2]))
+
+
+class _Worker:
+    def __init__(self, indices: range, setup: dict[str, Any]) -> None:
+        self.indices = indices
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"},
+            start_new_session=True,  # Ctrl-C is for the trainer, which saves first.
+        )
+        self.owed = 0
+        self.ask({**setup, "indices": [indices.start, indices.stop]})
+
+    def ask(self, request: Any) -> None:
+        assert self.process.stdin
+        line = json.dumps(request).encode() + b"\n"
+        self.owed += 1
+        with suppress(OSError):  # A dead worker is reported by `answer`.
+            self.process.stdin.write(line)
+            self.process.stdin.flush()
+
+    def answer(self) -> Any:
+        """The reply to the latest request; replies left over from an interrupted step are dropped."""
+        assert self.process.stdout
+        while self.owed:
+            if not (line := _next_line(self.process.stdout)):
+                raise ZooError(f"An environment worker died with exit status {self.process.wait()}.")
+            self.owed -= 1
+        reply = json.loads(line)
+        if "error" in reply:
+            raise ZooError(reply["error"])
+        return reply["value"]
+
+    def close(self) -> None:
+        if self.owed:
+            self.process.kill()
+        with suppress(subprocess.TimeoutExpired, OSError):
+            self.process.communicate(timeout=2)
+        self.process.kill()
+        self.process.wait()
+
+
+class WorkerBatch(Batch):
+    """Gives exactly the results of a LocalBatch, sooner."""
+
+    backend = "gymnasium"
+
+    def __init__(self, task: Task, spaces: Spaces, size: int, processes: int) -> None:
+        self.task, self.spaces, self.size = task, spaces, size
+        handle, self._path = tempfile.mkstemp(prefix="zoo-board-")
+        with open(handle, "r+b") as file:
+            file.truncate(Board.bytes_needed(spaces, size))
+            self.board = Board(spaces, size, mmap.mmap(file.fileno(), 0))
+        own, *others = (range(*ends) for ends in pairwise(size * part // processes for part in range(processes + 1)))
+        setup = {**(task.for_worker() or {}), "spaces": spaces.to_json(), "size": size, "board": self._path}
+        self.workers = [_Worker(indices, setup) for indices in others]
+        self.shards: list[Shard] = []
+        self._started = False
+        self._auto_reset = True
+        try:
+            self.shards.append(Shard(task, spaces, self.board, own))
+        except BaseException:
+            self.close()
+            raise
+
+    def _await_start(self) -> None:
+        """Put off until first use, so that workers start while this process does other things."""
+        self._started = True
+        for worker in list(self.workers):
+            try:
+                same_task = worker.answer() == _registration(self.task)
+            except ZooError:
+                same_task = False
+            if not same_task:
+                self.workers.remove(worker)
+                worker.close()
+                self.shards.append(Shard(self.task, self.spaces, self.board, worker.indices))
+        with suppress(OSError):  # Windows cannot remove a mapped file; `close` tries again.
+            os.unlink(self._path)
+
+    def _ask(self, *request: Any) -> None:
+        if not self._started:
+            self._await_start()
+        for worker in self.workers:
+            worker.ask(request)
+
+    def restart(self, seeds: Mapping[int, int]) -> Arrays:
+        self._ask("restart", list(seeds.items()))
+        for shard in self.shards:
+            shard.restart(seeds)
+        for worker in self.workers:
+            worker.answer()
+        return self.board.copy_inputs()
+
+    def send(self, actions: Any, active: Any = None) -> None:
+        self.board.prepare(actions, active)
+        self._auto_reset = active is None
+        self._ask("step", self._auto_reset)
+
+    def receive(self) -> Step:
+        infos: Infos = {}
+        for shard in self.shards:
+            infos |= shard.step(self._auto_reset)
+        for worker in self.workers:
+            infos.update(worker.answer())
+        return self.board.outcome(infos)
+
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        try:
+            self._ask("call", name, args, kwargs)
+        except TypeError as error:
+            raise UsageError(f"Arguments for worker processes must be JSON ({error}). Or set workers=1.") from error
+        results = {shard.indices.start: shard.call(name, args, kwargs) for shard in self.shards}
+        results |= {worker.indices.start: worker.answer() for worker in self.workers}
+        return [result for start in sorted(results) for result in results[start]]
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.close()
+        for shard in self.shards:
+            shard.close()
+        with suppress(OSError):
+            os.unlink(self._path)
+
+
+def _as_json(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+def _end_with(parent: int) -> None:
+    """For a worker stuck in its environment, which would never notice its input closing."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+def _serve() -> None:
+    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # What an environment prints must not be taken for a reply.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    shard = None
+    while line := _next_line(sys.stdin.buffer):
+        request = json.loads(line)
+        value: Any
+        try:
+            if shard is None:
+                sys.path[:] = request["path"]
+                task, spaces = Task(**request["task"]), Spaces.from_json(request["spaces"])
+                canonical_id(str(task.id))
+                with open(request["board"], "r+b") as file:
+                    board = Board(spaces, request["size"], mmap.mmap(file.fileno(), 0))
+                shard, value = Shard(task, spaces, board, range(*request["indices"])), _registration(task)
+            elif request[0] == "step":
+                value = list(shard.step(request[1]).items())
+            elif request[0] == "restart":
+                value = None
+                shard.restart(dict(request[1]))
+            else:
+                value = shard.call(*request[1:])
+            reply = {"value": value}
+        except Exception as error:
+            reply = {"error": str(error) if isinstance(error, ZooError) else first_line(error)}
+        try:
+            print(json.dumps(reply, default=_as_json), file=replies, flush=True)
+        except BrokenPipeError:
+            break
+    if shard:
+        shard.close()
+    sys.stdout.flush()
+    os._exit(0)  # The trainer is waiting, and tearing the interpreter down takes a tenth of a second.
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,1 @@
+"""Each kind of thing that a user can give as an environment."""

@@ -1,0 +1,136 @@
+"""PettingZoo environments: several agents with one policy, or one player against an opponent."""
+
+import pkgutil
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Dict, Space
+
+from zoo.errors import UsageError, quoted, suggestion
+from zoo.spaces.masks import without_mask
+
+Opponent = Callable[[Any, Any, bool], Any]
+"""(observation, mask or None, first move of the game) -> action"""
+
+
+def make_pettingzoo(module_name: str, args: dict[str, Any]) -> Any:
+    try:
+        module = import_module(module_name)
+    except ModuleNotFoundError as error:
+        package = sys.modules.get(module_name.rpartition(".")[0])
+        if error.name != module_name or not hasattr(package, "__path__"):
+            raise
+        games = pkgutil.iter_modules(vars(package)["__path__"], f"pettingzoo:{vars(package)['__name__']}.")
+        hint = suggestion(f"pettingzoo:{module_name}", [game.name for game in games if "_v" in game.name])
+        raise UsageError(f"There is no PettingZoo environment {quoted(module_name)}.{hint}") from None
+    if not hasattr(module, "env") and not hasattr(module, "parallel_env"):
+        raise UsageError(f"{module_name} is not a PettingZoo environment: it has no env() or parallel_env().")
+    return module.parallel_env(**args) if hasattr(module, "parallel_env") else module.env(**args)
+
+
+def is_pettingzoo(env: Any) -> bool:
+    pettingzoo = sys.modules.get("pettingzoo")
+    return pettingzoo is not None and isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv)
+
+
+def seat_players(env: Any, self_play: bool, episode_limit: int) -> "Table | Duel":
+    from pettingzoo import ParallelEnv
+    from pettingzoo.utils import aec_to_parallel, parallel_to_aec
+
+    if isinstance(env, ParallelEnv):
+        return Duel(parallel_to_aec(env)) if self_play else Table(env, episode_limit)
+    if env.metadata.get("is_parallelizable") and not self_play:
+        return Table(aec_to_parallel(env), episode_limit)
+    return Duel(env)
+
+
+def _shared_spaces(env: Any) -> tuple[Space[Any], Space[Any]]:
+    (observation, action), *others = [(env.observation_space(a), env.action_space(a)) for a in env.possible_agents]
+    if any(other != (observation, action) for other in others):
+        raise UsageError(
+            "The agents' spaces differ, and one shared policy needs them equal. "
+            "Pad them with a wrapper, such as SuperSuit's pad_observations_v0 and pad_action_space_v0."
+        )
+    if isinstance(observation, Dict) and set(observation.spaces) == {"observation", "action_mask"}:
+        observation = observation["observation"]
+    return observation, action
+
+
+class Table:
+    """A parallel environment whose agents have the same spaces, with a time limit."""
+
+    def __init__(self, env: Any, episode_limit: int) -> None:
+        self.env, self.episode_limit = env, episode_limit
+        self.names = list(env.possible_agents)
+        self.observation_space, self.action_space = _shared_spaces(env)
+        self.metadata = env.metadata
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+
+class Duel(gymnasium.Env[Any, Any]):
+    """A two-player game as one player sees it. The other moves inside `step`, at random until given an opponent.
+
+    A seeded game takes the first seat on even seeds and the second on odd ones; later games alternate.
+    """
+
+    def __init__(self, game: Any) -> None:
+        if len(game.possible_agents) != 2:
+            raise UsageError(f"Self-play needs two players, and this game has {len(game.possible_agents)}.")
+        self.game = game
+        self.observation_space, self.action_space = _shared_spaces(game)
+        self.metadata, self.render_mode = game.metadata, getattr(game.unwrapped, "render_mode", None)
+        self.seat = 0
+        self._opponent: Opponent | None = None
+        self._next_opponent: Opponent | None = None
+        self._opponent_has_moved = False
+
+    def set_opponent(self, opponent: Opponent | None) -> None:
+        """Takes effect from the next game."""
+        self._next_opponent = opponent
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.seat = (self.seat + 1 if seed is None else seed) % 2
+        self._opponent, self._opponent_has_moved = self._next_opponent, False
+        self.game.reset(seed=seed, options=options)
+        observation, *_, info = self._await_turn()
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self.game.step(action)
+        return self._await_turn()
+
+    def _await_turn(self) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        while True:
+            seen, reward, terminated, truncated, info = self.game.last()
+            observation, mask = without_mask(seen, info)
+            if self.game.agent_selection == self.game.possible_agents[self.seat]:
+                break
+            self.game.step(None if terminated or truncated else self._reply(observation, mask))
+        info = dict(info) if mask is None else {**info, "action_mask": mask}
+        if terminated or truncated:
+            info |= {"won": reward > 0, "lost": reward < 0, "seat": self.seat}
+        return observation, float(reward), terminated, truncated, info
+
+    def _reply(self, observation: Any, mask: Any) -> Any:
+        first_move, self._opponent_has_moved = not self._opponent_has_moved, True
+        if self._opponent:
+            return self._opponent(observation, mask, first_move)
+        if first_move:
+            self.action_space.seed(int(self.np_random.integers(1 << 31)))
+        return self.action_space.sample(None if mask is None else np.asarray(mask, np.int8))
+
+    def render(self) -> Any:
+        return self.game.render()
+
+    def close(self) -> None:
+        self.game.close()

@@ -1,0 +1,1 @@
+"""Scores and videos of a model."""

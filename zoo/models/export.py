@@ -1,0 +1,98 @@
+"""A policy as an ONNX graph: raw observations in, the environment's own actions out."""
+
+import contextlib
+import copy
+import io
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from zoo.agent import Agent
+from zoo.base.files import write_bytes
+from zoo.envs.backends.vector import decode_tensor
+from zoo.errors import UsageError, ZooError, first_line, import_extra
+from zoo.policy import FIRST, LAST_REWARD, Policy, Tensors
+from zoo.spaces.actions import ActionDecoder
+from zoo.spaces.masks import MASK
+from zoo.spaces.spaces import Spaces
+
+MEMORY, NEXT = "memory/", "next_"
+CHECKED_ROWS, CHECKED_STEPS = 7, 5
+
+
+class Exported(NamedTuple):
+    path: Path
+    inputs: list[str]
+    outputs: list[str]
+
+
+class _Graph(nn.Module):
+    def __init__(self, policy: Policy, names: list[str]) -> None:
+        super().__init__()
+        self.policy, self.names, self.parts = policy, names, ActionDecoder(policy.spaces).parts
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        inputs = dict(zip(self.names, tensors, strict=True))
+        memory = {name.removeprefix(MEMORY): inputs.pop(name) for name in self.names if name.startswith(MEMORY)}
+        actions, after, _ = self.policy.forward(inputs, memory, True)
+        return *(decode_tensor(part, actions) for part in self.parts), *(after[key] for key in memory)
+
+
+def _example(spaces: Spaces, memory: Tensors, rows: int, step: int) -> Tensors:
+    space = copy.deepcopy(spaces.observation)
+    space.seed(step)
+    arrays = spaces.stack([space.sample() for _ in range(rows)])
+    # A space that is bounded only by the largest float would overflow any network.
+    arrays = {key: array.clip(-1e3, 1e3) if array.dtype.kind == "f" else array for key, array in arrays.items()}
+    if spaces.masked:
+        arrays[MASK] = np.random.default_rng(step).random((rows, spaces.mask_size)) < 0.7
+    if memory:
+        arrays |= {FIRST: np.arange(rows) >= (step and rows - 1), LAST_REWARD: np.ones(rows, np.float32)}
+    inputs = {key: torch.from_numpy(array) for key, array in arrays.items()}
+    return inputs | {MEMORY + key: part for key, part in memory.items()}
+
+
+def _check(graph: _Graph, data: bytes, runtime: Any) -> list[str]:
+    """Play both for some steps, in another batch size than was traced. Gives the inputs that the graph really reads."""
+    session = runtime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    read, memory = [node.name for node in session.get_inputs()], graph.policy.initial_memory(CHECKED_ROWS)
+    for step in range(CHECKED_STEPS):
+        inputs = _example(graph.policy.spaces, memory, CHECKED_ROWS, step)
+        ours, theirs = graph(*inputs.values()), session.run(None, {name: inputs[name].numpy() for name in read})
+        for one, other in zip(ours, theirs, strict=True):
+            if one.shape != other.shape or not np.allclose(one, other, rtol=1e-3, atol=1e-3):
+                raise ZooError("onnxruntime acts differently from the model, so nothing was written.")
+        memory = dict(zip(memory, ours[len(graph.parts) :], strict=True))
+    return read
+
+
+@torch.no_grad()
+def export(agent: Agent[Any, Any], out: Path | str) -> Exported:
+    """Write the greedy policy, after checking it against onnxruntime. The first axis of everything is the batch."""
+    path = Path(out)
+    if path.suffix.lower() != ".onnx":
+        raise UsageError(f"The file's name must end in .onnx, not {path.name}.")
+    if not agent.policy.is_exportable:
+        raise UsageError(f"{agent.name} cannot be exported to ONNX. Load it with zoo.load instead.")
+    import_extra("onnx", "onnx", "Exporting")
+    runtime = import_extra("onnxruntime", "onnx", "Exporting")
+    policy = copy.deepcopy(agent.policy).cpu().requires_grad_(False)
+    memory = policy.initial_memory(2)
+    example, data = _example(policy.spaces, memory, 2, 0), io.BytesIO()
+    graph = _Graph(policy, list(example))
+    outputs = [leaf.key for leaf in policy.spaces.action_leaves] + [NEXT + MEMORY + key for key in memory]
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            torch.onnx.export(
+                graph, tuple(example.values()), data, input_names=graph.names, output_names=outputs,  # type: ignore[arg-type]
+                dynamic_axes={name: {0: "batch"} for name in (*graph.names, *outputs)}, dynamo=False,
+            )  # fmt: skip
+    except RuntimeError as error:
+        raise UsageError(f"This model cannot be exported to ONNX ({first_line(error)[:200]}).") from error
+    inputs = _check(graph, data.getvalue(), runtime)
+    write_bytes(path, data.getvalue())
+    return Exported(path, inputs, outputs)

@@ -1,0 +1,185 @@
+"""Reading a model folder's JSON, which may be a stranger's. Imports neither torch nor Gymnasium."""
+
+import hashlib
+import math
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from zoo.base.files import CHECKSUM, paired_tensors, read_json, write_bytes, write_json, write_pair
+from zoo.errors import UsageError, quoted
+
+FORMAT_VERSION = 1
+LIBRARY = "policy-zoo"
+CONFIG, WEIGHTS, RESULTS = "config.json", "model.safetensors", "results.json"
+CARD, CURVE, REPLAY = "README.md", "curve.png", "replay.mp4"
+FILES = (CONFIG, WEIGHTS, RESULTS, CARD, CURVE, REPLAY)
+"""Every name that is ours. Nothing else is ever fetched, uploaded or removed."""
+
+_SEAL = b"\n<!-- Generated; once edited, it is never replaced. "
+SCORE_KEYS = ("mean_reward", "std_reward", "episodes", "eval_seed", "method")
+_CONFIG_TYPES: dict[str, Any] = {
+    "agent": str, "env": str | None, "env_args": dict, "withheld_env_args": list, "wrappers": list, "spaces": dict,
+    "settings": dict, "seed": int, "custom_parts": list, "versions": dict,
+}  # fmt: skip
+_RESULT_NUMBERS = (
+    "mean_reward",
+    "std_reward",
+    "episodes",
+    "eval_seed",
+    "steps",
+    "best_step",
+    "total_steps",
+    "seconds",
+    "processes",
+    "stop_at",
+)
+_RESULT_TEXTS = ("agent", "env", "method", "backend", "device", "hardware", "origin")
+_OTHER_KINDS = {
+    ".zip": "a Stable-Baselines3 model",
+    ".cleanrl_model": "a CleanRL model",
+    ".onnx": "an ONNX model",
+    "tokenizer.json": "a language model",
+    "tokenizer_config.json": "a language model",
+    ".pkl": "a pickled model",
+    ".pt": "a pickled PyTorch model",
+    ".pth": "a pickled PyTorch model",
+    ".bin": "a pickled PyTorch model",
+}
+
+
+def what_it_seems(file_names: Collection[str], library: str | None = None) -> str:
+    if library and library != LIBRARY:
+        return f"a model for the library {quoted(library)}"
+    kinds = (kind for ending, kind in _OTHER_KINDS.items() if any(name.endswith(ending) for name in file_names))
+    return next(kinds, "another library's model" if WEIGHTS in file_names else "no model at all")
+
+
+def check_config(config: Mapping[str, Any], path: Path) -> None:
+    version = config.get("format_version")
+    if config.get("library") != LIBRARY or type(version) is not int or version < 1:
+        kind = f"a Transformers {quoted(config['model_type'])} model" if "model_type" in config else "another library's"
+        raise UsageError(f"{path} is not a policy-zoo file: it seems to be {kind}.")
+    if version > FORMAT_VERSION:
+        raise UsageError(
+            f"{path} has format {version}, and this version reads up to {FORMAT_VERSION}. Upgrade policy-zoo."
+        )
+    for key, kind in _CONFIG_TYPES.items():
+        value = config.get(key, ...)
+        if not isinstance(value, kind) or (kind is list and not all(isinstance(item, str) for item in value)):
+            raise UsageError(f"{path} is damaged: {key} is missing or of the wrong type.")
+
+
+def variant(config: Mapping[str, Any]) -> str:
+    """What follows the id to tell apart an agent's models for one environment: `+pixels`, `+video` and so on."""
+    settings = config["settings"]
+    if settings.get("distractor", "none") != "none":
+        return f"+{settings['distractor']}"
+    return "+pixels" if settings.get("pixels") else ""
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e100 and math.isfinite(value)
+
+
+def _is_points(value: Any, width: int) -> bool:
+    return isinstance(value, list) and all(
+        isinstance(point, list) and len(point) == width and all(map(is_number, point)) for point in value
+    )
+
+
+def _is_figure(value: Any) -> bool:
+    if not isinstance(value, dict) or not isinstance(names := value.get("names"), list):
+        return False
+    texts = [*names, *(value.get(key) for key in ("title", "x_label", "y_label"))]
+    return all(isinstance(text, str) for text in texts) and _is_points(value.get("points"), 1 + len(names))
+
+
+def checked_results(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of a results.json that have the expected type."""
+    results = {key: stored[key] for key in _RESULT_NUMBERS if is_number(stored.get(key))}
+    results |= {key: stored[key][:300] for key in _RESULT_TEXTS if isinstance(stored.get(key), str)}
+    if not all(key in results for key in SCORE_KEYS):
+        results = {key: value for key, value in results.items() if key not in SCORE_KEYS}
+    figures = stored["figures"][:8] if isinstance(stored.get("figures"), list) else []
+    results["curve"] = stored["curve"] if _is_points(stored.get("curve"), 3) else []
+    return results | {"figures": list(filter(_is_figure, figures)), CHECKSUM: stored.get(CHECKSUM)}
+
+
+def sealed_card(text: bytes) -> bytes:
+    """A card that ends with its own checksum, so that any edit shows."""
+    return text + _SEAL + hashlib.sha256(text).hexdigest()[:16].encode() + b" -->\n"
+
+
+def is_generated_card(path: Path) -> bool:
+    """Whether a README.md is one of ours and untouched, so that replacing it loses nobody's writing."""
+    card = path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else b""
+    return card == sealed_card(card.rpartition(_SEAL)[0])
+
+
+def is_own_card(path: Path) -> bool:
+    return path.exists() and not is_generated_card(path)
+
+
+def config_to_replace(folder: Path, names: Collection[str]) -> dict[str, Any] | None:
+    """The config of the model now in `folder`, if any. Refuses if files with these names are something else."""
+    config = read_json(folder / CONFIG) if (folder / CONFIG).exists() else {}
+    if config.get("library") == LIBRARY:
+        return config
+    if any((folder / name).exists() for name in names):
+        raise UsageError(f"{folder} holds files of another kind that would be overwritten. Choose another folder.")
+    return None
+
+
+class ModelFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        if not (self.path / CONFIG).exists():
+            names = [entry.name for entry in self.path.iterdir()] if self.path.is_dir() else [self.path.name]
+            raise UsageError(f"{self.path} is not a policy-zoo model folder: it seems to be {what_it_seems(names)}.")
+        self.config = read_json(self.path / CONFIG)
+        check_config(self.config, self.path / CONFIG)
+        self.agent: str = self.config["agent"]
+        self.env: str | None = self.config["env"]
+        self.variant = variant(self.config)
+
+    @cached_property
+    def results(self) -> dict[str, Any]:
+        """Only entries of the expected type, and nothing at all if the file is about other weights."""
+        return self._read_results()
+
+    def _read_results(self, without: Collection[str] = ()) -> dict[str, Any]:
+        stored = read_json(self.path / RESULTS) if (self.path / RESULTS).exists() else {}
+        stored = {key: value for key, value in stored.items() if key not in without}
+        return checked_results(stored) if stored.get(CHECKSUM) == self.config.get(CHECKSUM) else {}
+
+    def add_results(self, entries: Mapping[str, Any]) -> None:
+        self.results = {
+            "agent": self.agent,
+            "env": self.env,
+            **self.results,
+            **entries,
+            CHECKSUM: self.config[CHECKSUM],
+        }
+        write_json(self.path / RESULTS, self.results)
+
+    def copy_to(self, folder: Path) -> "ModelFolder":
+        """Replace the model in `folder`, and leave its other files, and a README of the user's, alone."""
+        config_to_replace(folder, FILES)
+        weights = paired_tensors(self.config, self.path / WEIGHTS).read_bytes()
+        extras = {name: (self.path / name).read_bytes() for name in FILES[2:] if (self.path / name).is_file()}
+        write_pair(folder / CONFIG, self.config, folder / WEIGHTS, lambda path: path.write_bytes(weights))
+        for name in FILES[2:]:
+            if name == CARD and is_own_card(folder / CARD):
+                continue
+            if name in extras:
+                write_bytes(folder / name, extras[name])
+            else:
+                (folder / name).unlink(missing_ok=True)
+        return ModelFolder(folder)
+
+    def summary(self) -> dict[str, Any]:
+        results = self._read_results(without=("curve", "figures"))  # Checking those would slow `zoo list`.
+        scores = {key: results.get(key) for key in ("mean_reward", "std_reward", "steps", "seconds")}
+        return {"agent": self.agent, "env": self.env, "variant": self.variant, "path": str(self.path), **scores}

@@ -1,0 +1,58 @@
+"""Gymnasium's spaces as JSON, and back."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+
+from zoo.errors import quoted
+
+
+def _bounds(array: np.ndarray) -> Any:
+    values = array.ravel()[:1] if (array == array.flat[0]).all() else array.ravel()
+    return [value if math.isfinite(value) else str(value) for value in values.tolist()]
+
+
+def space_to_json(space: Space[Any]) -> dict[str, Any]:
+    if isinstance(space, Dict):
+        return {"type": "Dict", "spaces": [[key, space_to_json(child)] for key, child in space.spaces.items()]}
+    if isinstance(space, Tuple):
+        return {"type": "Tuple", "spaces": [space_to_json(child) for child in space.spaces]}
+    if isinstance(space, Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    array = {"shape": [int(side) for side in space.shape or ()], "dtype": str(space.dtype)}
+    if isinstance(space, MultiDiscrete):
+        return {"type": "MultiDiscrete", **array, "nvec": _bounds(space.nvec), "start": _bounds(space.start)}
+    if isinstance(space, Box):
+        return {"type": "Box", **array, "low": _bounds(space.low), "high": _bounds(space.high)}
+    return {"type": "MultiBinary", **array}
+
+
+def space_from_json(data: Mapping[str, Any], allowance: list[int]) -> Space[Any]:
+    """`allowance` holds how many more elements may be allocated, so that a hostile file cannot exhaust memory."""
+    kind = data["type"]
+    if kind == "Dict":
+        return Dict([(key, space_from_json(child, allowance)) for key, child in data["spaces"]])
+    if kind == "Tuple":
+        return Tuple([space_from_json(child, allowance) for child in data["spaces"]])
+    if kind == "Discrete":
+        return Discrete(data["n"], start=data["start"])
+    shape, dtype = tuple(data["shape"]), np.dtype(str(data["dtype"]))
+    if len(shape) > 16 or not all(type(side) is int and side > 0 for side in shape) or dtype.kind not in "biuf":
+        raise ValueError(f"bad shape or type {quoted(shape)}")
+    allowance[0] -= math.prod(shape)
+    if allowance[0] < 0:
+        raise ValueError("the spaces are too large")
+
+    def array(name: str) -> np.ndarray:
+        return np.broadcast_to(np.array(data[name], dtype), math.prod(shape)).reshape(shape).copy()
+
+    if kind == "Box":
+        return Box(array("low"), array("high"), dtype=dtype.type)
+    if kind == "MultiDiscrete":
+        return MultiDiscrete(array("nvec"), dtype=dtype.type, start=array("start"))
+    if kind == "MultiBinary":
+        return MultiBinary(shape[0] if len(shape) == 1 else shape)
+    raise ValueError(f"unknown space {quoted(kind)}")

@@ -1,0 +1,110 @@
+"""A run's folder: naming it, keeping other writers out, and its metrics."""
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from zoo.base.files import read_json, remove_scratch, slug, write_bytes, writing
+from zoo.errors import UsageError
+from zoo.models.folder import check_config, is_number
+
+RUNS = Path("runs")
+MODEL, METRICS, CHECKPOINTS = "model", "metrics.jsonl", "checkpoints"
+STATE, STATE_TENSORS = "state/state.json", "state/state.safetensors"
+_LOCK = ".lock"
+
+
+def run_prefix(agent: str, env: str | None) -> str:
+    return f"{slug(agent)}-{slug(env or 'custom')}"
+
+
+def claim_new(agent: str, env: str | None) -> Path:
+    """Create runs/<agent>-<env>-<n>. Creating is the test, so two runs started together get different folders."""
+    prefix = run_prefix(agent, env)
+    taken = [int(suffix) for path in RUNS.glob(f"{prefix}-*") if (suffix := path.name[len(prefix) + 1 :]).isdecimal()]
+    for number in itertools.count(max(taken, default=0) + 1):
+        with suppress(FileExistsError), _writing_in(RUNS):
+            (folder := RUNS / f"{prefix}-{number}").mkdir(parents=True)
+            break
+    return folder
+
+
+@contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, FileExistsError) and folder.is_dir():
+            raise
+        raise UsageError(f"Cannot write in {folder}: {error.strerror}. Make it writable, or use another.") from error
+
+
+def require_unused(folder: Path) -> None:
+    if (folder / STATE).exists():
+        raise UsageError(f"{folder} already holds a run. Continue it with `zoo resume`, or choose another folder.")
+    if folder.is_file() or any((folder / name).exists() for name in (MODEL, METRICS)):
+        raise UsageError(f"{folder} is in use, and a run would overwrite what is there. Choose another folder.")
+
+
+def require_not_past(folder: Path, steps: int) -> None:
+    """An agent that has read a run must not undo what another has added to it since."""
+    if (folder / STATE).exists() and read_state(folder)["state"]["history"]["steps"] > steps:
+        raise UsageError(f"The run in {folder} has gone further since this agent left it. Resume it again.")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system releases the lock if the process dies, so a killed run never blocks its own resuming."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / _LOCK)
+    with _writing_in(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise UsageError(f"Another process is training in {folder}, or pushing it. Wait, or stop it.") from None
+    try:
+        if (folder / STATE).exists():
+            for inside in (folder, folder / MODEL, (folder / STATE).parent):
+                remove_scratch(inside)
+        yield
+    finally:
+        lock.release()
+
+
+def read_state(folder: Path) -> dict[str, Any]:
+    if not (folder / STATE).exists():
+        hint = "To train a model further, use `zoo train --from`." if folder.is_dir() else "Check the path."
+        raise UsageError(f"{folder} is not a run: it has no {STATE}. {hint}")
+    document = read_json(folder / STATE)
+    check_config(document, folder / STATE)
+    return document
+
+
+def read_metrics(folder: Path) -> Iterator[dict[str, Any]]:
+    """Every whole line; a kill may have left half of one."""
+    if not (folder / METRICS).is_file():
+        return
+    with open(folder / METRICS, "rb") as file:
+        for line in file:
+            with suppress(ValueError, RecursionError):
+                if isinstance(row := json.loads(line), dict) and is_number(row.get("step")):
+                    yield row
+
+
+def _line(row: Mapping[str, Any]) -> bytes:
+    return json.dumps(row, default=lambda array: array.tolist()).encode() + b"\n"
+
+
+def rewind_metrics(folder: Path, step: int) -> None:
+    """Drop what was logged after the checkpoint, so that a resumed run draws one curve."""
+    write_bytes(folder / METRICS, b"".join(_line(row) for row in read_metrics(folder) if row["step"] <= step))
+
+
+def append_metrics(folder: Path, row: Mapping[str, Any]) -> None:
+    with writing(folder / METRICS), open(folder / METRICS, "ab") as file:
+        file.write(_line(row))

@@ -1,0 +1,73 @@
+"""Evaluations during training: which weights are best, and whether a target score has been reached."""
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+from zoo.agent import Agent
+from zoo.base.seeding import SCORE_SEED, SELECTION_SEED, derive
+from zoo.envs.backends.choose import open_batch
+from zoo.evaluation.scores import Evaluation, open_evaluation_batch, play
+
+CONFIRMING_EPISODES = 100
+MARGIN = 1.5
+"""Standard errors by which a confirmation must clear the target, so that the score holds on other seeds."""
+SCREENING_EPISODES = 16
+CHECKS = 60
+"""At most this many tests of the target in a run."""
+NEARLY_THERE = 0.75
+"""Share of the way from its lowest to the target that the training return must come before it is tested."""
+
+
+class Judge:
+    def __init__(self, agent: Agent[Any, Any], backend: str, check: Callable[[], None]) -> None:
+        self.agent, self.backend, self.check = agent, backend, check
+        settings = agent.settings
+        episodes = max(settings.eval_episodes, settings.score_episodes)
+        self.batch = open_evaluation_batch(agent, episodes)
+
+    def close(self) -> None:
+        self.batch.close()
+
+    def _play(self, seed: int, episodes: int) -> Evaluation:
+        return play(self.agent, self.batch, range(seed, seed + episodes), check=self.check)
+
+    def compare(self) -> float:
+        """Always on the same seeds, so that luck is the same for every candidate."""
+        return self._play(SELECTION_SEED, self.agent.settings.eval_episodes).mean_reward
+
+    def score(self) -> Evaluation:
+        return self._play(SCORE_SEED, self.agent.settings.score_episodes)
+
+    def confirm(self, known: float | None) -> Evaluation | None:
+        """An evaluation on fresh seeds that shows the target reached, if there is one to be had now.
+
+        `known` is the result of `compare`, if these weights have one.
+        """
+        history = self.agent.history
+        target = history.stop_at
+        assert target is not None
+        if known is None:
+            recent, lowest = history.episode_return, history.lowest_return
+            if recent is None or lowest is None or history.steps - history.checked_step < history.total / CHECKS:
+                return None
+            if recent < min(target, lowest + NEARLY_THERE * (target - lowest)):
+                return None
+        history.checked_step = history.steps
+        seed = SELECTION_SEED + (1 << 20) + derive(self.agent.seed, history.steps) % (1 << 27)
+        if (self._screen(seed) if known is None else known) < target:
+            return None
+        episodes = max(CONFIRMING_EPISODES, self.agent.settings.score_episodes)
+        evaluation = self._play(seed + SCREENING_EPISODES, episodes)
+        return evaluation if evaluation.mean_reward - MARGIN * evaluation.standard_error >= target else None
+
+    def _screen(self, seed: int) -> float:
+        """A cautious guess, since a failed confirmation costs seconds. It is not reported, so EnvPool may give it."""
+        agent = self.agent
+        if self.backend != "envpool":
+            look = self._play(seed, SCREENING_EPISODES)
+        else:
+            pool = open_batch(agent.task, agent.survey, SCREENING_EPISODES, "envpool", agent.settings.workers)
+            with closing(pool):
+                look = play(agent, pool, range(seed, seed + SCREENING_EPISODES), check=self.check)
+        return look.mean_reward - look.standard_error
