@@ -2,17 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from zoo.errors import UsageError
-from zoo.nn.module import Module
 from zoo.spaces.spaces import Spaces
-
-if TYPE_CHECKING:
-    from zoo.collect.rollout import Rollout
 
 Tensors = dict[str, Tensor]
 
@@ -20,54 +16,73 @@ Tensors = dict[str, Tensor]
 FIRST = "first"
 """[rows]: true at the start of an episode, where the policy must ignore the memory it is handed."""
 LAST_REWARD = "last_reward"
+"""[rows]: the reward for the step before."""
 JOB = "job"
 """[rows], in training: the environment's index or, when collecting whole episodes, the episode's."""
 
 
 class Decision(NamedTuple):
+    """What a policy returns."""
+
     actions: Tensor
-    """[rows, width], in the flat form that zoo.actions describes."""
+    """[rows, width]. A discrete choice is its index from 0, and a bounded number runs from -1 to 1."""
     memory: Tensors
+    """To be passed in at the next step."""
     notes: Tensors
-    """Whatever learning needs from this moment; the collector keeps it."""
+    """Whatever learning needs from this step, such as the logits. The collector keeps it in the rollout."""
 
 
 Actor = Callable[[Tensors, Tensors], Decision]
+"""Anything that maps inputs and memory to a decision: a policy, or its way of exploring."""
 
 
-class Policy(Module, ABC):
+class Policy(nn.Module, ABC):
+    """An ordinary torch module that maps a batch of raw observations to actions."""
+
     members = 1
-    """How many behaviours the policy holds. A population has one for each gene."""
+    """How many behaviours the policy holds, if it is a population. One of them acts."""
+    member_noun = "member"
+    """What the agent calls one of them, for messages and labels."""
     is_exportable = True
     """Whether acting can be traced to ONNX."""
     can_dream = False
+    """Whether `dream` is implemented."""
+
+    _anchor: Tensor
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
         self.spaces = spaces
+        # It follows `.to()`, and is much quicker to ask for its device than the parameters are.
+        self.register_buffer("_anchor", torch.zeros(0, device="cpu"), persistent=False)
 
     @abstractmethod
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
-        """Choose for a batch of raw inputs."""
+        """Choose actions for a batch of raw inputs."""
 
     def initial_memory(self, rows: int) -> Tensors:
         """Tensors whose first axis is the row; empty for a policy without memory."""
         return {}
 
-    def dream(self, episode: "Rollout") -> Tensors:
-        """If `can_dream`: labelled films of one episode, each [steps, height, width, 3] in bytes."""
+    def dream(self, episode: Any) -> Tensors:
+        """Labelled videos that the policy makes from the `Rollout` of one episode, each [steps, height, width, 3]."""
         raise NotImplementedError
 
     @property
     def member(self) -> int:
-        """The one that acts."""
+        """The member that acts."""
         return 0
 
     def select(self, member: int) -> None:
+        """Act with this member from now on."""
         if not 0 <= member < self.members:
-            held = f"genes 0 to {self.members - 1}" if self.members > 1 else "no population"
-            raise UsageError(f"There is no gene {member}: this model has {held}.")
+            held = f"{self.member_noun}s 0 to {self.members - 1}" if self.members > 1 else "no population"
+            raise UsageError(f"There is no {self.member_noun} {member}: this model has {held}.")
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self._anchor.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._anchor.dtype

@@ -45,7 +45,7 @@ class Player:
         if not self.is_on_cpu:
             inputs = {key: tensor.to(self.device) for key, tensor in inputs.items()}
         with torch.inference_mode():
-            actions, self._memory, _ = self.policy.forward(inputs, self._memory, deterministic)
+            actions, self._memory, _ = self.policy(inputs, self._memory, deterministic)
         return self.decoder.each((actions if self.is_on_cpu else actions.cpu()).numpy())
 
     def act_by_name(

@@ -101,7 +101,7 @@ def play(
 ) -> Evaluation:
     """Every episode is played to its end, however long, so short ones are not favoured."""
     collector = Collector(batch, agent.policy, check=check)
-    actor = partial(agent.policy.forward, deterministic=deterministic)
+    actor = partial(agent.policy, deterministic=deterministic)
     finished = [episode for step in collector.play(actor, seeds) for episode in step]
     by_job: list[list[Episode]] = [[] for _ in seeds]
     for episode in finished:

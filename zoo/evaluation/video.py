@@ -70,7 +70,7 @@ class _Performance:
         """Play one episode, yielding after each step."""
         collector = Collector(self.batch, self.policy, check=before_step)
         rewards = []
-        for episodes in collector.play(partial(self.policy.forward, deterministic=deterministic), [seed]):
+        for episodes in collector.play(partial(self.policy, deterministic=deterministic), [seed]):
             rewards += [episode.reward for episode in episodes]
             yield
         self.returns.append(sum(rewards) / len(rewards))
@@ -83,7 +83,7 @@ class _Performance:
         yield picture_of(self.env, self.name)
 
     def dream(self, seed: int, deterministic: bool) -> Iterator[np.ndarray]:
-        actor = partial(self.policy.forward, deterministic=deterministic)
+        actor = partial(self.policy, deterministic=deterministic)
         rollout = Collector(self.batch, self.policy).collect_episodes(actor, [seed])
         self.returns.append(rollout.episodes[0].reward)
         panels = self.policy.dream(rollout)

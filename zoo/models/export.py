@@ -38,7 +38,7 @@ class _Graph(nn.Module):
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         inputs = dict(zip(self.names, tensors, strict=True))
         memory = {name.removeprefix(MEMORY): inputs.pop(name) for name in self.names if name.startswith(MEMORY)}
-        actions, after, _ = self.policy.forward(inputs, memory, True)
+        actions, after, _ = self.policy(inputs, memory, True)
         return *(decode_tensor(part, actions) for part in self.parts), *(after[key] for key in memory)
 
 

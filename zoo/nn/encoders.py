@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from zoo.base.team import Team
 from zoo.errors import UsageError
 from zoo.nn.layers import linear, orthogonal
-from zoo.nn.module import Module
 from zoo.nn.normalisers import RunningMoments
 from zoo.policy import Tensors
 from zoo.spaces.leaves import Leaf, assemble, choice_counts, image_layout, leaves
@@ -27,7 +26,7 @@ def _flattened(values: Tensor, dimensions: int) -> Tensor:
     return values.flatten(-dimensions) if dimensions else values.unsqueeze(-1)
 
 
-class _Numbers(Module):
+class _Numbers(nn.Module):
     def __init__(self, space: Any, normalise: bool) -> None:
         super().__init__()
         self.dimensions, self.size = len(space.shape), math.prod(space.shape)
@@ -37,11 +36,11 @@ class _Numbers(Module):
     def forward(self, values: Tensor) -> Tensor:
         values, moments = _flattened(values, self.dimensions), self.moments
         if moments is not None:
-            return moments.forward(values)
+            return moments(values)
         return values / 255 if self.is_bytes else values
 
 
-class _OneHot(Module):
+class _OneHot(nn.Module):
     moments = None
     shift: Tensor
 
@@ -54,10 +53,10 @@ class _OneHot(Module):
 
     def forward(self, values: Tensor) -> Tensor:
         places = _flattened(values, self.dimensions) + self.shift
-        return torch.zeros(*places.shape[:-1], self.size, device=values.device).scatter_(-1, places, 1.0)
+        return torch.zeros(*places.shape[:-1], self.size, device=values.device).scatter(-1, places, 1.0)
 
 
-class _Picture(Module):
+class _Picture(nn.Module):
     """Convolutions that fit any size: the Atari stack from 64 pixels up, halvings below."""
 
     def __init__(self, space: Any, normalise: bool) -> None:
@@ -88,46 +87,60 @@ class _Picture(Module):
             pictures = pictures / 255
         elif self.moments is not None:
             pictures = self.moments(pictures)
+        pictures = pictures.to(self.network[0].get_parameter("weight").dtype)
         return self.network(pictures).view(*batch_shape, self.size)
 
 
-class Encoder(Module):
+def _vector_encoder(leaf: Leaf, normalise: bool) -> nn.Module:
+    return _OneHot(leaf.space) if choice_counts(leaf.space) else _Numbers(leaf.space, normalise)
+
+
+class Encoder(nn.Module):
     """Works in two stages so that training, which sees each sample many times, repeats only the second.
 
     `prepare` does what has no weights: normalising and one-hot codes. `forward` runs what learns.
     """
 
+    _precision: Tensor
+
     def __init__(self, name: str, parts: Sequence[Leaf], normalise: bool) -> None:
         super().__init__()
-        self.vector_key, self.name = f"{name}/vector", name
+        self.name = name
+        self.vector_key = f"{name}/vector"
         vectors = [leaf for leaf in parts if not image_layout(leaf.space)]
         pictures = [leaf for leaf in parts if image_layout(leaf.space)]
-        self.vectors = nn.ModuleList(
-            _OneHot(leaf.space) if choice_counts(leaf.space) else _Numbers(leaf.space, normalise) for leaf in vectors
-        )
+        self.vectors = nn.ModuleList(_vector_encoder(leaf, normalise) for leaf in vectors)
         self.pictures = nn.ModuleList(_Picture(leaf.space, normalise) for leaf in pictures)
-        self._vectors: list[tuple[str, Any]] = list(zip([leaf.key for leaf in vectors], self.vectors, strict=True))
-        self._pictures: list[tuple[str, Any]] = list(zip([leaf.key for leaf in pictures], self.pictures, strict=True))
-        self.size = sum(part.size for _, part in self._vectors + self._pictures)
-        self.prepared_keys = [self.vector_key] * bool(vectors) + [leaf.key for leaf in pictures]
+        self._vector_keys = [leaf.key for leaf in vectors]
+        self._picture_keys = [leaf.key for leaf in pictures]
+        self.size: int = sum(part.size for _, part in self._parts())
+        self.prepared_keys = ([self.vector_key] if vectors else []) + self._picture_keys
+        # An encoder may have no weights, and its output must still follow `.to(dtype)`.
+        self.register_buffer("_precision", torch.zeros(0, device="cpu"), persistent=False)
+
+    def _parts(self) -> list[tuple[str, Any]]:
+        return list(zip(self._vector_keys + self._picture_keys, [*self.vectors, *self.pictures], strict=True))
 
     def observe(self, inputs: Tensors, team: Team) -> None:
         """Add a batch to the normalisers' statistics."""
-        for key, part in self._vectors + self._pictures:
+        for key, part in self._parts():
             if part.moments is not None:
                 part.moments.update(inputs[key], team)
 
     def prepare(self, inputs: Tensors) -> Tensors:
-        prepared = {key: inputs[key] for key, _ in self._pictures}
-        if vectors := [part.forward(inputs[key]) for key, part in self._vectors]:
-            prepared[self.vector_key] = vectors[0] if len(vectors) == 1 else torch.cat(vectors, -1)
+        prepared = {key: inputs[key] for key in self._picture_keys}
+        vectors = [part(inputs[key]) for key, part in zip(self._vector_keys, self.vectors, strict=True)]
+        if vectors:
+            vector = vectors[0] if len(vectors) == 1 else torch.cat(vectors, -1)
+            prepared[self.vector_key] = vector.to(self._precision.dtype)
         return prepared
 
     def forward(self, prepared: Tensors) -> Tensor:
-        if not self._pictures:
+        if not self._picture_keys:
             return prepared[self.vector_key]
-        vector = [prepared[self.vector_key]] if self._vectors else []
-        return torch.cat(vector + [part(prepared[key]) for key, part in self._pictures], -1)
+        vector = [prepared[self.vector_key]] if self._vector_keys else []
+        pictures = [part(prepared[key]) for key, part in zip(self._picture_keys, self.pictures, strict=True)]
+        return torch.cat(vector + pictures, -1)
 
 
 class CustomEncoder(Encoder):

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,6 @@ from torch.nn import functional
 
 from zoo.errors import UsageError
 from zoo.losses import bounds_loss
-from zoo.nn.module import Module
 from zoo.spaces.actions import is_bounded
 from zoo.spaces.leaves import choice_counts
 from zoo.spaces.spaces import Spaces
@@ -30,7 +30,7 @@ def squashed_gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
     return raw.tanh(), (fixed - log_std).add(raw - functional.softplus(raw, beta=-2) * 2, alpha=2).sum(-1)
 
 
-class _Part(Module, ABC):
+class _Part(nn.Module, ABC):
     """A distribution over `width` action columns, described by `size` outputs."""
 
     def __init__(self, size: int, width: int, temperature: float) -> None:
@@ -52,7 +52,7 @@ class _Categorical(_Part):
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
         if not greedy:  # The Gumbel trick, in a third of the time of torch.multinomial.
             outputs = self.tempered(outputs) - torch.empty_like(outputs).exponential_().clamp_(min=1e-30).log_()
-        return outputs.argmax(-1, keepdim=True).float()
+        return outputs.argmax(-1, keepdim=True).to(outputs.dtype)
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         log_probs = self.tempered(outputs).log_softmax(-1)
@@ -61,7 +61,7 @@ class _Categorical(_Part):
 
 class _Bernoulli(_Part):
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
-        return (outputs > 0).float() if greedy else self.tempered(outputs).sigmoid().bernoulli()
+        return (outputs > 0).to(outputs.dtype) if greedy else self.tempered(outputs).sigmoid().bernoulli()
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.tempered(outputs)
@@ -112,7 +112,7 @@ class _Beta(_Part):
         return log_prob.sum(-1) - stretch, distribution.entropy().sum(-1) + stretch
 
 
-class ActionHead(Module):
+class ActionHead(nn.Module):
     """Independent distributions side by side, one for each part of the action space."""
 
     maskable: Tensor
@@ -134,12 +134,17 @@ class ActionHead(Module):
                 parts.append(_Beta(2 * width, width, temperature))
             else:
                 raise UsageError("The beta head needs bounded actions. Use head=gaussian.")
-        self.registered, self.parts = nn.ModuleList(parts), parts
+        self.registered = nn.ModuleList(parts)
         self.sizes, self.widths = [part.size for part in parts], [part.width for part in parts]
         self.size, self.width = sum(self.sizes), sum(self.widths)
         self.feature_size = sum(part.size if isinstance(part, _Categorical) else part.width for part in parts)
         is_discrete = np.repeat([isinstance(part, _Categorical) for part in parts], self.sizes)
         self.register_buffer("maskable", torch.from_numpy(is_discrete.nonzero()[0]), persistent=False)
+
+    @property
+    def parts(self) -> list[Any]:
+        """The distributions. Saved tensors know them as `registered`."""
+        return list(self.registered)
 
     def restrict(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         """Take all probability from the discrete choices whose mask is false."""
@@ -147,18 +152,18 @@ class ActionHead(Module):
             return outputs
         illegal = ~mask
         if mask.shape[-1] != self.size:
-            illegal = torch.zeros_like(outputs, dtype=torch.bool).index_copy_(-1, self.maskable, illegal)
+            illegal = torch.zeros_like(outputs, dtype=torch.bool).index_copy(-1, self.maskable, illegal)
         return outputs.masked_fill(illegal, ILLEGAL_LOGIT)
 
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
-        if len(self.parts) == 1:
+        if len(self.sizes) == 1:
             return self.parts[0].choose(outputs, greedy)
         pieces = zip(self.parts, outputs.split(self.sizes, -1), strict=True)
         return torch.cat([part.choose(piece, greedy) for part, piece in pieces], -1)
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of whole actions, and the entropy. [..., size], [..., width] -> [...], [...]"""
-        if len(self.parts) == 1:
+        if len(self.sizes) == 1:
             return self.parts[0].score(outputs, actions)
         pieces = zip(self.parts, outputs.split(self.sizes, -1), actions.split(self.widths, -1), strict=True)
         log_probs, entropies = zip(*(part.score(piece, action) for part, piece, action in pieces), strict=True)
@@ -172,7 +177,7 @@ class ActionHead(Module):
             else piece.clamp(-1, 1)
             for part, piece in zip(self.parts, actions.split(self.widths, -1), strict=True)
         ]
-        return torch.cat(pieces, -1).float()
+        return torch.cat(pieces, -1).to(actions.dtype)
 
     def overshoot(self, outputs: Tensor) -> Tensor | float:
         """The bounds loss of the Gaussian parts."""

@@ -3,21 +3,31 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from zoo.nn.module import Module
-
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+
+
+def _elu(inputs: Tensor) -> Tensor:
+    # The in-place form takes its gradient from its output. That is cheaper, and seeded runs depend on its rounding.
+    return functional.elu_(inputs.clone())
+
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu_,
+    "relu": torch.relu,
     "silu": functional.silu,
-    "tanh": torch.tanh_,
-    "elu": functional.elu_,
+    "tanh": torch.tanh,
+    "elu": _elu,
 }
+
+
+def full_precision(tensor: Tensor) -> Tensor:
+    """Undo mixed precision: 16-bit numbers become float32, and wider ones stay as they are."""
+    return tensor.float() if tensor.element_size() < 4 else tensor
 
 
 def is_measuring() -> bool:
@@ -37,34 +47,30 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     return layer
 
 
-class Linear(Module, nn.Linear):
-    pass
-
-
 def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
-    return orthogonal(Linear(inputs, outputs), gain)
+    """A linear layer with orthogonal weights and no initial bias."""
+    return orthogonal(nn.Linear(inputs, outputs), gain)
 
 
-class MLP(Module):
+class MLP(nn.Module):
     """Hidden layers only: each is followed by the activation. A condition is concatenated to the input."""
 
     def __init__(self, inputs: int, hidden: Sequence[int], activation: str, condition_size: int = 0) -> None:
         super().__init__()
         sizes = [inputs + condition_size, *hidden]
         self.layers = nn.ModuleList(linear(*pair) for pair in pairwise(sizes))
-        self.activation, self.size = ACTIVATIONS[activation], sizes[-1]
-        self._weights: list[tuple[Any, Any]] = [(layer.weight, layer.bias) for layer in self.layers]
+        self.activation = ACTIVATIONS[activation]
+        self.size = sizes[-1]
 
     def forward(self, features: Tensor, condition: Tensor | None = None) -> Tensor:
         if condition is not None:
             features = torch.cat([features, condition], -1)
-        for weight, bias in self._weights:
-            # Calling the layer would cost more in Python than a small product costs in arithmetic.
-            features = self.activation(functional.linear(features, weight, bias))
+        for layer in self.layers:
+            features = self.activation(layer(features))
         return features
 
 
-class FiLMNetwork(Module):
+class FiLMNetwork(nn.Module):
     """Residual blocks in which u ← u⊙(1 + Gc) + Bc, where c is a small MLP of the condition."""
 
     CONTEXT_SIZE = 32
@@ -87,7 +93,7 @@ class FiLMNetwork(Module):
         return stream
 
 
-class RecurrentCore(Module):
+class RecurrentCore(nn.Module):
     """An LSTM or GRU whose whole state is one tensor, cleared wherever an episode starts."""
 
     def __init__(self, kind: str, inputs: int, size: int) -> None:
@@ -96,7 +102,7 @@ class RecurrentCore(Module):
         self.cell = nn.LSTMCell(size, size) if kind == "lstm" else nn.GRUCell(size, size)
         self.size, self.state_size = size, size * (2 if kind == "lstm" else 1)
 
-    def unroll(self, features: Tensor, first: Tensor, state: Tensor, time_axis: int) -> Tensor:
+    def forward(self, features: Tensor, first: Tensor, state: Tensor, time_axis: int) -> Tensor:
         """The state after every step of a sequence. Its first `size` elements are the output."""
         states = []
         keeps = (~first).unsqueeze(-1).to(state.dtype).unbind(time_axis)
@@ -109,8 +115,10 @@ class RecurrentCore(Module):
             states.append(state)
         return torch.stack(states, time_axis)
 
+    unroll = nn.Module.__call__
 
-class Follower:
+
+class PolyakAverage:
     """Moves an averaged copy towards its original: slow ← decay·slow + (1 − decay)·fast."""
 
     def __init__(self, slow: nn.Module, fast: nn.Module, decay: float) -> None:
@@ -129,3 +137,8 @@ def shrink_and_perturb(network: nn.Module, shrink: float, noise: float) -> None:
     for weight in network.parameters():
         if weight.ndim > 1:
             weight.mul_(shrink).add_(torch.randn_like(weight), alpha=noise)
+
+
+# Earlier names, which agents in other packages may import.
+Follower = PolyakAverage
+Linear = nn.Linear

@@ -2,15 +2,14 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from zoo.base.team import ALONE, Team
-from zoo.nn.module import Module
 
 STANDARD_CLIP = 5.0
 
 
-class RunningMoments(Module):
+class RunningMoments(nn.Module):
     """The mean and standard deviation of everything seen, for each element of the last axis."""
 
     mean: Tensor
@@ -26,13 +25,18 @@ class RunningMoments(Module):
     def update(self, samples: Tensor, team: Team = ALONE) -> None:
         """Merge a whole batch from every process: v' = (n·v + n_b·v_b + d²·n·n_b/n')/n', d the gap between means."""
         rows = samples.reshape(-1, len(self.mean)).cpu().numpy().astype(np.float64)
-        count, mean, variance = int(self.count), self.mean.cpu().double().numpy(), self.std.cpu().double().numpy() ** 2
-        for added, batch_mean, batch_variance in team.pool(
-            [(len(rows), rows.mean(0), rows.var(0))] if len(rows) else []
-        ):
-            total, gap = count + added, batch_mean - mean
+        own_batch = [(len(rows), rows.mean(0), rows.var(0))] if len(rows) else []
+        count = int(self.count)
+        mean = self.mean.cpu().double().numpy()
+        variance = self.std.cpu().double().numpy() ** 2
+        for added, batch_mean, batch_variance in team.pool(own_batch):
+            total = count + added
+            gap = batch_mean - mean
             variance = (count * variance + added * batch_variance + gap**2 * count * added / total) / total
-            count, mean = total, mean + gap * added / total
+            mean = mean + gap * added / total
+            count = total
+        if not count:
+            return
         # The floor is relative, just above rounding error, so that no scale of input is too small or too large.
         std = np.maximum(np.sqrt(variance), np.maximum(np.abs(mean) * 1e-7, 1e-20))
         self.mean.copy_(torch.from_numpy(mean.astype(np.float32)))
@@ -40,11 +44,11 @@ class RunningMoments(Module):
         self.count.fill_(count)
 
     def standardise(self, values: Tensor) -> Tensor:
-        return (values - self.mean).div_(self.std)
+        return (values - self.mean) / self.std
 
     def restore(self, standardised: Tensor) -> Tensor:
         return torch.addcmul(self.mean, standardised, self.std)
 
     def forward(self, values: Tensor) -> Tensor:
         """Standardised and clipped, as a network's input."""
-        return self.standardise(values).clamp_(-STANDARD_CLIP, STANDARD_CLIP)
+        return self.standardise(values).clamp(-STANDARD_CLIP, STANDARD_CLIP)

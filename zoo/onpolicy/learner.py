@@ -10,7 +10,7 @@ from torch import Tensor
 from zoo.base.team import Team
 from zoo.collect.rollout import Rollout
 from zoo.losses import POLICY_LOSSES, VALUE_CLIPS, approximate_kl, explained_variance
-from zoo.nn.layers import Follower
+from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.samples import (
@@ -218,11 +218,11 @@ class Learner:
         policy, settings = self.policy, self.settings
         critic, head, optimiser = policy.critic, policy.value_head, self.critic_optimiser
         assert critic and optimiser
-        follower = policy.slow_critic and Follower(policy.slow_critic, critic, settings.slow_critic)
+        follower = policy.slow_critic and PolyakAverage(policy.slow_critic, critic, settings.slow_critic)
         for _ in range(settings.critic_epochs or settings.epochs):
             for batch in minibatches(table, parts, shuffler):
                 with self._precision():
-                    outputs = critic.forward(critic.trunk(batch), batch.get("condition")).float()
+                    outputs = critic(critic.trunk(batch), batch.get("condition")).float()
                 if clip := VALUE_CLIPS.get(settings.value_clip):
                     loss_to, width = partial(head.loss, outputs), settings.value_clip_width
                     losses = clip(loss_to, head(outputs), batch["value"], batch["target"], width)

@@ -12,7 +12,6 @@ from zoo.errors import UsageError, quoted, suggestion
 from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory
 from zoo.nn.heads import ActionHead
 from zoo.nn.layers import MLP, FiLMNetwork, RecurrentCore, linear
-from zoo.nn.module import Module
 from zoo.nn.normalisers import RunningMoments
 from zoo.nn.values import HistogramValue, ScalarValue
 from zoo.onpolicy.settings import OnPolicySettings
@@ -22,7 +21,7 @@ from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
 
 
-class Tower(Module):
+class Tower(nn.Module):
     """encoder → core → body → output.
 
     The encoder and core are the *trunk*. The condition enters after it, so one pass of the trunk, and one memory,
@@ -50,11 +49,11 @@ class Tower(Module):
 
     def trunk(self, samples: Tensors) -> Tensor:
         """For training samples: [count] of them or, with memory, [count, steps] that start from stored states."""
-        features = self.encoder.forward(samples)
+        features = self.encoder(samples)
         return features if self.core is None else self.remember(features, samples[FIRST], samples[self.state_key], 1)[0]
 
     def forward(self, trunk: Tensor, condition: Tensor | None) -> Tensor:
-        return self.output.forward(self.body.forward(trunk, condition))  # type: ignore[arg-type]
+        return self.output(self.body(trunk, condition))
 
 
 def _actor_leaves(spaces: Spaces, hidden_keys: Sequence[str]) -> list[Leaf]:
@@ -114,11 +113,11 @@ class ActorCritic(Policy):
 
     def outputs(self, trunk: Tensor, condition: Tensor | None, mask: Tensor | None) -> Tensor:
         """The parameters of the action distribution."""
-        return self.head.restrict(self.actor.forward(trunk, condition).float(), mask)
+        return self.head.restrict(self.actor(trunk, condition).float(), mask)
 
     def decide(self, inputs: Tensors, memory: Tensors, greedy: bool, condition: Tensor | None) -> Decision:
         actor = self.actor
-        trunk = actor.encoder.forward(actor.encoder.prepare(inputs))
+        trunk = actor.encoder(actor.encoder.prepare(inputs))
         if memory:
             trunks, states = actor.remember(trunk[None], inputs[FIRST][None], memory[actor.state_key], 0)
             trunk, memory = trunks[0], {actor.state_key: states[0]}

@@ -9,7 +9,7 @@ from zoo.agent import Budget
 from zoo.base.seeding import derive
 from zoo.base.team import initialising
 from zoo.collect.rollout import Rollout
-from zoo.nn.layers import Follower
+from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import FlatAdam
 from zoo.offpolicy.agent import ReplayAgent
 from zoo.offpolicy.replay import REAL
@@ -43,13 +43,13 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
             "value": adam(policy.value),
         }
         self.followers = [
-            Follower(policy.momentum_encoder, policy.encoder, settings.momentum),
-            Follower(policy.slow_value, policy.value, settings.target_decay),
+            PolyakAverage(policy.momentum_encoder, policy.encoder, settings.momentum),
+            PolyakAverage(policy.slow_value, policy.value, settings.target_decay),
         ]
 
     def explorer(self, budget: Budget) -> Actor:
         """An untrained actor is close to uniform, so it also does the warming up."""
-        return partial(self.policy.forward, deterministic=False)
+        return partial(self.policy, deterministic=False)
 
     def observe(self, rollout: Rollout) -> None:
         self.policy.senses.observe(rollout.observed(), self.team)
@@ -60,7 +60,7 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
         starts = replay.starts(self.settings.minibatch)
         seen = replay.observations(replay.later(starts[:, None], torch.arange(length + 1)))
         steps = {key: value.to(device) for key, value in replay.steps(starts, length).items()}
-        return self.policy.senses.forward({key: value.to(device) for key, value in seen.items()}), steps
+        return self.policy.senses({key: value.to(device) for key, value in seen.items()}), steps
 
     def _precision(self) -> AbstractContextManager[Any]:
         kind, asked = self.team.device.type, self.settings.precision
@@ -73,15 +73,13 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
         for _ in range(updates):
             sight, steps = self.sequences()
             with self._precision():
-                world = self.world.forward(policy, sight, steps)
+                world = self.world(policy, sight, steps)
             norm = optimisers["world"].minimise(world.total, rate)
             optimisers["club"].minimise(world.club_fit, rate)
 
             drawn = torch.multinomial(steps[REAL].flatten().float(), settings.dreams, replacement=True)
             with self._precision():
-                actor_loss, value_loss, metrics = self.behaviour.forward(
-                    policy, world.states.flatten(0, 1)[drawn], self.team
-                )
+                actor_loss, value_loss, metrics = self.behaviour(policy, world.states.flatten(0, 1)[drawn], self.team)
             # At full speed, the actor would settle on whatever an untrained model happens to like.
             optimisers["actor"].minimise(actor_loss, actor_rate * min(1, optimisers["actor"].steps / ACTOR_RAMP) ** 2)
             optimisers["value"].minimise(value_loss, rate)

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from zoo.nn.layers import full_precision
+
 LEAST_STD = 0.05
 
 
@@ -15,7 +17,7 @@ class Gaussian(NamedTuple):
 
     @classmethod
     def of(cls, outputs: Tensor) -> Self:
-        mean, spread = outputs.float().chunk(2, -1)
+        mean, spread = full_precision(outputs).chunk(2, -1)
         return cls(mean, functional.softplus(spread - 1) + LEAST_STD)
 
     def sample(self) -> Tensor:

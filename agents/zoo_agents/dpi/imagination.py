@@ -30,7 +30,7 @@ def imagine(policy: ImaginingPolicy, starts: Tensor, length: int) -> Dream:
     (latent, history), states, choices = starts.split(policy.sizes, -1), [starts], []
     for _ in range(length):
         choices.append(policy.choose(states[-1].detach(), greedy=False))
-        history = policy.transition.forward(latent, policy.features(choices[-1][0]), history)
+        history = policy.transition(latent, policy.features(choices[-1][0]), history)
         latent = policy.transition.prior(history).sample()
         states.append(torch.cat([latent, history], -1))
         if not policy.is_differentiable:
@@ -66,9 +66,9 @@ class BehaviourObjective(nn.Module):
         """The actor's loss, the value's, and metrics."""
         settings, dream = self.settings, imagine(policy, starts, self.settings.imagination)
         discounts = settings.gamma * dream.continuations
-        next_values = policy.slow_value.forward(dream.states[1:])[..., 0] * self.value_unit
+        next_values = policy.slow_value(dream.states[1:])[..., 0] * self.value_unit
         returns = lambda_returns(dream.rewards, discounts, next_values, settings.return_lambda)
-        values = policy.value.forward(dream.states[:-1].detach())[..., 0] * self.value_unit
+        values = policy.value(dream.states[:-1].detach())[..., 0] * self.value_unit
         with torch.no_grad():
             weights = torch.cat([torch.ones_like(discounts[:1]), discounts[:-1]]).cumprod(0)
             self.spread.lerp_(team.mean(3 * returns[0].std()), 1 - SPREAD_DECAY)

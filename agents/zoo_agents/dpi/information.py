@@ -1,11 +1,10 @@
 """Two bounds on mutual information, in nats. Pairs are [B, T, size], and `real` [B, T] marks those that count."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from zoo.nn.heads import ILLEGAL_LOGIT
 from zoo.nn.layers import MLP, linear
-from zoo.nn.module import Module
 from zoo_agents.dpi.gaussian import Gaussian
 
 
@@ -13,7 +12,7 @@ def masked_mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum() / weights.sum().clamp(min=1e-6)
 
 
-class Club(Module):
+class Club(nn.Module):
     """An upper bound on I(x; y), once the Gaussian c(y | x) has been fitted (arXiv 2006.12013)."""
 
     def __init__(self, size: int, width: int) -> None:
@@ -21,19 +20,19 @@ class Club(Module):
         self.body, self.output = MLP(size, [width], "silu"), linear(width, 2 * size, 0.1)
 
     def forward(self, x: Tensor) -> Gaussian:
-        return Gaussian.of(self.output.forward(self.body.forward(x)))
+        return Gaussian.of(self.output(self.body(x)))
 
     def fitting_loss(self, x: Tensor, y: Tensor, real: Tensor) -> Tensor:
-        return -masked_mean(self.forward(x.detach()).log_density(y.detach()), real)
+        return -masked_mean(self(x.detach()).log_density(y.detach()), real)
 
     def bound(self, x: Tensor, y: Tensor, real: Tensor) -> Tensor:
         """mean[ln c(y | x) − ln c(y | another sequence's x)]. Whoever minimises it must leave c's weights alone."""
-        guess = self.forward(x)
+        guess = self(x)
         other = Gaussian(guess.mean.roll(1, 0), guess.std.roll(1, 0))
         return masked_mean(guess.log_density(y) - other.log_density(y), real & real.roll(1, 0))
 
 
-class InfoNce(Module):
+class InfoNce(nn.Module):
     """A lower bound on I(anchor; target) from a bilinear score; the negatives lie along the first axis."""
 
     def __init__(self, anchor_size: int, target_size: int, width: int) -> None:
@@ -42,7 +41,7 @@ class InfoNce(Module):
         self.bilinear = linear(width, target_size, 0.1)
 
     def bound(self, anchors: Tensor, targets: Tensor, real: Tensor) -> Tensor:
-        queries = self.bilinear.forward(self.project.forward(anchors))
+        queries = self.bilinear(self.project(anchors))
         scores = torch.einsum("atd,btd->tab", queries, targets).float() / targets.shape[-1] ** 0.5
         scores = scores.masked_fill(~real.T[:, None], ILLEGAL_LOGIT)
         candidates = real.sum(0, keepdim=True).clamp(min=1)

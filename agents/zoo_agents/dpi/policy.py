@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from zoo.collect.rollout import Rollout
 from zoo.nn.heads import ActionHead, squashed_gaussian
-from zoo.nn.layers import MLP, linear
-from zoo.nn.module import Module
+from zoo.nn.layers import MLP, full_precision, linear
 from zoo.nn.normalisers import RunningMoments
 from zoo.policy import FIRST, Decision, Policy, Tensors
 from zoo.spaces.actions import is_bounded
@@ -25,16 +24,16 @@ GOES_ON_AT_FIRST = 4.0
 """Added to the continuation's logit, so that an untrained model does not end every dream at once."""
 
 
-class Network(Module):
+class Network(nn.Module):
     def __init__(self, inputs: int, hidden: list[int], outputs: int, gain: float) -> None:
         super().__init__()
         self.body, self.output = MLP(inputs, hidden, "silu"), linear(hidden[-1], outputs, gain)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.output.forward(self.body.forward(inputs)).float()
+        return full_precision(self.output(self.body(inputs)))
 
 
-class Transition(Module):
+class Transition(nn.Module):
     """h' = GRU(h, z, a), and p(z' | h')."""
 
     def __init__(self, action_size: int, settings: DPISettings) -> None:
@@ -44,20 +43,20 @@ class Transition(Module):
         self.next_latent = Network(settings.history, [settings.width], 2 * settings.latent, 1.0)
 
     def take_in(self, latents: Tensor, actions: Tensor) -> Tensor:
-        return self.entry.forward(torch.cat([latents, ACTION_GAIN * actions], -1))
+        return self.entry(torch.cat([latents, ACTION_GAIN * actions], -1))
 
     def forward(self, latent: Tensor, action: Tensor, history: Tensor) -> Tensor:
-        return self.cell.forward(self.take_in(latent, action), history).float()
+        return full_precision(self.cell(self.take_in(latent, action), history))
 
     def unroll(self, latents: Tensor, actions: Tensor) -> Tensor:
         """[B, T] steps -> [B, T + 1] histories, from an empty one."""
         histories = [latents.new_zeros(len(latents), self.cell.hidden_size)]
         for step in self.take_in(latents, actions).unbind(1):
-            histories.append(self.cell.forward(step, histories[-1]).float())
+            histories.append(full_precision(self.cell(step, histories[-1])))
         return torch.stack(histories, 1)
 
     def prior(self, histories: Tensor) -> Gaussian:
-        return Gaussian.of(self.next_latent.forward(histories))
+        return Gaussian.of(self.next_latent(histories))
 
 
 class ImaginingPolicy(Policy):
@@ -79,16 +78,16 @@ class ImaginingPolicy(Policy):
         self.slow_value = copy.deepcopy(self.value).requires_grad_(False)
 
     def initial_memory(self, rows: int) -> Tensors:
-        return {HISTORY: torch.zeros(rows, self.sizes[1], device=self.device)}
+        return {HISTORY: torch.zeros(rows, self.sizes[1], device=self.device, dtype=self.dtype)}
 
     def outcome(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """For the step that led to each state: its standardised reward, and the logit of the episode's going on."""
-        reward, goes_on = self.outcome_head.forward(states).unbind(-1)
+        reward, goes_on = self.outcome_head(states).unbind(-1)
         return reward, goes_on + GOES_ON_AT_FIRST
 
     def choose(self, states: Tensor, greedy: bool, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Actions, and the actor's outputs; where the actions are differentiable, their log-probability instead."""
-        outputs = self.actor.forward(states)
+        outputs = self.actor(states)
         if not self.is_differentiable:
             return self.head.choose(self.head.restrict(outputs, mask).detach(), greedy).detach(), outputs
         return (outputs[..., : self.head.size].tanh(), outputs) if greedy else squashed_gaussian(outputs)
@@ -98,24 +97,24 @@ class ImaginingPolicy(Policy):
 
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
         history = memory[HISTORY].masked_fill(inputs[FIRST][:, None], 0)
-        belief = self.encoder.forward(self.senses.forward({key: value[:, None] for key, value in inputs.items()}))
+        belief = self.encoder(self.senses({key: value[:, None] for key, value in inputs.items()}))
         latent = (belief.mean if deterministic else belief.sample())[:, 0]
         actions, _ = self.choose(torch.cat([latent, history], -1), deterministic, inputs.get(MASK))
-        return Decision(actions, {HISTORY: self.transition.forward(latent, self.features(actions), history)}, {})
+        return Decision(actions, {HISTORY: self.transition(latent, self.features(actions), history)}, {})
 
     @torch.no_grad()
     def dream(self, episode: Rollout) -> Tensors:
         """The imagined film sees one real frame in every `imagination` + 1, and between them only the actions."""
         camera, actions = self.senses.camera, self.features(episode.actions[:, :1].transpose(0, 1))
-        sight = self.senses.forward({key: value[None, :-1, 0] for key, value in episode.inputs.items()})
+        sight = self.senses({key: value[None, :-1, 0] for key, value in episode.inputs.items()})
         assert camera and sight.frames is not None
-        latents = self.encoder.forward(sight).mean
+        latents = self.encoder(sight).mean
         histories, imagined = self.transition.unroll(latents, actions), []
         for step in range(latents.shape[1]):
             if step % (self.dream_length + 1) == 0:
                 latent, history = latents[:, step], histories[:, step]
             imagined.append(latent)
-            history = self.transition.forward(latent, actions[:, step], history)
+            history = self.transition(latent, actions[:, step], history)
             latent = self.transition.prior(history).mean
         films = {
             "real": sight.frames[0, -len(imagined) :],

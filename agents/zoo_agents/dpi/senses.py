@@ -12,7 +12,6 @@ from zoo.base.team import Team
 from zoo.errors import UsageError
 from zoo.nn.encoders import Encoder
 from zoo.nn.layers import MLP, linear, orthogonal
-from zoo.nn.module import Module
 from zoo.nn.normalisers import RunningMoments
 from zoo.policy import Tensors
 from zoo.spaces.leaves import Leaf, image_layout
@@ -32,7 +31,7 @@ class Sight(NamedTuple):
     """[B, T + stack − 1, channels, height, width]: a frame that several stacks share is here once."""
 
 
-class Camera(Module):
+class Camera(nn.Module):
     """Between an observation's stack of pictures and single standardised frames."""
 
     def __init__(self, leaf: Leaf, stack: int) -> None:
@@ -74,7 +73,7 @@ class Camera(Module):
         return (shown * (255 / self.brightest)).round().clamp(0, 255).byte()
 
 
-class Senses(Module):
+class Senses(nn.Module):
     """All of perceiving that has no weights."""
 
     def __init__(self, spaces: Spaces, stack: int) -> None:
@@ -91,8 +90,8 @@ class Senses(Module):
             self.camera.observe(inputs, team)
 
     def forward(self, inputs: Tensors) -> Sight:
-        vectors = self.vectors.forward(self.vectors.prepare(inputs)) if self.vectors.size else None
-        return Sight(vectors, self.camera.forward(inputs) if self.camera else None)
+        vectors = self.vectors(self.vectors.prepare(inputs)) if self.vectors.size else None
+        return Sight(vectors, self.camera(inputs) if self.camera else None)
 
 
 def shifted(sight: Sight, reach: int) -> Sight:
@@ -121,7 +120,7 @@ def _maps(planes: tuple[int, ...], channels: int) -> list[tuple[int, ...]]:
     return maps
 
 
-class LatentEncoder(Module):
+class LatentEncoder(nn.Module):
     """q(z | o). The frames of a stack pass through the convolutions one by one, so a sequence pays for each once."""
 
     def __init__(self, senses: Senses, settings: DPISettings) -> None:
@@ -131,7 +130,7 @@ class LatentEncoder(Module):
         if senses.camera:
             maps, layers = _maps(senses.camera.planes, settings.channels), []
             for before, after in pairwise(maps):
-                layers += [orthogonal(nn.Conv2d(before[0], after[0], 3, 2, 1)), nn.ReLU(inplace=True)]
+                layers += [orthogonal(nn.Conv2d(before[0], after[0], 3, 2, 1)), nn.ReLU()]
             self.convolutions = nn.Sequential(*layers)
             self.summary = linear(maps[-1][0] * maps[-1][1] * maps[-1][2], settings.width, 1.0)
             size += self.stack * settings.width
@@ -154,14 +153,14 @@ class LatentEncoder(Module):
     def forward(self, sight: Sight) -> Gaussian:
         features = [] if sight.vectors is None else [sight.vectors]
         if sight.frames is not None:
-            summaries = self.summary.forward(self._maps_of(sight.frames))
+            summaries = self.summary(self._maps_of(sight.frames))
             summaries = functional.layer_norm(summaries, [self.summary.out_features])
             steps = summaries.shape[1] - self.stack + 1
             features += [summaries[:, first : first + steps] for first in range(self.stack)]
-        return Gaussian.of(self.output.forward(self.body.forward(torch.cat(features, -1))))
+        return Gaussian.of(self.output(self.body(torch.cat(features, -1))))
 
 
-class Decoder(Module):
+class Decoder(nn.Module):
     """From z to the standardised observation; of a stack, its latest frame."""
 
     def __init__(self, senses: Senses, settings: DPISettings) -> None:
@@ -178,7 +177,7 @@ class Decoder(Module):
     def frames(self, latents: Tensor) -> Tensor:
         """[B, latent] -> [B, channels, height, width]"""
         channels, height, width = self.maps[0]
-        maps = self.seed.forward(self.body.forward(latents)).view(-1, height, width, channels).movedim(-1, 1)
+        maps = self.seed(self.body(latents)).view(-1, height, width, channels).movedim(-1, 1)
         for doubling, (_, height, width) in zip(self.doublings, self.maps[1:], strict=True):
             maps = functional.pixel_shuffle(doubling(maps.relu()), 2)[..., :height, :width]
         return maps
@@ -187,9 +186,7 @@ class Decoder(Module):
         """The mean squared error at each of the last steps of `sight`. [B, T, latent] -> [B, T]"""
         steps, errors = latents.shape[1], []
         if self.vectors and sight.vectors is not None:
-            errors.append(
-                (self.vectors.forward(self.body.forward(latents)) - sight.vectors[:, -steps:]).square().mean(-1)
-            )
+            errors.append((self.vectors(self.body(latents)) - sight.vectors[:, -steps:]).square().mean(-1))
         if sight.frames is not None:
             drawn = self.frames(latents.flatten(0, 1)).unflatten(0, latents.shape[:2])
             errors.append((drawn - sight.frames[:, -steps:]).square().mean((2, 3, 4)))

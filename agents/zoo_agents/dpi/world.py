@@ -50,7 +50,7 @@ class WorldObjective(nn.Module):
         """`steps` are [B, T], and `sight` holds the T + 1 observations around them."""
         settings, real, actions = self.settings, steps[REAL], policy.features(steps[ACTION])
         seen = torch.cat([real[:, :1], real], 1)
-        posterior = policy.encoder.forward(shifted(sight, settings.shift))
+        posterior = policy.encoder(shifted(sight, settings.shift))
         latents = posterior.sample()
         shaping = latents if settings.reward_gradient else latents.detach()
         histories = policy.transition.unroll(shaping[:, :-1], actions)

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from zoo.agent import Budget
 from zoo.collect.collector import Collector
-from zoo.nn.layers import Follower
+from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import FlatAdam
 from zoo.offpolicy.agent import ReplayAgent
 from zoo.policy import Actor
@@ -32,7 +32,7 @@ class DQN(ReplayAgent[DQNSettings, QPolicy]):
         super().prepare()
         self.exploration = Exploration()
         self.optimiser = FlatAdam(self.policy.network.parameters(), self.settings.max_grad_norm, self.team)
-        self.follower = Follower(self.policy.slow_network, self.policy.network, self.settings.target_decay)
+        self.follower = PolyakAverage(self.policy.slow_network, self.policy.network, self.settings.target_decay)
 
     def explorer(self, budget: Budget) -> Actor:
         if not self.is_warming_up(budget):
@@ -48,12 +48,10 @@ class DQN(ReplayAgent[DQNSettings, QPolicy]):
         settings, network, slow_network = self.settings, self.policy.network, self.policy.slow_network
         for batch in self.transitions(updates, settings.n_step, network.encoder):
             with torch.no_grad():
-                next_values = slow_network.forward(batch.following)
-                next_actions = best(
-                    network.forward(batch.following) if settings.double else next_values, batch.following
-                )
+                next_values = slow_network(batch.following)
+                next_actions = best(network(batch.following) if settings.double else next_values, batch.following)
                 targets = torch.addcmul(batch.reward, batch.discount, next_values.gather(1, next_actions)[:, 0])
-            values = network.forward(batch.now).gather(1, batch.action.long()).squeeze(1)
+            values = network(batch.now).gather(1, batch.action.long()).squeeze(1)
             loss = functional.mse_loss(values, targets)
             norm = self.optimiser.minimise(loss, rate)
             self.follower.step()

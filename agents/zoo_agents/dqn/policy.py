@@ -2,13 +2,12 @@ import copy
 
 import torch
 from gymnasium.spaces import Discrete
-from torch import Tensor
+from torch import Tensor, nn
 
 from zoo.errors import UsageError
 from zoo.nn.encoders import Encoder
 from zoo.nn.heads import ILLEGAL_LOGIT
 from zoo.nn.layers import MLP, linear
-from zoo.nn.module import Module
 from zoo.policy import Decision, Policy, Tensors
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
@@ -20,7 +19,7 @@ def best(values: Tensor, inputs: Tensors) -> Tensor:
     return (values.masked_fill(~inputs[MASK], ILLEGAL_LOGIT) if MASK in inputs else values).argmax(-1, keepdim=True)
 
 
-class QNetwork(Module):
+class QNetwork(nn.Module):
     def __init__(self, spaces: Spaces, settings: DQNSettings) -> None:
         super().__init__()
         self.encoder = Encoder("state", spaces.observation_leaves, settings.normalise_observations)
@@ -28,7 +27,7 @@ class QNetwork(Module):
         self.output = linear(self.body.size, spaces.mask_size + settings.duelling, 0.1)
 
     def forward(self, prepared: Tensors) -> Tensor:
-        outputs = self.output.forward(self.body.forward(self.encoder.forward(prepared)))
+        outputs = self.output(self.body(self.encoder(prepared)))
         if not self.duelling:
             return outputs
         value, advantages = outputs.split([1, outputs.shape[-1] - 1], -1)
@@ -44,7 +43,7 @@ class QPolicy(Policy):
         self.slow_network = copy.deepcopy(self.network).requires_grad_(False)
 
     def explore(self, inputs: Tensors, memory: Tensors, epsilon: float) -> Decision:
-        values = self.network.forward(self.network.encoder.prepare(inputs))
+        values = self.network(self.network.encoder.prepare(inputs))
         if epsilon:
             values = torch.where(torch.rand_like(values[:, :1]) < epsilon, torch.rand_like(values), values)
         return Decision(best(values, inputs).float(), memory, {})

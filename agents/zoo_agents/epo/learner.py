@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from zoo.base.team import Team
-from zoo.nn.layers import Follower
+from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy.learner import Learner
 from zoo.onpolicy.samples import VALID, average, count, minibatches, take
@@ -41,7 +41,7 @@ class GeneLearner(Learner):
         self.followers = []
         if predictor := policy.predictor:
             pairs = (predictor.slow_body, policy.actor.body), (predictor.slow_project, predictor.project)
-            self.followers = [Follower(slow, fast, SLOW_COPY_DECAY) for slow, fast in pairs]
+            self.followers = [PolyakAverage(slow, fast, SLOW_COPY_DECAY) for slow, fast in pairs]
 
     @torch.no_grad()
     def with_borrowed(self, table: Tensors) -> Tensors:

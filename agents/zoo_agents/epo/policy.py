@@ -53,6 +53,7 @@ class SelfPredictor(nn.Module):
 
 
 class GenePolicy(ActorCritic):
+    member_noun = "gene"
     best: Tensor
 
     def __init__(self, spaces: Spaces, settings: EPOSettings, encoder: EncoderFactory | None = None) -> None:
@@ -90,7 +91,7 @@ class GenePolicy(ActorCritic):
         # A fresh actor's outputs are near 0 for every gene, which would leave selection nothing to choose between.
         each = functional.linear(trunk, self.gene_policies).unflatten(-1, (condition.shape[-1], -1))
         own = (each * condition[..., None]).sum(-2) * (self.gene_spread / math.sqrt(trunk.shape[-1]))
-        return self.head.restrict((self.actor.forward(trunk, condition) + own).float(), mask)
+        return self.head.restrict((self.actor(trunk, condition) + own).float(), mask)
 
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
         rows = next(iter(inputs.values())).shape[0]

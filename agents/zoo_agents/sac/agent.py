@@ -6,7 +6,7 @@ from torch import Tensor
 
 from zoo.agent import Budget
 from zoo.nn.heads import squashed_gaussian
-from zoo.nn.layers import Follower
+from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import FlatAdam
 from zoo.offpolicy.agent import ReplayAgent
 from zoo.policy import Actor, Decision, Tensors
@@ -23,33 +23,29 @@ class SAC(ReplayAgent[SACSettings, SoftPolicy]):
         acting = [*policy.body.parameters(), *policy.output.parameters(), policy.log_temperature]
         self.actor_optimiser = FlatAdam(acting, team=self.team)
         self.critic_optimiser = FlatAdam(policy.critics.parameters(), team=self.team)
-        self.follower = Follower(policy.slow_critics, policy.critics, self.settings.target_decay)
+        self.follower = PolyakAverage(policy.slow_critics, policy.critics, self.settings.target_decay)
 
     def explorer(self, budget: Budget) -> Actor:
         def at_random(inputs: Tensors, memory: Tensors) -> Decision:
-            return Decision(self.policy.forward(inputs, memory).actions.uniform_(-1, 1), memory, {})
+            return Decision(self.policy(inputs, memory).actions.uniform_(-1, 1), memory, {})
 
-        return at_random if self.is_warming_up(budget) else partial(self.policy.forward, deterministic=False)
+        return at_random if self.is_warming_up(budget) else partial(self.policy, deterministic=False)
 
     def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
         policy, settings = self.policy, self.settings
         for batch in self.transitions(updates, settings.n_step, policy.encoder):
-            states, next_states = policy.encoder.forward(batch.now), policy.encoder.forward(batch.following)
+            states, next_states = policy.encoder(batch.now), policy.encoder(batch.following)
             with torch.no_grad():
                 temperature = policy.log_temperature.exp()
                 next_actions, next_log_probs = squashed_gaussian(policy.outputs(next_states))
-                soft_values = (
-                    policy.slow_critics.forward(next_states, next_actions).amin(0) - temperature * next_log_probs
-                )
+                soft_values = policy.slow_critics(next_states, next_actions).amin(0) - temperature * next_log_probs
                 targets = torch.addcmul(batch.reward, batch.discount, soft_values)
-            critic_loss = torch.nn.functional.mse_loss(
-                policy.critics.forward(states, batch.action), targets.expand(2, -1)
-            )
+            critic_loss = torch.nn.functional.mse_loss(policy.critics(states, batch.action), targets.expand(2, -1))
             self.critic_optimiser.minimise(critic_loss, rate)
             self.follower.step()
 
             actions, log_probs = squashed_gaussian(policy.outputs(states))
-            value, entropy = policy.critics.forward(states, actions).min(0).values.mean(), -log_probs.mean()
+            value, entropy = policy.critics(states, actions).min(0).values.mean(), -log_probs.mean()
             surplus = entropy.detach() - settings.target_entropy * policy.width
             self.actor_optimiser.minimise(policy.log_temperature * surplus - value - temperature * entropy, rate)
         return {"critic_loss": critic_loss, "value": value, "entropy": entropy, "temperature": temperature}

@@ -10,7 +10,6 @@ from zoo.errors import UsageError
 from zoo.nn.encoders import Encoder
 from zoo.nn.heads import squashed_gaussian
 from zoo.nn.layers import MLP, linear, normal
-from zoo.nn.module import Module
 from zoo.policy import Decision, Policy, Tensors
 from zoo.spaces.actions import require_bounded
 from zoo.spaces.leaves import image_layout
@@ -18,7 +17,7 @@ from zoo.spaces.spaces import Spaces
 from zoo_agents.sac.settings import SACSettings
 
 
-class TwinCritics(Module):
+class TwinCritics(nn.Module):
     """Two independent networks, computed as one batched product."""
 
     def __init__(self, inputs: int, hidden: Sequence[int]) -> None:
@@ -26,13 +25,14 @@ class TwinCritics(Module):
         shapes = list(pairwise([inputs, *hidden, 1]))
         self.weights = nn.ParameterList(normal(2, *shape) / math.sqrt(2 * shape[0]) for shape in shapes)
         self.biases = nn.ParameterList(torch.zeros(2, 1, outputs) for _, outputs in shapes)
-        self._layers = list(zip(self.weights, self.biases, strict=True))
 
     def forward(self, states: Tensor, actions: Tensor) -> Tensor:
         """[B, ...] -> [2, B]"""
         values = torch.cat([states, actions], -1).expand(2, -1, -1)
-        for index, (weight, bias) in enumerate(self._layers):
-            values = torch.baddbmm(bias, values.relu_() if index else values, weight)
+        for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            if index:
+                values = values.relu()
+            values = torch.baddbmm(bias, values, weight)
         return values.squeeze(-1)
 
 
@@ -50,9 +50,9 @@ class SoftPolicy(Policy):
         self.log_temperature = nn.Parameter(torch.full((), math.log(settings.initial_temperature)))
 
     def outputs(self, states: Tensor) -> Tensor:
-        return self.output.forward(self.body.forward(states))
+        return self.output(self.body(states))
 
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
-        outputs = self.outputs(self.encoder.forward(self.encoder.prepare(inputs)))
+        outputs = self.outputs(self.encoder(self.encoder.prepare(inputs)))
         actions = outputs[:, : self.width].tanh() if deterministic else squashed_gaussian(outputs)[0]
         return Decision(actions, memory, {})

@@ -35,7 +35,7 @@ def evolve(
 
     def perturbed(inputs: Tensors, memory: Tensors) -> Decision:
         # An environment that has had no job yet keeps its index as one.
-        return policy.forward(inputs, memory, True, {name: offsets[inputs[JOB] % len(offsets)]})
+        return policy(inputs, memory, True, {name: offsets[inputs[JOB] % len(offsets)]})
 
     first, returns = training_seed(seed, team.rank), torch.zeros(2 * pairs, device=weight.device)
     for episode in collector.play_aside(perturbed, [first + job // 2 for job in range(2 * pairs)]):

@@ -9,7 +9,7 @@ from torch.nn import functional
 from zoo import losses
 from zoo.base.team import Team
 from zoo.collect.rollout import Rollout, successors
-from zoo.nn.layers import Follower
+from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy.samples import average, minibatches, moments, parts_for, real, standardised, tabulate
 from zoo.policy import FIRST, LAST_REWARD, Tensors
@@ -133,7 +133,7 @@ class Learner:
         }
         rate = settings.learning_rate * (1 - progress)
         parts = parts_for(table, advantages.numel(), settings.minibatch, self.team)
-        follower = policy.averaged and Follower(policy.averaged, policy.actor, settings.averaging)
+        follower = policy.averaged and PolyakAverage(policy.averaged, policy.actor, settings.averaging)
         for _ in range(settings.epochs):
             for batch in minibatches(table, parts, torch.default_generator):
                 loss, measures = self.loss(batch)

@@ -1,21 +1,24 @@
 from collections.abc import Iterable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from zoo.base.team import Team
-from zoo.nn.optimiser import FlatAdam
+from zoo.nn.optimiser import FlatAdam, flatten
 from zoo_agents.wm_ppo.settings import WorldModelSettings
 
 
 class FlatAdoptAtan2(FlatAdam):
-    """AdoptAtan2's step in place of Adam's, on the same flat vector and with its moments kept in the same place."""
+    """AdoptAtan2's step in place of Adam's, on a flat copy of the weights."""
 
     def __init__(self, parameters: Iterable[nn.Parameter], settings: WorldModelSettings, team: Team) -> None:
         from adam_atan2_pytorch import AdoptAtan2
 
         super().__init__(parameters, settings.max_grad_norm, team)
+        self.weights = flatten(self.parameters).detach().clone()
         self.start = self.weights.clone()
+        """The first weights, which the regenerative term pulls towards."""
         self.inner = AdoptAtan2(
             [self.weights],
             lr=settings.learning_rate or 1.0,  # It only scales the regenerative pull, and may not be 0.
@@ -27,8 +30,12 @@ class FlatAdoptAtan2(FlatAdam):
         if self.steps == 1:
             self.second.copy_(gradient.square())
         state = {"steps": self.steps - 1, "m": self.first, "v": self.second, "param_init": self.start}
-        self.inner.state[self.weights], self.inner.param_groups[0]["lr"], self.weights.grad = state, rate, gradient
+        self.inner.state[self.weights] = state
+        self.inner.param_groups[0]["lr"] = rate
+        self.weights.copy_(flatten(self.parameters))
+        self.weights.grad = gradient
         self.inner.step()
+        torch._foreach_copy_(self.parameters, self.split(self.weights))
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "start": self.start}

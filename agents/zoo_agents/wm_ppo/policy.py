@@ -9,7 +9,6 @@ from zoo.errors import UsageError
 from zoo.nn.encoders import Encoder
 from zoo.nn.heads import ActionHead
 from zoo.nn.layers import MLP, linear
-from zoo.nn.module import Module
 from zoo.nn.normalisers import RunningMoments
 from zoo.nn.values import HistogramValue
 from zoo.policy import FIRST, LAST_REWARD, Decision, Policy, Tensors
@@ -34,7 +33,7 @@ class Features(NamedTuple):
     seen: list[Tensor]
 
 
-class Actor(Module):
+class Actor(nn.Module):
     """All the weights that choose an action, so that an averaged copy can stand in for them."""
 
     def __init__(self, spaces: Spaces, settings: WorldModelSettings, percept_size: int) -> None:
@@ -63,7 +62,7 @@ class Actor(Module):
         return self.head.restrict(through("output", through("hidden", tokens).relu()), legal)
 
 
-class WorldHeads(Module):
+class WorldHeads(nn.Module):
     """What follows an action: the next percept, as a Gaussian, and whether the episode terminates or times out."""
 
     def __init__(self, width: int, percept_size: int) -> None:
@@ -100,7 +99,7 @@ class WorldModelPolicy(Policy):
         return self.averaged or self.actor
 
     def initial_memory(self, rows: int) -> Tensors:
-        cache = torch.zeros(rows, *self.critic.cache_shape, device=self.device)
+        cache = torch.zeros(rows, *self.critic.cache_shape, device=self.device, dtype=self.dtype)
         last_action = cache.new_zeros(rows, self.actor.head.width)
         return {AGE: cache.new_zeros(rows, dtype=torch.int64), LAST_ACTION: last_action, BACKBONE: cache, ACTOR: cache}
 
@@ -122,7 +121,7 @@ class WorldModelPolicy(Policy):
         return Decision(actions, {AGE: features.age[:, 0] + 1, LAST_ACTION: actions, **caches}, {"outputs": outputs})
 
     def explore(self, inputs: Tensors, memory: Tensors) -> Decision:
-        return self.forward(inputs, memory, deterministic=False)
+        return self(inputs, memory, deterministic=False)
 
     def predict(self, tokens: Tensor, actions: Tensor, percept: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self.world(tokens, self.actor.embed_action(self.actor.head.features(actions)), percept)

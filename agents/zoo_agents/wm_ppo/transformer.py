@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from x_transformers.attend import Intermediates
 from x_transformers.x_transformers import Attention, FeedForward, PolarEmbedding
 
-from zoo.nn.module import Module
 from zoo_agents.wm_ppo.settings import WorldModelSettings
 
 
@@ -27,7 +26,7 @@ def visible(age: Tensor, cached: int) -> Tensor:
     return ((distance >= 0) & (distance <= age.clamp(max=cached)[..., None]))[:, None]
 
 
-class _Block(Module):
+class _Block(nn.Module):
     def __init__(self, settings: WorldModelSettings, is_first: bool) -> None:
         super().__init__()
         width = settings.width
@@ -39,7 +38,7 @@ class _Block(Module):
         self.feed_forward = FeedForward(width, mult=2, custom_activation=nn.ReLU())
 
 
-class Stack(Module):
+class Stack(nn.Module):
     def __init__(self, settings: WorldModelSettings) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(_Block(settings, not index) for index in range(settings.depth))

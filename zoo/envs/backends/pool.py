@@ -1,53 +1,32 @@
 """The EnvPool back end: C++ copies of Gymnasium's simulators, for training only."""
 
-import sys
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from importlib import import_module
+from collections.abc import Mapping
 from importlib.util import find_spec
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, Arrays, Batch, Step
-from zoo.errors import UsageError, missing_extra
+from zoo.errors import UsageError, import_extra
 from zoo.spaces.actions import ActionDecoder
 from zoo.spaces.spaces import Spaces
 
-# The ids whose two simulators benchmarks/simulators.py compares, with the EnvPool package that holds each.
-COMPARED = {
-    "Acrobot-v1": "classic_control",
-    "CartPole-v1": "classic_control",
-    "MountainCar-v0": "classic_control",
-    "MountainCarContinuous-v0": "classic_control",
-    "Pendulum-v1": "classic_control",
-    "BipedalWalker-v3": "box2d",
-    "LunarLander-v3": "box2d",
-    "LunarLanderContinuous-v3": "box2d",
-}
+# The ids whose two simulators benchmarks/simulators.py compares.
+COMPARED = (
+    "Acrobot-v1",
+    "CartPole-v1",
+    "MountainCar-v0",
+    "MountainCarContinuous-v0",
+    "Pendulum-v1",
+    "BipedalWalker-v3",
+    "LunarLander-v3",
+    "LunarLanderContinuous-v3",
+)
 
 
 def is_installed() -> bool:
-    return "envpool" in sys.modules or find_spec("envpool") is not None
-
-
-@contextmanager
-def _envpool(env_id: str) -> Iterator[ModuleType]:
-    """EnvPool with just one family registered: `import envpool` spends over a second on the other sixteen."""
-    if not is_installed():
-        raise missing_extra("The envpool back end", "fast")
-    if "envpool" in sys.modules or env_id not in COMPARED:
-        yield import_module("envpool")
-        return
-    sys.modules["envpool.entry"] = ModuleType("envpool.entry")
-    try:
-        import_module(f"envpool.{COMPARED[env_id]}.registration")
-        yield import_module("envpool")
-    finally:  # A later `import envpool` then registers everything, as its caller expects.
-        del sys.modules["envpool.entry"]
-        sys.modules.pop("envpool", None)
+    return find_spec("envpool") is not None
 
 
 class PoolBatch(Batch):
@@ -59,17 +38,19 @@ class PoolBatch(Batch):
         self.decoder = ActionDecoder(spaces)
         self.leaf = spaces.observation_leaves[0]
         self.pool: Any = None
-        with _envpool(env_id) as envpool:
-            if env_id not in envpool.list_all_envs() or spaces.masked or self.leaf.path:
-                raise UsageError(f"EnvPool cannot stand in for {env_id}. Use the gymnasium back end.")
+        self.envpool = import_extra("envpool", "fast", "The envpool back end")
+        if env_id not in self.envpool.list_all_envs() or spaces.masked or self.leaf.path:
+            raise UsageError(f"EnvPool cannot stand in for {env_id}. Use the gymnasium back end.")
 
     def _inputs(self, observations: np.ndarray) -> Arrays:
         return {self.leaf.key: observations.astype(self.leaf.dtype)}
 
     def restart(self, seeds: Mapping[int, int]) -> Arrays:
         # EnvPool takes its seeds once, so new seeds mean a new pool.
-        with _envpool(self.env_id) as envpool, warnings.catch_warnings(action="ignore"):
-            self.pool = envpool.make_gymnasium(self.env_id, num_envs=self.size, num_threads=self.threads, seed=seeds[0])
+        with warnings.catch_warnings(action="ignore"):
+            self.pool = self.envpool.make_gymnasium(
+                self.env_id, num_envs=self.size, num_threads=self.threads, seed=seeds[0]
+            )
             observations, _ = self.pool.reset()
         if observations.shape[1:] != self.leaf.space.shape:
             raise UsageError(f"EnvPool's {self.env_id} has other observations. Use the gymnasium back end.")
