@@ -29,7 +29,7 @@ def strips(run: Path) -> dict[str, np.ndarray]:
     agent = zoo.load(run)
 
     def idle(inputs: dict, memory: dict) -> tuple:
-        decision = agent.policy.forward(inputs, memory)
+        decision = agent.policy(inputs, memory)
         return decision._replace(actions=0 * decision.actions)
 
     with closing(LocalBatch(agent.task, agent.spaces, 1)) as batch:

@@ -33,15 +33,14 @@ for name, backend in {"Gymnasium": "gymnasium", "EnvPool": "envpool"}.items():
 
 
 def learn() -> None:
-    learner.update(learner.appraise(rollout, rollout.rewards), 0.99)
+    batch, _ = agent.estimator.estimate(rollout, rollout.rewards)
+    learner.learn(batch.as_samples(), 0.99)
 
 
 costs["Learning"] = cost(learn)
 with tempfile.TemporaryDirectory() as cache:
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
-    learner.actor_loss, agent.policy.critic.forward = map(
-        torch.compile, (learner.actor_loss, agent.policy.critic.forward)
-    )
+    learner.predict, agent.policy.critic.forward = map(torch.compile, (learner.predict, agent.policy.critic.forward))
     costs["compiling"] = timeit.timeit(learn, number=1)
     costs["Learning, under `torch.compile`"] = cost(learn)
 print(json.dumps(costs))

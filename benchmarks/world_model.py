@@ -10,8 +10,7 @@ from harness import WORK, median_and_worst, preset_run, publish, steps_per_secon
 from zoo.collect.collector import Collector
 from zoo.envs.backends.local import LocalBatch
 from zoo.training.run_folder import read_metrics
-from zoo_agents.wm_ppo.learner import NEXT_PERCEPT, PREDICTED
-from zoo_agents.wm_ppo.policy import PERCEPT
+from zoo_agents.wm_ppo.policy import VECTOR
 
 PAGE, SEEDS = "agents/zoo_agents/wm_ppo/README.md", (1, 2, 3)
 LANDER_STATE = ("x", "y", "x speed", "y speed", "angle", "spin", "left leg", "right leg")
@@ -47,8 +46,9 @@ def by_element(run: dict) -> torch.Tensor:
     torch.manual_seed(0)
     with closing(LocalBatch(agent.task, agent.spaces, 20)) as batch:
         played = Collector(batch, agent.policy).collect(agent.policy.explore, 800, agent.settings.sequence_length)
-    steps = agent.learner.appraise(played)
-    real, predicted, before = (steps[key][steps["valid"]][:, :-1] for key in (NEXT_PERCEPT, PREDICTED, PERCEPT))
+    steps = agent.batch_maker.make(played)
+    columns = (steps.next_vectors, steps.predicted_vectors, steps.inputs[VECTOR])
+    real, predicted, before = (steps.where_valid(column)[:, :-1] for column in columns)
     errors, moves = (predicted - real).square(), (before - real).square()
     flying = (before[:, -2:] < 0).all(1) & (real[:, -2:] < 0).all(1)
     ratios = [errors[rows].sum(0) / moves[rows].sum(0) for rows in (flying, slice(None))]

@@ -8,7 +8,7 @@ import json
 import numpy as np
 
 from support import AGENTS, TESTS, small
-from zoo.models.folder import FORMAT_VERSION
+from zoo.models.migrations import FORMAT_VERSION
 
 for name in AGENTS:
     folder = TESTS / "stored" / f"format-{FORMAT_VERSION}" / name

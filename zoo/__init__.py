@@ -4,23 +4,22 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from zoo.base.version import __version__ as __version__
 from zoo.errors import Interrupted, UsageError, ZooError
 
 if TYPE_CHECKING:
     from zoo.agent import Agent
-    from zoo.api import load, make, resume
-    from zoo.evaluation.scores import Evaluation, evaluate
-    from zoo.evaluation.video import record
+    from zoo.api import evaluate, load, make, record, resume
+    from zoo.evaluation.scores import Evaluation
     from zoo.models.export import export
     from zoo.models.hub.transfer import pull, search
     from zoo.policy import Policy
-    from zoo.training.loop import Cycle
+    from zoo.training.callbacks import Cycle
 
 # Read when torch loads. By default its idle threads spin for so long that, beside any other busy program, training
 # on pictures slows fifty times.
 os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
-__version__ = "0.1.0"
 __all__ = [
     "Agent", "Cycle", "Evaluation", "Interrupted", "Policy", "UsageError", "ZooError",
     "evaluate", "export", "load", "make", "pull", "record", "resume", "search",
@@ -29,15 +28,15 @@ __all__ = [
 # Looked up on first use, so that `import zoo` does not pay seconds for torch.
 _HOMES = {
     "Agent": "agent",
-    "Cycle": "training.loop",
+    "Cycle": "training.callbacks",
     "Evaluation": "evaluation.scores",
     "Policy": "policy",
-    "evaluate": "evaluation.scores",
+    "evaluate": "api",
     "export": "models.export",
     "load": "api",
     "make": "api",
     "pull": "models.hub.transfer",
-    "record": "evaluation.video",
+    "record": "api",
     "resume": "api",
     "search": "models.hub.transfer",
 }

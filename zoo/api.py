@@ -1,4 +1,4 @@
-"""Making, loading and resuming agents."""
+"""The functions that users call: make, load, resume, evaluate and record."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -8,19 +8,24 @@ from typing import Any
 
 import torch
 
-from zoo.agent import Agent, Setup
+from zoo.agent import Agent
 from zoo.base.files import paired_tensors
 from zoo.base.parsing import read_settings_file
-from zoo.base.seeding import MAX_SEED
+from zoo.base.seeding import MAX_SEED, SCORE_SEED
 from zoo.envs import trust
 from zoo.envs.backends.choose import choose_backend, survey
 from zoo.envs.task import Task, Wrapper, wrapper_name
 from zoo.errors import UsageError, quoted
+from zoo.evaluation import scores, video
+from zoo.evaluation.scores import Evaluation
 from zoo.locate import Located, locate
 from zoo.models.folder import WEIGHTS, ModelFolder
+from zoo.models.migrations import saved_settings
+from zoo.models.model import Setup
+from zoo.models.tensors import read_tensors, require_shapes, stored_shapes
 from zoo.registry import agent_spec
 from zoo.spaces.spaces import Spaces
-from zoo.training.checkpoint import read_tensors, require_shapes, restore_state, stored_shapes
+from zoo.training.checkpoint import restore_state
 from zoo.training.run_folder import MODEL, STATE_TENSORS, read_state
 
 MAX_PARAMETERS = 1 << 30
@@ -88,7 +93,7 @@ def make(
         raise UsageError(
             f"That model belongs to the agent {quoted(found.folder.agent)}, so {agent} cannot start from it."
         )
-    chosen = spec.settings.layered(found.folder.config["settings"], given) if found else spec.settings_for(task, given)
+    chosen = saved_settings(found.folder.config, given) if found else spec.settings_for(task, given)
     task = task.under(chosen)
     choose_backend(backend, task, chosen)
     surveyed = survey(task, chosen)
@@ -131,7 +136,7 @@ def _saved_setup(
 
     if env is not None or env_args or wrappers is not None:
         environment = _environment(task())
-    settings, spaces = spec.settings.layered(config["settings"]), Spaces.from_json(config["spaces"])
+    settings, spaces = saved_settings(config), Spaces.from_json(config["spaces"])
     return agent_class, Setup(config["agent"], settings, spaces, environment, task, config["seed"], device, parts=parts)
 
 
@@ -177,12 +182,73 @@ def resume(run: Path | str, *, steps: int | None = None, device: str | None = No
     require_shapes(_measured(agent_class, setup), stored, path)
     agent = agent_class(setup)
     restore_state(agent, document, run)
-    agent.run, history = run, agent.history
+    agent.run_state.folder = run
+    history = agent.history
     with suppress(UsageError):  # Its score stands until the model is replaced.
         agent.results = dict(ModelFolder(run / MODEL).results)
     if steps is not None:
         if steps <= history.steps:
             raise UsageError(f"The run has taken {history.steps:,} steps already. Give a larger total than {steps:,}.")
         history.stop_at = None if history.finished else history.stop_at
-        history.total, history.finished = steps, False
+        history.total = steps
+        history.finished = False
     return agent
+
+
+def evaluate(
+    agent: AnyAgent,
+    episodes: int = 100,
+    *,
+    seed: int = SCORE_SEED,
+    deterministic: bool = True,
+    gene: int | None = None,
+) -> Evaluation:
+    """Score an agent.
+
+    Args:
+        agent: What `make` or `load` returned.
+        episodes: How many to play, each to its end.
+        seed: The first episode's seed; later ones count up. Training never uses seeds below 2**28.
+        deterministic: Take the likeliest action instead of sampling one.
+        gene: The member of a population that acts, instead of the best.
+    """
+    return scores.evaluate(agent, episodes, seed=seed, deterministic=deterministic, member=gene)
+
+
+def record(
+    agent: AnyAgent,
+    out: Path | str,
+    episodes: int = 1,
+    *,
+    seed: int = SCORE_SEED,
+    deterministic: bool = True,
+    gene: int | None = None,
+    population: bool = False,
+    dream: bool = False,
+) -> video.Recording:
+    """Record an agent to a video.
+
+    Args:
+        agent: What `make` or `load` returned.
+        out: An .mp4 or .gif file.
+        episodes: How many to play, one after another.
+        seed: The first episode's seed; later ones count up.
+        deterministic: Take the likeliest action instead of sampling one.
+        gene: The member of a population that acts, instead of the best.
+        population: Show up to 16 members side by side, on the same seeds.
+        dream: Show the real frames beside what a world model makes of them.
+    """
+    if dream and population:
+        raise UsageError("Choose either --dream or --population.")
+    if dream and not agent.policy.can_dream:
+        raise UsageError("--dream needs an agent with a world model that was trained with --pixels.")
+    return video.record(
+        agent,
+        out,
+        episodes,
+        seed=seed,
+        deterministic=deterministic,
+        member=gene,
+        population=population,
+        own_frames=dream,
+    )

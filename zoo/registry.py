@@ -2,19 +2,24 @@
 
 import pkgutil
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from zoo.errors import UsageError, quoted, suggestion
 from zoo.settings import Settings
 
-if TYPE_CHECKING:
-    from zoo.agent import Agent
-    from zoo.envs.task import Task
+
+class HasPresets(Protocol):
+    """What decides which presets apply to an environment."""
+
+    @property
+    def preset_id(self) -> str | None: ...
+
+    def kinds(self, pixels: bool = False) -> list[str]: ...
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,14 @@ class AgentSpec:
     """TOML with the tables `[default]`; `[kind.continuous]`, `[kind.images]` and `[kind.pixels]`; and `[env."ID"]`,
     for which `[pixels."ID"]` stands in under `--pixels`."""
     search_space: Mapping[str, Between | tuple[Any, ...]] = field(default_factory=dict)
+    """What `zoo tune` may vary: for each setting, a range or some choices."""
+    fallbacks: Path | None = None
+    """TOML with the value of each setting for a saved model that lacks it, so that a new default changes no model."""
+    run_migrations: Mapping[int, Callable[[dict[str, Any]], None]] = field(default_factory=dict)
+    """For a format version, a function that changes the agent's part of a state.json into the next version's."""
 
-    def agent_class(self) -> "type[Agent[Any, Any]]":
+    def agent_class(self) -> Any:
+        """Import the Agent subclass."""
         return pkgutil.resolve_name(self.agent)
 
     def preset(self, env_id: str | None, kinds: Sequence[str] = ()) -> dict[str, Any]:
@@ -52,10 +63,10 @@ class AgentSpec:
             values |= tables.get("kind", {}).get(kind, {})
         return values | tables.get("pixels" if "pixels" in kinds else "env", {}).get(env_id, {})
 
-    def settings_for(self, task: "Task", given: Mapping[str, Any]) -> Settings:
+    def settings_for(self, task: HasPresets, given: Mapping[str, Any]) -> Settings:
         """The defaults, under the preset for the task, under what the user gave."""
         given = self.settings.read(given)
-        return self.settings.layered(self.preset(task.id, task.kinds(given.get("pixels", False))), given)
+        return self.settings.layered(self.preset(task.preset_id, task.kinds(given.get("pixels", False))), given)
 
 
 _entry_points = cache(entry_points)

@@ -1,13 +1,19 @@
 """Typed, range-checked settings, and those that every agent has."""
 
 import dataclasses
+import inspect
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cache
+from typing import Any, NamedTuple, Self, TypeVar, dataclass_transform, get_type_hints
 
 from zoo.base.parsing import as_bool, as_float, as_int, as_items, as_text, unique
 from zoo.errors import UsageError, quoted, suggestion
 
+T = TypeVar("T")
+
+_TOPIC = "_settings_topic"
 MAX_ENVS = 65_536
 MAX_LIST_ITEMS = 32
 _READERS: dict[Any, Callable[[object], Any]] = {
@@ -25,10 +31,69 @@ def setting(default: Any, help: str, low: float = 0, high: float = 10**12, *, ch
     return dataclasses.field(default=default, metadata={"help": help, "low": low, "high": high, "choices": choices})
 
 
-def _checked(field: dataclasses.Field[Any], given: object) -> Any:
-    low, high, choices = (field.metadata[key] for key in ("low", "high", "choices"))
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def topic(name: str) -> Callable[[type[T]], type[T]]:
+    """Declare a group of settings. An agent's settings class inherits from each of its groups."""
+
+    def declare(group: type[T]) -> type[T]:
+        setattr(group, _TOPIC, name)
+        return dataclass(frozen=True, kw_only=True)(group)
+
+    return declare
+
+
+class Declared(NamedTuple):
+    """All that is known of one setting."""
+
+    name: str
+    topic: str
+    read: Callable[[object], Any]
+    help: str = ""
+    low: float = -math.inf
+    high: float = math.inf
+    choices: tuple[str, ...] = ()
+
+
+def _topic_of(settings: type, name: str) -> str:
+    """The group that first declared a setting. A subclass that changes its default does not move it."""
+    owner = next(base for base in reversed(settings.__mro__) if name in inspect.get_annotations(base))
+    return vars(owner).get(_TOPIC, "agent")
+
+
+def declared(settings: type) -> dict[str, Declared]:
+    """The settings of a class, by name."""
+    return _declared(settings)
+
+
+@cache
+def _declared(settings: type) -> dict[str, Declared]:
+    types = get_type_hints(settings)  # Under `from __future__ import annotations`, a field's own type is text.
+    found = {}
+    for field in dataclasses.fields(settings):
+        if types[field.name] not in _READERS:
+            raise UsageError(
+                f"{settings.__name__}.{field.name} must be a bool, int, float, str, tuple[int, ...] or tuple[str, ...]."
+            )
+        limits = {key: value for key, value in field.metadata.items() if key in Declared._fields}
+        found[field.name] = Declared(field.name, _topic_of(settings, field.name), _READERS[types[field.name]], **limits)
+    return found
+
+
+def _find(key: str, known: Mapping[str, Declared]) -> Declared:
+    """A setting by its name, or by `topic.name`."""
+    section, _, name = key.rpartition(".")
+    if name not in known:
+        hint = suggestion(name, known)
+        raise UsageError(f"There is no setting {quoted(name)}.{hint} `zoo settings AGENT` lists them.")
+    if section and section != known[name].topic:
+        raise UsageError(f"{name} is nested under {quoted(section)}. Put it under {known[name].topic}, or on its own.")
+    return known[name]
+
+
+def _checked(field: Declared, given: object) -> Any:
+    low, high, choices = field.low, field.high, field.choices
     try:
-        value = _READERS[field.type](given)
+        value = field.read(given)
         items = value if isinstance(value, tuple) else (value,)
         if len(items) > MAX_LIST_ITEMS:
             raise ValueError(f"at most {MAX_LIST_ITEMS} items")
@@ -43,37 +108,66 @@ def _checked(field: dataclasses.Field[Any], given: object) -> Any:
     return value
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """What the core needs to know of any agent's run. Agents subclass it, as frozen keyword-only dataclasses."""
+@topic("run")
+class RunSettings:
+    """How long a run is, what it runs on, and what it keeps."""
 
     steps: int = setting(500_000, "Environment steps to train for.", 1)
     num_envs: int = setting(32, "Environments stepped together, in each process.", 1, MAX_ENVS)
     workers: int = setting(0, "Processes or threads that step environments; 0 chooses. No effect on results.", 0, 256)
     threads: int = setting(0, "Torch threads; 0 takes one for small networks and every core for large ones.", 0, 256)
+    keep_every: int = setting(0, "Also keep a model under checkpoints/ every this many steps; 0 keeps none.")
+    log_info: tuple[str, ...] = setting((), "Numbers in an episode's last `info` to log, such as is_success.")
+
+
+@topic("evaluation")
+class EvaluationSettings:
+    """How the best weights are chosen and scored."""
+
     evaluations: int = setting(
         8, "Evaluations spread over the run to choose the best policy; 0 keeps the last.", 0, 1e4
     )
     eval_episodes: int = setting(30, "Episodes in each of those evaluations.", 1, 10_000)
     score_episodes: int = setting(100, "Episodes in the final score; 0 skips it.", 0, 100_000)
-    keep_every: int = setting(0, "Also keep a model under checkpoints/ every this many steps; 0 keeps none.")
-    log_info: tuple[str, ...] = setting((), "Numbers in an episode's last `info` to log, such as is_success.")
+
+
+@topic("environment")
+class EnvironmentSettings:
+    """How the environment is wrapped."""
+
     episode_limit: int = setting(10_000, "Time limit for an environment that has none of its own.", 1)
     frame_stack: int = setting(1, "Latest observations shown together.", 1, 64)
     action_repeat: int = setting(1, "Environment steps for each action; all of them count.", 1, 1000)
+    masks: bool = setting(True, "Obey the environment's action masks, where it gives any.")
+
+
+@topic("pixels")
+class PixelSettings:
+    """Learning from pictures of the environment."""
+
     pixels: bool = setting(False, "Observe pictures of the environment instead of its state.")
     pixel_size: int = setting(48, "The side of those pictures.", 8, 512)
     distractor: str = setting(
         "none", "What replaces their background.", choices=("none", "color", "noise", "images", "video")
     )
-    masks: bool = setting(True, "Obey the environment's action masks, where it gives any.")
+
+
+@topic("self_play")
+class SelfPlaySettings:
+    """Two-player games."""
+
     self_play: bool = setting(False, "Train a two-player game against past selves; turn-based games always are.")
     promote_at: float = setting(0.3, "Self-play: mean result at which the weights become an opponent.", -1e9, 1e9)
     promote_games: int = setting(500, "Self-play: games over which that mean is taken.", 1, 1e6)
     opponents: int = setting(4, "Self-play: opponents in play at once; the first is always random.", 2, 64)
 
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(SelfPlaySettings, PixelSettings, EnvironmentSettings, EvaluationSettings, RunSettings):
+    """What the core needs to know of any agent's run. Agents subclass it, as frozen keyword-only dataclasses."""
+
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
+        for field in declared(type(self)).values():
             object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
         if self.distractor != "none" and not self.pixels:
             raise UsageError("distractor replaces the background of pictures, so it needs --pixels.")
@@ -100,13 +194,10 @@ class Settings:
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """Some settings, each under its proper name, of its proper type and within its range."""
-        fields = {field.name: field for field in dataclasses.fields(cls)}
+        known = declared(cls)
         values = unique(given.items(), "the settings")
-        for key in values:
-            if key not in fields:
-                hint = suggestion(key, fields)
-                raise UsageError(f"There is no setting {quoted(key)}.{hint} `zoo settings AGENT` lists them.")
-        return {key: _checked(fields[key], value) for key, value in values.items()}
+        by_name = unique(((_find(key, known).name, value) for key, value in values.items()), "the settings")
+        return {name: _checked(known[name], value) for name, value in by_name.items()}
 
     @classmethod
     def layered(cls, *layers: Mapping[str, Any]) -> Self:

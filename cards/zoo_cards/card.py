@@ -14,6 +14,7 @@ from zoo.envs.trust import modules_named
 from zoo.errors import printable
 from zoo.models.commands import command, environment_flags, permissions
 from zoo.models.folder import CARD, CURVE, LIBRARY, REPLAY, ModelFolder, is_own_card, sealed_card
+from zoo.models.migrations import saved_settings
 from zoo.registry import agent_spec
 from zoo.settings import typed
 from zoo.spaces.spaces import Spaces
@@ -87,7 +88,8 @@ def _retrain(model: ModelFolder, spaces: Spaces) -> str:
         return "It was trained from Python with its author's own code. Pass the settings below to `zoo.make`."
     pixels = config["settings"].get("pixels") is True
     preset = spec.settings.layered(spec.preset(model.env, spaces.kinds(pixels)), {"pixels": pixels}).to_json()
-    settings = {**config["settings"], "steps": results.get("total_steps", config["settings"].get("steps"))}
+    settings = saved_settings(config).to_json()
+    settings["steps"] = results.get("total_steps", settings["steps"])
     words = [
         "train",
         model.agent,

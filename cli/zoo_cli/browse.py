@@ -1,6 +1,5 @@
 """`zoo info`, `zoo list` and `zoo settings`. None of them imports torch."""
 
-import dataclasses
 from typing import Annotated
 
 from typer import Argument
@@ -8,7 +7,7 @@ from typer import Argument
 from zoo.locate import pretrained_models
 from zoo.models.commands import environment_flags
 from zoo.registry import agent_names, agent_spec
-from zoo.settings import typed
+from zoo.settings import declared, typed
 from zoo_cli import options as o
 from zoo_cli.output import Report, score
 
@@ -63,19 +62,20 @@ def settings(
     pixels: o.Pixels = False,
     as_json: o.Json = False,
 ) -> None:
-    """Show an agent's settings and what each does."""
-    report, spec = Report(as_json), agent_spec(agent)
+    """Show an agent's settings, by topic, and what each does."""
+    report = Report(as_json)
+    spec = agent_spec(agent)
     if env:
         from zoo.envs.task import Task
 
         values = spec.settings_for(Task.of(env), {"pixels": pixels}).to_json()
     else:
-        values = spec.settings.layered(spec.preset(None, ["images", "pixels"] * pixels), {"pixels": pixels}).to_json()
+        kinds = ["images", "pixels"] if pixels else []
+        values = spec.settings.layered(spec.preset(None, kinds), {"pixels": pixels}).to_json()
     report.json(values)
-    rows = []
-    for field in dataclasses.fields(spec.settings):
-        choices = field.metadata["choices"]
-        rows.append(
-            (field.name, typed(values[field.name]), field.metadata["help"] + f" ({', '.join(choices)})" * bool(choices))
-        )
+    by_topic: dict[str, list[tuple[str, str, str]]] = {}
+    for field in declared(spec.settings).values():
+        choices = f" ({', '.join(field.choices)})" if field.choices else ""
+        by_topic.setdefault(field.topic, []).append((field.name, typed(values[field.name]), field.help + choices))
+    rows = [row for name, group in by_topic.items() for row in [("", "", ""), (f"[{name}]", "", ""), *group]]
     report.table(("setting", "value", "meaning"), rows)

@@ -22,7 +22,7 @@ def _one_or_all(gene: int | None, population: bool) -> None:
 
 
 def _rank_genes(agent: Any, report: Report, episodes: int, seed: int, deterministic: bool) -> None:
-    from zoo.evaluation.scores import evaluate as play
+    from zoo.api import evaluate as play
 
     genes, best = range(agent.policy.members), agent.policy.member
     rows = [
@@ -56,7 +56,7 @@ def evaluate(
     if population:
         _rank_genes(agent, report, episodes, seed, not stochastic)
         return
-    from zoo.evaluation.scores import evaluate as play
+    from zoo.api import evaluate as play
 
     result = play(agent, episodes, seed=seed, deterministic=not stochastic, gene=gene)
     report.json(result.to_json())
@@ -69,7 +69,7 @@ def evaluate(
 
 
 def _record(agent: Any, out: Path, report: Report, episodes: int, **how: Any) -> None:
-    from zoo.evaluation.video import record as film
+    from zoo.api import record as film
 
     recording = film(agent, out, episodes, **how)
     report.json({"video": out, "frames": recording.frames, "returns": recording.returns})
@@ -102,7 +102,7 @@ def enjoy(
     from zoo.evaluation.video import watch
 
     returns = []
-    for value in watch(agent, episodes, **how):
+    for value in watch(agent, episodes, seed=seed, deterministic=not stochastic, member=gene):
         returns.append(value)
         report.line(f"Episode {len(returns)}: return {value:,.1f}")
     report.json({"video": None, "returns": returns})

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from zoo.base.machine import is_leading_process
 from zoo.errors import Interrupted, UsageError
 from zoo.models.commands import command, permissions
 from zoo.models.folder import ModelFolder, variant
@@ -22,10 +23,6 @@ Processes = Annotated[int | None, Option(min=1, max=256, metavar="N", help="Trai
 Track = Annotated[list[str] | None, Option(metavar="NAME", help="Also log to tensorboard or wandb.")]
 VideoEvery = Annotated[str | None, Option(metavar="N", help="Record the policy every this many steps.")]
 StopAt = Annotated[float | None, Option(metavar="SCORE", help="End once an evaluation confirms this score.")]
-
-
-def _leads() -> bool:
-    return os.environ.get("RANK", "0") == "0"
 
 
 def _would_spread(processes: int | None) -> bool:
@@ -49,11 +46,11 @@ def _saying_how_to_resume(agent: Any) -> Iterator[None]:
     try:
         yield
     except Interrupted as stop:
-        if _leads():
+        if is_leading_process():
             say(f"Stopped and saved at step {agent.history.steps:,}. {hint()}", "yellow")
         raise Exit(128 + stop.signal_number) from None
     except Exception as error:
-        if agent.run and _leads() and not isinstance(error, UsageError):
+        if agent.run and is_leading_process() and not isinstance(error, UsageError):
             error.add_note(f"The last checkpoint is whole. {hint()}")
         raise
 
@@ -69,15 +66,15 @@ def _callbacks(agent: Any, track: list[str] | None, video_every: str | None) -> 
         callbacks = (
             [*trackers, Videos(o.count(video_every, "--video-every"), agent, trackers)] if video_every else trackers
         )
-    return [*callbacks, Progress(agent, console(True))] if _leads() else []
+    return [*callbacks, Progress(agent, console(True))] if is_leading_process() else []
 
 
 def _run(agent: Any, out: Path | None, stop_at: float | None, callbacks: list[Any], report: Report) -> None:
-    if _leads():
+    if is_leading_process():
         say(f"Training {agent.name} on {agent.task.name} in {out}")
     with _saying_how_to_resume(agent):
         outcome = agent.train(out=out, stop_at=stop_at, callback=callbacks, started=STARTED)
-    if _leads():
+    if is_leading_process():
         _conclude(outcome._asdict(), agent.results, agent.setup.environment, report)
 
 
@@ -131,7 +128,7 @@ def train(
 
     settings, arguments = o.given_settings(agent, config, sets, steps, pixels), o.env_arguments(env_args)
     chosen_seeds = parse_seeds(seeds) if seeds else None
-    if out and _leads() and not seeds:
+    if out and is_leading_process() and not seeds:
         run_folder.require_unused(out)
 
     def prepare() -> tuple[Any, list[Any]]:
@@ -157,7 +154,7 @@ def train(
         return
     _spread_over(processes)
     report, (made, callbacks) = Report(as_json), prepare()
-    folder = out or (run_folder.claim_new(agent, made.task.id) if _leads() else None)
+    folder = out or (run_folder.claim_new(agent, made.task.id) if is_leading_process() else None)
     try:
         _run(made, folder, stop_at, callbacks, report)
     finally:
@@ -188,7 +185,7 @@ def resume(
     agent = reopen(run, steps=total, device=device, imports=imports or (), env_args=o.env_arguments(env_args))
     if not agent.history.finished:
         _run(agent, run, stop_at, _callbacks(agent, track, video_every), report)
-    elif _leads():
+    elif is_leading_process():
         say("This run has finished. To go further, give a larger total with --steps.", "")
         results = ModelFolder(run / run_folder.MODEL).results
         outcome = {key: results.get(key) for key in ("steps", "seconds", "mean_reward", "std_reward")}

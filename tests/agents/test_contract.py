@@ -11,7 +11,7 @@ import torch
 
 import zoo
 from support import AGENTS, environment, metrics_of, same_weights, small, toy, trained
-from zoo.training.checkpoint import learning_state
+from zoo.training.checkpoint import snapshot
 from zoo.training.run_folder import read_metrics
 
 pytestmark = pytest.mark.parametrize("name", AGENTS)
@@ -56,7 +56,7 @@ def test_resuming_restores_everything_and_continues_one_curve(name):
     with pytest.raises(zoo.Interrupted):
         agent.train(out="run", callback=interrupt)
     resumed, again = zoo.resume("run"), zoo.resume("run")
-    assert flattened(learning_state(resumed)) == flattened(learning_state(agent))
+    assert flattened(snapshot(resumed)) == flattened(snapshot(agent))
     assert 1024 <= resumed.train().steps < 1200
     rows = list(read_metrics(Path("run")))
     for key in ("step", "seconds"):

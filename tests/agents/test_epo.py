@@ -10,7 +10,6 @@ from zoo.collect.rollout import Episode
 from zoo.policy import JOB
 from zoo_agents.epo.genetics import MASTER, NEW, cross, gate_opens, mutation_sizes, next_generation, pick_parents
 from zoo_agents.epo.learner import repulsion
-from zoo_agents.epo.policy import GENE
 from zoo_agents.epo.settings import EPOSettings
 
 RISING = np.arange(8.0)
@@ -25,17 +24,25 @@ def bred(fitness=RISING, migrate=False, **settings):
     return next_generation(np.eye(len(fitness)), fitness, 0.0, migrate, EPOSettings(**settings), rng())
 
 
-def spy(agent, method):
-    """Keep the arguments and result of each call to one of the learner's methods."""
+def spy(agent, part, method):
+    """Keep the arguments and result of each call to a method of one of the agent's parts."""
     agent.begin_learning()
-    original, calls = getattr(agent.learner, method), []
+    original, calls = getattr(getattr(agent, part), method), []
 
     def keeping(*arguments):
         calls.append((*arguments, original(*arguments)))
         return calls[-1][-1]
 
-    setattr(agent.learner, method, keeping)
+    setattr(getattr(agent, part), method, keeping)
     return calls
+
+
+def own_and_borrowed(agent):
+    """The first cycle's batch, split where the master's borrowed samples begin."""
+    estimated, learned = spy(agent, "estimator", "estimate"), spy(agent, "learner", "learn")
+    agent.train()
+    batch, count = learned[0][0], int(estimated[0][0].valid.sum())
+    return batch.map(lambda column: column[:count]), batch.map(lambda column: column[count:])
 
 
 def test_the_default_gate_is_free_of_scale_and_the_published_one_is_not():
@@ -132,7 +139,7 @@ def test_a_refused_step_does_not_stall_evolution():
 
 def test_the_episode_form_plays_every_gene_on_the_same_seeds_in_a_full_batch():
     agent = small("epo", "Counting", collection="episodes", population=4, episodes=6, num_envs=4, master=False)
-    calls = spy(agent, "appraise")
+    calls = spy(agent, "estimator", "estimate")
     rows = metrics_of(agent)
     assert all(len(set(row["fitness"])) == 1 for row in rows) and rows[0]["fitness"] != rows[1]["fitness"]
     assert calls[0][0].valid.float().mean() > 0.8
@@ -148,26 +155,22 @@ def test_the_weights_that_acted_reproduce_the_stored_probabilities(settings):
 
 def test_the_master_borrows_as_many_samples_as_it_has_with_one_step_targets():
     agent = small("epo", "Steady", {"terminates": True, "length": 1}, gene_spread=2, steps=200)
-    calls = spy(agent, "with_borrowed")
-    agent.train()
-    own, joined = calls[0]
-    borrowed = {key: column[len(own[GENE]) :] for key, column in joined.items()}
-    assert len(borrowed[GENE]) == (own[GENE] == MASTER).sum() and (borrowed[GENE] == MASTER).all()
-    assert (borrowed["target"] == 1).all()
+    own, borrowed = own_and_borrowed(agent)
+    assert len(borrowed.genes) == (own.genes == MASTER).sum() and (borrowed.genes == MASTER).all()
+    assert (borrowed.returns == 1).all()
 
 
 def test_a_borrowed_samples_importance_is_the_masters_probability_over_the_followers():
     agent = small("epo", gene_spread=1, population=2, learning_rate=0, steps=200, evolve_every=0)
-    calls = spy(agent, "with_borrowed")
-    agent.train()
-    own, joined = calls[0]
-    borrowed = {key: column[len(own[GENE]) :] for key, column in joined.items()}
-    policy, trunk = agent.policy, borrowed["actor/vector"]
+    _, borrowed = own_and_borrowed(agent)
+    policy, features = agent.policy, borrowed.inputs["actor/vector"]
     master, follower = (
-        policy.outputs(trunk, gene.expand(len(trunk), -1), None).softmax(-1).gather(1, borrowed["action"].long())[:, 0]
+        policy.outputs(features, gene.expand(len(features), -1), None)
+        .softmax(-1)
+        .gather(1, borrowed.actions.long())[:, 0]
         for gene in policy.genes
     )
-    torch.testing.assert_close(borrowed["importance"], (master / follower).clamp(max=5).detach())
+    torch.testing.assert_close(borrowed.importance, (master / follower).clamp(max=5).detach())
 
 
 @pytest.mark.parametrize("conditioning", ["concat", "film"])
@@ -180,12 +183,12 @@ def test_both_networks_read_the_gene(conditioning):
 def test_a_replaced_gene_is_still_trained_and_starts_without_old_moments():
     agent = small("epo", learn_genes=True, unit_genes=False, evolve_every=0, evaluations=0)
     agent.train()
-    optimiser, genes = agent.learner.actor_optimiser, agent.policy.genes
+    optimiser, genes = agent.learner.optimiser, agent.policy.genes
     place = next(index for index, parameter in enumerate(optimiser.parameters) if parameter is genes)
     before = genes.detach().clone()
     agent._evolve()
     replaced = (genes != before).any(1)
-    assert replaced.any() and torch.equal(optimiser._views(optimiser.second)[place].sum(1) == 0, replaced)
+    assert replaced.any() and torch.equal(optimiser.split(optimiser.second)[place].sum(1) == 0, replaced)
     before = genes.detach().clone()
     agent.train()
     assert (genes != before).any(1).all()
@@ -214,17 +217,17 @@ def test_the_diversity_bonus_makes_genes_differ_and_stays_out_of_fitness():
 
 def test_the_bonus_is_off_for_a_cycle_at_first_and_after_the_genes_change():
     agent = small("epo", "Steady", diversity=1, evolve_every=3, steps=700)
-    calls = spy(agent, "appraise")
+    calls = spy(agent, "estimator", "estimate")
     agent.train()
     assert [bool((rewards != 1).any()) for _, rewards, *_ in calls[:5]] == [False, True, True, False, True]
 
 
 def test_self_prediction_learns_and_its_slow_copies_trail():
     agent = small("epo", spr=1, steps=3000, evaluations=0)
-    calls = spy(agent, "with_auxiliary")
+    calls = spy(agent, "learner", "predict")
     start = agent.policy.predictor.slow_project.weight.clone()
     agent.train()
-    added = [(total - loss).item() for loss, *_, total in calls]
+    added = [prediction.auxiliary_loss.item() for _, prediction in calls]
     predictor = agent.policy.predictor
     assert np.mean(added[-10:]) < np.mean(added[:10]) / 2
     assert 0 < (predictor.slow_project.weight - start).norm() < (predictor.project.weight - start).norm()

@@ -31,6 +31,10 @@ ON_POLICY = {
     "value_bins": (11, {"critic": "hl_gauss"}), "value_clip": "improved",
     "value_clip_width": (1e-3, {"value_clip": "classic"}), "slow_critic": 0.9,
 }  # fmt: skip
+SHARED_UPDATE = [
+    "schedule", "adaptive_kl", "stop_kl", "loss", "entropy_schedule", "bounds_loss", "normalise_advantages",
+]  # fmt: skip
+TWO_EPOCHS = {"epochs": 2}
 ISLANDS = {"islands": 2, "migrate_every": 1}
 REPLAY = {
     "horizon": 4, "buffer_size": (640, {"steps": 1500}), "warmup": 200, "updates_per_step": 0.05, "minibatch": 8,
@@ -50,6 +54,8 @@ CHANGES = {
         "max_grad_norm": 1e-3, "gamma": 0.5, "gae_lambda": 0.5, "clip": 1e-3, "entropy": 0.5,
         "initial_std": (0.1, CONTINUOUS), "value_bins": 9, "world_loss": 0, "gradient_fraction": 0, "averaging": 0.9,
         "copy_back_every": (1, {"averaging": 0.9}), "context": 2, "width": 6, "depth": 2, "heads": 1, "head_size": 2,
+        **{name: ON_POLICY[name] for name in SHARED_UPDATE},
+        "stop_kl": (1e-9, TWO_EPOCHS),
         "evolve_every": 2, "evolve_layer": ("output", EVOLVING), "evolve_pairs": (2, EVOLVING),
         "evolve_noise": (1.0, EVOLVING), "evolve_rate": (0.1, EVOLVING), "evolve_scores": ("standardised", EVOLVING),
     },

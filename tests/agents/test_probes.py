@@ -7,7 +7,6 @@ from torch import nn
 
 import zoo
 from support import ON_POLICY, metrics_of, probe, small, trained
-from zoo_agents.epo.policy import GENE
 
 pytestmark = pytest.mark.parametrize("name", ON_POLICY)
 SOLVED, CHANCE = 0.95, 0.7
@@ -43,7 +42,8 @@ def test_credit_reaches_back_in_time(name):
 def test_a_time_limit_is_not_a_termination(name, critic, terminates, low, high):
     settings = {"gamma": 0.8, "steps": 10_000, "learning_rate": 0.02, "critic": critic, "evaluations": 0}
     policy = trained(name, "Steady", {"terminates": terminates}, **settings).policy
-    assert low < policy.value(torch.zeros(1, 1), policy.condition({GENE: torch.zeros(1, dtype=int)})).item() < high
+    gene = policy.genes[:1] if name == "epo" else None
+    assert low < policy.value(torch.zeros(1, 1), gene).item() < high
 
 
 @pytest.mark.parametrize("core", ["gru", "lstm", "none"])

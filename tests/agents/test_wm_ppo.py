@@ -7,11 +7,9 @@ import zoo
 from support import metrics_of, probe, small, trained
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
-from zoo.onpolicy.samples import VALID
 from zoo.policy import FIRST, LAST_REWARD
 from zoo_agents.wm_ppo.evolution import ascent, centred
-from zoo_agents.wm_ppo.learner import NEXT_PERCEPT
-from zoo_agents.wm_ppo.policy import ACTOR, LAST_ACTION, PERCEPT
+from zoo_agents.wm_ppo.policy import ACTOR, LAST_ACTION, VECTOR
 from zoo_agents.wm_ppo.transformer import ages
 
 NAME = "wm-ppo"
@@ -43,10 +41,10 @@ def test_cached_staggered_acting_equals_a_full_pass_over_each_episode(context, d
     agent = scrambled(context=context, depth=depth)
     (rollout,), policy, longest = rollouts(agent, 40), agent.policy, 0
     inputs = rollout.inputs
-    percepts = policy.percept(inputs, inputs[LAST_REWARD], inputs[FIRST])
+    vectors = policy.transition_vector(inputs, inputs[LAST_REWARD], inputs[FIRST])
     for end, episode in zip(rollout.ended.nonzero()[:, 0].tolist(), rollout.episodes, strict=True):
         span, longest = (slice(end + 1 - episode.length, end + 1), episode.row), max(longest, episode.length)
-        steps = {PERCEPT: percepts[span], FIRST: inputs[FIRST][span], LAST_ACTION: rollout.actions[span].roll(1, 0)}
+        steps = {VECTOR: vectors[span], FIRST: inputs[FIRST][span], LAST_ACTION: rollout.actions[span].roll(1, 0)}
         empty = policy.initial_memory(1)
         features = policy.actor.features({key: column[None] for key, column in steps.items()}, empty)
         outputs = policy.actor.outputs(policy.actor.stack(features.tokens, empty[ACTOR], features.mask)[0], None)
@@ -58,9 +56,9 @@ def test_cached_staggered_acting_equals_a_full_pass_over_each_episode(context, d
 def test_the_weights_that_acted_reproduce_the_stored_probabilities(env, env_args):
     agent = scrambled(env, env_args, sequence_length=3, depth=2)
     for rollout in rollouts(agent, 10, 10):
-        table = agent.learner.appraise(rollout)
-        measures = agent.learner.loss(table | {"histogram": torch.zeros(1)})[1]
-        assert measures["kl"][table[VALID]].max() < 1e-6
+        batch = agent.batch_maker.make(rollout)
+        log_probs, _ = agent.learner.head.score(agent.learner.predict(batch).outputs, batch.actions)
+        assert batch.where_valid(log_probs - batch.log_probs).abs().max() < 1e-3
 
 
 def test_values_do_not_depend_on_where_sequences_are_cut():
@@ -69,23 +67,23 @@ def test_values_do_not_depend_on_where_sequences_are_cut():
     other.policy.load_state_dict(agent.policy.state_dict())
     other.begin_learning()
     (rollout,) = rollouts(other, 12)
-    pieces = other.learner.appraise(rollout)["advantage"].unflatten(0, (3, 5)).transpose(0, 1).flatten(1)
+    pieces = other.batch_maker.make(rollout).advantages.unflatten(0, (3, 5)).transpose(0, 1).flatten(1)
     rollout.memory = {key: part[:1] for key, part in rollout.memory.items()}
-    whole = agent.learner.appraise(rollout)["advantage"]
+    whole = agent.batch_maker.make(rollout).advantages
     torch.testing.assert_close(pieces, whole, atol=1e-4, rtol=1e-4)
 
 
 def test_an_episodes_last_transition_is_a_prediction_target():
     agent = scrambled()
-    table = agent.learner.appraise(rollouts(agent, 16)[0])
-    now, following = table[PERCEPT][..., 0], table[NEXT_PERCEPT][..., 0]
-    assert table["endings"].sum((0, 1)).all() and torch.equal(following, (now + 1).clamp(max=5))
+    batch = agent.batch_maker.make(rollouts(agent, 16)[0])
+    now, following = batch.inputs[VECTOR][..., 0], batch.next_vectors[..., 0]
+    assert batch.endings.sum((0, 1)).all() and torch.equal(following, (now + 1).clamp(max=5))
 
 
 @pytest.mark.parametrize(("terminates", "low", "high"), [(False, 4.2, 5.5), (True, 1.2, 1.7)])
 def test_a_time_limit_is_not_a_termination(terminates, low, high):
     agent = trained(NAME, "Steady", {"terminates": terminates}, gamma=0.8, steps=5000, learning_rate=0.02, epochs=2)
-    assert low < agent.learner.appraise(rollouts(agent, 8)[0])["value"].mean() < high
+    assert low < agent.batch_maker.make(rollouts(agent, 8)[0]).values.mean() < high
 
 
 def test_it_learns_for_any_scale_and_either_kind_of_action():

@@ -11,7 +11,7 @@ from zoo import losses
 from zoo.nn.normalisers import RunningMoments
 from zoo.nn.optimiser import EPSILON, FlatAdam
 from zoo.nn.values import HistogramValue
-from zoo.onpolicy.learner import adapted_rate
+from zoo.onpolicy.ppo import adapted_rate
 from zoo.returns import discounted_sums, episode_totals, gae
 
 NO, YES = False, True

@@ -1,3 +1,4 @@
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -143,3 +144,37 @@ def test_every_preset_and_search_space_is_valid(agent):
 
 def test_the_plain_recipe_is_a_valid_file():
     assert PPO.layered(read_settings_file(ROOT / "docs/plain-ppo.toml")).stop_kl == 0.05
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.toml", "gamma = 0.5\n[network]\nhidden = [8, 8]\n[update]\nlearning-rate = 0.1"),
+        ("a.yaml", "gamma: 0.5\nnetwork:\n  hidden: [8, 8]\nupdate.learning_rate: 0.1"),
+        ("a.json", '{"returns": {"gamma": 0.5}, "network": {"hidden": [8, 8]}, "learning_rate": 0.1}'),
+    ],
+)
+def test_settings_may_be_grouped_by_topic(name, content):
+    assert read(name, content) == PPO(gamma=0.5, hidden=(8, 8), learning_rate=0.1)
+
+
+def test_a_setting_under_the_wrong_topic_or_under_two_names_is_refused():
+    with pytest.raises(zoo.UsageError, match="Put it under returns"):
+        read("a.toml", "[network]\ngamma = 0.5")
+    with pytest.raises(zoo.UsageError, match="'gamma' is given twice"):
+        read("a.toml", "gamma = 0.9\n[returns]\ngamma = 0.5")
+
+
+def test_settings_may_be_declared_with_postponed_annotations_and_plain_defaults(monkeypatch):
+    Path("postponed.py").write_text(
+        "from __future__ import annotations\n"
+        "from dataclasses import dataclass\n"
+        "from zoo.settings import Settings, setting\n"
+        "@dataclass(frozen=True, kw_only=True)\n"
+        "class Mine(Settings):\n"
+        "    widths: tuple[int, ...] = setting((4,), 'Widths.')\n"
+        "    shift: float = -1.0\n"
+    )
+    monkeypatch.syspath_prepend(".")
+    settings = import_module("postponed").Mine.layered({"widths": "2,3", "shift": "-5e-1"})
+    assert (settings.widths, settings.shift) == ((2, 3), -0.5)

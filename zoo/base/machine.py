@@ -33,3 +33,8 @@ def has_display() -> bool:
 def in_notebook() -> bool:
     ipython = sys.modules.get("IPython")
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def is_leading_process() -> bool:
+    """Whether this is the only process of its run, or the first of several."""
+    return os.environ.get("RANK", "0") == "0"

@@ -5,7 +5,7 @@ import math
 import numbers
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ MAX_FILE_BYTES = 1 << 20
 SETTINGS_SUFFIXES = (".toml", ".yaml", ".yml", ".json")
 _NUMBER = re.compile(r"([+-]?(?:\d[\d_]{0,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][+-]?\d{1,3})?) ?([kKM]?)", re.ASCII)
 _SUFFIXES = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6}
-_TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
 def _exact_number(value: object) -> Decimal:
@@ -44,9 +44,9 @@ def as_int(value: object) -> int:
 
 
 def as_bool(value: object) -> bool:
-    if not isinstance(value, str | int) or (word := str(value).strip().lower()) not in _TRUTHS:
+    if not isinstance(value, str | int) or (word := str(value).strip().lower()) not in _BOOLEANS:
         raise ValueError("true or false")
-    return _TRUTHS[word]
+    return _BOOLEANS[word]
 
 
 def as_text(value: object) -> str:
@@ -65,10 +65,10 @@ def as_items(value: object) -> list[Any]:
 
 
 def as_literal(text: str) -> Any:
-    """An environment's argument has no declared type, so guess it: a JSON value, a truth, a number, or else text."""
+    """An environment's argument has no declared type, so guess it: a JSON value, a boolean, a number, or else text."""
     word = text.strip().lower()
     if word in ("true", "yes", "false", "no"):
-        return _TRUTHS[word]
+        return _BOOLEANS[word]
     if word == "none":
         return None
     for parse in (json.loads, int, float):
@@ -100,6 +100,20 @@ def assignments(texts: Iterable[str], flag: str) -> dict[str, str]:
     return unique(pairs, flag)
 
 
+class _Section(list[tuple[Any, Any]]):
+    """The keys and values of a table, with any repeats."""
+
+
+def _dotted(pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+    """A key inside a section becomes `section.key`."""
+    for key, value in pairs:
+        if isinstance(value, dict | _Section):
+            inner = value.items() if isinstance(value, dict) else value
+            yield from ((f"{key}.{name}", item) for name, item in inner)
+        else:
+            yield key, value
+
+
 def _yaml_pairs(text: str) -> list[tuple[Any, Any]]:
     """Read nodes, not objects: this keeps repeated keys, and leaves `3e-4`, `no` and `010` to each setting's type."""
     import yaml
@@ -109,7 +123,12 @@ def _yaml_pairs(text: str) -> list[tuple[Any, Any]]:
             return node.value
         if isinstance(node, yaml.SequenceNode) and depth == 0:
             return [flat(item, 1) for item in node.value]
-        raise ValueError(f"line {node.start_mark.line + 1} is nested")
+        raise ValueError(f"line {node.start_mark.line + 1} is nested too deeply")
+
+    def value_of(node: yaml.Node) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            return _Section((flat(key, 1), flat(value, 0)) for key, value in node.value)
+        return flat(node, 0)
 
     try:
         root = yaml.compose(text, Loader=yaml.SafeLoader)
@@ -117,11 +136,11 @@ def _yaml_pairs(text: str) -> list[tuple[Any, Any]]:
         raise ValueError(" ".join(str(error).split())) from error
     if root is not None and not isinstance(root, yaml.MappingNode):
         raise ValueError("it is not `key: value` lines")
-    return [(flat(key, 1), flat(value, 0)) for key, value in root.value] if root else []
+    return [(flat(key, 1), value_of(value)) for key, value in root.value] if root else []
 
 
 def read_settings_file(path: Path | str) -> dict[str, Any]:
-    """A flat table from a TOML, YAML or JSON file."""
+    """The settings in a TOML, YAML or JSON file. They may stand alone, or in a section for their topic."""
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in SETTINGS_SUFFIXES:
@@ -139,7 +158,7 @@ def read_settings_file(path: Path | str) -> dict[str, Any]:
         if suffix == ".toml":
             pairs = list(tomllib.loads(text + "\n").items())
         elif suffix == ".json":
-            pairs = json.loads(text, object_pairs_hook=list)
+            pairs = json.loads(text, object_pairs_hook=_Section)
             if not text.lstrip().startswith("{"):
                 raise ValueError("it is not a JSON object")
         else:
@@ -149,4 +168,4 @@ def read_settings_file(path: Path | str) -> dict[str, Any]:
         if isinstance(error, tomllib.TOMLDecodeError) and (line := re.search(r"at line (\d+), column \d+\)$", cause)):
             cause += f": {quoted(text.split(chr(10))[int(line[1]) - 1])}"
         raise UsageError(f"{path} is not a flat table of settings: {cause}.") from error
-    return unique(pairs, str(path))
+    return unique(_dotted(pairs), str(path))

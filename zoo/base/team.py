@@ -96,7 +96,7 @@ class Team:
         return total / self.size
 
     @contextmanager
-    def alongside(self, work: Callable[[], None]) -> Iterator[None]:
+    def in_parallel(self, work: Callable[[], None]) -> Iterator[None]:
         """Do `work` during the block if a core is idle, or else before it. Neither may draw from torch's generator."""
         if self.size > 1 or self.device.type != "cpu" or torch.get_num_threads() > 1 or cores() == 1:
             work()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from zoo.collect.rollout import Episode, Rollout
-from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, VALID, Arrays, Batch, Step
+from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, VALID, Arrays, EnvBatch, Step
 from zoo.errors import ZooError
 from zoo.policy import FIRST, JOB, LAST_REWARD, Actor, Decision, Policy, Tensors
 
@@ -35,7 +35,7 @@ def _require_finite(name: str, array: Any) -> None:
 
 class Collector:
     def __init__(
-        self, batch: Batch, policy: Policy, seed: int = 0, check: Callable[[], None] = lambda: None, repeat: int = 1
+        self, batch: EnvBatch, policy: Policy, seed: int = 0, check: Callable[[], None] = lambda: None, repeat: int = 1
     ) -> None:
         """`check` runs before every step, and may raise to stop early. Each action counts as `repeat` steps."""
         self.batch, self.policy, self.seed, self.check, self.repeat = batch, policy, seed, check, repeat
@@ -48,7 +48,7 @@ class Collector:
         self.finished: list[Episode] = []
         """Episodes of `collect` and `collect_episodes`, until the training loop takes them."""
         self.seconds = {"env": 0.0, "inference": 0.0}
-        self.spare: Callable[[], Batch] = lambda: batch
+        self.spare: Callable[[], EnvBatch] = lambda: batch
         """Gives environments for `play_aside`."""
         self._under_way = False
         self._returns, self._lengths = np.zeros(self.rows), np.zeros(self.rows, np.int64)

@@ -14,8 +14,9 @@ from zoo.spaces.masks import without_mask
 
 class Player:
     def __init__(self, policy: Policy) -> None:
-        self.policy, self.spaces, self.device = policy, policy.spaces, policy.device
-        self.decoder, self.is_on_cpu = ActionDecoder(policy.spaces), self.device.type == "cpu"
+        self.policy = policy
+        self.spaces = policy.spaces
+        self.decoder = ActionDecoder(policy.spaces)
         self.remembers = bool(policy.initial_memory(1))
         self.reset()
 
@@ -42,11 +43,11 @@ class Player:
             )
             arrays[FIRST], self._first = self._first, np.zeros(rows, bool)
         inputs = {key: torch.from_numpy(array) for key, array in arrays.items()}
-        if not self.is_on_cpu:
-            inputs = {key: tensor.to(self.device) for key, tensor in inputs.items()}
+        if (device := self.policy.device).type != "cpu":
+            inputs = {key: tensor.to(device) for key, tensor in inputs.items()}
         with torch.inference_mode():
             actions, self._memory, _ = self.policy(inputs, self._memory, deterministic)
-        return self.decoder.each((actions if self.is_on_cpu else actions.cpu()).numpy())
+        return self.decoder.each(actions.cpu().numpy())
 
     def act_by_name(
         self, observations: Mapping[Any, Any], rewards: Any, masks: Any, deterministic: bool

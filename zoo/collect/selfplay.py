@@ -4,11 +4,12 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-from zoo.agent import Agent
 from zoo.collect.player import Player
-from zoo.envs.backends.local import LocalBatch
+from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.wrappers.multiagent import Opponent
+from zoo.nn.layers import copy_weights
 from zoo.policy import Policy
+from zoo.settings import SelfPlaySettings
 
 
 def _opponent(policy: Policy) -> Opponent:
@@ -28,26 +29,32 @@ class League:
     Opponent 0 stays random: past selves soon stop playing the odd lines that a newcomer would try.
     """
 
-    def __init__(self, agent: Agent[Any, Any], batch: LocalBatch) -> None:
-        self.agent, self.envs = agent, batch.shard.envs
-        self.state = agent.opponents
-        if not self.state:
-            self.state |= {"promotions": 0, "results": [], "weights": {}}
-        for place in self.state["weights"]:
-            self._seat(place)
+    def __init__(self, policy: Policy, settings: SelfPlaySettings, state: dict[str, Any], envs: EnvBatch) -> None:
+        """`state` is updated in place, and is all that resuming needs."""
+        self.policy = policy
+        self.settings = settings
+        self.state = state
+        self.games = envs.call("unwrapped", (), {})
+        if not state:
+            state |= {"promotions": 0, "results": [], "weights": {}}
+        for slot in state["weights"]:
+            self._install(slot)
 
-    def _seat(self, place: str) -> None:
-        policy = copy.deepcopy(self.agent.policy)
-        policy.load_state_dict(self.state["weights"][place])
-        for env in self.envs[int(place) :: self.agent.settings.opponents]:
-            env.unwrapped.set_opponent(_opponent(policy))
+    def _install(self, slot: str) -> None:
+        policy = copy.deepcopy(self.policy)
+        policy.load_state_dict(self.state["weights"][slot])
+        for game in self.games[int(slot) :: self.settings.opponents]:
+            game.set_opponent(_opponent(policy))
 
     def record(self, results: Sequence[float]) -> dict[str, int]:
-        settings, state = self.agent.settings, self.state
-        state["results"] = recent = [*state["results"], *results][-settings.promote_games :]
+        """Take in the results of finished games. If the latest are good enough, the policy becomes an opponent."""
+        settings, state = self.settings, self.state
+        recent = [*state["results"], *results][-settings.promote_games :]
+        state["results"] = recent
         if len(recent) == settings.promote_games and sum(recent) / len(recent) > settings.promote_at:
-            place = str(1 + state["promotions"] % (settings.opponents - 1))
-            state["weights"][place] = self.agent.weights()
-            state |= {"promotions": state["promotions"] + 1, "results": []}
-            self._seat(place)
+            slot = str(1 + state["promotions"] % (settings.opponents - 1))
+            state["weights"][slot] = copy_weights(self.policy)
+            state["promotions"] += 1
+            state["results"] = []
+            self._install(slot)
         return {"promotions": state["promotions"]}

@@ -110,6 +110,10 @@ class Task:
         return self.id or "a custom environment"
 
     @property
+    def preset_id(self) -> str | None:
+        return self.id
+
+    @property
     def is_plain(self) -> bool:
         """Whether the id alone says what is simulated."""
         return self.id is not None and not self.args and not self.wrappers and not self._changed_by
@@ -156,7 +160,7 @@ class Task:
             raise explain_failure(self.id, self.args, error) from error
 
     def make(self, render_mode: str | None = None) -> Any:
-        """One Gymnasium environment, or a `Table` of several agents, wrapped as in training."""
+        """One Gymnasium environment, or a `ParallelGame` of several agents, wrapped as in training."""
         if self.vector:
             raise UsageError("This agent's environment is a vector environment, so a single one cannot be made.")
         env = self._bare("rgb_array" if self.pixels else render_mode)

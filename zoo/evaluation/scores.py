@@ -3,11 +3,11 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -16,19 +16,18 @@ from zoo.base.seeding import MAX_SEED, SCORE_SEED
 from zoo.base.team import using_threads
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Episode
-from zoo.envs.backends.batch import Batch
+from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.choose import open_batch
 from zoo.errors import UsageError
+from zoo.models.model import Model
 
-if TYPE_CHECKING:
-    from zoo.agent import Agent
-
-WIDTH = 50
-"""Episodes played at once."""
+EPISODES_AT_ONCE = 50
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The returns of some episodes."""
+
     returns: list[float]
     """In the order of their seeds. With several agents, each is the mean over them."""
     lengths: list[int]
@@ -62,7 +61,7 @@ class Evaluation:
         return spread | {"episodes": self.episodes, "eval_seed": self.seed, "method": method}
 
 
-def mean_info(episodes: list[Episode]) -> dict[str, float]:
+def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
     values = defaultdict(list)
     for episode in episodes:
         for key, value in episode.info.items():
@@ -71,9 +70,9 @@ def mean_info(episodes: list[Episode]) -> dict[str, float]:
 
 
 @contextmanager
-def running(agent: "Agent[Any, Any]") -> Iterator[None]:
-    """Use the threads that suit the agent, and leave torch's threads and random state as they were found."""
-    threads, device = agent.settings.threads or (cores() if agent.is_large else 1), agent.policy.device
+def running(model: Model[Any, Any]) -> Iterator[None]:
+    """Use the threads that suit the model, and leave torch's threads and random state as they were found."""
+    threads, device = model.settings.threads or (cores() if model.is_large else 1), model.policy.device
     with using_threads(threads), torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         yield
 
@@ -88,20 +87,22 @@ def seed_range(episodes: int, seed: int) -> range:
     return range(seed, seed + episodes)
 
 
-def open_evaluation_batch(agent: "Agent[Any, Any]", episodes: int) -> Batch:
-    return open_batch(agent.task, agent.survey, min(WIDTH, episodes), "gymnasium", min(cores(), agent.settings.workers))
+def open_evaluation_batch(model: Model[Any, Any], episodes: int) -> EnvBatch:
+    return open_batch(
+        model.task, model.survey, min(EPISODES_AT_ONCE, episodes), "gymnasium", min(cores(), model.settings.workers)
+    )
 
 
 def play(
-    agent: "Agent[Any, Any]",
-    batch: Batch,
+    model: Model[Any, Any],
+    batch: EnvBatch,
     seeds: range,
     deterministic: bool = True,
     check: Callable[[], None] = lambda: None,
 ) -> Evaluation:
     """Every episode is played to its end, however long, so short ones are not favoured."""
-    collector = Collector(batch, agent.policy, check=check)
-    actor = partial(agent.policy, deterministic=deterministic)
+    collector = Collector(batch, model.policy, check=check)
+    actor = partial(model.policy, deterministic=deterministic)
     finished = [episode for step in collector.play(actor, seeds) for episode in step]
     by_job: list[list[Episode]] = [[] for _ in seeds]
     for episode in finished:
@@ -113,25 +114,25 @@ def play(
 
 
 @contextmanager
-def acting_as(agent: "Agent[Any, Any]", gene: int | None) -> Iterator[None]:
-    before = agent.policy.member
-    agent.policy.select(before if gene is None else gene)
+def acting_as(model: Model[Any, Any], member: int | None) -> Iterator[None]:
+    before = model.policy.member
+    model.policy.select(before if member is None else member)
     try:
         yield
     finally:
-        agent.policy.select(before)
+        model.policy.select(before)
 
 
 def evaluate(
-    agent: "Agent[Any, Any]",
+    model: Model[Any, Any],
     episodes: int = 100,
     *,
     seed: int = SCORE_SEED,
     deterministic: bool = True,
-    gene: int | None = None,
+    member: int | None = None,
 ) -> Evaluation:
     """Play episodes on seeds `seed`, `seed + 1`, and so on. Training never uses seeds below 2**28."""
     seeds = seed_range(episodes, seed)
-    with running(agent), acting_as(agent, gene), closing(open_evaluation_batch(agent, episodes)) as batch:
-        seed_torch(seed, agent.policy.device)
-        return play(agent, batch, seeds, deterministic)
+    with running(model), acting_as(model, member), closing(open_evaluation_batch(model, episodes)) as batch:
+        seed_torch(seed, model.policy.device)
+        return play(model, batch, seeds, deterministic)

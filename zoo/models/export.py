@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zoo.agent import Agent
 from zoo.base.files import write_bytes
 from zoo.envs.backends.vector import decode_tensor
 from zoo.errors import UsageError, ZooError, first_line, import_extra
+from zoo.models.model import Model
 from zoo.policy import FIRST, LAST_REWARD, Policy, Tensors
 from zoo.spaces.actions import ActionDecoder
 from zoo.spaces.masks import MASK
@@ -71,7 +71,7 @@ def _check(graph: _Graph, data: bytes, runtime: Any) -> list[str]:
 
 
 @torch.no_grad()
-def export(agent: Agent[Any, Any], out: Path | str) -> Exported:
+def export(agent: Model[Any, Any], out: Path | str) -> Exported:
     """Write the greedy policy, after checking it against onnxruntime. The first axis of everything is the batch."""
     path = Path(out)
     if path.suffix.lower() != ".onnx":

@@ -9,8 +9,8 @@ from typing import Any
 
 from zoo.base.files import CHECKSUM, paired_tensors, read_json, write_bytes, write_json, write_pair
 from zoo.errors import UsageError, quoted
+from zoo.models.migrations import FORMAT_VERSION, migrate
 
-FORMAT_VERSION = 1
 LIBRARY = "policy-zoo"
 CONFIG, WEIGHTS, RESULTS = "config.json", "model.safetensors", "results.json"
 CARD, CURVE, REPLAY = "README.md", "curve.png", "replay.mp4"
@@ -56,7 +56,8 @@ def what_it_seems(file_names: Collection[str], library: str | None = None) -> st
     return next(kinds, "another library's model" if WEIGHTS in file_names else "no model at all")
 
 
-def check_config(config: Mapping[str, Any], path: Path) -> None:
+def current_config(config: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    """The contents of a config.json or state.json, checked and in today's format."""
     version = config.get("format_version")
     if config.get("library") != LIBRARY or type(version) is not int or version < 1:
         kind = f"a Transformers {quoted(config['model_type'])} model" if "model_type" in config else "another library's"
@@ -69,6 +70,7 @@ def check_config(config: Mapping[str, Any], path: Path) -> None:
         value = config.get(key, ...)
         if not isinstance(value, kind) or (kind is list and not all(isinstance(item, str) for item in value)):
             raise UsageError(f"{path} is damaged: {key} is missing or of the wrong type.")
+    return migrate(config, path)
 
 
 def variant(config: Mapping[str, Any]) -> str:
@@ -138,8 +140,8 @@ class ModelFolder:
         if not (self.path / CONFIG).exists():
             names = [entry.name for entry in self.path.iterdir()] if self.path.is_dir() else [self.path.name]
             raise UsageError(f"{self.path} is not a policy-zoo model folder: it seems to be {what_it_seems(names)}.")
-        self.config = read_json(self.path / CONFIG)
-        check_config(self.config, self.path / CONFIG)
+        self._stored = read_json(self.path / CONFIG)
+        self.config = current_config(self._stored, self.path / CONFIG)
         self.agent: str = self.config["agent"]
         self.env: str | None = self.config["env"]
         self.variant = variant(self.config)
@@ -169,7 +171,7 @@ class ModelFolder:
         config_to_replace(folder, FILES)
         weights = paired_tensors(self.config, self.path / WEIGHTS).read_bytes()
         extras = {name: (self.path / name).read_bytes() for name in FILES[2:] if (self.path / name).is_file()}
-        write_pair(folder / CONFIG, self.config, folder / WEIGHTS, lambda path: path.write_bytes(weights))
+        write_pair(folder / CONFIG, self._stored, folder / WEIGHTS, lambda path: path.write_bytes(weights))
         for name in FILES[2:]:
             if name == CARD and is_own_card(folder / CARD):
                 continue

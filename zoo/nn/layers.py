@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,13 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "elu": _elu,
 }
+
+
+def mixed_precision(device: torch.device, precision: str) -> AbstractContextManager[Any]:
+    """A block whose matrix products are in bfloat16, unless `precision` is float32."""
+    if precision == "float32":
+        return nullcontext()
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
 
 
 def full_precision(tensor: Tensor) -> Tensor:
@@ -137,6 +145,11 @@ def shrink_and_perturb(network: nn.Module, shrink: float, noise: float) -> None:
     for weight in network.parameters():
         if weight.ndim > 1:
             weight.mul_(shrink).add_(torch.randn_like(weight), alpha=noise)
+
+
+def copy_weights(module: nn.Module) -> dict[str, Tensor]:
+    """A module's `state_dict()` in memory of its own, on the CPU."""
+    return {key: tensor.detach().to("cpu", copy=True) for key, tensor in module.state_dict().items()}
 
 
 # Earlier names, which agents in other packages may import.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
-from zoo.agent import Agent, Budget
+from zoo.agent import Agent
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
 from zoo.nn.encoders import Encoder
@@ -15,6 +15,7 @@ from zoo.offpolicy.settings import ReplaySettings
 from zoo.policy import Actor, Policy, Tensors
 from zoo.returns import n_step
 from zoo.spaces.actions import ActionDecoder
+from zoo.training.trainable import Budget
 
 SettingsT = TypeVar("SettingsT", bound=ReplaySettings)
 PolicyT = TypeVar("PolicyT", bound=Policy)

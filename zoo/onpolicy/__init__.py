@@ -1,1 +1,1 @@
-"""The actor-critic policy and its clipped-gradient learner, shared by the on-policy agents."""
+"""What on-policy agents share. The PPO update is in `ppo`."""

@@ -4,47 +4,59 @@ from dataclasses import dataclass
 
 from zoo.errors import UsageError
 from zoo.registry import Between
-from zoo.settings import Settings, setting
+from zoo.settings import Settings, setting, topic
 
 MAX_ROLLOUT_STEPS = 1 << 24
 
 
-@dataclass(frozen=True, kw_only=True)
-class OnPolicySettings(Settings):
+@topic("rollout")
+class RolloutSettings:
+    """How much experience a cycle collects."""
+
     collection: str = setting("horizon", "Collect a fixed horizon, or whole episodes.", choices=("horizon", "episodes"))
     horizon: int = setting(64, "Steps of each environment in a cycle.", 1, 1e6)
     episodes: int = setting(4, "With collection=episodes: episodes a cycle, for each environment or gene.", 1, 1e4)
+
+
+@topic("update")
+class UpdateSettings:
+    """The PPO update, which every on-policy agent shares."""
+
     epochs: int = setting(6, "Passes of the actor over each cycle's samples.", 1, 1000)
-    critic_epochs: int = setting(0, "Passes of the critic; 0 takes `epochs`.", 0, 1000)
     minibatch: int = setting(512, "Samples in a gradient step, to the nearest even split.", 1, MAX_ROLLOUT_STEPS)
-    critic_minibatch: int = setting(0, "The same for the critic; 0 takes `minibatch`.", 0, MAX_ROLLOUT_STEPS)
-    learning_rate: float = setting(2e-3, "The actor's Adam rate.", 0, 1)
-    critic_learning_rate: float = setting(0.0, "The critic's Adam rate; 0 takes `learning_rate`.", 0, 1)
+    learning_rate: float = setting(2e-3, "The actor's learning rate.", 0, 1)
     schedule: str = setting(
-        "linear", "The rate falls to 0, stays, or adapts to keep KL near `adaptive_kl`.",
+        "linear", "The learning rate falls to 0, stays, or adapts to keep KL near `adaptive_kl`.",
         choices=("linear", "constant", "adaptive"),
     )  # fmt: skip
     adaptive_kl: float = setting(0.008, "The KL that the adaptive schedule aims at.", 1e-6, 10)
     stop_kl: float = setting(0.0, "End the actor's epochs once one's KL passes 1.5 times this; 0 never does.", 0, 10)
     max_grad_norm: float = setting(1.0, "Clip each network's gradient to this norm; 0 does not clip.")
-    precision: str = setting("float32", "bfloat16 is mixed precision in updates.", choices=("float32", "bfloat16"))
-
-    gamma: float = setting(0.99, "Discount.", 0, 1)
-    gae_lambda: float = setting(0.95, "GAE's trade between bias (0) and variance (1).", 0, 1)
-    advantage: str = setting("gae", "How advantages are estimated.", choices=("gae", "reward_to_go", "episode_return"))
     loss: str = setting("ppo", "The policy loss.", choices=("ppo", "smooth", "spo", "a2c"))
     clip: float = setting(0.2, "How far a probability ratio may profit from leaving 1.", 1e-3, 10)
     entropy: float = setting(0.01, "Weight of the entropy bonus.", 0, 100)
     entropy_schedule: str = setting("constant", "That weight stays, or falls to 0.", choices=("constant", "linear"))
     bounds_loss: float = setting(0.0, "Weight that pulls Gaussian means back inside the action bounds.", 0, 100)
-    reward_shift: float = setting(0.0, "Added to rewards for learning; reported returns never change.", -1e12)
-    reward_scale: float = setting(1.0, "Multiplies shifted rewards.", 1e-12)
-    reward_clip: float = setting(0.0, "Then clips them to plus or minus this; 0 does not clip.")
-    normalise_observations: bool = setting(True, "Standardise observations by running statistics.")
-    normalise_values: bool = setting(True, "The critic predicts standardised returns.")
     normalise_advantages: str = setting(
         "batch", "By each cycle's statistics, by moving ones, or not.", choices=("batch", "moving", "none")
     )
+
+
+@topic("returns")
+class ReturnSettings:
+    """From rewards to advantages."""
+
+    gamma: float = setting(0.99, "Discount factor.", 0, 1)
+    gae_lambda: float = setting(0.95, "GAE's trade between bias (0) and variance (1).", 0, 1)
+    advantage: str = setting("gae", "How advantages are estimated.", choices=("gae", "reward_to_go", "episode_return"))
+    reward_shift: float = setting(0.0, "Added to rewards for learning; reported returns never change.", -1e12)
+    reward_scale: float = setting(1.0, "Multiplies shifted rewards.", 1e-12)
+    reward_clip: float = setting(0.0, "Then clips them to plus or minus this; 0 does not clip.")
+
+
+@topic("network")
+class NetworkSettings:
+    """The shape of the actor and the critic."""
 
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers of actor and critic.", 1, 16_384)
     activation: str = setting("relu", "Their activation.", choices=("relu", "silu", "tanh", "elu"))
@@ -52,11 +64,25 @@ class OnPolicySettings(Settings):
     core_size: int = setting(64, "Width of that memory.", 1, 8192)
     sequence_length: int = setting(16, "Steps that gradients flow back through it.", 1, 4096)
     head: str = setting("gaussian", "Distribution of continuous actions.", choices=("gaussian", "beta"))
-    initial_std: float = setting(0.5, "The Gaussian's first spread, where the action bounds are ±1.", 1e-4, 100)
+    initial_std: float = setting(
+        0.5, "The Gaussian's initial standard deviation, where the action bounds are ±1.", 1e-4, 100
+    )
     temperature: float = setting(1.0, "Above 1 sampled actions vary more, below 1 less.", 1e-2, 100)
+    normalise_observations: bool = setting(True, "Standardise observations by running statistics.")
+    precision: str = setting("float32", "bfloat16 is mixed precision in updates.", choices=("float32", "bfloat16"))
+
+
+@topic("critic")
+class CriticSettings:
+    """A critic that is a network of its own."""
+
     critic: str = setting(
         "mse", "A regression, a histogram (HL-Gauss), or no critic.", choices=("mse", "hl_gauss", "none")
     )
+    critic_epochs: int = setting(0, "Passes of the critic; 0 takes `epochs`.", 0, 1000)
+    critic_minibatch: int = setting(0, "The same for the critic; 0 takes `minibatch`.", 0, MAX_ROLLOUT_STEPS)
+    critic_learning_rate: float = setting(0.0, "The critic's learning rate; 0 takes `learning_rate`.", 0, 1)
+    normalise_values: bool = setting(True, "The critic predicts standardised returns.")
     value_bins: int = setting(101, "Bins of the histogram.", 8, 4096)
     value_clip: str = setting("none", "Limit on the critic's move.", choices=("none", "classic", "improved"))
     value_clip_width: float = setting(0.4, "That limit, in standard deviations of the returns.", 1e-6)
@@ -67,6 +93,11 @@ class OnPolicySettings(Settings):
         (), "Keys of a Dict observation that the critic reads and the actor does not."
     )
     critic_state: bool = setting(True, "The critic also reads a multi-agent environment's state(), if it has one.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnPolicySettings(CriticSettings, NetworkSettings, ReturnSettings, UpdateSettings, RolloutSettings, Settings):
+    """The settings of `ppo`, which `epo` extends."""
 
     def check(self) -> None:
         if not self.hidden:
@@ -83,8 +114,8 @@ class OnPolicySettings(Settings):
         return self.collection == "episodes"
 
     @property
-    def chunk(self) -> int:
-        """Steps in a training sequence, or 0 without memory."""
+    def training_sequence(self) -> int:
+        """Steps in a training sequence, or 0 for networks without memory."""
         return 0 if self.core == "none" else self.sequence_length
 
 

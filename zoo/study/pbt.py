@@ -12,10 +12,11 @@ from zoo.base.files import CHECKSUM
 from zoo.base.seeding import SELECTION_SEED
 from zoo.errors import UsageError
 from zoo.evaluation.scores import Evaluation, evaluate
+from zoo.models.tensors import fingerprint
 from zoo.registry import Between, agent_spec
 from zoo.study.tune import FIRST_SEED
-from zoo.training.checkpoint import fingerprint, learning_state, take_learning_state
-from zoo.training.loop import Cycle
+from zoo.training.callbacks import Cycle
+from zoo.training.checkpoint import load_snapshot, snapshot
 
 UNJUDGED = {"evaluations": 0, "score_episodes": 0}
 """Members are compared between rounds instead."""
@@ -105,7 +106,7 @@ def train_population(
         for index, donor in pairs:
             values[index] = varied(values[donor], space, rng, CHANGE_PROBABILITY)
             agents[index] = member(index, values[index])
-            take_learning_state(agents[index], copy.deepcopy(learning_state(agents[donor])))
+            load_snapshot(agents[index], copy.deepcopy(snapshot(agents[donor])))
         count += len(pairs)
         report(done, [evaluation.mean_reward for evaluation in evaluations], pairs)
     best = max(range(members), key=lambda index: evaluations[index].mean_reward)

@@ -14,7 +14,7 @@ from zoo.base.files import write_bytes
 from zoo.base.seeding import derive
 from zoo.errors import Diverged, UsageError, ZooError, first_line, import_extra
 from zoo.registry import Between, agent_spec
-from zoo.training.loop import Cycle
+from zoo.training.callbacks import Cycle
 from zoo.training.run_folder import RUNS, run_prefix
 
 FIRST_SEED = 1000

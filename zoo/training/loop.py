@@ -4,60 +4,38 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zoo.agent import Agent, Budget
 from zoo.base.files import CHECKSUM
-from zoo.base.machine import hardware, in_notebook
 from zoo.base.seeding import derive, training_seed
 from zoo.collect.collector import Collector
-from zoo.collect.rollout import Episode
 from zoo.collect.selfplay import League
-from zoo.envs.backends.batch import Batch
+from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.choose import choose_backend, open_batch
-from zoo.envs.backends.local import LocalBatch
 from zoo.errors import Diverged, Interrupted, UsageError, ZooError
-from zoo.evaluation.scores import WIDTH, Evaluation, mean_info, running, seed_torch
+from zoo.evaluation.scores import EPISODES_AT_ONCE, Evaluation, running, seed_torch
+from zoo.models.saving import save_model
+from zoo.models.tensors import fingerprint
+from zoo.settings import Settings
 from zoo.training import run_folder
-from zoo.training.checkpoint import fingerprint, save_model, save_state
-from zoo.training.selection import Judge
+from zoo.training.callbacks import Callback, Cycle
+from zoo.training.checkpoint import save_state
+from zoo.training.metrics import episode_metrics, record_episodes, run_facts, speed_metrics
+from zoo.training.selection import Evaluator
 from zoo.training.signals import Signals
+from zoo.training.trainable import Budget, Trainable
 
 CHECKPOINT_SECONDS = 30
-RECENT_EPISODES = 40
 MAX_CYCLE_GB = 32
 
 
-@dataclass
-class Cycle:
-    """What a callback sees after each cycle."""
-
-    agent: Agent[Any, Any]
-    metrics: dict[str, Any]
-    """The line for metrics.jsonl. A callback may add to it."""
-    total: int
-    _collector: Collector
-    stopped: bool = False
-
-    def stop(self) -> None:
-        """End the run here, as if its budget were spent."""
-        self.stopped = True
-
-    def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
-        """Call a method of every training environment, or read an attribute, and give the results."""
-        return self._collector.batch.call(name, args, kwargs)
-
-
-Callback = Callable[[Cycle], object]
-"""If it is also a context manager, it is entered before training and left after."""
-
-
 class Outcome(NamedTuple):
+    """What `train` returns."""
+
     run: Path | None
     model: Path | None
     steps: int
@@ -68,7 +46,7 @@ class Outcome(NamedTuple):
     """Whether `stop_at` was confirmed; None if there was no target."""
 
 
-def _require_cycle_fits(agent: Agent[Any, Any]) -> None:
+def _require_cycle_fits(agent: Trainable[Any, Any]) -> None:
     row = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in agent.spaces.layout().values())
     if (gigabytes := row * agent.spaces.seats * agent.settings.cycle_steps >> 30) >= MAX_CYCLE_GB:
         raise UsageError(
@@ -78,28 +56,27 @@ def _require_cycle_fits(agent: Agent[Any, Any]) -> None:
 
 
 class Training:
+    """One call of `train`."""
+
     def __init__(
-        self,
-        agent: Agent[Any, Any],
-        out: Path | str | None,
-        callbacks: list[Callback],
-        progress: bool | None,
-        started: float | None,
+        self, agent: Trainable[Any, Any], out: Path | str | None, callbacks: list[Callback], started: float | None
     ) -> None:
-        self.agent, self.history, self.settings, self.callbacks = agent, agent.history, agent.settings, callbacks
-        self.out = agent.run if out is None else Path(out)
-        self.progress = in_notebook() if progress is None else progress
+        self.agent = agent
+        self.settings = agent.settings
+        self.state = agent.run_state
+        self.history = agent.run_state.history
+        self.callbacks = callbacks
+        self.out = self.state.folder if out is None else Path(out)
         self.zero_time = (started or time.time()) - self.history.seconds
         self.backend = choose_backend(agent.setup.backend, agent.task, agent.settings)
         self.signals = Signals()
         self.confirmation: Evaluation | None = None
         self.saved_at = -math.inf
-        if self.history.stop_at is not None and not math.isfinite(self.history.stop_at):
-            raise UsageError("The score to stop at must be a finite number.")
         _require_cycle_fits(agent)
 
-    def run(self) -> Outcome:
+    def run(self, steps: int | None, stop_at: float | None) -> Outcome:
         agent, history = self.agent, self.history
+        self._set_goal(steps, stop_at)
         agent.begin_learning()
         self.team = agent.team
         self.folder = self.out if self.team.leads else None
@@ -108,54 +85,72 @@ class Training:
             self._open(stack)
             with self._saving_on_failure():
                 if agent.origin and not history.steps and self.settings.evaluations:
-                    self._compare()  # Fine-tuning should never hand back less than it was given.
-                while history.steps < history.total and self._cycle():
-                    pass
+                    self._keep_if_best()  # Fine-tuning should never hand back less than it was given.
+                goes_on = True
+                while goes_on and history.steps < history.total:
+                    goes_on = self._cycle()
                 return self._finish()
 
+    def _set_goal(self, steps: int | None, stop_at: float | None) -> None:
+        history = self.history
+        if stop_at is not None and not math.isfinite(stop_at):
+            raise UsageError("The score to stop at must be a finite number.")
+        is_interrupted = history.total and not history.finished
+        if steps is not None or not is_interrupted:
+            more = self.settings.steps if steps is None else Settings(steps=steps).steps
+            history.total = history.steps + more
+            history.stop_at = None
+        if stop_at is not None:
+            history.stop_at = stop_at
+
     def _open(self, stack: ExitStack) -> None:
-        agent, settings = self.agent, self.settings
+        """Take the run's folder, the signals, the environments and the callbacks. `stack` gives them back."""
         if self.folder:
             stack.enter_context(run_folder.locked(self.folder))
-            if self.folder != agent.run:
+            if self.folder != self.state.folder:
                 run_folder.require_unused(self.folder)
             else:
                 run_folder.require_not_past(self.folder, self.history.steps)
-        stack.enter_context(running(agent))
+        stack.enter_context(running(self.agent))
         stack.enter_context(self.signals)
         stack.callback(self._act_with_best)
+        self._open_environments(stack)
+        if self.folder:
+            self._checkpoint()
+            self.state.folder = self.folder
+            run_folder.rewind_metrics(self.folder, self.history.steps)
+        for callback in self.callbacks:
+            if isinstance(callback, AbstractContextManager):
+                stack.enter_context(callback)
+
+    def _open_environments(self, stack: ExitStack) -> None:
+        agent, settings = self.agent, self.settings
         # Several processes may stop only together, at the end of a cycle.
         check = self.signals.check if self.team.size == 1 else lambda: None
 
-        def while_judging() -> None:
+        def while_evaluating() -> None:
             check()
             if agent.task.vector:  # Its only copy has just been taken from training.
                 self.collector.abandon_episodes()
 
-        self.judge = (
-            stack.enter_context(closing(Judge(agent, self.backend, while_judging))) if self.team.leads else None
-        )
-        workers = 1 if agent.survey.is_duel else settings.workers  # Opponents live in this process.
-        task, seed = agent.task.for_training(), training_seed(agent.seed, self.team.rank, self.history.steps)
+        self.evaluator = None
+        if self.team.leads:
+            self.evaluator = stack.enter_context(
+                closing(Evaluator(agent, self.history, self.backend, while_evaluating))
+            )
+        workers = 1 if agent.survey.has_opponent else settings.workers  # Opponents live in this process.
+        task = agent.task.for_training()
 
-        def opened(size: int, backend: str) -> Batch:
+        def opened(size: int, backend: str) -> EnvBatch:
             return stack.enter_context(closing(open_batch(task, agent.survey, size, backend, workers)))
 
-        batch = opened(settings.environments, self.backend)
-        self.collector = Collector(batch, agent.policy, seed, check, settings.action_repeat)
-        self.collector.spare = cache(lambda: opened(min(WIDTH, batch.size), "gymnasium"))
-        self.league = League(agent, batch) if agent.survey.is_duel and isinstance(batch, LocalBatch) else None
-        if self.folder:
-            self._checkpoint()
-            agent.run = self.folder
-            run_folder.rewind_metrics(self.folder, self.history.steps)
-        if self.progress and self.team.leads:
-            from zoo.training.progress import Progress
-
-            self.callbacks = [*self.callbacks, Progress(agent)]
-        for callback in self.callbacks:
-            if isinstance(callback, AbstractContextManager):
-                stack.enter_context(callback)
+        envs = opened(settings.environments, self.backend)
+        seed = training_seed(agent.seed, self.team.rank, self.history.steps)
+        self.collector = Collector(envs, agent.policy, seed, check, settings.action_repeat)
+        self.collector.spare = cache(lambda: opened(min(EPISODES_AT_ONCE, envs.size), "gymnasium"))
+        self.league = None
+        if agent.survey.has_opponent:
+            self.league = League(agent.policy, settings, self.state.opponents, envs)
 
     @contextmanager
     def _saving_on_failure(self) -> Iterator[None]:
@@ -172,143 +167,129 @@ class Training:
             raise
 
     def _cycle(self) -> bool:
-        """Returns whether to go on."""
-        agent, history, collector = self.agent, self.history, self.collector
-        seed_torch(derive(agent.seed, self.team.rank, history.steps), self.team.device)
-        before, started = history.steps, time.perf_counter()
-        collector.seconds = dict.fromkeys(collector.seconds, 0.0)
-        learned = agent.cycle(collector, Budget(history.steps, history.total))
-        for name, value in learned.items():
-            if isinstance(value, float) and not math.isfinite(value):
-                raise Diverged(f"Learning diverged at step {history.steps:,}: {name} is {value}. Try a lower rate.")
-        episodes, collector.finished = self.team.pool(collector.finished), []
-        history.steps += sum(self.team.gather(collector.steps - collector.counted))
-        collector.counted = collector.steps
-        metrics = self._metrics(episodes, history.steps - before, time.perf_counter() - started) | learned
-        if self.league:
-            metrics |= self.league.record([episode.reward for episode in episodes])
+        """Learn, evaluate, report and save. Returns whether to go on."""
+        history = self.history
+        before = history.steps
+        metrics = self._learn()
 
         def crossed(interval: float) -> bool:
             return interval > 0 and history.steps // interval > before // interval
 
-        evaluations, cycle = self.settings.evaluations, Cycle(agent, metrics, history.total, collector)
+        evaluations = self.settings.evaluations
+        cycle = Cycle(self.agent, metrics, history.total, self.collector)
         try:
             if evaluations and (crossed(history.total / evaluations) or history.steps >= history.total):
-                metrics["eval_return"] = self._compare()
+                metrics["eval_return"] = self._keep_if_best()
             if history.stop_at is not None:
-                self.confirmation = self._judged(lambda judge: judge.confirm(metrics.get("eval_return")))
+                self.confirmation = self._evaluated(lambda evaluator: evaluator.confirm(metrics.get("eval_return")))
             for callback in self.callbacks:
                 callback(cycle)
         finally:
             if self.folder:
                 run_folder.append_metrics(self.folder, metrics)
+
         if self.folder and crossed(self.settings.keep_every):
-            agent.results |= self._facts() | {"best_step": history.steps}
-            save_model(agent, self.folder / run_folder.CHECKPOINTS / f"step-{history.steps}", agent.weights())
+            self.agent.results |= run_facts(self.agent, self.backend) | {"best_step": history.steps}
+            self.agent.save(self.folder / run_folder.CHECKPOINTS / f"step-{history.steps}")
         if time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
             self._checkpoint()
-        caught, stopped = map(max, zip(*self.team.gather((self.signals.caught, cycle.stopped)), strict=True))
-        if caught:
-            raise Interrupted(caught)
-        return not (stopped or self.confirmation)
 
-    def _metrics(self, episodes: list[Episode], steps: int, seconds: float) -> dict[str, Any]:
-        history, spent = self.history, self.collector.seconds
+        signals, stops = zip(*self.team.gather((self.signals.caught, cycle.stopped)), strict=True)
+        if any(signals):
+            raise Interrupted(max(signals))
+        return not (any(stops) or self.confirmation)
+
+    def _learn(self) -> dict[str, Any]:
+        """Run the agent's cycle, count it, and give its metrics."""
+        agent, history, collector = self.agent, self.history, self.collector
+        seed_torch(derive(agent.seed, self.team.rank, history.steps), self.team.device)
+        collector.seconds = dict.fromkeys(collector.seconds, 0.0)
+        started = time.perf_counter()
+        learned = agent.cycle(collector, Budget(history.steps, history.total))
+        for name, value in learned.items():
+            if isinstance(value, float) and not math.isfinite(value):
+                raise Diverged(
+                    f"Learning diverged at step {history.steps:,}: {name} is {value}. Try a lower learning_rate."
+                )
+
+        steps = sum(self.team.gather(collector.steps - collector.counted))
+        collector.counted = collector.steps
+        episodes = self.team.pool(collector.finished)
+        collector.finished = []
+        history.steps += steps
         history.cycles += 1
-        history.episodes += len(episodes)
         history.seconds = time.time() - self.zero_time
-        returns = history.recent_returns + [episode.reward for episode in episodes]
-        history.recent_returns = returns[-max(RECENT_EPISODES, min(len(episodes), 1000)) :]
-        if (recent := history.episode_return) is not None:
-            history.lowest_return = recent if history.lowest_return is None else min(recent, history.lowest_return)
-            self.agent.curve.add([history.steps, history.seconds, recent])
-        info = mean_info(episodes) if self.settings.log_info else {}
-        return {
-            "step": history.steps,
-            "seconds": round(history.seconds, 3),
-            "episode_return": recent,
-            "episode_length": sum(episode.length for episode in episodes) / len(episodes) if episodes else None,
-            "episodes": history.episodes,
-            **{f"info/{key}": info[key] for key in self.settings.log_info if key in info},
-            "steps_per_second": round(steps / seconds, 1),
-            "env_seconds": round(spent["env"], 5),
-            "inference_seconds": round(spent["inference"], 5),
-            "update_seconds": round(seconds - sum(spent.values()), 5),
-        }
+        record_episodes(self.state, episodes)
 
-    def _judged(self, ask: Callable[[Judge], Any]) -> Any:
-        """The leader evaluates, and every process gets its answer."""
-        return self.team.gather(ask(self.judge) if self.judge else None)[0]
+        metrics = episode_metrics(history, episodes, self.settings.log_info)
+        metrics |= speed_metrics(steps, time.perf_counter() - started, collector.seconds)
+        metrics |= learned
+        if self.league:
+            metrics |= self.league.record([episode.reward for episode in episodes])
+        return metrics
 
-    def _compare(self) -> float:
-        score, history = self._judged(Judge.compare), self.history
+    def _evaluated(self, ask: Callable[[Evaluator], Any]) -> Any:
+        """The leading process evaluates, and every process gets its answer."""
+        return self.team.gather(ask(self.evaluator) if self.evaluator else None)[0]
+
+    def _keep_if_best(self) -> float:
+        history = self.history
+        score = self._evaluated(Evaluator.compare)
         history.compared_step = history.steps
         if history.best_score is None or score >= history.best_score:
-            history.best_score, history.best_step, self.agent.best_weights = score, history.steps, self.agent.weights()
+            history.best_score = score
+            history.best_step = history.steps
+            self.state.best_weights = self.agent.weights()
             self.saved_at = -math.inf
         return score
 
     def _checkpoint(self) -> None:
         agent, history = self.agent, self.history
         history.seconds = time.time() - self.zero_time
-        if folder := self.folder:
+        if self.folder:
             # The state can restore the model, so it goes first; but it may not say "finished" until the model is whole.
             if not history.finished:
-                save_state(agent, folder)
-            agent.results |= self._facts()
-            save_model(agent, folder / run_folder.MODEL, agent.best_weights or agent.weights())
+                save_state(agent, self.folder)
+            agent.results |= run_facts(agent, self.backend)
+            weights = self.state.best_weights or agent.weights()
+            save_model(self.folder / run_folder.MODEL, agent.describe(), weights, agent.results)
             if history.finished:
-                save_state(agent, folder)
+                save_state(agent, self.folder)
         self.saved_at = time.monotonic()
 
-    def _facts(self) -> dict[str, Any]:
-        agent, history = self.agent, self.history
-        return {
-            "steps": history.steps,
-            "best_step": history.steps if history.best_step is None else history.best_step,
-            "seconds": round(history.seconds, 2),
-            "total_steps": history.total,
-            "stop_at": history.stop_at,
-            "origin": agent.origin,
-            "backend": self.backend,
-            "device": self.team.device.type,
-            "processes": self.team.size,
-            "hardware": hardware(),
-            "curve": agent.curve.points,
-            "figures": [figure._asdict() for figure in agent.figures()],
-        }
-
     def _act_with_best(self) -> None:
-        agent = self.agent
-        if agent.best_weights and self.history.best_step != self.history.steps and not agent.latest_weights:
-            agent.latest_weights = agent.weights()
-            agent.policy.load_state_dict(agent.best_weights)
-        agent.reset()
+        state = self.state
+        if state.best_weights and self.history.best_step != self.history.steps and not state.latest_weights:
+            state.latest_weights = self.agent.weights()
+            self.agent.policy.load_state_dict(state.best_weights)
+        self.agent.reset()
 
     def _finish(self) -> Outcome:
         agent, history = self.agent, self.history
         evaluation = self.confirmation
-        if evaluation or not self.settings.evaluations:
+        if evaluation or not self.settings.evaluations:  # The latest weights are the ones to keep.
             history.best_score = evaluation.mean_reward if evaluation else None
-            history.best_step, agent.best_weights = history.steps, agent.weights() if evaluation else None
+            history.best_step = history.steps
+            self.state.best_weights = agent.weights() if evaluation else None
         elif history.compared_step < history.steps:  # A callback stopped the run, or a signal its last evaluation.
-            self._compare()
+            self._keep_if_best()
         self._act_with_best()
+
         agent.results = {}
         if not evaluation and self.settings.score_episodes:
-            evaluation = self._judged(Judge.score)
+            evaluation = self._evaluated(Evaluator.score)
         if evaluation:
             agent.results = evaluation.as_score("confirmation" if self.confirmation else "held_out")
             agent.results[CHECKSUM] = fingerprint(agent.weights())
         history.finished = True
         self._checkpoint()
-        agent.results |= self._facts()
+        agent.results |= run_facts(agent, self.backend)
         return Outcome(
-            self.out,
-            self.out and self.out / run_folder.MODEL,
-            history.steps,
-            history.seconds,
-            agent.results.get("mean_reward"),
-            agent.results.get("std_reward"),
-            None if history.stop_at is None else self.confirmation is not None,
+            run=self.out,
+            model=self.out and self.out / run_folder.MODEL,
+            steps=history.steps,
+            seconds=history.seconds,
+            mean_reward=agent.results.get("mean_reward"),
+            std_reward=agent.results.get("std_reward"),
+            reached=None if history.stop_at is None else self.confirmation is not None,
         )

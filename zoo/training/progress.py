@@ -7,7 +7,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from rich.console import Console, RenderableType
 from rich.live import Live
@@ -16,15 +16,12 @@ from rich.table import Table
 from rich.text import Text
 
 from zoo.base.text import duration, number
-
-if TYPE_CHECKING:
-    from zoo.agent import Agent
-    from zoo.training.loop import Cycle
+from zoo.training.callbacks import Cycle
+from zoo.training.trainable import Trainable
 
 REDRAW_SECONDS = 0.25
 PLAIN_LINES = 20
 PLAIN_LINE_SECONDS = 30
-GENES_SHOWN = 8
 
 
 def sparkline(values: Sequence[float], width: int, ascii_only: bool = False) -> str:
@@ -37,27 +34,14 @@ def sparkline(values: Sequence[float], width: int, ascii_only: bool = False) -> 
     return "".join(bars[round((value - low) / span * (len(bars) - 1)) if span else 0] for value in shown)
 
 
-def _genes(metrics: dict[str, Any]) -> Text:
-    """The fittest few, in their own order."""
-    fitness = metrics["fitness"]
-    ranked = sorted(range(len(fitness)), key=lambda gene: math.inf if fitness[gene] is None else -fitness[gene])
-    cells = [
-        Text(number(fitness[gene]), "bold green" if gene == metrics.get("best_gene") else "")
-        for gene in sorted(ranked[:GENES_SHOWN])
-    ]
-    return Text(" ").join(
-        cells + [Text(f"(best {GENES_SHOWN} of {len(fitness)})", "dim")] * (len(fitness) > GENES_SHOWN)
-    )
-
-
 class Progress:
     """A training callback. It draws from the training thread, so that it takes no time from it unasked."""
 
-    def __init__(self, agent: "Agent[Any, Any]", console: Console | None = None) -> None:
+    def __init__(self, agent: Trainable[Any, Any], console: Console | None = None) -> None:
         self.agent, self.console = agent, console or Console(stderr=True)
         is_live = (self.console.is_terminal and not self.console.is_dumb_terminal) or self.console.is_jupyter
         self.live = Live(console=self.console, auto_refresh=False) if is_live else None
-        self.marks = deque([(time.monotonic(), agent.history.steps)], maxlen=40)
+        self.marks = deque([(time.monotonic(), agent.run_state.history.steps)], maxlen=40)
         self.cycle: Cycle | None = None
 
     def __enter__(self) -> Self:
@@ -76,7 +60,7 @@ class Progress:
         if self.live:
             self.live.stop()
 
-    def __call__(self, cycle: "Cycle") -> None:
+    def __call__(self, cycle: Cycle) -> None:
         self.cycle, now, step = cycle, time.monotonic(), cycle.metrics["step"]
         last_time, last_step = self.marks[-1]
         if self.live:
@@ -87,7 +71,7 @@ class Progress:
             self.marks.append((now, step))
             self._draw(cycle)
 
-    def _draw(self, cycle: "Cycle") -> None:
+    def _draw(self, cycle: Cycle) -> None:
         (first_time, first_step), (last_time, last_step) = self.marks[0], self.marks[-1]
         speed = (last_step - first_step) / (last_time - first_time) if last_step > first_step else None
         speed = speed or cycle.metrics["steps_per_second"]
@@ -99,18 +83,21 @@ class Progress:
         else:
             self.live.update(self._table(cycle, speed, left), refresh=True)
 
-    def _line(self, cycle: "Cycle", speed: float, left: str) -> str:
+    def _line(self, cycle: Cycle, speed: float, left: str) -> str:
         metrics = cycle.metrics
-        generation = f"  generation {metrics['generation']}" if "generation" in metrics else ""
+        rows = self.agent.progress_rows(metrics)
+        extras = "".join(f"  {name} {value}" for name, value in rows.items() if isinstance(value, str))
         return (
-            f"step {metrics['step']:,}/{cycle.total:,}  return {number(metrics['episode_return'])}{generation}  "
+            f"step {metrics['step']:,}/{cycle.total:,}  return {number(metrics['episode_return'])}{extras}  "
             f"{speed:,.0f} steps/s  {duration(metrics['seconds'])} elapsed, {left} left"
         )
 
-    def _table(self, cycle: "Cycle", speed: float, left: str) -> RenderableType:
-        metrics, history = cycle.metrics, self.agent.history
+    def _table(self, cycle: Cycle, speed: float, left: str) -> RenderableType:
+        metrics, history = cycle.metrics, self.agent.run_state.history
         width = max(10, min(40, self.console.width - 40))
-        curve = sparkline([point[2] for point in self.agent.curve.points], width, self.console.options.ascii_only)
+        curve = sparkline(
+            [point[2] for point in self.agent.run_state.curve.points], width, self.console.options.ascii_only
+        )
         bar = Table.grid(padding=(0, 1))
         bar.add_row(ProgressBar(cycle.total, metrics["step"], width), Text(f"{metrics['step']:,} / {cycle.total:,}"))
         table = Table.grid(padding=(0, 2))
@@ -122,7 +109,6 @@ class Progress:
         table.add_row("time", Text(f"{duration(metrics['seconds'])} elapsed, {left} left, {speed:,.0f} steps/s"))
         if history.best_score is not None:
             table.add_row("best", Text(f"{number(history.best_score)} in the evaluation at step {history.best_step:,}"))
-        if "fitness" in metrics:
-            table.add_row("generation", Text(str(metrics.get("generation", ""))))
-            table.add_row("fitness", _genes(metrics))
+        for name, value in self.agent.progress_rows(metrics).items():
+            table.add_row(name, Text(value) if isinstance(value, str) else value)
         return table

@@ -9,7 +9,7 @@ from typing import Any
 
 from zoo.base.files import read_json, remove_scratch, slug, write_bytes, writing
 from zoo.errors import UsageError
-from zoo.models.folder import check_config, is_number
+from zoo.models.folder import current_config, is_number
 
 RUNS = Path("runs")
 MODEL, METRICS, CHECKPOINTS = "model", "metrics.jsonl", "checkpoints"
@@ -80,9 +80,7 @@ def read_state(folder: Path) -> dict[str, Any]:
     if not (folder / STATE).exists():
         hint = "To train a model further, use `zoo train --from`." if folder.is_dir() else "Check the path."
         raise UsageError(f"{folder} is not a run: it has no {STATE}. {hint}")
-    document = read_json(folder / STATE)
-    check_config(document, folder / STATE)
-    return document
+    return current_config(read_json(folder / STATE), folder / STATE)
 
 
 def read_metrics(folder: Path) -> Iterator[dict[str, Any]]:

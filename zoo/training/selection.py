@@ -4,10 +4,11 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from zoo.agent import Agent
 from zoo.base.seeding import SCORE_SEED, SELECTION_SEED, derive
 from zoo.envs.backends.choose import open_batch
 from zoo.evaluation.scores import Evaluation, open_evaluation_batch, play
+from zoo.models.model import Model
+from zoo.training.state import History
 
 CONFIRMING_EPISODES = 100
 MARGIN = 1.5
@@ -19,32 +20,34 @@ NEARLY_THERE = 0.75
 """Share of the way from its lowest to the target that the training return must come before it is tested."""
 
 
-class Judge:
-    def __init__(self, agent: Agent[Any, Any], backend: str, check: Callable[[], None]) -> None:
-        self.agent, self.backend, self.check = agent, backend, check
-        settings = agent.settings
-        episodes = max(settings.eval_episodes, settings.score_episodes)
-        self.batch = open_evaluation_batch(agent, episodes)
+class Evaluator:
+    def __init__(self, model: Model[Any, Any], history: History, backend: str, check: Callable[[], None]) -> None:
+        """`backend` is the one that training uses. `check` runs before every step, and may raise to stop early."""
+        self.model = model
+        self.history = history
+        self.backend = backend
+        self.check = check
+        self.batch = open_evaluation_batch(model, max(model.settings.eval_episodes, model.settings.score_episodes))
 
     def close(self) -> None:
         self.batch.close()
 
     def _play(self, seed: int, episodes: int) -> Evaluation:
-        return play(self.agent, self.batch, range(seed, seed + episodes), check=self.check)
+        return play(self.model, self.batch, range(seed, seed + episodes), check=self.check)
 
     def compare(self) -> float:
         """Always on the same seeds, so that luck is the same for every candidate."""
-        return self._play(SELECTION_SEED, self.agent.settings.eval_episodes).mean_reward
+        return self._play(SELECTION_SEED, self.model.settings.eval_episodes).mean_reward
 
     def score(self) -> Evaluation:
-        return self._play(SCORE_SEED, self.agent.settings.score_episodes)
+        return self._play(SCORE_SEED, self.model.settings.score_episodes)
 
     def confirm(self, known: float | None) -> Evaluation | None:
         """An evaluation on fresh seeds that shows the target reached, if there is one to be had now.
 
         `known` is the result of `compare`, if these weights have one.
         """
-        history = self.agent.history
+        history = self.history
         target = history.stop_at
         assert target is not None
         if known is None:
@@ -54,20 +57,20 @@ class Judge:
             if recent < min(target, lowest + NEARLY_THERE * (target - lowest)):
                 return None
         history.checked_step = history.steps
-        seed = SELECTION_SEED + (1 << 20) + derive(self.agent.seed, history.steps) % (1 << 27)
+        seed = SELECTION_SEED + (1 << 20) + derive(self.model.seed, history.steps) % (1 << 27)
         if (self._screen(seed) if known is None else known) < target:
             return None
-        episodes = max(CONFIRMING_EPISODES, self.agent.settings.score_episodes)
+        episodes = max(CONFIRMING_EPISODES, self.model.settings.score_episodes)
         evaluation = self._play(seed + SCREENING_EPISODES, episodes)
         return evaluation if evaluation.mean_reward - MARGIN * evaluation.standard_error >= target else None
 
     def _screen(self, seed: int) -> float:
         """A cautious guess, since a failed confirmation costs seconds. It is not reported, so EnvPool may give it."""
-        agent = self.agent
+        model = self.model
         if self.backend != "envpool":
             look = self._play(seed, SCREENING_EPISODES)
         else:
-            pool = open_batch(agent.task, agent.survey, SCREENING_EPISODES, "envpool", agent.settings.workers)
+            pool = open_batch(model.task, model.survey, SCREENING_EPISODES, "envpool", model.settings.workers)
             with closing(pool):
-                look = play(agent, pool, range(seed, seed + SCREENING_EPISODES), check=self.check)
+                look = play(model, pool, range(seed, seed + SCREENING_EPISODES), check=self.check)
         return look.mean_reward - look.standard_error

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from zoo.agent import Budget
 from zoo.base.seeding import derive
 from zoo.base.team import initialising
 from zoo.collect.rollout import Rollout
@@ -14,6 +13,7 @@ from zoo.nn.optimiser import FlatAdam
 from zoo.offpolicy.agent import ReplayAgent
 from zoo.offpolicy.replay import REAL
 from zoo.policy import Actor, Tensors
+from zoo.training.trainable import Budget
 from zoo_agents.dpi.imagination import BehaviourObjective
 from zoo_agents.dpi.policy import ImaginingPolicy
 from zoo_agents.dpi.senses import Sight
@@ -42,7 +42,7 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
             "actor": adam(policy.actor, policy.head),
             "value": adam(policy.value),
         }
-        self.followers = [
+        self.averages = [
             PolyakAverage(policy.momentum_encoder, policy.encoder, settings.momentum),
             PolyakAverage(policy.slow_value, policy.value, settings.target_decay),
         ]
@@ -83,8 +83,8 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
             # At full speed, the actor would settle on whatever an untrained model happens to like.
             optimisers["actor"].minimise(actor_loss, actor_rate * min(1, optimisers["actor"].steps / ACTOR_RAMP) ** 2)
             optimisers["value"].minimise(value_loss, rate)
-            for follower in self.followers:
-                follower.step()
+            for average in self.averages:
+                average.step()
         return world.metrics | metrics | {"grad_norm": norm}
 
     def learning_state(self) -> dict[str, Any]:

@@ -2,25 +2,14 @@ from dataclasses import dataclass
 
 from zoo.errors import UsageError
 from zoo.offpolicy.settings import ReplaySettings
-from zoo.settings import setting
+from zoo.settings import setting, topic
 
 MAX_BATCH_STEPS = 1 << 16
 
 
-@dataclass(frozen=True, kw_only=True)
-class DPISettings(ReplaySettings):
-    steps: int = setting(50_000, "Environment steps to train for.", 1)
-    evaluations: int = setting(4, "Evaluations that choose the best policy; 0 keeps the last.", 0, 1e4)
-    updates_per_step: float = setting(0.06, "Gradient steps for each environment step of a process.", 1e-6, 100)
-    minibatch: int = setting(32, "Sequences in a gradient step.", 2, 4096)
-    sequence_length: int = setting(8, "Steps in each.", 1, 1024)
-    learning_rate: float = setting(3e-3, "Adam's rate for the world model and the value.", 0, 1)
-    actor_learning_rate: float = setting(2e-3, "And for the actor.", 0, 1)
-    max_grad_norm: float = setting(10.0, "Clip each gradient to this norm; 0 does not clip.")
-    precision: str = setting(
-        "auto", "bfloat16 is mixed precision in updates; auto uses it on a CUDA GPU that has it.",
-        choices=("auto", "float32", "bfloat16"),
-    )  # fmt: skip
+@topic("network")
+class NetworkSettings:
+    """The shape of the world model, the actor and the critic."""
 
     latent: int = setting(16, "Size of the latent z.", 1, 4096)
     history: int = setting(64, "Size of the recurrent state h.", 1, 8192)
@@ -28,6 +17,15 @@ class DPISettings(ReplaySettings):
     channels: int = setting(16, "Filters in the first convolution; later ones have twice as many.", 1, 512)
     shift: int = setting(0, "In training, move each sequence's pictures by up to this many pixels.", 0, 64)
     momentum: float = setting(0.995, "Decay, each gradient step, of the encoder's momentum copy.", 0, 1)
+    precision: str = setting(
+        "auto", "bfloat16 is mixed precision in updates; auto uses it on a CUDA GPU that has it.",
+        choices=("auto", "float32", "bfloat16"),
+    )  # fmt: skip
+
+
+@topic("world_model")
+class WorldModelSettings:
+    """The losses that train the latent state."""
 
     consistency: float = setting(0.1, "Weight of KL(encoder ‖ transition model).", 0, 1e3)
     kl_balance: float = setting(0.8, "Share of its gradient that moves the transition model.", 0, 1)
@@ -42,11 +40,28 @@ class DPISettings(ReplaySettings):
     reward_gradient: bool = setting(True, "Those two also train the encoder.")
     reconstruction: float = setting(0.0, "Weight of the decoder's loss; at 0 it only watches the latent.", 0, 1e3)
 
+
+@topic("imagination")
+class ImaginationSettings:
+    """Learning to act inside the world model."""
+
     imagination: int = setting(12, "Steps imagined from each start.", 1, 200)
     dreams: int = setting(128, "Starts in a gradient step, drawn from the sequences.", 2, MAX_BATCH_STEPS)
     return_lambda: float = setting(0.9, "λ of the imagined returns.", 0, 1)
     target_decay: float = setting(0.95, "Decay, each gradient step, of the averaged value in those returns.", 0, 1)
     entropy: float = setting(0.003, "Weight of the entropy bonus, against returns scaled by their spread.", 0, 100)
+    actor_learning_rate: float = setting(2e-3, "The actor's learning rate.", 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DPISettings(ImaginationSettings, WorldModelSettings, NetworkSettings, ReplaySettings):
+    steps: int = setting(50_000, "Environment steps to train for.", 1)
+    evaluations: int = setting(4, "Evaluations that choose the best policy; 0 keeps the last.", 0, 1e4)
+    updates_per_step: float = setting(0.06, "Gradient steps for each environment step of a process.", 1e-6, 100)
+    minibatch: int = setting(32, "Sequences in a gradient step.", 2, 4096)
+    sequence_length: int = setting(8, "Steps in each training sequence.", 1, 1024)
+    learning_rate: float = setting(3e-3, "Adam's learning rate for the world model and the value.", 0, 1)
+    max_grad_norm: float = setting(10.0, "Clip each gradient to this norm; 0 does not clip.")
 
     def check(self) -> None:
         if self.prediction and self.negatives == "steps" and self.sequence_length == 1:

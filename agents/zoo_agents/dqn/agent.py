@@ -5,12 +5,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from zoo.agent import Budget
 from zoo.collect.collector import Collector
 from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import FlatAdam
 from zoo.offpolicy.agent import ReplayAgent
 from zoo.policy import Actor
+from zoo.training.trainable import Budget
 from zoo_agents.dqn.policy import QPolicy, best
 from zoo_agents.dqn.settings import DQNSettings
 
@@ -32,7 +32,7 @@ class DQN(ReplayAgent[DQNSettings, QPolicy]):
         super().prepare()
         self.exploration = Exploration()
         self.optimiser = FlatAdam(self.policy.network.parameters(), self.settings.max_grad_norm, self.team)
-        self.follower = PolyakAverage(self.policy.slow_network, self.policy.network, self.settings.target_decay)
+        self.average = PolyakAverage(self.policy.slow_network, self.policy.network, self.settings.target_decay)
 
     def explorer(self, budget: Budget) -> Actor:
         if not self.is_warming_up(budget):
@@ -54,7 +54,7 @@ class DQN(ReplayAgent[DQNSettings, QPolicy]):
             values = network(batch.now).gather(1, batch.action.long()).squeeze(1)
             loss = functional.mse_loss(values, targets)
             norm = self.optimiser.minimise(loss, rate)
-            self.follower.step()
+            self.average.step()
         return {"critic_loss": loss, "value": values.mean(), "grad_norm": norm}
 
     def learning_state(self) -> dict[str, Any]:

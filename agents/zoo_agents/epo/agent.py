@@ -1,20 +1,23 @@
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from zoo.agent import Budget
 from zoo.base.seeding import derive
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
 from zoo.errors import UsageError
 from zoo.nn.layers import shrink_and_perturb
+from zoo.onpolicy.advantages import AdvantageEstimator, rollout_features, shaped_rewards
 from zoo.onpolicy.agent import OnPolicyAgent
-from zoo.onpolicy.samples import read
-from zoo.policy import JOB, Tensors
-from zoo.training.history import Figure, Series
-from zoo_agents.epo.learner import Diversity, GeneLearner
-from zoo_agents.epo.policy import GENE, GenePolicy
+from zoo.policy import JOB
+from zoo.training.state import Figure, Series
+from zoo.training.trainable import Budget
+from zoo_agents.epo.batch import GeneBatch, with_borrowed
+from zoo_agents.epo.diversity import Diversity
+from zoo_agents.epo.learner import GeneLearner
+from zoo_agents.epo.policy import GenePolicy
 from zoo_agents.epo.population import Population
 from zoo_agents.epo.settings import EPOSettings
 
@@ -22,40 +25,39 @@ from zoo_agents.epo.settings import EPOSettings
 class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
     policy_class = GenePolicy
     training_parts = ("fitness",)
-    learner: GeneLearner
 
     def prepare(self) -> None:
         settings, policy = self.settings, self.policy
+        self.estimator = AdvantageEstimator(policy, settings)
         self.learner = GeneLearner(policy, settings, self.team)
         self.population = Population(policy, settings, self.seed, self.parts.get("fitness"))
         self.diversity = Diversity(policy.discriminator, settings, self.team) if policy.discriminator else None
         self.fitness_by_generation = Series()
 
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
-        settings, learner = self.settings, self.learner
+        settings = self.settings
         if settings.collection == "horizon" and collector.batch.size < settings.population:
             raise UsageError(
                 f"{settings.population} genes need as many environments; there are {collector.batch.size}."
             )
+        rollout = self.collect_rollout(collector, budget, settings.episodes, repeats=settings.population)
 
-        rollout = self.gather(collector, budget, settings.episodes, repeats=settings.population)
-        steps = self._gene_columns(rollout)
-        rewards = learner.shaped(rollout.rewards)
-        if self.diversity:
-            rewards[..., 0] += self.diversity.bonus(steps)  # Fitness is taken from the episodes, so it never sees this.
-        samples = learner.appraise(rollout, rewards, steps)
-        metrics: dict[str, Any] = self.diversity.update(samples) if self.diversity else {}
+        # PPO trains the networks.
+        batch = self._make_batch(rollout)
+        metrics: dict[str, Any] = self.diversity.update(batch) if self.diversity else {}
         if settings.master:
-            samples = learner.with_borrowed(samples)
-        metrics |= learner.update(learner.with_graded_entropy(samples), budget.progress)
-        self.policy.observe(rollout.observed(), self.team)
+            batch = with_borrowed(batch, self.policy, settings.gamma)
+        metrics |= self.learner.learn(batch, budget.progress)
+        self.policy.observe(rollout.observed(), self.team)  # Last, so that learning saw what acting saw.
 
-        results = self.population.scored(rollout.episodes, rollout.ended.nonzero()[:, 0].tolist())
+        # The genetic algorithm selects the genes.
+        end_steps = rollout.ended.nonzero()[:, 0].tolist()
+        results = self.population.scored(rollout.episodes, end_steps)
         self.population.record(self.team.pool(results), len(rollout.ended))
         fitness = self.population.so_far()
         if self.is_due(settings.evolve_every):
             self._evolve()
-        if self.is_due(settings.shrink_every) and budget.progress < 0.5:  # Later, a falling rate cannot recover.
+        if self.is_due(settings.shrink_every) and budget.progress < 0.5:  # Later, the learning rate is too low.
             self._shrink_and_perturb()
         return metrics | {
             "generation": self.population.generation,
@@ -64,36 +66,63 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         }
 
     @torch.no_grad()
-    def _gene_columns(self, rollout: Rollout) -> Tensors:
-        actor = self.policy.actor
-        columns = {GENE: self.policy.gene_of(rollout.inputs[JOB][:-1])}
-        if self.diversity or self.policy.predictor:
-            reading = read(actor, rollout, rollout.memory[actor.state_key][0] if actor.core else None)
-            columns |= {"actor/now": reading.now, "actor/next": reading.next}
-        return columns
+    def _make_batch(self, rollout: Rollout) -> GeneBatch:
+        policy = self.policy
+        genes = policy.gene_of(rollout.inputs[JOB][:-1])
+        rewards = shaped_rewards(rollout.rewards, self.settings)
+        actor = None
+        if self.diversity or policy.predictor:
+            memory = rollout.memory[policy.actor.memory_key][0] if policy.actor.core else None
+            actor = rollout_features(policy.actor, rollout, memory)
+            if self.diversity:  # Fitness is taken from the episodes, so it never sees this bonus.
+                rewards[..., 0] += self.diversity.bonus(actor, genes)
+        steps, critic = self.estimator.estimate(rollout, rewards, torch.embedding(policy.genes, genes))
+        batch = GeneBatch(
+            **vars(steps),
+            genes=genes,
+            rewards=rewards * rollout.valid[..., None],
+            terminated=rollout.terminated,
+            actor_features=actor.now if actor else None,
+            next_actor_features=actor.next if actor else None,
+            critic_features=critic.now if critic else None,
+            next_critic_features=critic.next if critic else None,
+        )
+        return batch.as_samples(self.settings.training_sequence)
 
     def _evolve(self) -> None:
         fitness = self.population.fitness()
-        if changed := self.population.evolve():
-            summary = [float(of(fitness)) for of in (np.nanmax, np.nanmean, np.nanmin)]
-            self.fitness_by_generation.add([self.population.generation, *summary])
-            self.learner.actor_optimiser.forget(self.policy.genes, changed)
-            if self.diversity:
-                self._seed_alike_everywhere()
-                self.diversity.start_over()
+        changed = self.population.evolve()
+        if not changed:
+            return
+        summary = [float(np.nanmax(fitness)), float(np.nanmean(fitness)), float(np.nanmin(fitness))]
+        self.fitness_by_generation.add([self.population.generation, *summary])
+        self.learner.optimiser.forget(self.policy.genes, changed)
+        if self.diversity:
+            self._seed_alike_everywhere()
+            self.diversity.start_over()
 
     def _shrink_and_perturb(self) -> None:
         self._seed_alike_everywhere()
-        for tower in filter(None, (self.policy.actor, self.policy.critic)):
-            shrink_and_perturb(tower, self.settings.shrink, self.settings.perturb)
+        for network in filter(None, (self.policy.actor, self.policy.critic)):
+            shrink_and_perturb(network, self.settings.shrink, self.settings.perturb)
 
     def _seed_alike_everywhere(self) -> None:
         """Each process has its own random numbers, but what changes weights must be the same in all."""
         torch.manual_seed(derive(self.seed, "weights", self.history.cycles))
 
     def learning_state(self) -> dict[str, Any]:
-        own = {"population": self.population, "fitness_by_generation": self.fitness_by_generation}
-        return super().learning_state() | own | ({"diversity": self.diversity} if self.diversity else {})
+        state = {
+            "learner": self.learner,
+            "population": self.population,
+            "fitness_by_generation": self.fitness_by_generation,
+        }
+        return state | ({"diversity": self.diversity} if self.diversity else {})
+
+    def progress_rows(self, metrics: Mapping[str, Any]) -> dict[str, Any]:
+        from zoo_agents.epo.display import fitness_row
+
+        fitness = fitness_row(metrics["fitness"], metrics["best_gene"])
+        return {"generation": str(metrics["generation"]), "fitness": fitness}
 
     def figures(self) -> list[Figure]:
         if not (points := self.fitness_by_generation.points):

@@ -2,11 +2,13 @@ from dataclasses import dataclass
 
 from zoo.errors import UsageError
 from zoo.onpolicy.settings import OnPolicySettings
-from zoo.settings import setting
+from zoo.settings import setting, topic
 
 
-@dataclass(frozen=True, kw_only=True)
-class EPOSettings(OnPolicySettings):
+@topic("population")
+class PopulationSettings:
+    """The genes, and how the networks read them."""
+
     population: int = setting(8, "Genes. num_envs is rounded up to a multiple of it.", 1, 4096)
     gene_size: int = setting(8, "Numbers in a gene.", 1, 1024)
     conditioning: str = setting("concat", "How a gene enters the networks.", choices=("concat", "film"))
@@ -16,6 +18,11 @@ class EPOSettings(OnPolicySettings):
     repulsion: float = setting(0.0, "Weight of the loss that pushes learned genes apart.", 0, 1e3)
     master: bool = setting(True, "Gene 0 is never replaced, and also learns from the others' transitions.")
     follower_entropy: float = setting(0.0, "The last gene's entropy bonus is 1 + this times the first's.", 0, 1e3)
+
+
+@topic("evolution")
+class EvolutionSettings:
+    """The genetic algorithm."""
 
     fitness_episodes: int = setting(4, "Horizon form: latest episodes that give a gene its fitness.", 1, 1e4)
     evolve_every: int = setting(2, "Cycles between attempts at a genetic step; 0 never evolves.")
@@ -34,12 +41,20 @@ class EPOSettings(OnPolicySettings):
     migrate_every: int = setting(5, "Generations between migrations to the next island; 0 for none.")
     migrants: float = setting(0.1, "Share of each island's non-elites that moves; at least one does.", 0, 1)
 
+
+@topic("auxiliary")
+class AuxiliarySettings:
+    """Optional losses, rewards and resets."""
+
     diversity: float = setting(0.0, "Weight of a reward for transitions that give away their gene.", 0, 1e6)
     spr: float = setting(0.0, "Weight of the self-predictive representation loss.", 0, 1e3)
     shrink_every: int = setting(0, "Cycles between shrinking and perturbing the weights; 0 never does.")
     shrink: float = setting(0.5, "What weight matrices are then multiplied by.", 0, 1)
     perturb: float = setting(0.01, "Spread of the noise then added to them.", 0, 10)
 
+
+@dataclass(frozen=True, kw_only=True)
+class EPOSettings(AuxiliarySettings, EvolutionSettings, PopulationSettings, OnPolicySettings):
     def check(self) -> None:
         super().check()
         if self.islands > self.population:

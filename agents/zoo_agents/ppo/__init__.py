@@ -15,5 +15,6 @@ SPEC = AgentSpec(
     settings=PPOSettings,
     agent="zoo_agents.ppo.agent:PPO",
     presets=Path(__file__).with_name("presets.toml"),
+    fallbacks=Path(__file__).with_name("fallbacks.toml"),
     search_space=SEARCH_SPACE,
 )

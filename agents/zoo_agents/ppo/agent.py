@@ -1,22 +1,31 @@
 from typing import Any
 
-from zoo.agent import Budget
 from zoo.collect.collector import Collector
+from zoo.onpolicy.advantages import AdvantageEstimator, shaped_rewards
 from zoo.onpolicy.agent import OnPolicyAgent
-from zoo.onpolicy.learner import Learner
+from zoo.onpolicy.batch import Batch
+from zoo.onpolicy.learner import ActorCriticLearner
 from zoo.onpolicy.policy import ActorCritic
+from zoo.training.trainable import Budget
 from zoo_agents.ppo.settings import PPOSettings
 
 
 class PPO(OnPolicyAgent[PPOSettings, ActorCritic]):
+    """The gradient steps are in zoo/onpolicy/ppo.py."""
+
     policy_class = ActorCritic
 
     def prepare(self) -> None:
-        self.learner = Learner(self.policy, self.settings, self.team)
+        self.estimator = AdvantageEstimator(self.policy, self.settings)
+        self.learner = ActorCriticLearner[Batch](self.policy, self.settings, self.team)
 
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
-        rollout = self.gather(collector, budget, self.settings.episodes * collector.batch.size)
-        samples = self.learner.appraise(rollout, self.learner.shaped(rollout.rewards))
-        metrics = self.learner.update(samples, budget.progress)
+        settings = self.settings
+        rollout = self.collect_rollout(collector, budget, settings.episodes * collector.batch.size)
+        batch, _ = self.estimator.estimate(rollout, shaped_rewards(rollout.rewards, settings))
+        metrics = self.learner.learn(batch.as_samples(settings.training_sequence), budget.progress)
         self.policy.observe(rollout.observed(), self.team)  # Last, so that learning saw what acting saw.
         return metrics
+
+    def learning_state(self) -> dict[str, Any]:
+        return {"learner": self.learner}

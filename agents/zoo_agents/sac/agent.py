@@ -4,12 +4,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from zoo.agent import Budget
 from zoo.nn.heads import squashed_gaussian
 from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import FlatAdam
 from zoo.offpolicy.agent import ReplayAgent
 from zoo.policy import Actor, Decision, Tensors
+from zoo.training.trainable import Budget
 from zoo_agents.sac.policy import SoftPolicy
 from zoo_agents.sac.settings import SACSettings
 
@@ -23,7 +23,7 @@ class SAC(ReplayAgent[SACSettings, SoftPolicy]):
         acting = [*policy.body.parameters(), *policy.output.parameters(), policy.log_temperature]
         self.actor_optimiser = FlatAdam(acting, team=self.team)
         self.critic_optimiser = FlatAdam(policy.critics.parameters(), team=self.team)
-        self.follower = PolyakAverage(policy.slow_critics, policy.critics, self.settings.target_decay)
+        self.average = PolyakAverage(policy.slow_critics, policy.critics, self.settings.target_decay)
 
     def explorer(self, budget: Budget) -> Actor:
         def at_random(inputs: Tensors, memory: Tensors) -> Decision:
@@ -42,7 +42,7 @@ class SAC(ReplayAgent[SACSettings, SoftPolicy]):
                 targets = torch.addcmul(batch.reward, batch.discount, soft_values)
             critic_loss = torch.nn.functional.mse_loss(policy.critics(states, batch.action), targets.expand(2, -1))
             self.critic_optimiser.minimise(critic_loss, rate)
-            self.follower.step()
+            self.average.step()
 
             actions, log_probs = squashed_gaussian(policy.outputs(states))
             value, entropy = policy.critics(states, actions).min(0).values.mean(), -log_probs.mean()

@@ -1,9 +1,16 @@
 """PPO on a transformer world model, with evolution strategies."""
 
 from pathlib import Path
+from typing import Any
 
 from zoo.registry import AgentSpec, Between
 from zoo_agents.wm_ppo.settings import WorldModelSettings
+
+
+def _add_update_state(run: dict[str, Any]) -> None:
+    """Format 1 had neither an adaptive learning rate nor moving advantage statistics to save."""
+    run["state"]["learner"] = {"adaptive_rate": 0.0, "advantage_moments": []}
+
 
 SPEC = AgentSpec(
     summary="PPO on a transformer world model, with evolution strategies",
@@ -15,6 +22,8 @@ SPEC = AgentSpec(
     settings=WorldModelSettings,
     agent="zoo_agents.wm_ppo.agent:WorldModelPPO",
     presets=Path(__file__).with_name("presets.toml"),
+    fallbacks=Path(__file__).with_name("fallbacks.toml"),
+    run_migrations={1: _add_update_state},
     search_space={
         "learning_rate": Between(2e-4, 5e-3, log=True),
         "gamma": (0.95, 0.98, 0.99, 0.995),

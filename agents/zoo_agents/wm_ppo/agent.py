@@ -1,15 +1,17 @@
 from typing import Any
 
-from zoo.agent import Agent, Budget
+import torch
+
+from zoo.agent import Agent
 from zoo.base.seeding import derive
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
-from zoo.onpolicy.samples import VALID
-from zoo.policy import Tensors
-from zoo.training.history import Figure, Series
+from zoo.training.state import Figure, Series
+from zoo.training.trainable import Budget
+from zoo_agents.wm_ppo.batch import BatchMaker, WorldBatch
 from zoo_agents.wm_ppo.evolution import evolve
-from zoo_agents.wm_ppo.learner import NEXT_PERCEPT, PREDICTED, Learner
-from zoo_agents.wm_ppo.policy import PERCEPT, WorldModelPolicy
+from zoo_agents.wm_ppo.learner import WorldModelLearner
+from zoo_agents.wm_ppo.policy import VECTOR, WorldModelPolicy
 from zoo_agents.wm_ppo.settings import WorldModelSettings
 
 
@@ -17,18 +19,19 @@ class WorldModelPPO(Agent[WorldModelSettings, WorldModelPolicy]):
     policy_class = WorldModelPolicy
 
     def prepare(self) -> None:
-        self.learner = Learner(self.policy, self.settings, self.team)
+        self.batch_maker = BatchMaker(self.policy, self.settings)
+        self.learner = WorldModelLearner(self.policy, self.settings, self.team)
         self.predictions = Series()
 
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
         settings, policy = self.settings, self.policy
-        if glimpse := self.first_look(collector, budget, policy.explore):
-            self._observe(glimpse)
+        if first_steps := self.first_look(collector, budget, policy.explore):
+            self._observe(first_steps)
         horizon = self.affordable(collector, budget, settings.horizon)
         rollout = collector.collect(policy.explore, horizon, settings.sequence_length)
-        table = self.learner.appraise(rollout)
-        self._keep_predictions(table)
-        metrics = self.learner.update(table, budget.progress)
+        batch = self.batch_maker.make(rollout)
+        self._keep_predictions(batch)
+        metrics = self.learner.learn(batch, budget.progress)
         self._observe(rollout)
         if policy.averaged and self.is_due(settings.copy_back_every):
             policy.actor.load_state_dict(policy.averaged.state_dict())
@@ -46,17 +49,17 @@ class WorldModelPPO(Agent[WorldModelSettings, WorldModelPolicy]):
         self.policy.encoder.observe(rollout.observed(), self.team)
         self.policy.rewards.update(rollout.rewards[rollout.valid][:, 0], self.team)
 
-    def _keep_predictions(self, table: Tensors) -> None:
+    def _keep_predictions(self, batch: WorldBatch) -> None:
         """For the card: the sequence and element of the state that move most, where copying the last state fails."""
-        moves = (table[NEXT_PERCEPT] - table[PERCEPT])[..., :-1].abs().median(1).values
+        assert batch.valid is not None
+        moves = (batch.next_vectors - batch.inputs[VECTOR])[..., :-1].abs().median(1).values
         row, element = divmod(int(moves.argmax()), moves.shape[1])
-        lines = [table[key][row, table[VALID][row], element].tolist() for key in (NEXT_PERCEPT, PREDICTED, PERCEPT)]
-        self.predictions.points = [
-            [step, *(round(y, 4) for y in ys)] for step, ys in enumerate(zip(*lines, strict=True))
-        ]
+        columns = (batch.next_vectors, batch.predicted_vectors, batch.inputs[VECTOR])
+        points = torch.stack([column[row, batch.valid[row], element] for column in columns], 1).tolist()
+        self.predictions.points = [[step, *(round(y, 4) for y in ys)] for step, ys in enumerate(points)]
 
     def learning_state(self) -> dict[str, Any]:
-        return {"optimiser": self.learner.optimiser, "predictions": self.predictions}
+        return {"learner": self.learner, "optimiser": self.learner.optimiser, "predictions": self.predictions}
 
     def figures(self) -> list[Figure]:
         names = ["real", "predicted", "if nothing changed"]

@@ -21,7 +21,7 @@ from zoo_agents.wm_ppo.transformer import Stack, ages, visible
 HIDDEN = 64
 LOG_VARIANCE_RANGE = (-6.0, 2.0)
 # The columns of a token: the normalised state and last reward, and the last action. FIRST is the third.
-PERCEPT, LAST_ACTION = "percept", "last_action"
+VECTOR, LAST_ACTION = "vector", "last_action"
 # A memory holds LAST_ACTION, the next token's age, and a cache for each stack.
 AGE, BACKBONE, ACTOR, CRITIC = "age", "backbone", "actor", "critic"
 
@@ -30,16 +30,24 @@ class Features(NamedTuple):
     tokens: Tensor
     mask: Tensor
     age: Tensor
-    seen: list[Tensor]
+    keys_and_values: list[Tensor]
+
+
+class Forecast(NamedTuple):
+    """A Gaussian over the next state and reward, and the logits of terminating and of timing out."""
+
+    mean: Tensor
+    log_variance: Tensor
+    endings: Tensor
 
 
 class Actor(nn.Module):
     """All the weights that choose an action, so that an averaged copy can stand in for them."""
 
-    def __init__(self, spaces: Spaces, settings: WorldModelSettings, percept_size: int) -> None:
+    def __init__(self, spaces: Spaces, settings: WorldModelSettings, vector_size: int) -> None:
         super().__init__()
         self.head = ActionHead(spaces, initial_std=settings.initial_std)
-        self.embed_percept = linear(percept_size, settings.width, 1.0)
+        self.embed_percept = linear(vector_size, settings.width, 1.0)
         self.embed_action = linear(self.head.feature_size, settings.width, 0.5)
         self.backbone, self.stack = Stack(settings), Stack(settings)
         self.hidden, self.output = linear(settings.width, HIDDEN), linear(HIDDEN, self.head.size, 0.01)
@@ -49,8 +57,8 @@ class Actor(nn.Module):
         age = ages(steps[FIRST], memory[AGE])
         mask = visible(age, self.backbone.cache_shape[3])
         last_action = self.embed_action(self.head.features(steps[LAST_ACTION])) * ~steps[FIRST][..., None]
-        tokens, seen = self.backbone(self.embed_percept(steps[PERCEPT]) + last_action, memory[BACKBONE], mask)
-        return Features(tokens, mask, age, seen)
+        tokens, keys_and_values = self.backbone(self.embed_percept(steps[VECTOR]) + last_action, memory[BACKBONE], mask)
+        return Features(tokens, mask, age, keys_and_values)
 
     def outputs(self, tokens: Tensor, legal: Tensor | None, offsets: Tensors | None = None) -> Tensor:
         """`offsets` gives each row its own change to a layer's weights, [B, out, in] under the layer's name."""
@@ -63,18 +71,18 @@ class Actor(nn.Module):
 
 
 class WorldHeads(nn.Module):
-    """What follows an action: the next percept, as a Gaussian, and whether the episode terminates or times out."""
+    """Predicts what follows an action."""
 
-    def __init__(self, width: int, percept_size: int) -> None:
+    def __init__(self, width: int, vector_size: int) -> None:
         super().__init__()
-        self.body, self.output = MLP(2 * width, [HIDDEN], "relu"), linear(HIDDEN, 2 * percept_size + 2, 0.01)
-        self.sizes = [percept_size, percept_size, 2]
+        self.body, self.output = MLP(2 * width, [HIDDEN], "relu"), linear(HIDDEN, 2 * vector_size + 2, 0.01)
+        self.sizes = [vector_size, vector_size, 2]
 
-    def forward(self, tokens: Tensor, action: Tensor, percept: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, tokens: Tensor, action: Tensor, vector: Tensor) -> Forecast:
         change, spread, endings = self.output(self.body(torch.cat([tokens, action], -1))).split(self.sizes, -1)
         low, high = LOG_VARIANCE_RANGE
-        state = functional.pad(percept[..., :-1], (0, 1))  # States change little in a step; rewards need not.
-        return state + change, low + (high - low) * (spread + 1).sigmoid(), endings
+        state = functional.pad(vector[..., :-1], (0, 1))  # States change little in a step; rewards need not.
+        return Forecast(state + change, low + (high - low) * (spread + 1).sigmoid(), endings)
 
 
 class WorldModelPolicy(Policy):
@@ -103,7 +111,8 @@ class WorldModelPolicy(Policy):
         last_action = cache.new_zeros(rows, self.actor.head.width)
         return {AGE: cache.new_zeros(rows, dtype=torch.int64), LAST_ACTION: last_action, BACKBONE: cache, ACTOR: cache}
 
-    def percept(self, inputs: Tensors, reward: Tensor, first: Tensor | None = None) -> Tensor:
+    def transition_vector(self, inputs: Tensors, reward: Tensor, first: Tensor | None = None) -> Tensor:
+        """The standardised state followed by the reward that led to it. An episode's `first` state has none."""
         reward = self.rewards(reward[..., None])
         state = self.encoder(self.encoder.prepare(inputs))
         return torch.cat([state, reward if first is None else reward * ~first[..., None]], -1)
@@ -111,17 +120,20 @@ class WorldModelPolicy(Policy):
     def forward(
         self, inputs: Tensors, memory: Tensors, deterministic: bool = True, offsets: Tensors | None = None
     ) -> Decision:
-        actor, percept = self.acting, self.percept(inputs, inputs[LAST_REWARD], inputs[FIRST])
-        step = {PERCEPT: percept[:, None], LAST_ACTION: memory[LAST_ACTION][:, None], FIRST: inputs[FIRST][:, None]}
+        actor, vector = self.acting, self.transition_vector(inputs, inputs[LAST_REWARD], inputs[FIRST])
+        step = {VECTOR: vector[:, None], LAST_ACTION: memory[LAST_ACTION][:, None], FIRST: inputs[FIRST][:, None]}
         features = actor.features(step, memory)
-        tokens, seen = actor.stack(features.tokens, memory[ACTOR], features.mask)
+        tokens, keys_and_values = actor.stack(features.tokens, memory[ACTOR], features.mask)
         outputs = actor.outputs(tokens, inputs[MASK][:, None] if MASK in inputs else None, offsets)[:, 0]
         actions = actor.head.choose(outputs, deterministic)
-        caches = {BACKBONE: actor.backbone.cache_after(features.seen, 1), ACTOR: actor.stack.cache_after(seen, 1)}
+        caches = {
+            BACKBONE: actor.backbone.cache_after(features.keys_and_values, 1),
+            ACTOR: actor.stack.cache_after(keys_and_values, 1),
+        }
         return Decision(actions, {AGE: features.age[:, 0] + 1, LAST_ACTION: actions, **caches}, {"outputs": outputs})
 
     def explore(self, inputs: Tensors, memory: Tensors) -> Decision:
         return self(inputs, memory, deterministic=False)
 
-    def predict(self, tokens: Tensor, actions: Tensor, percept: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return self.world(tokens, self.actor.embed_action(self.actor.head.features(actions)), percept)
+    def predict(self, tokens: Tensor, actions: Tensor, vector: Tensor) -> Forecast:
+        return self.world(tokens, self.actor.embed_action(self.actor.head.features(actions)), vector)

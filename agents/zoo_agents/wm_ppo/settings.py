@@ -1,38 +1,59 @@
 from dataclasses import dataclass
 
 from zoo.errors import UsageError
-from zoo.settings import Settings, setting
+from zoo.onpolicy.settings import UpdateSettings
+from zoo.settings import Settings, setting, topic
 
 MAX_ATTENTION_WEIGHTS = 1 << 28
 
 
-@dataclass(frozen=True, kw_only=True)
-class WorldModelSettings(Settings):
+@topic("rollout")
+class SequenceSettings:
+    """How much experience a cycle collects, and how it is cut up."""
+
     horizon: int = setting(128, "Steps of each environment in a cycle.", 1, 1e4)
     sequence_length: int = setting(32, "Steps in a training sequence; gradients reach no further back.", 1, 4096)
-    epochs: int = setting(4, "Passes over each cycle's samples.", 1, 1000)
-    minibatch: int = setting(512, "Steps in a gradient step, to the nearest even split.", 1, 1e7)
+
+
+@topic("returns")
+class DiscountSettings:
+    """From rewards to advantages."""
+
+    gamma: float = setting(0.99, "Discount factor.", 0, 1)
+    gae_lambda: float = setting(0.95, "GAE's trade between bias (0) and variance (1).", 0, 1)
+
+
+@topic("update")
+class OptimiserSettings:
+    """What this agent adds to the PPO update."""
+
     optimiser: str = setting("adam", "Adam, or AdoptAtan2.", choices=("adam", "adopt_atan2"))
-    learning_rate: float = setting(3e-3, "The first rate; it falls to 0.", 0, 1)
     regenerative_rate: float = setting(1e-4, "AdoptAtan2: pull towards the first weights, each step.", 0, 1)
     cautious_factor: float = setting(0.1, "AdoptAtan2: scales updates that oppose the gradient.", 0, 1)
-    max_grad_norm: float = setting(1.0, "Clip the gradient to this norm; 0 does not clip.")
-    gamma: float = setting(0.99, "Discount.", 0, 1)
-    gae_lambda: float = setting(0.95, "GAE's trade between bias (0) and variance (1).", 0, 1)
-    clip: float = setting(0.2, "How far a probability ratio may profit from leaving 1.", 1e-3, 10)
-    entropy: float = setting(0.01, "Weight of the entropy bonus.", 0, 100)
-    initial_std: float = setting(0.5, "First spread of continuous actions, where their bounds are ±1.", 1e-4, 100)
-    value_bins: int = setting(65, "Bins of the critic's histogram.", 8, 4096)
     world_loss: float = setting(0.1, "Weight of predicting the next state, reward and ending.", 0, 1e3)
     gradient_fraction: float = setting(0.5, "Share of the actor's and critic's gradient that the backbone gets.", 0, 1)
     averaging: float = setting(0.0, "Decay, each step, of an averaged copy that acts; 0 for none.", 0, 0.9999)
     copy_back_every: int = setting(0, "Cycles between resets of the learning weights to that copy; 0 for none.")
+
+
+@topic("network")
+class TransformerSettings:
+    """The shape of the three stacks and their heads."""
 
     context: int = setting(16, "Steps that each layer attends to, the present one included.", 1, 4096)
     width: int = setting(32, "Size of a token.", 2, 4096)
     depth: int = setting(1, "Layers in each of the backbone, the actor and the critic.", 1, 32)
     heads: int = setting(2, "Attention heads.", 1, 64)
     head_size: int = setting(16, "Size of each.", 1, 256)
+    initial_std: float = setting(
+        0.5, "Initial standard deviation of continuous actions, where their bounds are ±1.", 1e-4, 100
+    )
+    value_bins: int = setting(65, "Bins of the critic's histogram.", 8, 4096)
+
+
+@topic("evolution")
+class EvolutionSettings:
+    """Evolution strategies on one layer of the actor."""
 
     evolve_every: int = setting(0, "Cycles between steps of evolution strategies; 0 never evolves.")
     evolve_layer: str = setting("hidden", "The actor's layer that evolves instead.", choices=("hidden", "output"))
@@ -40,6 +61,21 @@ class WorldModelSettings(Settings):
     evolve_noise: float = setting(0.05, "Their spread.", 1e-6, 10)
     evolve_rate: float = setting(0.003, "Size of the step.", 0, 10)
     evolve_scores: str = setting("ranks", "What the returns are turned into.", choices=("ranks", "standardised"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorldModelSettings(
+    EvolutionSettings,
+    TransformerSettings,
+    OptimiserSettings,
+    DiscountSettings,
+    SequenceSettings,
+    UpdateSettings,
+    Settings,
+):
+    epochs: int = setting(4, "Passes over each cycle's samples.", 1, 1000)
+    minibatch: int = setting(512, "Steps in a gradient step, to the nearest even split.", 1, 1e7)
+    learning_rate: float = setting(3e-3, "The learning rate.", 0, 1)
 
     def check(self) -> None:
         if self.copy_back_every and not self.averaging:

@@ -51,7 +51,7 @@ class Stack(nn.Module):
         Keys are cached before their position is applied, and only distances matter, so the window can slide.
         """
         positions = self.positions(torch.arange(mask.shape[-1], device=tokens.device))
-        first_values, seen = None, []
+        first_values, keys_and_values = None, []
         block: Any
         for layer, block in enumerate(self.blocks):
             attended, inner = block.attention(
@@ -63,12 +63,12 @@ class Stack(nn.Module):
                 return_intermediates=True,
             )
             first_values = inner.values if first_values is None else first_values
-            seen += inner.cached_kv
+            keys_and_values += inner.cached_kv
             tokens = tokens + attended
             tokens = tokens + block.feed_forward(block.feed_forward_norm(tokens))
-        return tokens, seen
+        return tokens, keys_and_values
 
-    def cache_after(self, seen: list[Tensor], steps: int) -> Tensor:
+    def cache_after(self, keys_and_values: list[Tensor], steps: int) -> Tensor:
         """The window once the first `steps` of the new tokens have gone by."""
-        kept = [part[:, :, steps : steps + self.cache_shape[3]] for part in seen]
+        kept = [part[:, :, steps : steps + self.cache_shape[3]] for part in keys_and_values]
         return torch.stack(kept, 1).unflatten(1, (-1, 2))

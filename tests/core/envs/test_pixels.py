@@ -9,7 +9,7 @@ import zoo
 from support import cli, flags, metrics_of, same_weights, small, toy, trained
 from zoo.envs.rendering import picture_of
 from zoo.envs.task import Task
-from zoo.evaluation.video import write_video
+from zoo.evaluation.video_files import write_video
 from zoo.settings import Settings
 
 

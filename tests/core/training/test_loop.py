@@ -15,7 +15,8 @@ from support import AGENTS, cli, metrics_of, same_weights, small, trained, wande
 from toy_envs import Steady
 from zoo.base import files
 from zoo.base.seeding import SCORE_SEED, SELECTION_SEED, training_seed
-from zoo.onpolicy.samples import minibatches
+from zoo.base.team import ALONE
+from zoo.onpolicy.batch import Batch
 from zoo.training import loop as training
 from zoo.training import run_folder
 from zoo.training.run_folder import read_metrics
@@ -67,7 +68,7 @@ def test_shaping_never_reaches_reported_returns():
 
 
 @pytest.mark.parametrize("name", ["ppo", "epo"])
-def test_training_the_critic_alongside_gives_the_same_weights(name, monkeypatch):
+def test_training_the_critic_in_parallel_gives_the_same_weights(name, monkeypatch):
     def with_cores(count):
         monkeypatch.setattr("zoo.base.team.cores", lambda: count)
         return trained(name, core="gru", threads=1, **({"learn_genes": True} if name == "epo" else {}))
@@ -220,7 +221,9 @@ def test_a_cycle_too_large_for_memory_is_refused():
 
 
 def test_no_minibatch_is_left_with_one_sample():
-    sizes = [len(batch["x"]) for batch in minibatches({"x": torch.zeros(129)}, round(129 / 64), torch.Generator())]
+    columns = dict.fromkeys(("actions", "log_probs", "advantages", "returns"), torch.zeros(129))
+    batch = Batch(inputs={}, memory={}, values=None, valid=None, **columns)
+    sizes = [len(minibatch) for minibatch in batch.minibatches(batch.minibatch_count(64, ALONE), torch.Generator())]
     assert sizes == [65, 64]
 
 
@@ -245,11 +248,11 @@ def test_a_users_hidden_files_beside_a_run_are_left_alone():
 
 
 def test_an_interrupt_during_the_last_evaluation_loses_nothing(monkeypatch):
-    def interrupt(judge):
+    def interrupt(evaluator):
         raise zoo.Interrupted(2)
 
     with monkeypatch.context() as patch, pytest.raises(zoo.Interrupted):
-        patch.setattr(training.Judge, "compare", interrupt)
+        patch.setattr(training.Evaluator, "compare", interrupt)
         small("ppo").train(out="run", callback=lambda cycle: cycle.metrics.update(own=np.float32(1)))
     resumed = zoo.resume("run")
     resumed.train()

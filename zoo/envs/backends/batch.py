@@ -28,7 +28,7 @@ class Step(NamedTuple):
     """By row, the numbers in those rows' `info`."""
 
 
-class Batch(ABC):
+class EnvBatch(ABC):
     """Environments that step together and start their next episode by themselves."""
 
     backend: str

@@ -8,10 +8,10 @@ import numpy as np
 
 from zoo.base.machine import cores
 from zoo.envs.backends import pool
-from zoo.envs.backends.batch import Batch
+from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.local import LocalBatch, blaming_environment
 from zoo.envs.task import Task
-from zoo.envs.wrappers.multiagent import Duel, Table
+from zoo.envs.wrappers.multiagent import ParallelGame, TwoPlayerGame
 from zoo.errors import UsageError, quoted
 from zoo.settings import Settings
 from zoo.spaces.actions import ActionDecoder
@@ -28,7 +28,7 @@ TIMED_STEPS = 8
 class Survey(NamedTuple):
     spaces: Spaces
     step_seconds: float
-    is_duel: bool
+    has_opponent: bool
 
 
 def _reward_size(env: Any, reward: Any = 0.0) -> int:
@@ -44,7 +44,7 @@ def _survey_vector(env: Any, settings: Settings) -> Survey:
     )
 
 
-def _survey_table(table: Table, settings: Settings) -> Survey:
+def _survey_table(table: ParallelGame, settings: Settings) -> Survey:
     observations, infos = table.env.reset(seed=0)
     masks = {name: without_mask(seen, infos.get(name, {}))[1] for name, seen in observations.items()}
     state = getattr(table.env, "state_space", None)
@@ -85,7 +85,7 @@ def survey(task: Task, settings: Settings) -> Survey:
         if task.vector:
             return _survey_vector(task.vector, settings)
         with closing(task.make()) as env:
-            if isinstance(env, Table):
+            if isinstance(env, ParallelGame):
                 return _survey_table(env, settings)
             plain = Spaces(env.observation_space, env.action_space)  # Refuses an unsupported space before sampling.
             observation, info = env.reset(seed=0)
@@ -101,7 +101,7 @@ def survey(task: Task, settings: Settings) -> Survey:
             spaces = Spaces(
                 env.observation_space, env.action_space, masked and settings.masks, None, _reward_size(env, reward)
             )
-            return Survey(spaces, float(np.median(times)), isinstance(env.unwrapped, Duel))
+            return Survey(spaces, float(np.median(times)), isinstance(env.unwrapped, TwoPlayerGame))
 
 
 def choose_backend(asked: str, task: Task, settings: Settings) -> str:
@@ -120,7 +120,7 @@ def choose_backend(asked: str, task: Task, settings: Settings) -> str:
     return "vector" if task.vector else "gymnasium"
 
 
-def open_batch(task: Task, found: Survey, size: int, backend: str, workers: int = 0) -> Batch:
+def open_batch(task: Task, found: Survey, size: int, backend: str, workers: int = 0) -> EnvBatch:
     """`workers` counts this process; 0 takes as many as the work in one step can keep busy."""
     if task.vector:
         from zoo.envs.backends.vector import VectorBatch

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, VALID, Arrays, Batch, Step
+from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, VALID, Arrays, EnvBatch, Step
 from zoo.envs.task import Task
-from zoo.envs.wrappers.multiagent import Table
+from zoo.envs.wrappers.multiagent import ParallelGame
 from zoo.errors import ZooError, first_line
 from zoo.spaces.actions import ActionDecoder
 from zoo.spaces.masks import MASK, flat_mask, mask_of, without_mask
@@ -34,7 +34,7 @@ def blaming_environment() -> Iterator[None]:
         raise ZooError(f"The environment failed with {first_line(error)}") from error
 
 
-class Board:
+class StepBuffers:
     """Every array that stepping reads or writes, laid out in one block of memory."""
 
     def __init__(self, spaces: Spaces, size: int, memory: Any = None) -> None:
@@ -85,10 +85,10 @@ class Board:
 
 
 class _Solo:
-    """One Gymnasium environment and its row of the board."""
+    """One Gymnasium environment and its row of the buffers."""
 
-    def __init__(self, env: Any, spaces: Spaces, board: Board, row: int) -> None:
-        self.env, self.spaces, self.board, self.row = env, spaces, board, row
+    def __init__(self, env: Any, spaces: Spaces, buffers: StepBuffers, row: int) -> None:
+        self.env, self.spaces, self.buffers, self.row = env, spaces, buffers, row
 
     def _show(self, arrays: Arrays, observation: Any, info: Mapping[str, Any]) -> None:
         for leaf in self.spaces.observation_leaves:
@@ -98,17 +98,17 @@ class _Solo:
             arrays[MASK][self.row] = True if mask is None else flat_mask(mask)
 
     def reset(self, seed: int | None) -> None:
-        self._show(self.board.inputs, *self.env.reset(seed=seed))
+        self._show(self.buffers.inputs, *self.env.reset(seed=seed))
 
     def step(self, actions: Sequence[Any], infos: Infos) -> bool:
-        board, row = self.board, self.row
-        observation, board.rewards[row], terminated, truncated, info = self.env.step(actions[0])
-        board.flags[VALID, row] = True
+        buffers, row = self.buffers, self.row
+        observation, buffers.rewards[row], terminated, truncated, info = self.env.step(actions[0])
+        buffers.flags[VALID, row] = True
         if not (terminated or truncated):
-            self._show(board.inputs, observation, info)
+            self._show(buffers.inputs, observation, info)
             return False
-        self._show(board.finals, observation, info)
-        board.flags[TERMINATED if terminated else TRUNCATED, row] = True
+        self._show(buffers.finals, observation, info)
+        buffers.flags[TERMINATED if terminated else TRUNCATED, row] = True
         infos[row] = numbers_in(info)
         return True
 
@@ -119,8 +119,8 @@ class _Solo:
 class _Several:
     """One table of agents and their rows. An agent that has left is not VALID until the last one leaves."""
 
-    def __init__(self, env: Table, spaces: Spaces, board: Board, row: int) -> None:
-        self.env, self.spaces, self.board = env, spaces, board
+    def __init__(self, env: ParallelGame, spaces: Spaces, buffers: StepBuffers, row: int) -> None:
+        self.env, self.spaces, self.buffers = env, spaces, buffers
         self.rows = {name: row + seat for seat, name in enumerate(env.names)}
         self.length = 0
 
@@ -136,23 +136,23 @@ class _Several:
 
     def reset(self, seed: int | None) -> None:
         self.length = 0
-        self._show(self.board.inputs, *self.env.env.reset(seed=seed))
+        self._show(self.buffers.inputs, *self.env.env.reset(seed=seed))
 
     def step(self, actions: Sequence[Any], infos: Infos) -> bool:
-        board, game = self.board, self.env.env
+        buffers, game = self.buffers, self.env.env
         moves = {name: action for name, action in zip(self.rows, actions, strict=True) if name in game.agents}
         observations, rewards, terminated, truncated, agent_infos = game.step(moves)
         self.length += 1
         out_of_time = self.length >= self.env.episode_limit
-        self._show(board.inputs, observations, agent_infos)
+        self._show(buffers.inputs, observations, agent_infos)
         for name in moves:
             row = self.rows[name]
-            board.rewards[row], board.flags[VALID, row] = rewards[name], True
+            buffers.rewards[row], buffers.flags[VALID, row] = rewards[name], True
             if terminated[name] or truncated[name] or out_of_time:
-                board.flags[TERMINATED if terminated[name] else TRUNCATED, row] = True
+                buffers.flags[TERMINATED if terminated[name] else TRUNCATED, row] = True
                 infos[row] = numbers_in(agent_infos.get(name, {}))
-                for key, array in board.inputs.items():
-                    board.finals[key][row] = array[row]
+                for key, array in buffers.inputs.items():
+                    buffers.finals[key][row] = array[row]
         return out_of_time or not game.agents
 
     def attribute(self, name: str) -> Any:
@@ -163,14 +163,14 @@ class Shard:
     """Some of a batch's environments, all in this process."""
 
     def __init__(
-        self, task: Task, spaces: Spaces, board: Board, indices: range, render_mode: str | None = None
+        self, task: Task, spaces: Spaces, buffers: StepBuffers, indices: range, render_mode: str | None = None
     ) -> None:
-        self.board, self.seats, self.indices = board, spaces.seats, indices
+        self.buffers, self.seats, self.indices = buffers, spaces.seats, indices
         self.decoder = ActionDecoder(spaces)
         with blaming_environment():
             self.envs = [task.make(render_mode) for _ in indices]
         self.drivers = [
-            (_Several if isinstance(env, Table) else _Solo)(env, spaces, board, index * spaces.seats)
+            (_Several if isinstance(env, ParallelGame) else _Solo)(env, spaces, buffers, index * spaces.seats)
             for index, env in zip(indices, self.envs, strict=True)
         ]
 
@@ -181,14 +181,14 @@ class Shard:
                     self.drivers[index - self.indices.start].reset(seed)
 
     def step(self, auto_reset: bool) -> Infos:
-        board, seats, start, stop = self.board, self.seats, self.indices.start, self.indices.stop
-        actions = self.decoder.each(board.actions[start * seats : stop * seats])
+        buffers, seats, start, stop = self.buffers, self.seats, self.indices.start, self.indices.stop
+        actions = self.decoder.each(buffers.actions[start * seats : stop * seats])
         infos: Infos = {}
         with blaming_environment():
-            for place in board.active[start:stop].nonzero()[0].tolist():
+            for place in buffers.active[start:stop].nonzero()[0].tolist():
                 driver = self.drivers[place]
                 if driver.step(actions[place * seats : (place + 1) * seats], infos):
-                    board.flags[FRESH, (start + place) * seats : (start + place + 1) * seats] = True
+                    buffers.flags[FRESH, (start + place) * seats : (start + place + 1) * seats] = True
                     if auto_reset:
                         driver.reset(None)
         return infos
@@ -203,25 +203,25 @@ class Shard:
             env.close()
 
 
-class LocalBatch(Batch):
+class LocalBatch(EnvBatch):
     backend = "gymnasium"
 
     def __init__(self, task: Task, spaces: Spaces, size: int, render_mode: str | None = None) -> None:
         self.size = size
-        self.board = Board(spaces, size)
-        self.shard = Shard(task, spaces, self.board, range(size), render_mode)
+        self.buffers = StepBuffers(spaces, size)
+        self.shard = Shard(task, spaces, self.buffers, range(size), render_mode)
         self.auto_reset = True
 
     def restart(self, seeds: Mapping[int, int]) -> Arrays:
         self.shard.restart(seeds)
-        return self.board.copy_inputs()
+        return self.buffers.copy_inputs()
 
     def send(self, actions: Any, active: Any = None) -> None:
-        self.board.prepare(actions, active)
+        self.buffers.prepare(actions, active)
         self.auto_reset = active is None
 
     def receive(self) -> Step:
-        return self.board.outcome(self.shard.step(self.auto_reset))
+        return self.buffers.outcome(self.shard.step(self.auto_reset))
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         return self.shard.call(name, args, kwargs)

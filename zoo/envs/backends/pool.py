@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, Arrays, Batch, Step
+from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, Arrays, EnvBatch, Step
 from zoo.errors import UsageError, import_extra
 from zoo.spaces.actions import ActionDecoder
 from zoo.spaces.spaces import Spaces
@@ -29,7 +29,7 @@ def is_installed() -> bool:
     return find_spec("envpool") is not None
 
 
-class PoolBatch(Batch):
+class PoolBatch(EnvBatch):
     backend = "envpool"
     restarts_singly = False
 

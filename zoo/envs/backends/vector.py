@@ -8,7 +8,7 @@ import torch
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
-from zoo.envs.backends.batch import Arrays, Batch, Step
+from zoo.envs.backends.batch import Arrays, EnvBatch, Step
 from zoo.envs.backends.local import blaming_environment, numbers_in
 from zoo.errors import UsageError
 from zoo.spaces.actions import ActionDecoder, ActionPart
@@ -38,7 +38,7 @@ def decode_tensor(part: ActionPart, rows: Tensor) -> Tensor:
     return values.to(_torch_type(part.space.dtype)).reshape(-1, *part.space.shape)
 
 
-class VectorBatch(Batch):
+class VectorBatch(EnvBatch):
     backend = "vector"
     restarts_singly = False
 

@@ -21,8 +21,8 @@ from typing import IO, Any
 
 import gymnasium
 
-from zoo.envs.backends.batch import Arrays, Batch, Step
-from zoo.envs.backends.local import Board, Infos, Shard
+from zoo.envs.backends.batch import Arrays, EnvBatch, Step
+from zoo.envs.backends.local import Infos, Shard, StepBuffers
 from zoo.envs.sources.ids import canonical_id
 from zoo.envs.task import Task
 from zoo.errors import UsageError, ZooError, first_line
@@ -88,25 +88,25 @@ class _Worker:
         self.process.wait()
 
 
-class WorkerBatch(Batch):
+class WorkerBatch(EnvBatch):
     """Gives exactly the results of a LocalBatch, sooner."""
 
     backend = "gymnasium"
 
     def __init__(self, task: Task, spaces: Spaces, size: int, processes: int) -> None:
         self.task, self.spaces, self.size = task, spaces, size
-        handle, self._path = tempfile.mkstemp(prefix="zoo-board-")
+        handle, self._path = tempfile.mkstemp(prefix="zoo-steps-")
         with open(handle, "r+b") as file:
-            file.truncate(Board.bytes_needed(spaces, size))
-            self.board = Board(spaces, size, mmap.mmap(file.fileno(), 0))
+            file.truncate(StepBuffers.bytes_needed(spaces, size))
+            self.buffers = StepBuffers(spaces, size, mmap.mmap(file.fileno(), 0))
         own, *others = (range(*ends) for ends in pairwise(size * part // processes for part in range(processes + 1)))
-        setup = {**(task.for_worker() or {}), "spaces": spaces.to_json(), "size": size, "board": self._path}
+        setup = {**(task.for_worker() or {}), "spaces": spaces.to_json(), "size": size, "buffers": self._path}
         self.workers = [_Worker(indices, setup) for indices in others]
         self.shards: list[Shard] = []
         self._started = False
         self._auto_reset = True
         try:
-            self.shards.append(Shard(task, spaces, self.board, own))
+            self.shards.append(Shard(task, spaces, self.buffers, own))
         except BaseException:
             self.close()
             raise
@@ -122,7 +122,7 @@ class WorkerBatch(Batch):
             if not same_task:
                 self.workers.remove(worker)
                 worker.close()
-                self.shards.append(Shard(self.task, self.spaces, self.board, worker.indices))
+                self.shards.append(Shard(self.task, self.spaces, self.buffers, worker.indices))
         with suppress(OSError):  # Windows cannot remove a mapped file; `close` tries again.
             os.unlink(self._path)
 
@@ -138,10 +138,10 @@ class WorkerBatch(Batch):
             shard.restart(seeds)
         for worker in self.workers:
             worker.answer()
-        return self.board.copy_inputs()
+        return self.buffers.copy_inputs()
 
     def send(self, actions: Any, active: Any = None) -> None:
-        self.board.prepare(actions, active)
+        self.buffers.prepare(actions, active)
         self._auto_reset = active is None
         self._ask("step", self._auto_reset)
 
@@ -151,7 +151,7 @@ class WorkerBatch(Batch):
             infos |= shard.step(self._auto_reset)
         for worker in self.workers:
             infos.update(worker.answer())
-        return self.board.outcome(infos)
+        return self.buffers.outcome(infos)
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         try:
@@ -196,9 +196,9 @@ def _serve() -> None:
                 sys.path[:] = request["path"]
                 task, spaces = Task(**request["task"]), Spaces.from_json(request["spaces"])
                 canonical_id(str(task.id))
-                with open(request["board"], "r+b") as file:
-                    board = Board(spaces, request["size"], mmap.mmap(file.fileno(), 0))
-                shard, value = Shard(task, spaces, board, range(*request["indices"])), _registration(task)
+                with open(request["buffers"], "r+b") as file:
+                    buffers = StepBuffers(spaces, request["size"], mmap.mmap(file.fileno(), 0))
+                shard, value = Shard(task, spaces, buffers, range(*request["indices"])), _registration(task)
             elif request[0] == "step":
                 value = list(shard.step(request[1]).items())
             elif request[0] == "restart":

@@ -37,15 +37,15 @@ def is_pettingzoo(env: Any) -> bool:
     return pettingzoo is not None and isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv)
 
 
-def seat_players(env: Any, self_play: bool, episode_limit: int) -> "Table | Duel":
+def seat_players(env: Any, self_play: bool, episode_limit: int) -> "ParallelGame | TwoPlayerGame":
     from pettingzoo import ParallelEnv
     from pettingzoo.utils import aec_to_parallel, parallel_to_aec
 
     if isinstance(env, ParallelEnv):
-        return Duel(parallel_to_aec(env)) if self_play else Table(env, episode_limit)
+        return TwoPlayerGame(parallel_to_aec(env)) if self_play else ParallelGame(env, episode_limit)
     if env.metadata.get("is_parallelizable") and not self_play:
-        return Table(aec_to_parallel(env), episode_limit)
-    return Duel(env)
+        return ParallelGame(aec_to_parallel(env), episode_limit)
+    return TwoPlayerGame(env)
 
 
 def _shared_spaces(env: Any) -> tuple[Space[Any], Space[Any]]:
@@ -60,7 +60,7 @@ def _shared_spaces(env: Any) -> tuple[Space[Any], Space[Any]]:
     return observation, action
 
 
-class Table:
+class ParallelGame:
     """A parallel environment whose agents have the same spaces, with a time limit."""
 
     def __init__(self, env: Any, episode_limit: int) -> None:
@@ -76,7 +76,7 @@ class Table:
         self.env.close()
 
 
-class Duel(gymnasium.Env[Any, Any]):
+class TwoPlayerGame(gymnasium.Env[Any, Any]):
     """A two-player game as one player sees it. The other moves inside `step`, at random until given an opponent.
 
     A seeded game takes the first seat on even seeds and the second on odd ones; later games alternate.

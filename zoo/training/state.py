@@ -1,7 +1,10 @@
-"""How far a run has come, in memory that does not grow with it."""
+"""The state of a run: how far it has come and its best weights, in memory that does not grow with it."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
+
+from zoo.policy import Tensors
 
 MAX_POINTS = 400
 
@@ -41,6 +44,8 @@ class Series:
 
 @dataclass
 class History:
+    """The counters of a run."""
+
     steps: int = 0
     cycles: int = 0
     episodes: int = 0
@@ -67,3 +72,18 @@ class History:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(History(**state)))
+
+
+@dataclass
+class RunState:
+    """What the training loop knows of a run. A checkpoint writes it, beside the agent's own learning state."""
+
+    history: History = field(default_factory=History)
+    curve: Series = field(default_factory=Series)
+    """Points of steps, seconds and training return."""
+    best_weights: Tensors | None = None
+    latest_weights: Tensors | None = None
+    """Where learning left off, while the policy holds the best weights instead."""
+    opponents: dict[str, Any] = field(default_factory=dict)
+    """In self-play: past weights, and the latest results."""
+    folder: Path | None = None

@@ -1,0 +1,76 @@
+"""What EPO needs of each step beyond what PPO does, and the samples that the master borrows."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from zoo.onpolicy.batch import Batch
+from zoo.returns import one_step_targets
+from zoo.spaces.masks import MASK
+from zoo_agents.epo.genetics import MASTER
+from zoo_agents.epo.policy import GenePolicy
+
+MAX_IMPORTANCE = 5.0
+"""One action that its follower found very unlikely must not outweigh a whole minibatch."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GeneBatch(Batch):
+    genes: Tensor
+    """The index of the gene that took each step."""
+    rewards: Tensor
+    terminated: Tensor
+    actor_features: Tensor | None
+    """With `next_actor_features`, for the diversity bonus and the self-predictive loss."""
+    next_actor_features: Tensor | None
+    critic_features: Tensor | None
+    """With `next_critic_features`, for the master's values of the followers' steps."""
+    next_critic_features: Tensor | None
+
+
+def _followers_samples(batch: GeneBatch) -> GeneBatch:
+    """A random choice of the followers' steps, as many as the master has of its own."""
+    valid = torch.ones_like(batch.genes, dtype=torch.bool) if batch.valid is None else batch.valid
+    by_follower = valid & (batch.genes != MASTER)
+    by_master = valid & (batch.genes == MASTER)
+    if batch.valid is not None:  # A sequence may hold episodes of several genes.
+        batch = replace(batch, valid=by_follower)
+    candidates = by_follower.reshape(len(batch), -1).any(1).nonzero()[:, 0]
+    wanted = round(len(candidates) * int(by_master.sum()) / max(1, int(by_follower.sum())))
+    chosen = torch.randperm(len(candidates), device=candidates.device)[:wanted]
+    return batch.take(candidates[chosen])
+
+
+@torch.no_grad()
+def with_borrowed(batch: GeneBatch, policy: GenePolicy, gamma: float) -> GeneBatch:
+    """Add some of the followers' steps as if the master had taken them, with one-step targets.
+
+    The paper's loss is −min(ρA, clip(ρ, μ(1 ± ε))·A) with ρ = π_m/π_j,old and μ = π_m,old/π_j,old. That is μ times
+    the ordinary loss on π_m/π_m,old, so the steps join the others with μ as their importance.
+    """
+    borrowed = _followers_samples(batch)
+    if not len(borrowed):
+        return batch
+    assert borrowed.critic_features is not None and borrowed.next_critic_features is not None
+    genes = torch.full_like(borrowed.genes, MASTER)
+    master = torch.embedding(policy.genes, genes)
+
+    features = policy.actor.features(borrowed.inputs, borrowed.memory)
+    outputs = policy.outputs(features, master, borrowed.inputs.get(MASK))
+    log_probs, _ = policy.head.score(outputs, borrowed.actions)
+    values = policy.value(borrowed.critic_features, master)
+    next_values = policy.value(borrowed.next_critic_features, master)
+    returns = one_step_targets(borrowed.rewards, next_values, borrowed.terminated[..., None], gamma)
+
+    as_master = replace(
+        borrowed,
+        genes=genes,
+        conditions=master,
+        importance=(log_probs - borrowed.log_probs).exp().clamp(max=MAX_IMPORTANCE),
+        log_probs=log_probs,
+        values=values,
+        returns=returns,
+        advantages=(returns - values).sum(-1),
+    )
+    return replace(batch, importance=torch.ones_like(batch.advantages)).followed_by(as_master)

@@ -1,0 +1,48 @@
+"""Saved models and runs keep the behaviour that they were saved with."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import zoo
+from support import AGENTS, TESTS, same_weights
+from zoo.models.folder import ModelFolder
+from zoo.models.migrations import FORMAT_VERSION, fallbacks
+from zoo.registry import agent_spec
+from zoo.settings import declared
+
+STORED = TESTS / "stored"
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_every_setting_has_a_fallback(name):
+    spec = agent_spec(name)
+    assert fallbacks(spec).keys() == declared(spec.settings).keys()
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_there_is_a_stored_run_of_every_format(name):
+    assert all((STORED / f"format-{version}" / name).is_dir() for version in range(1, FORMAT_VERSION + 1))
+
+
+def test_a_new_default_changes_new_agents_and_no_stored_run(monkeypatch):
+    def resumed(folder):
+        agent = zoo.resume(shutil.copytree(STORED / "format-1/ppo", folder), steps=900)
+        agent.train()
+        return agent
+
+    assert "action_repeat" not in json.loads((STORED / "format-1/ppo/model/config.json").read_text())["settings"]
+    before, before_score = resumed("before"), zoo.evaluate(zoo.load(STORED / "format-1/ppo"), 2)
+    monkeypatch.setitem(agent_spec("ppo").settings.__init__.__kwdefaults__, "action_repeat", 3)
+    assert zoo.make("ppo", "Pendulum-v1").settings.action_repeat == 3
+    assert same_weights(resumed("after"), before)
+    assert zoo.evaluate(zoo.load(STORED / "format-1/ppo"), 2) == before_score
+    assert zoo.make("ppo", "Pendulum-v1", start_from=STORED / "format-1/ppo").settings.action_repeat == 1
+
+
+def test_reading_or_copying_an_old_model_leaves_its_format_alone():
+    copied = ModelFolder(STORED / "format-1/ppo/model").copy_to(Path("copy"))
+    assert copied.config["format_version"] == FORMAT_VERSION
+    assert json.loads(Path("copy/config.json").read_text())["format_version"] == 1

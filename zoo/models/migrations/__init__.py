@@ -1,0 +1,51 @@
+"""Brings a config.json or state.json of any earlier format up to today's as it is read. The file stays as it is."""
+
+import copy
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from zoo.errors import UsageError, first_line
+from zoo.registry import AgentSpec, agent_names, agent_spec
+from zoo.settings import Settings
+
+FORMAT_VERSION = 2
+FALLBACKS = Path(__file__).with_name("fallbacks.toml")
+
+
+def _from_format_1(document: dict[str, Any]) -> None:
+    """Only agents' own parts of a run changed."""
+
+
+_STEPS = {1: _from_format_1}
+"""For each format version, what changes a document into the next one."""
+
+
+def migrate(stored: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    """A document of a known format version, in today's."""
+    if stored["format_version"] == FORMAT_VERSION:
+        return dict(stored)
+    document = copy.deepcopy(dict(stored))
+    is_run = "state" in document and document["agent"] in agent_names()
+    agent_steps = agent_spec(document["agent"]).run_migrations if is_run else {}
+    try:
+        for version in range(document["format_version"], FORMAT_VERSION):
+            _STEPS[version](document)
+            if version in agent_steps:
+                agent_steps[version](document)
+    except (LookupError, TypeError) as error:
+        raise UsageError(f"{path} is damaged ({first_line(error)}).") from error
+    return document | {"format_version": FORMAT_VERSION}
+
+
+def fallbacks(spec: AgentSpec) -> dict[str, Any]:
+    """The values that stand in for settings that a saved model lacks."""
+    files = [FALLBACKS, spec.fallbacks] if spec.fallbacks else [FALLBACKS]
+    return {key: value for file in files for key, value in tomllib.loads(file.read_text("utf-8")).items()}
+
+
+def saved_settings(config: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Settings:
+    """The settings that a model was trained with, whatever today's defaults are, and then any `changes`."""
+    spec = agent_spec(config["agent"])
+    return spec.settings.layered(fallbacks(spec), config["settings"], changes or {})

@@ -1,0 +1,160 @@
+"""A model: a policy with all that is needed to act, to make its environment and to save it."""
+
+import dataclasses
+import platform
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import gymnasium
+import torch
+from gymnasium.spaces import Dict
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+
+from zoo.base.seeding import derive
+from zoo.base.team import initialising, resolve_device
+from zoo.base.version import __version__
+from zoo.collect.player import Player
+from zoo.envs.backends.choose import Survey, survey
+from zoo.envs.task import Task
+from zoo.envs.wrappers.multiagent import ParallelGame
+from zoo.models.folder import LIBRARY
+from zoo.models.migrations import FORMAT_VERSION
+from zoo.models.saving import save_model
+from zoo.nn.layers import copy_weights
+from zoo.policy import Policy, Tensors
+from zoo.settings import Settings
+from zoo.spaces.spaces import Spaces
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+PolicyT = TypeVar("PolicyT", bound=Policy)
+
+
+LARGE_NETWORK = 500_000
+"""Parameters from which more threads, or a GPU, repay their overhead."""
+
+
+@dataclasses.dataclass
+class Setup:
+    """What a model is made from."""
+
+    name: str
+    settings: Any
+    spaces: Spaces
+    environment: dict[str, Any]
+    """The environment as config.json describes it."""
+    task: Callable[[], Task]
+    """Called only when an environment is needed: a loaded model can act without one."""
+    seed: int = 0
+    device: str = "auto"
+    backend: str = "auto"
+    parts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """The user's own code, such as an encoder."""
+    survey: Survey | None = None
+
+
+class Model(Generic[SettingsT, PolicyT]):
+    """Acts and saves. It knows nothing of learning."""
+
+    policy_class: ClassVar[Callable[..., Policy]]
+    """Called with the spaces, the settings, and any of `policy_parts` that the user gave."""
+    policy_parts: ClassVar[tuple[str, ...]] = ()
+    """The names of a user's own code that the policy accepts, such as `encoder`."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.name = setup.name
+        self.spaces = setup.spaces
+        self.seed = setup.seed
+        self.parts = setup.parts
+        self.settings: SettingsT = setup.settings
+        with initialising(derive(self.seed, "weights")):
+            self.policy: PolicyT = self.build_policy(setup)  # type: ignore[assignment]
+        self.policy.to(resolve_device(setup.device, self.is_large))
+        self.origin: str | None = None
+        """What the weights were loaded from, if they did not start fresh."""
+        self.results: dict[str, Any] = {}
+        """The score and the facts of training, as results.json holds them."""
+
+    @classmethod
+    def build_policy(cls, setup: Setup) -> Policy:
+        parts = {name: part for name, part in setup.parts.items() if name in cls.policy_parts}
+        return cls.policy_class(setup.spaces, setup.settings, **parts)
+
+    @property
+    def is_large(self) -> bool:
+        has_convolutions = any(isinstance(module, torch.nn.Conv2d) for module in self.policy.modules())
+        return has_convolutions or sum(weights.numel() for weights in self.policy.parameters()) > LARGE_NETWORK
+
+    @cached_property
+    def task(self) -> Task:
+        return self.setup.task().under(self.settings)
+
+    @cached_property
+    def survey(self) -> Survey:
+        found = self.setup.survey or survey(self.task, self.settings)
+        self.spaces.require_same(found.spaces, self.task.name)
+        return found._replace(spaces=self.spaces)
+
+    @cached_property
+    def _player(self) -> Player:
+        return Player(self.policy)
+
+    def make_env(self, render_mode: str | None = None) -> Any:
+        """A plain Gymnasium environment, wrapped as in training; for several agents, a PettingZoo parallel one."""
+        env = self.task.make(render_mode)
+        return env.env if isinstance(env, ParallelGame) else env
+
+    def reset(self, rows: Sequence[int] | None = None) -> None:
+        """Start an episode: clear the memory of every row of `act_batch`, or of `rows` (indices or a boolean mask)."""
+        self._player.reset(rows)
+
+    def act(self, observation: Any, reward: Any = 0.0, mask: Any = None, *, deterministic: bool = True) -> Any:
+        """A member of the action space for one raw observation. `reward` is the last step's."""
+        return self._player.act([observation], reward, None if mask is None else [mask], deterministic)[0]
+
+    def act_batch(self, observations: Any, rewards: Any = 0.0, masks: Any = None, *, deterministic: bool = True) -> Any:
+        """`act` for a vector environment's batch, a list of observations, or a dict from agents' names to theirs.
+
+        A dict of agents gives a dict of actions; anything else gives a batch that a vector environment takes.
+        """
+        space = self.spaces.observation
+        if isinstance(observations, Mapping) and not (
+            isinstance(space, Dict) and set(observations) == set(space.spaces)
+        ):
+            return self._player.act_by_name(observations, rewards, masks, deterministic)
+        if not isinstance(observations, list):
+            observations = list(iterate(batch_space(space), observations))
+        actions = self._player.act(observations, rewards, masks, deterministic)
+        batch: Any = create_empty_array(self.spaces.action, len(actions))
+        return concatenate(self.spaces.action, actions, batch)
+
+    def weights(self) -> Tensors:
+        """A copy of the policy as it stands."""
+        return copy_weights(self.policy)
+
+    def describe(self) -> dict[str, Any]:
+        """The contents of config.json, but for the checksum."""
+        return {
+            "library": LIBRARY,
+            "format_version": FORMAT_VERSION,
+            "agent": self.name,
+            **self.setup.environment,
+            "spaces": self.spaces.to_json(),
+            "settings": self.settings.to_json(),
+            "seed": self.seed,
+            "custom_parts": sorted(self.parts),
+            "versions": {
+                LIBRARY: __version__,
+                "torch": str(torch.__version__),
+                "gymnasium": gymnasium.__version__,
+                "python": platform.python_version(),
+            },
+        }
+
+    def save(self, folder: Path | str) -> Path:
+        """Write a model folder holding what `act` uses. Other files in the folder stay."""
+        return save_model(Path(folder), self.describe(), self.weights(), self.results)

@@ -1,0 +1,112 @@
+"""The samples that PPO learns from, and how they are dealt into minibatches."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from zoo.base.team import Team
+from zoo.policy import Tensors
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """Steps of experience with their advantages. An agent that needs more of each step adds fields in a subclass.
+
+    A batch starts in a rollout's shape, [T, N]. `as_samples` turns that into [samples], or for networks with memory
+    into [sequences, steps].
+    """
+
+    inputs: Tensors
+    """What the networks read at each step: prepared observations, and any action masks and episode starts."""
+    memory: Tensors
+    """The networks' memory at the start of each sequence. Empty without memory."""
+    actions: Tensor
+    log_probs: Tensor
+    """Of those actions, under the policy that took them."""
+    advantages: Tensor
+    returns: Tensor
+    """The critic's targets, with a last axis for the components of the reward."""
+    values: Tensor | None
+    """What the critic predicted for them, if there is a critic."""
+    valid: Tensor | None
+    """False for padding and for steps in which nothing happened. None if every step is valid."""
+    conditions: Tensor | None = None
+    """A vector that the critic reads beside the observation."""
+    importance: Tensor | None = None
+    """Multiplies the normalised advantage of a step that another policy took."""
+    entropy_scale: Tensor | None = None
+    """Multiplies a step's entropy bonus."""
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def tensors(self) -> list[Tensor]:
+        found: list[Tensor] = []
+        for value in vars(self).values():
+            if value is not None:
+                found += value.values() if isinstance(value, dict) else [value]
+        return found
+
+    def with_tensors(self, tensors: Iterable[Tensor]) -> Self:
+        """The same fields holding other tensors, given in the order of `tensors()`."""
+        remaining = iter(tensors)
+        fields: dict[str, Any] = dict(vars(self))
+        for name, value in fields.items():
+            if value is not None:
+                fields[name] = {key: next(remaining) for key in value} if isinstance(value, dict) else next(remaining)
+        return type(self)(**fields)
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        return self.with_tensors(change(tensor) for tensor in self.tensors())
+
+    def take(self, rows: Tensor) -> Self:
+        return self.map(lambda tensor: tensor.index_select(0, rows))
+
+    def followed_by(self, other: Self) -> Self:
+        return self.with_tensors(torch.cat(pair) for pair in zip(self.tensors(), other.tensors(), strict=True))
+
+    def with_inputs(self, keys: Collection[str]) -> Self:
+        """Only these inputs, so that no time goes into shuffling those of another network."""
+        return replace(self, inputs={key: value for key, value in self.inputs.items() if key in keys})
+
+    def as_samples(self, sequence_length: int = 0) -> Self:
+        """From [T, N] to the valid steps one by one or, given a length, to sequences with a valid step in them."""
+        assert self.valid is not None
+        if sequence_length:
+            samples = replace(self, memory={}).map(lambda tensor: _as_sequences(tensor, sequence_length))
+            samples = replace(samples, memory={key: value.flatten(0, 1) for key, value in self.memory.items()})
+            kept = _as_sequences(self.valid, sequence_length).any(1)
+        else:
+            samples = replace(self, valid=None).map(lambda tensor: tensor.flatten(0, 1))
+            kept = self.valid.flatten()
+        return samples if kept.all() else samples.take(kept.nonzero()[:, 0])
+
+    def where_valid(self, values: Tensor) -> Tensor:
+        return values if self.valid is None else values[self.valid]
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean over valid steps. Shapes stay fixed, so no device has to report how many there are."""
+        if self.valid is None:
+            return values.mean()
+        per_step = values.reshape(*self.valid.shape, -1).mean(-1)
+        return per_step.masked_fill(~self.valid, 0).sum() / self.valid.sum()
+
+    def minibatch_count(self, size: int, team: Team) -> int:
+        """How many minibatches of about `size` steps there are. Every process must take as many gradient steps."""
+        wanted = max(1, round(self.advantages.numel() / size))
+        return min(team.gather(min(wanted, len(self))))
+
+    def minibatches(self, count: int, generator: torch.Generator) -> Iterator[Self]:
+        """One shuffled pass in near-equal pieces, so that no last one is tiny."""
+        order = torch.randperm(len(self), generator=generator).to(self.actions.device)
+        pieces = [tensor.index_select(0, order).tensor_split(count) for tensor in self.tensors()]
+        return (self.with_tensors(piece) for piece in zip(*pieces, strict=True))
+
+
+def _as_sequences(steps: Tensor, length: int) -> Tensor:
+    """[T, N, ...] -> [⌈T / length⌉·N, length, ...], padded with zeros."""
+    padding = steps.new_zeros(-len(steps) % length, *steps.shape[1:])
+    return torch.cat([steps, padding]).unflatten(0, (-1, length)).transpose(1, 2).flatten(0, 1)

@@ -1,0 +1,71 @@
+"""Training a critic that shares no weights with the actor."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from zoo.base.team import Team
+from zoo.losses import VALUE_CLIPS, explained_variance
+from zoo.nn.layers import PolyakAverage, full_precision, mixed_precision
+from zoo.nn.optimiser import FlatAdam
+from zoo.onpolicy.batch import Batch
+from zoo.onpolicy.policy import ActorCritic
+from zoo.onpolicy.ppo import scheduled
+from zoo.onpolicy.settings import OnPolicySettings
+
+
+class CriticUpdate:
+    def __init__(self, policy: ActorCritic, settings: OnPolicySettings, team: Team) -> None:
+        assert policy.critic
+        self.policy = policy
+        self.critic = policy.critic
+        self.settings = settings
+        self.team = team
+        self.optimiser = FlatAdam(self.critic.parameters(), settings.max_grad_norm, team)
+        self.average = policy.slow_critic and PolyakAverage(policy.slow_critic, self.critic, settings.slow_critic)
+
+    def update(self, batch: Batch, progress: float, generator: torch.Generator) -> None:
+        """Regress the values on the returns, for several epochs."""
+        settings = self.settings
+        batch = self._standardised(batch.with_inputs(self.critic.input_keys))
+        minibatch_count = batch.minibatch_count(settings.critic_minibatch or settings.minibatch, self.team)
+        learning_rate = scheduled(settings.critic_learning_rate or settings.learning_rate, settings.schedule, progress)
+
+        for _ in range(settings.critic_epochs or settings.epochs):
+            for minibatch in batch.minibatches(minibatch_count, generator):
+                with mixed_precision(self.team.device, settings.precision):
+                    features = self.critic.features(minibatch.inputs, minibatch.memory)
+                    outputs = full_precision(self.critic(features, minibatch.conditions))
+                self.optimiser.minimise(minibatch.mean(self._loss(outputs, minibatch)), learning_rate)
+                if self.average:
+                    self.average.step()
+
+    def _standardised(self, batch: Batch) -> Batch:
+        """The critic learns in units of the returns' running mean and standard deviation."""
+        assert batch.values is not None
+        moments = self.policy.returns
+        if self.settings.normalise_values:
+            moments.update(batch.where_valid(batch.returns), self.team)
+        return replace(batch, returns=moments.standardise(batch.returns), values=moments.standardise(batch.values))
+
+    def _loss(self, outputs: Tensor, minibatch: Batch) -> Tensor:
+        head = self.policy.value_head
+        if self.settings.value_clip == "none":
+            return head.loss(outputs, minibatch.returns)
+        assert minibatch.values is not None
+        clipped_loss = VALUE_CLIPS[self.settings.value_clip]
+        width = self.settings.value_clip_width
+        return clipped_loss(partial(head.loss, outputs), head(outputs), minibatch.values, minibatch.returns, width)
+
+
+def value_metrics(batch: Batch) -> dict[str, float]:
+    """How well the critic predicted a batch's returns before it trained on them."""
+    assert batch.values is not None
+    values = batch.where_valid(batch.values)
+    returns = batch.where_valid(batch.returns)
+    return {
+        "explained_variance": float(explained_variance(values, returns)),
+        "value_error": float((values - returns).abs().mean()),
+    }
