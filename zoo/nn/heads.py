@@ -146,6 +146,11 @@ class ActionHead(nn.Module):
         """The distributions. Saved tensors know them as `registered`."""
         return list(self.registered)
 
+    @property
+    def _only_part(self) -> Any:
+        (part,) = self.registered
+        return part
+
     def restrict(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         """Take all probability from the discrete choices whose mask is false."""
         if mask is None:
@@ -157,14 +162,14 @@ class ActionHead(nn.Module):
 
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
         if len(self.sizes) == 1:
-            return self.parts[0].choose(outputs, greedy)
+            return self._only_part.choose(outputs, greedy)
         pieces = zip(self.parts, outputs.split(self.sizes, -1), strict=True)
         return torch.cat([part.choose(piece, greedy) for part, piece in pieces], -1)
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of whole actions, and the entropy. [..., size], [..., width] -> [...], [...]"""
         if len(self.sizes) == 1:
-            return self.parts[0].score(outputs, actions)
+            return self._only_part.score(outputs, actions)
         pieces = zip(self.parts, outputs.split(self.sizes, -1), actions.split(self.widths, -1), strict=True)
         log_probs, entropies = zip(*(part.score(piece, action) for part, piece, action in pieces), strict=True)
         return torch.stack(log_probs).sum(0), torch.stack(entropies).sum(0)

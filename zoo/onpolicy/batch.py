@@ -12,36 +12,22 @@ from zoo.policy import Tensors
 
 
 @dataclass(frozen=True, kw_only=True)
-class Batch:
-    """Steps of experience with their advantages. An agent that needs more of each step adds fields in a subclass.
+class Samples:
+    """Tensors that share their first axis, and so can be shuffled together.
 
-    A batch starts in a rollout's shape, [T, N]. `as_samples` turns that into [samples], or for networks with memory
-    into [sequences, steps].
+    They start in a rollout's shape, [T, N]. `as_samples` turns that into [samples], or for networks with memory into
+    [sequences, steps].
     """
 
     inputs: Tensors
     """What the networks read at each step: prepared observations, and any action masks and episode starts."""
     memory: Tensors
     """The networks' memory at the start of each sequence. Empty without memory."""
-    actions: Tensor
-    log_probs: Tensor
-    """Of those actions, under the policy that took them."""
-    advantages: Tensor
-    returns: Tensor
-    """The critic's targets, with a last axis for the components of the reward."""
-    values: Tensor | None
-    """What the critic predicted for them, if there is a critic."""
     valid: Tensor | None
     """False for padding and for steps in which nothing happened. None if every step is valid."""
-    conditions: Tensor | None = None
-    """A vector that the critic reads beside the observation."""
-    importance: Tensor | None = None
-    """Multiplies the normalised advantage of a step that another policy took."""
-    entropy_scale: Tensor | None = None
-    """Multiplies a step's entropy bonus."""
 
     def __len__(self) -> int:
-        return len(self.actions)
+        return len(self.tensors()[0])
 
     def tensors(self) -> list[Tensor]:
         found: list[Tensor] = []
@@ -96,14 +82,36 @@ class Batch:
 
     def minibatch_count(self, size: int, team: Team) -> int:
         """How many minibatches of about `size` steps there are. Every process must take as many gradient steps."""
-        wanted = max(1, round(self.advantages.numel() / size))
+        steps = len(self) if self.valid is None else self.valid.numel()
+        wanted = max(1, round(steps / size))
         return min(team.gather(min(wanted, len(self))))
 
     def minibatches(self, count: int, generator: torch.Generator) -> Iterator[Self]:
         """One shuffled pass in near-equal pieces, so that no last one is tiny."""
-        order = torch.randperm(len(self), generator=generator).to(self.actions.device)
-        pieces = [tensor.index_select(0, order).tensor_split(count) for tensor in self.tensors()]
+        tensors = self.tensors()
+        order = torch.randperm(len(tensors[0]), generator=generator).to(tensors[0].device)
+        pieces = [tensor.index_select(0, order).tensor_split(count) for tensor in tensors]
         return (self.with_tensors(piece) for piece in zip(*pieces, strict=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch(Samples):
+    """Steps of experience with their advantages. An agent that needs more of each step adds fields in a subclass."""
+
+    actions: Tensor
+    log_probs: Tensor
+    """Of those actions, under the policy that took them."""
+    advantages: Tensor
+    values: Tensor | None = None
+    """What the critic predicted, with a last axis for the components of the reward."""
+    returns: Tensor | None = None
+    """What it should have predicted."""
+    conditions: Tensor | None = None
+    """A vector that the critic reads beside the observation."""
+    importance: Tensor | None = None
+    """Multiplies the normalised advantage of a step that another policy took."""
+    entropy_scale: Tensor | None = None
+    """Multiplies a step's entropy bonus."""
 
 
 def _as_sequences(steps: Tensor, length: int) -> Tensor:

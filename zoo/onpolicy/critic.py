@@ -1,6 +1,6 @@
 """Training a critic that shares no weights with the actor."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -10,10 +10,18 @@ from zoo.base.team import Team
 from zoo.losses import VALUE_CLIPS, explained_variance
 from zoo.nn.layers import PolyakAverage, full_precision, mixed_precision
 from zoo.nn.optimiser import FlatAdam
-from zoo.onpolicy.batch import Batch
+from zoo.onpolicy.batch import Batch, Samples
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.ppo import scheduled
 from zoo.onpolicy.settings import OnPolicySettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class CriticBatch(Samples):
+    conditions: Tensor | None
+    returns: Tensor
+    old_values: Tensor | None
+    """Needed only to clip the value loss."""
 
 
 class CriticUpdate:
@@ -29,12 +37,12 @@ class CriticUpdate:
     def update(self, batch: Batch, progress: float, generator: torch.Generator) -> None:
         """Regress the values on the returns, for several epochs."""
         settings = self.settings
-        batch = self._standardised(batch.with_inputs(self.critic.input_keys))
-        minibatch_count = batch.minibatch_count(settings.critic_minibatch or settings.minibatch, self.team)
+        targets = self._targets(batch)
+        minibatch_count = targets.minibatch_count(settings.critic_minibatch or settings.minibatch, self.team)
         learning_rate = scheduled(settings.critic_learning_rate or settings.learning_rate, settings.schedule, progress)
 
         for _ in range(settings.critic_epochs or settings.epochs):
-            for minibatch in batch.minibatches(minibatch_count, generator):
+            for minibatch in targets.minibatches(minibatch_count, generator):
                 with mixed_precision(self.team.device, settings.precision):
                     features = self.critic.features(minibatch.inputs, minibatch.memory)
                     outputs = full_precision(self.critic(features, minibatch.conditions))
@@ -42,27 +50,33 @@ class CriticUpdate:
                 if self.average:
                     self.average.step()
 
-    def _standardised(self, batch: Batch) -> Batch:
+    def _targets(self, batch: Batch) -> CriticBatch:
         """The critic learns in units of the returns' running mean and standard deviation."""
-        assert batch.values is not None
+        assert batch.values is not None and batch.returns is not None
         moments = self.policy.returns
         if self.settings.normalise_values:
             moments.update(batch.where_valid(batch.returns), self.team)
-        return replace(batch, returns=moments.standardise(batch.returns), values=moments.standardise(batch.values))
+        return CriticBatch(
+            inputs={key: batch.inputs[key] for key in self.critic.input_keys},
+            memory=batch.memory,
+            valid=batch.valid,
+            conditions=batch.conditions,
+            returns=moments.standardise(batch.returns),
+            old_values=None if self.settings.value_clip == "none" else moments.standardise(batch.values),
+        )
 
-    def _loss(self, outputs: Tensor, minibatch: Batch) -> Tensor:
+    def _loss(self, outputs: Tensor, minibatch: CriticBatch) -> Tensor:
         head = self.policy.value_head
-        if self.settings.value_clip == "none":
+        if minibatch.old_values is None:
             return head.loss(outputs, minibatch.returns)
-        assert minibatch.values is not None
         clipped_loss = VALUE_CLIPS[self.settings.value_clip]
         width = self.settings.value_clip_width
-        return clipped_loss(partial(head.loss, outputs), head(outputs), minibatch.values, minibatch.returns, width)
+        return clipped_loss(partial(head.loss, outputs), head(outputs), minibatch.old_values, minibatch.returns, width)
 
 
 def value_metrics(batch: Batch) -> dict[str, float]:
     """How well the critic predicted a batch's returns before it trained on them."""
-    assert batch.values is not None
+    assert batch.values is not None and batch.returns is not None
     values = batch.where_valid(batch.values)
     returns = batch.where_valid(batch.returns)
     return {

@@ -1,5 +1,6 @@
 """PPO for a separate actor and critic."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -34,6 +35,7 @@ class ActorCriticLearner(PPOUpdate[BatchT]):
         """Update the actor and the critic on one batch, and give metrics."""
         seed = int(torch.randint(1 << 62, ()))
         actor_batch = batch.with_inputs([*self.policy.actor.input_keys, MASK])
+        actor_batch = replace(actor_batch, values=None, returns=None, conditions=None)
         if not self.critic_update:
             return self.update(actor_batch, progress, _generator(seed))
         critic_generator = _generator(seed)

@@ -62,7 +62,7 @@ class PPOUpdate(ABC, Generic[BatchT]):
     def update(self, batch: BatchT, progress: float, generator: torch.Generator) -> dict[str, float]:
         """Take several epochs of gradient steps on a batch. `progress` runs from 0 to 1 over the whole run."""
         settings = self.settings
-        batch = replace(batch, advantages=self._normalised_advantages(batch))
+        batch = replace(batch, advantages=self._normalised_advantages(batch), importance=None)
         minibatch_count = batch.minibatch_count(settings.minibatch, self.team)
         entropy_weight = scheduled(settings.entropy, settings.entropy_schedule, progress)
         policy_loss = POLICY_LOSSES[settings.loss]  # By default −min(ratio·A, clip(ratio, 1 ± ε)·A).

@@ -19,13 +19,13 @@ MAX_IMPORTANCE = 5.0
 class GeneBatch(Batch):
     genes: Tensor
     """The index of the gene that took each step."""
-    rewards: Tensor
     terminated: Tensor
     actor_features: Tensor | None
     """With `next_actor_features`, for the diversity bonus and the self-predictive loss."""
     next_actor_features: Tensor | None
+    rewards: Tensor | None
+    """With the critic's features, for the master's values of the followers' steps."""
     critic_features: Tensor | None
-    """With `next_critic_features`, for the master's values of the followers' steps."""
     next_critic_features: Tensor | None
 
 
@@ -52,6 +52,7 @@ def with_borrowed(batch: GeneBatch, policy: GenePolicy, gamma: float) -> GeneBat
     borrowed = _followers_samples(batch)
     if not len(borrowed):
         return batch
+    assert borrowed.rewards is not None
     assert borrowed.critic_features is not None and borrowed.next_critic_features is not None
     genes = torch.full_like(borrowed.genes, MASTER)
     master = torch.embedding(policy.genes, genes)

@@ -40,7 +40,7 @@ class GeneLearner(ActorCriticLearner[GeneBatch]):
         if grade := self.settings.follower_entropy / max(1, self.settings.population - 1):
             batch = replace(batch, entropy_scale=1 + grade * batch.genes)
         # These have served their purpose, and shuffling them in every epoch would be slow.
-        batch = replace(batch, actor_features=None, critic_features=None, next_critic_features=None)
+        batch = replace(batch, rewards=None, actor_features=None, critic_features=None, next_critic_features=None)
         return super().learn(batch, progress)
 
     def predict(self, minibatch: GeneBatch) -> Prediction:

@@ -18,6 +18,7 @@ from zoo_agents.wm_ppo.settings import WorldModelSettings
 class WorldBatch(Batch):
     """With the world model's targets. A *transition vector* is a standardised state followed by the last reward."""
 
+    returns: Tensor
     next_vectors: Tensor
     endings: Tensor
     """Whether the episode terminated, and whether it timed out."""
