@@ -10,31 +10,30 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
 import zoo
 from zoo import registry
 from zoo.settings import typed
+from zoo.testing.subject import BRIEF
+from zoo.testing.subject import same_weights as same_weights
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 AGENTS = registry.agent_names()
 ON_POLICY = ["ppo", "epo"]
 
-_BRIEF = {"steps": 512, "num_envs": 8, "workers": 1, "evaluations": 1, "eval_episodes": 4, "score_episodes": 4}
 _SMALL_PPO = {"horizon": 16, "minibatch": 64, "epochs": 2, "hidden": (16,)}
 _SMALL_REPLAY = {"horizon": 8, "warmup": 64, "minibatch": 16, "hidden": (16,), "updates_per_step": 0.1}
 SMALL = {
-    "sac": _BRIEF | _SMALL_REPLAY,
-    "dqn": _BRIEF | _SMALL_REPLAY | {"final_epsilon": 0.2},
-    "wm-ppo": _BRIEF
+    "sac": BRIEF | _SMALL_REPLAY,
+    "dqn": BRIEF | _SMALL_REPLAY | {"final_epsilon": 0.2},
+    "wm-ppo": BRIEF
     | {"horizon": 16, "sequence_length": 8, "minibatch": 64, "epochs": 1, "context": 4, "width": 8}
     | {"head_size": 4, "value_bins": 15},
-    "dpi": _BRIEF
+    "dpi": BRIEF
     | {"horizon": 8, "warmup": 64, "minibatch": 4, "sequence_length": 3, "updates_per_step": 0.02, "dreams": 8}
     | {"imagination": 2, "latent": 4, "history": 6, "width": 8, "channels": 2},
-    "ppo": _BRIEF | _SMALL_PPO,
-    "epo": _BRIEF | _SMALL_PPO | {"fitness_episodes": 2, "evolve_every": 1, "gate": "open"},
+    "ppo": BRIEF | _SMALL_PPO,
+    "epo": BRIEF | _SMALL_PPO | {"fitness_episodes": 2, "evolve_every": 1, "gate": "open"},
 }
 """Settings under which each agent runs every part of itself in a moment."""
 
@@ -88,11 +87,6 @@ def probe(agent, env, env_args=None, **changes):
             "learning_rate": 0.01,
         }
     return zoo.make(agent, toy(env), env_args=env_args, seed=1, **settings | changes).train().mean_reward
-
-
-def same_weights(first, second):
-    first, second = (one if isinstance(one, dict) else one.weights() for one in (first, second))
-    return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
 
 
 def flags(agent, **changes):

@@ -1,0 +1,65 @@
+"""The policy contract fails when a network takes the shortcuts that it exists to catch."""
+
+import pytest
+from torch.nn import functional
+
+from support import SMALL
+from zoo.nn.layers import MLP
+from zoo.testing import PolicyContract
+from zoo.training.trainable import Trainable
+
+
+class Contract(PolicyContract):
+    agent = "ppo"
+    settings = SMALL["ppo"]
+
+
+def calls_forward_directly(self, features, condition=None):
+    return self.layers[0].forward(features).relu()
+
+
+def reads_the_weights(self, features, condition=None):
+    return functional.linear(features, self.layers[0].weight, self.layers[0].bias).relu()
+
+
+def caches_the_weights(self, features, condition=None):
+    layer = self.layers[0]
+    weight, bias = vars(self).setdefault("cached", (layer.weight, layer.bias))
+    return functional.linear(features, weight, bias).relu()
+
+
+def keeps_a_closure(self, features, condition=None):
+    return vars(self).setdefault("closure", lambda inputs: self.layers[0](inputs))(features).relu()
+
+
+def works_in_place(self, features, condition=None):
+    return self.layers[0](features).relu_()
+
+
+def rounds_to_float32(self, features, condition=None):
+    return self.layers[0](features).relu().float()
+
+
+@pytest.mark.parametrize(
+    ("fault", "test", "message"),
+    [
+        (calls_forward_directly, "test_forward_hooks_fire_on_the_policy_and_on_every_layer_that_acts", "`forward`"),
+        (reads_the_weights, "test_forward_hooks_fire_on_the_policy_and_on_every_layer_that_acts", "their weights"),
+        (works_in_place, "test_backward_hooks_fire_and_leave_the_gradient_alone", "inplace"),
+        (caches_the_weights, "test_assigned_weights_act", "not close"),
+        (caches_the_weights, "test_functional_call_uses_the_weights_that_it_is_given", "not close"),
+        (caches_the_weights, "test_func_grad_agrees_with_autograd", "not close"),
+        (keeps_a_closure, "test_a_deep_copy_acts_alike_and_shares_nothing", "keys"),
+        (rounds_to_float32, "test_it_moves_to_float64_and_back", "dtype"),
+    ],
+)
+def test_a_faulty_layer_is_caught(monkeypatch, fault, test, message):
+    monkeypatch.setattr(MLP, "forward", fault)
+    with pytest.raises((AssertionError, RuntimeError), match=message):
+        getattr(Contract(), test)()
+
+
+def test_an_optimiser_left_with_the_old_parameters_is_caught(monkeypatch):
+    monkeypatch.setattr(Trainable, "_has_new_parameters", lambda self: False)
+    with pytest.raises(AssertionError, match="changed no parameter"):
+        Contract().test_assigned_weights_learn()
