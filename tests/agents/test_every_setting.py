@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from support import AGENTS, same_weights, trained
+from support import AGENTS, same_weights, small
 from zoo.registry import agent_spec
 
 CONTINUOUS, EPISODES = {"env_args": {"continuous": True}}, {"collection": "episodes"}
@@ -64,7 +64,7 @@ CHANGES = {
         "history": 4, "width": 6, "channels": (3, PIXELS), "shift": (2, PIXELS), "momentum": (0.1, PIXELS),
         "consistency": 1.0, "kl_balance": 0.5, "free_nats": 1000, "compression": 0, "prediction": 0,
         "reward_weight": 1.0, "reward_gradient": False, "reconstruction": 0, "imagination": 3, "dreams": 4,
-        "return_lambda": 0.1, "entropy": 1.0, "negatives": "steps",
+        "return_lambda": 0.1, "entropy": (1.0, {"actor_learning_rate": 0.5}), "negatives": "steps",
     },
     "ppo": CORE | ON_POLICY,
     "epo": CORE | ON_POLICY | {
@@ -80,18 +80,49 @@ CHANGES = {
 }  # fmt: skip
 
 
+# These act through the first weights, so their two runs cannot start from the same ones.
+INITIAL_VALUES = {"initial_std", "initial_temperature"}
+# These are proved by the size of a layer that learns.
+SIZES = {
+    "frame_stack", "hidden", "core", "core_size", "head", "critic", "value_bins", "duelling", "width", "heads",
+    "head_size", "latent", "history", "channels", "gene_size",
+}  # fmt: skip
+ROUNDING = 1e-6
+
+
+def train(agent, settings, start=None):
+    """The first weights, and the parameters that gradient steps left. Statistics and averaged copies prove nothing."""
+    made = small(agent, evaluations=0, score_episodes=0, **settings)
+    own = made.weights()
+    fitting = {key: tensor for key, tensor in (start or {}).items() if key in own and own[key].shape == tensor.shape}
+    made.policy.load_state_dict(fitting, strict=False)
+    made.train()
+    return own, {key: tensor.detach() for key, tensor in made.policy.named_parameters() if tensor.requires_grad}
+
+
 @cache
-def weights(agent, settings):
-    return trained(agent, **{"evaluations": 0, "score_episodes": 0, **json.loads(settings)}).weights()
+def baseline(agent, settings):
+    return train(agent, json.loads(settings))
 
 
 @pytest.mark.parametrize(("agent", "setting"), [(agent, name) for agent, table in CHANGES.items() for name in table])
 def test_a_setting_changes_what_is_learned(agent, setting):
     change = CHANGES[agent][setting]
     value, others = change if isinstance(change, tuple) else (change, {})
-    before, after = weights(agent, json.dumps(others)), weights(agent, json.dumps({**others, setting: value}))
-    shared = before.keys() & after.keys()  # A network that is merely added proves nothing.
-    assert not same_weights({key: before[key] for key in shared}, {key: after[key] for key in shared})
+    start, before = baseline(agent, json.dumps(others))
+    # Both start alike, because a network that is merely added shifts the random numbers of those built after it.
+    _, after = train(agent, {**others, setting: value}, None if setting in INITIAL_VALUES else start)
+    pairs = [(before[key], after[key]) for key in before.keys() & after.keys()]
+    if setting in SIZES:
+        assert any(old.shape != new.shape for old, new in pairs)
+    else:
+        assert max((old - new).abs().max() for old, new in pairs) > ROUNDING
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_without_a_change_the_two_runs_learn_the_same(agent):
+    start, before = baseline(agent, "{}")
+    assert same_weights(before, train(agent, {}, start)[1])
 
 
 @pytest.mark.parametrize("agent", AGENTS)

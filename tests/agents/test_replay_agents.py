@@ -78,6 +78,15 @@ def test_a_time_limit_is_not_a_termination(terminates, low, high):
     assert low < metrics_of(small("dqn", "Steady", {"terminates": terminates}, **settings))[-1]["value"] < high
 
 
+@pytest.mark.parametrize(("terminates", "low", "high"), [(False, 4.5, 5.5), (True, 1.3, 1.7)])
+def test_sac_bootstraps_at_a_time_limit_and_not_at_a_termination(terminates, low, high):
+    """Reward 1 for ever is worth 5 at γ = 0.8. If two steps end it, the mean value is about 1.5."""
+    settings = {"gamma": 0.8, "steps": 1500, "learning_rate": 0.05, "target_decay": 0.7, "minibatch": 64}
+    no_entropy_bonus = {"initial_temperature": 1e-4}
+    agent = small("sac", "Steady", {"terminates": terminates, "continuous": True}, **settings, **no_entropy_bonus)
+    assert low < metrics_of(agent)[-1]["value"] < high
+
+
 @pytest.mark.parametrize("target", [-2.0, 0.0])
 def test_the_temperature_learns_to_hold_the_target_entropy(target):
     settings = {"steps": 3000, "learning_rate": 0.03, "updates_per_step": 0.25, "minibatch": 64, "hidden": 32}

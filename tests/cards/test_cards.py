@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 
 import zoo
 from support import cli, same_weights, small, trained
+from zoo.base.files import checksum
 from zoo.locate import pretrained_models
 from zoo.models.folder import ModelFolder, is_generated_card
 from zoo_cards import PRETRAINED, write_card
@@ -68,15 +69,37 @@ def test_an_edited_card_outlives_a_new_card_new_weights_and_a_copy():
     assert (folder / "README.md").read_text() == edited
 
 
-@pytest.mark.parametrize("model", pretrained_models(), ids=lambda model: model.path.name)
-def test_a_pretrained_model_scores_what_its_card_says(model):
+def score_on_the_card(model):
     if model.env.startswith(("HalfCheetah", "Hopper", "Walker")):
         pytest.importorskip("mujoco")
     metadata = yaml.safe_load((model.path / "README.md").read_text().split("---\n")[1])
-    mean, spread = map(float, metadata["model-index"][0]["results"][0]["metrics"][0]["value"].split("+/-"))
+    mean, spread = metadata["model-index"][0]["results"][0]["metrics"][0]["value"].split("+/-")
+    return float(mean), float(spread)
+
+
+@pytest.mark.parametrize("model", pretrained_models(), ids=lambda model: model.path.name)
+def test_a_pretrained_card_gives_the_score_recorded_for_these_weights_and_they_play_well(model):
+    mean, spread = score_on_the_card(model)
+    recorded = json.loads((model.path / "results.json").read_text())
+    assert (mean, spread) == pytest.approx((recorded["mean_reward"], recorded["std_reward"]), abs=0.0051)
+    assert recorded["weights_sha256"] == checksum(model.path / "model.safetensors")
+    assert is_generated_card(model.path / "README.md")
+    # Six episodes tell only a working model from a broken one. The next test takes the whole score again.
     evaluation = zoo.evaluate(zoo.load(model.path), 6, seed=5000)
     assert evaluation.mean_reward == pytest.approx(mean, abs=3 * spread / 6**0.5 + 0.03 * abs(mean))
-    assert is_generated_card(model.path / "README.md")
+
+
+def slow_unless_its_episodes_are_short(model):
+    is_short = any(word in model.env for word in ("FrozenLake", "Taxi", "tictactoe"))
+    return pytest.param(model, id=model.path.name, marks=() if is_short else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("model", [slow_unless_its_episodes_are_short(model) for model in pretrained_models()])
+def test_a_pretrained_model_scores_what_its_card_says(model):
+    """On the card's own seeds, only another processor's rounding can move the score."""
+    mean, _ = score_on_the_card(model)
+    evaluation = zoo.evaluate(zoo.load(model.path), model.results["episodes"], seed=model.results["eval_seed"])
+    assert evaluation.mean_reward == pytest.approx(mean, rel=0.03)
 
 
 def test_the_pretrained_models_are_small_and_bare_enjoy_shows_the_lander():

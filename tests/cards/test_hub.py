@@ -1,12 +1,14 @@
 """The real client against a loopback stand-in for the Hub."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib
 import pytest
 
 import zoo
@@ -84,11 +86,16 @@ def test_push_and_load_from_python(hub):
     assert python(code).returncode == 0 and same_weights(zoo.load("b"), zoo.load("model"))
 
 
-def test_a_dry_run_needs_no_network_and_nothing_private_gets_in(hub, tmp_path):
+def test_a_dry_run_needs_no_network_and_nothing_private_gets_in(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path.parent / "home-of-somebody"))
+    monkeypatch.setenv("MPLCONFIGDIR", matplotlib.get_cachedir())  # Or a new home would rebuild the font cache.
     folder = Path(push("model", "--dry-run").json["folder"])
     assert {path.name for path in folder.iterdir()} == OURS and not hub.log
-    for secret in (tmp_path, Path.home() / "_", hub.token, socket.gethostname() + "_"):
-        assert not any(str(secret).removesuffix("_").encode() + b"/" in path.read_bytes() for path in folder.iterdir())
+    for path in folder.iterdir():
+        for secret in (str(tmp_path), "home-of-somebody", hub.token):
+            assert secret.encode() not in path.read_bytes(), (secret, path)
+        if path.suffix in (".json", ".md"):  # A short name could occur by chance in a binary file, or inside a word.
+            assert not re.search(rf"(?<![\w-]){re.escape(socket.gethostname())}(?![\w-])", path.read_text()), path
 
 
 @pytest.mark.parametrize(("token", "message"), [("", "not logged in"), ("wrong", "rejected your token")])

@@ -2,18 +2,21 @@
 
 import hashlib
 import json
+import re
 import shutil
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+import torch
+from hypothesis import example, given
 from hypothesis import strategies as st
+from safetensors.torch import load_file
 
 import zoo
-from support import AGENTS, TESTS, cli, small, toy
+from support import AGENTS, TESTS, cli, same_weights, small, toy
+from zoo.training.run_folder import read_metrics
 from zoo_cards import write_card
 
 STORED = TESTS / "stored"
@@ -81,15 +84,37 @@ def test_past_a_limit_a_model_is_refused(model, changes, words):
         zoo.load(model)
 
 
-@given(where=st.integers(0, 2000), byte=st.integers(0, 255))
-def test_a_damaged_header_under_a_valid_checksum_gives_a_result_or_a_clear_error(where, byte):
+def with_header(change):
+    """A copy of a stored model whose tensors' header is changed, under a checksum that fits."""
     folder = shutil.copytree(STORED / "format-1/ppo/model", Path("model"), dirs_exist_ok=True)
-    data = bytearray((folder / "model.safetensors").read_bytes())
-    data[where % (8 + int.from_bytes(data[:8], "little"))] = byte
+    data = (folder / "model.safetensors").read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    data = change(data[:end]) + data[end:]
     (folder / "model.safetensors").write_bytes(data)
     edit(folder, weights_sha256=hashlib.sha256(data).hexdigest())
-    with suppress(zoo.UsageError):
-        assert zoo.load(folder).act(np.zeros(3)).shape == (1,)
+    return folder
+
+
+@given(where=st.integers(0, 2000), flipped_bits=st.integers(0, 255))
+@example(where=0, flipped_bits=0)
+def test_a_damaged_header_under_a_valid_checksum_is_refused_or_changes_no_weight(where, flipped_bits):
+    def damage(header):
+        damaged = bytearray(header)
+        damaged[where % len(header)] ^= flipped_bits
+        return bytes(damaged)
+
+    try:
+        agent = zoo.load(with_header(damage))
+    except zoo.UsageError as error:
+        assert flipped_bits and "model.safetensors" in str(error) and "checksum" not in str(error)
+    else:
+        assert same_weights(agent, load_file(STORED / "format-1/ppo/model/model.safetensors"))
+
+
+@pytest.mark.parametrize(("old", "new"), [(b"F32", b"F16"), (b"output.bias", b"output.bean"), (b"[16,3]", b"[3,16]")])
+def test_a_valid_header_with_another_type_name_or_shape_is_refused(old, new):
+    with pytest.raises(zoo.UsageError, match=r"model\.safetensors"):
+        zoo.load(with_header(lambda header: header.replace(old, new, 1)))
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-1] + bytes([data[-1] ^ 1])])
@@ -129,31 +154,86 @@ def places(value):
         yield from places(child)
 
 
+def open_run(name):
+    """Use the stored run in every way that reads the file `name`."""
+    agent = zoo.resume("run") if name.startswith("state") else zoo.load("run")
+    write_card("run/model")
+    return agent
+
+
 @pytest.mark.parametrize("name", ["model/config.json", "model/results.json", "state/state.json"])
 @given(agent_name=st.sampled_from(AGENTS), where=st.integers(0, 10**6), value=JSON)
-def test_any_damage_gives_a_result_or_a_clear_error(name, agent_name, where, value):
+def test_any_damage_gives_a_working_agent_or_a_clear_error(name, agent_name, where, value):
     shutil.copytree(STORED / "format-1" / agent_name, "run", dirs_exist_ok=True)
-    document = json.loads(Path("run", name).read_text())
+    intact = Path("run", name).read_text()
+    document = json.loads(intact)
     holder, key = (spots := list(places(document)))[where % len(spots)]
     holder[key] = value
     Path("run", name).write_text(json.dumps(document))
     try:
-        agent = zoo.resume("run") if name.startswith("state") else zoo.load("run")
-        write_card("run/model")
-        assert agent.name == agent_name
+        agent = open_run(name)
     except zoo.UsageError as error:
-        assert "\n" not in str(error)
+        assert re.fullmatch(r".{20,400}", str(error))
+        Path("run", name).write_text(intact)
+        agent = open_run(name)  # The damage was the only reason.
+    assert agent.name == agent_name
+    assert agent.spaces.action.contains(agent.act(np.zeros(agent.spaces.observation.shape)))
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("model/config.json", {"seed": "seven"}),
+        ("model/config.json", {"settings": {"gamma": 7}}),
+        ("state/state.json", {"state": {}}),
+    ],
+    ids=str,
+)
+def test_damage_that_matters_is_refused(name, changes):
+    edit(shutil.copytree(STORED / "format-1/ppo", Path("run")), name, **changes)
+    with pytest.raises(zoo.UsageError):
+        open_run(name)
+
+
+def stored_runs(name):
+    runs = [shutil.copytree(folder, Path(folder.parent.name)) for folder in STORED.glob(f"format-*/{name}")]
+    assert runs
+    return runs
 
 
 @pytest.mark.parametrize("name", AGENTS)
-def test_stored_models_act_as_they_did_and_stored_runs_resume(name):
-    folders = list(STORED.glob(f"format-*/{name}"))
-    assert folders
-    for folder in folders:
-        run, then = shutil.copytree(folder, folder.parent.name), json.loads((folder / "actions.json").read_text())
+def test_stored_models_act_as_they_did(name):
+    for run in stored_runs(name):
+        then = json.loads((run / "actions.json").read_text())
         agent = zoo.load(run)
         np.testing.assert_allclose([agent.act(seen) for seen in then["observations"]], then["actions"], atol=1e-4)
-        assert zoo.resume(run, steps=700).train().steps >= 700
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_stored_runs_resume_from_where_they_stopped(name):
+    for run in stored_runs(name):
+        saved = load_file(run / "state/state.safetensors")
+        rows_before = list(read_metrics(run))
+        agent = zoo.resume(run, steps=700)
+        learning_state = {key: part.state_dict() for key, part in agent.learning_state().items()}
+        restored = dict(tensors_in({"policy": agent.weights(), **learning_state}, "state"))
+        assert same_weights(restored, {key: saved[key] for key in saved if not key.startswith("state/best/")})
+        assert agent.history.steps == rows_before[-1]["step"]
+
+        agent.train()
+        rows = list(read_metrics(run))
+        assert rows[: len(rows_before)] == rows_before and 700 <= rows[-1]["step"] < 800
+        learned = load_file(run / "state/state.safetensors")
+        parameters = [f"state/policy/{key}" for key, _ in agent.policy.named_parameters()]
+        assert not all(torch.equal(learned[key], saved[key]) for key in parameters)
+
+
+def tensors_in(state, name):
+    if isinstance(state, torch.Tensor):
+        yield name, state
+    elif isinstance(state, dict):
+        for key, part in state.items():
+            yield from tensors_in(part, f"{name}/{key}")
 
 
 def test_an_environment_from_a_function_must_be_supplied_again():

@@ -1,16 +1,17 @@
 import random
 import sqlite3
+import statistics
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import zoo
-from support import cli, finish, flags, small, start, toy, wait_until
+from support import SMALL, cli, finish, flags, same_weights, small, start, toy, wait_until
+from zoo.base.seeding import SELECTION_SEED
 from zoo.evaluation.scores import Evaluation
 from zoo.registry import Between
+from zoo.study import pbt
 from zoo.study.compare import bootstrap_interval, interquartile_mean
 from zoo.study.groups import group_runs
 from zoo.study.pbt import takeovers, varied
@@ -21,10 +22,14 @@ def test_the_interquartile_mean_ignores_the_extremes():
     assert interquartile_mean(np.array([1e9, 3, 1, -1e9, 2, 6, -5, 50])) == 3
 
 
-@given(st.lists(st.floats(-1e3, 1e3), min_size=2, max_size=8))
-def test_an_interval_lies_within_the_scores(scores):
-    low, high = bootstrap_interval(scores)
-    assert min(scores) - 1e-6 <= low <= high <= max(scores) + 1e-6
+def test_an_interval_is_the_middle_95_percent_of_resampled_interquartile_means():
+    # Of three draws from these, all are 0 in 1/27 = 3.7% of resamples, and likewise all are 9.
+    assert bootstrap_interval([0, 3, 9]) == (0, 9)
+    # Of five draws, the middle three are averaged. Four or more are 30 in 0.7% of resamples, and three in 5.1%.
+    assert bootstrap_interval([0, 0, 30, 0, 0]) == (0, 20)
+    # The interquartile mean of n standard normal scores has a standard error of 1.09 / √n.
+    scores = [statistics.NormalDist().inv_cdf((rank + 0.5) / 100) for rank in range(100)]
+    assert bootstrap_interval(scores) == pytest.approx((-1.96 * 0.109, 1.96 * 0.109), rel=0.05)
 
 
 def test_a_band_counts_each_run_only_where_it_has_data():
@@ -104,10 +109,40 @@ def test_variation_scales_the_horizon_of_gamma():
     assert 0.985 <= min(draw["gamma"] for draw in draws) < 0.99 < max(draw["gamma"] for draw in draws) < 0.9934
 
 
+def test_the_worst_member_continues_from_the_best_and_the_best_wins(monkeypatch):
+    scripted = iter([[5, 9, 1], [2, 3, 4], [7, 8, 6], [50]])  # Three rounds, and the winner's final score.
+    rounds, scores = [], []
+
+    def scripted_evaluation(agent, *args, **kwargs):
+        if not scores:
+            scores.extend(next(scripted))
+            rounds.append([])
+        rounds[-1].append((agent, agent.weights()))
+        return Evaluation([scores.pop(0)] * 2, [1, 1], {}, 0)
+
+    def train_until(agent, step):
+        starts.append(agent.weights())
+        real_train_until(agent, step)
+
+    starts, real_train_until = [], pbt._train_until
+    monkeypatch.setattr(pbt, "evaluate", scripted_evaluation)
+    monkeypatch.setattr(pbt, "_train_until", train_until)
+    winner = pbt.train_population("ppo", toy("Wander"), SMALL["ppo"] | {"steps": 768}, members=3, rounds=3)
+
+    ends = [weights for members in rounds[:2] for _, weights in members]
+    sources = [[index for index, end in enumerate(ends) if same_weights(start, end)] for start in starts[3:]]
+    assert sources == [[0], [1], [1], [5], [4], [5]]
+    assert (winner.agent, winner.value, winner.takeovers) == (rounds[2][1][0], 8, 2)
+    assert winner.agent.history.steps == 768 and winner.agent.results["mean_reward"] == 50
+    assert len({agent.settings.learning_rate for agent, _ in rounds[0]}) == 3
+    assert winner.settings["learning_rate"] == winner.agent.settings.learning_rate
+
+
 def test_population_based_training_gives_a_model_and_settings():
-    settings = flags("ppo", steps=1500, eval_episodes=40)
-    result = cli("tune", "ppo", toy("Match"), *settings, "--pbt", "--members", 4, "--rounds", 6, "--json").json
-    assert result["value"] == zoo.load(result["model"]).results["mean_reward"] == 1
+    result = cli("tune", "ppo", toy("Wander"), *flags("ppo"), "--pbt", "--members", 2, "--rounds", 2, "--json").json
+    model = zoo.load(result["model"])
+    assert zoo.evaluate(model, 4, seed=SELECTION_SEED).mean_reward == pytest.approx(result["value"])
+    assert zoo.make("ppo", toy("Wander"), config=result["config"]).settings == model.settings
 
 
 def test_tensorboard_gets_metrics_and_videos():

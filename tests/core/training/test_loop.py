@@ -15,8 +15,6 @@ from support import AGENTS, cli, metrics_of, same_weights, small, trained, wande
 from toy_envs import Steady
 from zoo.base import files
 from zoo.base.seeding import SCORE_SEED, SELECTION_SEED, training_seed
-from zoo.base.team import ALONE
-from zoo.onpolicy.batch import Batch
 from zoo.training import loop as training
 from zoo.training import run_folder
 from zoo.training.run_folder import read_metrics
@@ -220,11 +218,16 @@ def test_a_cycle_too_large_for_memory_is_refused():
         small("ppo", "Spot", {"shape": (84, 84, 4)}, num_envs=4096, horizon=4096).train()
 
 
-def test_no_minibatch_is_left_with_one_sample():
-    columns = dict.fromkeys(("actions", "log_probs", "advantages", "returns"), torch.zeros(129))
-    batch = Batch(inputs={}, memory={}, values=None, valid=None, **columns)
-    sizes = [len(minibatch) for minibatch in batch.minibatches(batch.minibatch_count(64, ALONE), torch.Generator())]
-    assert sizes == [65, 64]
+@pytest.mark.parametrize(("horizon", "sizes"), [(43, [65, 64]), (53, [80, 79]), (1, [3])])
+def test_training_leaves_no_minibatch_with_a_few_samples(horizon, sizes):
+    agent = small("ppo", num_envs=3, horizon=horizon, minibatch=64, epochs=2, normalise_observations=False)
+    seen = {"actor": [], "critic": []}
+    for name, rows in seen.items():
+        getattr(agent.policy, name).register_forward_hook(
+            lambda module, inputs, output, rows=rows: rows.append(len(output)) if output.requires_grad else None
+        )
+    agent.train(3 * horizon)
+    assert seen == {"actor": 2 * sizes, "critic": 2 * sizes}
 
 
 def test_folders_are_never_shared_or_overwritten():
