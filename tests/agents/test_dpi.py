@@ -15,7 +15,7 @@ from zoo.offpolicy.replay import REAL
 from zoo_agents.dpi.gaussian import Gaussian
 from zoo_agents.dpi.imagination import imagine, lambda_returns
 from zoo_agents.dpi.information import Club, InfoNce
-from zoo_agents.dpi.senses import Sight, shifted
+from zoo_agents.dpi.senses import Observations, random_shift
 
 PIXELS = {"pixels": True, "pixel_size": 12}
 NO_TERMS = {"consistency": 0, "compression": 0, "prediction": 0, "reward_gradient": False, "reconstruction": 0}
@@ -137,8 +137,8 @@ def test_imagined_values_tell_a_time_limit_from_a_termination(terminates, low, h
 
 def test_sequences_stay_within_an_episode():
     agent = ready("Counting", minibatch=200, sequence_length=6, learning_rate=0)
-    sight, steps = agent.sequences()
-    counts = agent.policy.senses.vectors.vectors[0].moments.restore(sight.vectors)[..., 0].round()
+    observations, steps = agent.sequences()
+    counts = agent.policy.senses.vectors.vectors[0].moments.restore(observations.vectors)[..., 0].round()
     assert (counts.diff() == 1)[steps[REAL]].all() and not steps[REAL].all()
 
 
@@ -169,7 +169,7 @@ def test_a_sequence_is_encoded_as_acting_encodes_each_stack():
 def test_a_shift_moves_all_of_a_sequences_frames_alike():
     frames = torch.zeros(50, 3, 2, 9, 9)
     frames[..., 4, 4] = 1
-    places = shifted(Sight(None, frames), 2).frames.flatten(3).argmax(-1).flatten(1)
+    places = random_shift(Observations(None, frames), 2).frames.flatten(3).argmax(-1).flatten(1)
     assert (places == places[:, :1]).all() and len(places.unique()) > 12
     assert (places % 9 - 4).abs().max() == (places // 9 - 4).abs().max() == 2
 

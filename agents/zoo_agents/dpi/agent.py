@@ -1,4 +1,5 @@
-from contextlib import AbstractContextManager, nullcontext
+"""One update: fit the world model to replayed sequences, then the actor and value to imagined ones."""
+
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from zoo.base.seeding import derive
 from zoo.base.team import initialising
 from zoo.collect.rollout import Rollout
-from zoo.nn.layers import PolyakAverage
+from zoo.nn.layers import PolyakAverage, mixed_precision
 from zoo.nn.optimiser import FlatAdam
 from zoo.offpolicy.agent import ReplayAgent
 from zoo.offpolicy.replay import REAL
@@ -16,11 +17,12 @@ from zoo.policy import Actor, Tensors
 from zoo.training.trainable import Budget
 from zoo_agents.dpi.imagination import BehaviourObjective
 from zoo_agents.dpi.policy import ImaginingPolicy
-from zoo_agents.dpi.senses import Sight
+from zoo_agents.dpi.senses import Observations
 from zoo_agents.dpi.settings import DPISettings
 from zoo_agents.dpi.world import WorldObjective
 
-ACTOR_RAMP = 150
+ACTOR_WARMUP_STEPS = 150
+"""At its full rate, the actor would settle on whatever an untrained world model happens to reward."""
 
 
 class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
@@ -28,7 +30,8 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
 
     def prepare(self) -> None:
         super().prepare()
-        policy, settings, device = self.policy, self.settings, self.team.device
+        policy, settings = self.policy, self.settings
+        device = self.team.device
         with initialising(derive(self.seed, "objectives")):
             self.world = WorldObjective(policy, settings).to(device)
         self.behaviour = BehaviourObjective(settings).to(device)
@@ -48,44 +51,53 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
         ]
 
     def explorer(self, budget: Budget) -> Actor:
-        """An untrained actor is close to uniform, so it also does the warming up."""
+        """An untrained actor is close to uniform, so the warm-up needs no random policy."""
         return partial(self.policy, deterministic=False)
 
     def observe(self, rollout: Rollout) -> None:
         self.policy.senses.observe(rollout.observed(), self.team)
         self.policy.rewards.update(rollout.rewards.sum(-1)[rollout.valid], self.team)
 
-    def sequences(self) -> tuple[Sight, Tensors]:
-        replay, length, device = self.replay, self.settings.sequence_length, self.team.device
+    def sequences(self) -> tuple[Observations, Tensors]:
+        """A minibatch from the replay buffer: [B, T + 1] observations, and the [B, T] steps between them."""
+        replay = self.replay
+        length = self.settings.sequence_length
         starts = replay.starts(self.settings.minibatch)
-        seen = replay.observations(replay.later(starts[:, None], torch.arange(length + 1)))
-        steps = {key: value.to(device) for key, value in replay.steps(starts, length).items()}
-        return self.policy.senses({key: value.to(device) for key, value in seen.items()}), steps
+        observations = replay.observations(replay.later(starts[:, None], torch.arange(length + 1)))
+        steps = replay.steps(starts, length)
+        return self.policy.senses(self._on_device(observations)), self._on_device(steps)
 
-    def _precision(self) -> AbstractContextManager[Any]:
-        kind, asked = self.team.device.type, self.settings.precision
-        is_mixed = asked == "bfloat16" or (asked == "auto" and kind == "cuda" and torch.cuda.is_bf16_supported(False))
-        return torch.autocast(kind, torch.bfloat16, cache_enabled=False) if is_mixed else nullcontext()
+    def _on_device(self, tensors: Tensors) -> Tensors:
+        return {key: tensor.to(self.team.device) for key, tensor in tensors.items()}
+
+    def _precision(self) -> str:
+        if self.settings.precision != "auto":
+            return self.settings.precision
+        has_bfloat16 = self.team.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return "bfloat16" if has_bfloat16 else "float32"
 
     def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
         policy, settings, optimisers = self.policy, self.settings, self.optimisers
-        actor_rate = settings.actor_learning_rate * rate / (settings.learning_rate or 1)
+        precision = self._precision()
+        actor_rate = settings.actor_learning_rate * rate / (settings.learning_rate or 1)  # On the same schedule.
         for _ in range(updates):
-            sight, steps = self.sequences()
-            with self._precision():
-                world = self.world(policy, sight, steps)
-            norm = optimisers["world"].minimise(world.total, rate)
+            observations, steps = self.sequences()
+            with mixed_precision(self.team.device, precision):
+                world = self.world(policy, observations, steps)
+            grad_norm = optimisers["world"].minimise(world.total, rate)
             optimisers["club"].minimise(world.club_fit, rate)
 
-            drawn = torch.multinomial(steps[REAL].flatten().float(), settings.dreams, replacement=True)
-            with self._precision():
-                actor_loss, value_loss, metrics = self.behaviour(policy, world.states.flatten(0, 1)[drawn], self.team)
-            # At full speed, the actor would settle on whatever an untrained model happens to like.
-            optimisers["actor"].minimise(actor_loss, actor_rate * min(1, optimisers["actor"].steps / ACTOR_RAMP) ** 2)
+            start_indices = torch.multinomial(steps[REAL].flatten().float(), settings.dreams, replacement=True)
+            start_states = world.states.flatten(0, 1)[start_indices]
+            with mixed_precision(self.team.device, precision):
+                actor_loss, value_loss, metrics = self.behaviour(policy, start_states, self.team)
+            warmup = min(1, optimisers["actor"].steps / ACTOR_WARMUP_STEPS) ** 2
+            optimisers["actor"].minimise(actor_loss, actor_rate * warmup)
             optimisers["value"].minimise(value_loss, rate)
+
             for average in self.averages:
                 average.step()
-        return world.metrics | metrics | {"grad_norm": norm}
+        return world.metrics | metrics | {"grad_norm": grad_norm}
 
     def learning_state(self) -> dict[str, Any]:
         optimisers = {f"{name}_optimiser": optimiser for name, optimiser in self.optimisers.items()}

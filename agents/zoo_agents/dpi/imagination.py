@@ -1,6 +1,6 @@
 """Learning to act inside the world model."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,8 @@ from zoo_agents.dpi.settings import DPISettings
 SPREAD_DECAY = 0.98
 
 
-class Dream(NamedTuple):
-    """[H, N], but for the H + 1 states."""
+class ImaginedRollout(NamedTuple):
+    """H steps from each of N start states. Every tensor starts [H, N], except the states, which start [H + 1, N]."""
 
     states: Tensor
     log_probs: Tensor
@@ -23,57 +23,82 @@ class Dream(NamedTuple):
     rewards: Tensor
     """In units of the real rewards' root mean square."""
     continuations: Tensor
+    """The probability that the episode goes on after each step."""
 
 
-def imagine(policy: ImaginingPolicy, starts: Tensor, length: int) -> Dream:
-    """Roll the model on from each start, asking the actor at every step."""
-    (latent, history), states, choices = starts.split(policy.sizes, -1), [starts], []
+def imagine(policy: ImaginingPolicy, starts: Tensor, length: int) -> ImaginedRollout:
+    """Roll the world model forward from each start state, with the actor choosing every action."""
+    latent, history = starts.split(policy.sizes, -1)
+    states = [starts]
+    choices = []
     for _ in range(length):
-        choices.append(policy.choose(states[-1].detach(), greedy=False))
-        history = policy.transition(latent, policy.features(choices[-1][0]), history)
+        choice = policy.choose(states[-1].detach(), greedy=False)
+        history = policy.transition(latent, policy.features(choice.actions), history)
         latent = policy.transition.prior(history).sample()
+        if not policy.is_differentiable:  # REINFORCE needs no gradient through the model.
+            latent, history = latent.detach(), history.detach()
+        choices.append(choice)
         states.append(torch.cat([latent, history], -1))
-        if not policy.is_differentiable:
-            latent, history, states[-1] = latent.detach(), history.detach(), states[-1].detach()
-    actions, scores = (torch.stack(column) for column in zip(*choices, strict=True))
-    log_probs, entropies = (scores, -scores) if policy.is_differentiable else policy.head.score(scores, actions)
-    path = torch.stack(states)
-    rewards, goes_on = policy.outcome(path[1:])
-    unit = torch.hypot(policy.rewards.mean, policy.rewards.std)
-    return Dream(path, log_probs, entropies, policy.rewards.restore(rewards) / unit, goes_on.sigmoid())
+
+    if policy.is_differentiable:
+        log_probs = torch.stack([cast(Tensor, choice.log_probs) for choice in choices])
+        entropies = -log_probs  # A one-sample estimate, because a squashed Gaussian's entropy has no closed form.
+    else:
+        actions = torch.stack([choice.actions for choice in choices])
+        outputs = torch.stack([choice.outputs for choice in choices])
+        log_probs, entropies = policy.head.score(outputs, actions)
+
+    trajectory = torch.stack(states)
+    standardised_rewards, continuation_logits = policy.outcome(trajectory[1:])
+    reward_rms = torch.hypot(policy.rewards.mean, policy.rewards.std)
+    rewards = policy.rewards.restore(standardised_rewards) / reward_rms
+    return ImaginedRollout(trajectory, log_probs, entropies, rewards, continuation_logits.sigmoid())
 
 
 def lambda_returns(rewards: Tensor, discounts: Tensor, next_values: Tensor, lam: float) -> Tensor:
     """G_i = r_i + d_i·[(1 − λ)·V_{i+1} + λ·G_{i+1}], with G_H = V_H. All [H, N]."""
-    heads, carries = (rewards + discounts * (1 - lam) * next_values).unbind(), (discounts * lam).unbind()
-    returns = [next_values[-1]]
-    for head, carry in zip(reversed(heads), reversed(carries), strict=True):
-        returns.append(torch.addcmul(head, carry, returns[-1]))
-    return torch.stack(returns[:0:-1])
+    one_step_terms = (rewards + discounts * (1 - lam) * next_values).unbind()
+    decays = (discounts * lam).unbind()
+    following = next_values[-1]
+    returns = []
+    for term, decay in zip(reversed(one_step_terms), reversed(decays), strict=True):
+        following = torch.addcmul(term, decay, following)
+        returns.append(following)
+    return torch.stack(returns[::-1])
 
 
 class BehaviourObjective(nn.Module):
+    """The losses of the actor and the value, on imagined rollouts."""
+
     spread: Tensor
-    """Of imagined returns, slowly averaged. Dividing by it makes one entropy weight suit every task."""
+    """A moving average of the imagined returns' spread. Dividing by it lets one entropy weight suit every task."""
 
     def __init__(self, settings: DPISettings) -> None:
         super().__init__()
         self.settings = settings
-        self.value_unit = max(1 - settings.gamma, 1e-3) ** -0.5
+        self.value_scale = max(1 - settings.gamma, 1e-3) ** -0.5  # It keeps the value network's outputs small.
         self.register_buffer("spread", torch.ones(()))
 
     def forward(self, policy: ImaginingPolicy, starts: Tensor, team: Team) -> tuple[Tensor, Tensor, Tensors]:
-        """The actor's loss, the value's, and metrics."""
-        settings, dream = self.settings, imagine(policy, starts, self.settings.imagination)
-        discounts = settings.gamma * dream.continuations
-        next_values = policy.slow_value(dream.states[1:])[..., 0] * self.value_unit
-        returns = lambda_returns(dream.rewards, discounts, next_values, settings.return_lambda)
-        values = policy.value(dream.states[:-1].detach())[..., 0] * self.value_unit
+        """The actor's loss, the value's loss, and metrics."""
+        settings = self.settings
+        rollout = imagine(policy, starts, settings.imagination)
+        discounts = settings.gamma * rollout.continuations
+        next_values = policy.slow_value(rollout.states[1:])[..., 0] * self.value_scale
+        returns = lambda_returns(rollout.rewards, discounts, next_values, settings.return_lambda)
+        values = policy.value(rollout.states[:-1].detach())[..., 0] * self.value_scale
         with torch.no_grad():
+            # A step counts by the discounted probability that the episode lasts until then.
             weights = torch.cat([torch.ones_like(discounts[:1]), discounts[:-1]]).cumprod(0)
             self.spread.lerp_(team.mean(3 * returns[0].std()), 1 - SPREAD_DECAY)
-        gains = returns if policy.is_differentiable else (returns - values).detach() * dream.log_probs
-        actor_loss = -masked_mean(gains / self.spread.clamp(min=1) + settings.entropy * dream.entropies, weights)
-        value_loss = masked_mean(((values - returns.detach()) / self.value_unit).square(), weights)
-        metrics = {"critic_loss": value_loss, "value": values[0].mean(), "entropy": dream.entropies.mean()}
+
+        if policy.is_differentiable:
+            objective = returns
+        else:
+            advantages = (returns - values).detach()
+            objective = advantages * rollout.log_probs
+        objective = objective / self.spread.clamp(min=1) + settings.entropy * rollout.entropies
+        actor_loss = -masked_mean(objective, weights)
+        value_loss = masked_mean(((values - returns.detach()) / self.value_scale).square(), weights)
+        metrics = {"critic_loss": value_loss, "value": values[0].mean(), "entropy": rollout.entropies.mean()}
         return actor_loss, value_loss, metrics

@@ -1,6 +1,7 @@
-"""The world model, and the actor and value that live in it. A state is [z, h]."""
+"""The world model, the actor and the value. A *state* is the latent z followed by the recurrent history h."""
 
 import copy
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,15 +20,26 @@ from zoo_agents.dpi.settings import DPISettings
 
 HISTORY = "history"
 ACTION_GAIN = 3.0
-"""Or an action's few numbers would be lost among the latent's many, and its effect learned last."""
-GOES_ON_AT_FIRST = 4.0
-"""Added to the continuation's logit, so that an untrained model does not end every dream at once."""
+"""Scales the action up. It has far fewer numbers than the latent, so its effect would otherwise be learned last."""
+CONTINUATION_BIAS = 4.0
+"""Added to the continuation logit, so that an untrained model does not end every imagined episode at once."""
+
+
+class Choice(NamedTuple):
+    """What the actor chose."""
+
+    actions: Tensor
+    outputs: Tensor
+    """The parameters of the action distribution."""
+    log_probs: Tensor | None = None
+    """Given only for sampled actions that gradients pass through."""
 
 
 class Network(nn.Module):
     def __init__(self, inputs: int, hidden: list[int], outputs: int, gain: float) -> None:
         super().__init__()
-        self.body, self.output = MLP(inputs, hidden, "silu"), linear(hidden[-1], outputs, gain)
+        self.body = MLP(inputs, hidden, "silu")
+        self.output = linear(hidden[-1], outputs, gain)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return full_precision(self.output(self.body(inputs)))
@@ -42,16 +54,16 @@ class Transition(nn.Module):
         self.cell = nn.GRUCell(settings.width, settings.history)
         self.next_latent = Network(settings.history, [settings.width], 2 * settings.latent, 1.0)
 
-    def take_in(self, latents: Tensor, actions: Tensor) -> Tensor:
+    def embed(self, latents: Tensor, actions: Tensor) -> Tensor:
         return self.entry(torch.cat([latents, ACTION_GAIN * actions], -1))
 
     def forward(self, latent: Tensor, action: Tensor, history: Tensor) -> Tensor:
-        return full_precision(self.cell(self.take_in(latent, action), history))
+        return full_precision(self.cell(self.embed(latent, action), history))
 
     def unroll(self, latents: Tensor, actions: Tensor) -> Tensor:
-        """[B, T] steps -> [B, T + 1] histories, from an empty one."""
+        """The histories along a sequence, starting from zeros. [B, T] -> [B, T + 1]"""
         histories = [latents.new_zeros(len(latents), self.cell.hidden_size)]
-        for step in self.take_in(latents, actions).unbind(1):
+        for step in self.embed(latents, actions).unbind(1):
             histories.append(full_precision(self.cell(step, histories[-1])))
         return torch.stack(histories, 1)
 
@@ -62,63 +74,81 @@ class Transition(nn.Module):
 class ImaginingPolicy(Policy):
     def __init__(self, spaces: Spaces, settings: DPISettings) -> None:
         super().__init__(spaces)
-        self.sizes, self.dream_length = [settings.latent, settings.history], settings.imagination
-        state, hidden = sum(self.sizes), [settings.width] * 2
-        self.head = ActionHead(spaces)
+        self.sizes = [settings.latent, settings.history]
+        self.imagination_length = settings.imagination
         self.is_differentiable = all(is_bounded(leaf.space) for leaf in spaces.action_leaves)
-        """Whether gradients can pass through actions; if not, the actor learns by the score function."""
+        """Whether gradients can pass through actions. If not, the actor learns by REINFORCE."""
+        state_size = sum(self.sizes)
+        hidden = [settings.width] * 2
+
+        self.head = ActionHead(spaces)
         self.senses = Senses(spaces, settings.frame_stack)
         self.can_dream = self.senses.camera is not None
-        self.encoder, self.decoder = LatentEncoder(self.senses, settings), Decoder(self.senses, settings)
+        self.encoder = LatentEncoder(self.senses, settings)
+        self.decoder = Decoder(self.senses, settings)
         self.momentum_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
         self.transition = Transition(self.head.feature_size, settings)
-        self.rewards, self.outcome_head = RunningMoments(1), Network(state, hidden, 2, 0.1)
-        self.actor = Network(state, hidden, self.head.size * (1 + self.is_differentiable), 0.01)
-        self.value = Network(state, hidden, 1, 0.01)
+        self.rewards = RunningMoments(1)
+        self.outcome_head = Network(state_size, hidden, 2, 0.1)
+
+        # A squashed Gaussian takes a mean and a log standard deviation for each element of the action.
+        actor_outputs = 2 * self.head.size if self.is_differentiable else self.head.size
+        self.actor = Network(state_size, hidden, actor_outputs, 0.01)
+        self.value = Network(state_size, hidden, 1, 0.01)
         self.slow_value = copy.deepcopy(self.value).requires_grad_(False)
 
     def initial_memory(self, rows: int) -> Tensors:
-        return {HISTORY: torch.zeros(rows, self.sizes[1], device=self.device, dtype=self.dtype)}
+        _, history_size = self.sizes
+        return {HISTORY: torch.zeros(rows, history_size, device=self.device, dtype=self.dtype)}
 
     def outcome(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """For the step that led to each state: its standardised reward, and the logit of the episode's going on."""
-        reward, goes_on = self.outcome_head(states).unbind(-1)
-        return reward, goes_on + GOES_ON_AT_FIRST
+        """For the step that led to each state: its standardised reward, and the logit that the episode continues."""
+        reward, continuation_logit = self.outcome_head(states).unbind(-1)
+        return reward, continuation_logit + CONTINUATION_BIAS
 
-    def choose(self, states: Tensor, greedy: bool, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Actions, and the actor's outputs; where the actions are differentiable, their log-probability instead."""
+    def choose(self, states: Tensor, greedy: bool, mask: Tensor | None = None) -> Choice:
         outputs = self.actor(states)
         if not self.is_differentiable:
-            return self.head.choose(self.head.restrict(outputs, mask).detach(), greedy).detach(), outputs
-        return (outputs[..., : self.head.size].tanh(), outputs) if greedy else squashed_gaussian(outputs)
+            legal_outputs = self.head.restrict(outputs, mask).detach()
+            return Choice(self.head.choose(legal_outputs, greedy).detach(), outputs)
+        if greedy:
+            return Choice(outputs[..., : self.head.size].tanh(), outputs)
+        actions, log_probs = squashed_gaussian(outputs)
+        return Choice(actions, outputs, log_probs)
 
     def features(self, actions: Tensor) -> Tensor:
+        """Actions as the transition model reads them."""
         return actions if self.is_differentiable else self.head.features(actions)
 
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
         history = memory[HISTORY].masked_fill(inputs[FIRST][:, None], 0)
-        belief = self.encoder(self.senses({key: value[:, None] for key, value in inputs.items()}))
-        latent = (belief.mean if deterministic else belief.sample())[:, 0]
-        actions, _ = self.choose(torch.cat([latent, history], -1), deterministic, inputs.get(MASK))
-        return Decision(actions, {HISTORY: self.transition(latent, self.features(actions), history)}, {})
+        one_step_sequences = {key: value[:, None] for key, value in inputs.items()}
+        posterior = self.encoder(self.senses(one_step_sequences))
+        latent = (posterior.mean if deterministic else posterior.sample())[:, 0]
+        actions = self.choose(torch.cat([latent, history], -1), deterministic, inputs.get(MASK)).actions
+        next_history = self.transition(latent, self.features(actions), history)
+        return Decision(actions, {HISTORY: next_history}, {})
 
     @torch.no_grad()
     def dream(self, episode: Rollout) -> Tensors:
-        """The imagined film sees one real frame in every `imagination` + 1, and between them only the actions."""
-        camera, actions = self.senses.camera, self.features(episode.actions[:, :1].transpose(0, 1))
-        sight = self.senses({key: value[None, :-1, 0] for key, value in episode.inputs.items()})
-        assert camera and sight.frames is not None
-        latents = self.encoder(sight).mean
-        histories, imagined = self.transition.unroll(latents, actions), []
+        """The imagined video starts again from a real frame after every `imagination` predicted ones."""
+        camera = self.senses.camera
+        actions = self.features(episode.actions[:, :1].transpose(0, 1))
+        observations = self.senses({key: value[None, :-1, 0] for key, value in episode.inputs.items()})
+        assert camera and observations.frames is not None
+        latents = self.encoder(observations).mean
+        histories = self.transition.unroll(latents, actions)
+
+        imagined = []
         for step in range(latents.shape[1]):
-            if step % (self.dream_length + 1) == 0:
+            if step % (self.imagination_length + 1) == 0:
                 latent, history = latents[:, step], histories[:, step]
             imagined.append(latent)
             history = self.transition(latent, actions[:, step], history)
             latent = self.transition.prior(history).mean
-        films = {
-            "real": sight.frames[0, -len(imagined) :],
+        videos = {
+            "real": observations.frames[0, -len(imagined) :],
             "reconstructed": self.decoder.frames(latents[0]),
             "imagined": self.decoder.frames(torch.cat(imagined)),
         }
-        return {label: camera.develop(frames) for label, frames in films.items()}
+        return {label: camera.to_rgb(frames) for label, frames in videos.items()}

@@ -1,5 +1,6 @@
-"""Between observations and the latent: a stochastic encoder, and a decoder."""
+"""Standardising observations, encoding them into the latent z, and decoding it again."""
 
+import math
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -23,8 +24,8 @@ SMALLEST_MAP = 6
 """Convolutions halve a picture until no side is longer."""
 
 
-class Sight(NamedTuple):
-    """Standardised observations, [B, T] of them."""
+class Observations(NamedTuple):
+    """Sequences of standardised observations, [B, T]."""
 
     vectors: Tensor | None
     frames: Tensor | None
@@ -32,16 +33,19 @@ class Sight(NamedTuple):
 
 
 class Camera(nn.Module):
-    """Between an observation's stack of pictures and single standardised frames."""
+    """Splits an observation's stack of pictures into single frames, and standardises them."""
 
     def __init__(self, leaf: Leaf, stack: int) -> None:
         super().__init__()
-        self.key, self.stack, shape = leaf.key, stack, leaf.space.shape[stack > 1 :]
-        layout = image_layout(Box(0, 1, shape, leaf.space.dtype))
+        self.key = leaf.key
+        self.stack = stack
+        frame_shape = leaf.space.shape[1:] if stack > 1 else leaf.space.shape
+        layout = image_layout(Box(0, 1, frame_shape, leaf.space.dtype))
         if not layout:
             raise UsageError("dpi cannot read this stack as pictures. Use frame_stack=1.")
-        self.planes, self.channels_last = layout[:3], layout[3]
-        self.moments = RunningMoments(layout[0] * layout[1] * layout[2])
+        channels, height, width, self.channels_last = layout
+        self.planes = (channels, height, width)
+        self.moments = RunningMoments(channels * height * width)
         self.brightest = 255 if leaf.space.dtype == "uint8" else 1
 
     def _as_stacks(self, pictures: Tensor) -> Tensor:
@@ -55,18 +59,21 @@ class Camera(nn.Module):
         return flat.reshape(*flat.shape[:-1], *self.planes).movedim(flat.ndim - 1, flat.ndim + 1)
 
     def _scale(self) -> Tensor:
-        """One for all pixels: by its own spread, a pixel that hardly ever changes would shout when it does."""
+        """One scale for all pixels. Divided by its own spread, a pixel that rarely changes would become huge."""
         return self.moments.std.square().mean().sqrt().clamp(min=self.brightest / 16)
 
     def observe(self, inputs: Tensors, team: Team) -> None:
-        self.moments.update(self._as_stacks(inputs[self.key][None])[0, :, -1], team)
+        latest_frames = self._as_stacks(inputs[self.key][None])[0, :, -1]
+        self.moments.update(latest_frames, team)
 
     def forward(self, inputs: Tensors) -> Tensor:
         stacks = self._as_stacks(inputs[self.key]).flatten(3)
+        # The first stack's earlier frames, and then the latest frame of every stack.
         frames = torch.cat([stacks[:, 0, :-1], stacks[:, :, -1]], 1)
-        return self._as_planes((frames - self.moments.mean).div_(self._scale())).movedim(4, 2)
+        standardised = (frames - self.moments.mean).div_(self._scale())
+        return self._as_planes(standardised).movedim(4, 2)
 
-    def develop(self, frames: Tensor) -> Tensor:
+    def to_rgb(self, frames: Tensor) -> Tensor:
         """Standardised frames as RGB bytes, [..., height, width, 3]."""
         pictures = frames.movedim(-3, -1) * self._scale() + self._as_planes(self.moments.mean)
         shown = pictures[..., -3:] if self.planes[0] >= 3 else pictures[..., [-1, -1, -1]]
@@ -74,14 +81,15 @@ class Camera(nn.Module):
 
 
 class Senses(nn.Module):
-    """All of perceiving that has no weights."""
+    """Standardises vectors and pictures. It has running statistics, and no weights."""
 
     def __init__(self, spaces: Spaces, stack: int) -> None:
         super().__init__()
         pictures = [leaf for leaf in spaces.observation_leaves if image_layout(leaf.space)]
         if len(pictures) > 1:
             raise UsageError(f"dpi takes one picture in an observation, not {len(pictures)}. Use ppo.")
-        self.vectors = Encoder("state", [leaf for leaf in spaces.observation_leaves if leaf not in pictures], True)
+        vectors = [leaf for leaf in spaces.observation_leaves if leaf not in pictures]
+        self.vectors = Encoder("state", vectors, normalise=True)
         self.camera = Camera(pictures[0], stack) if pictures else None
 
     def observe(self, inputs: Tensors, team: Team) -> None:
@@ -89,71 +97,89 @@ class Senses(nn.Module):
         if self.camera:
             self.camera.observe(inputs, team)
 
-    def forward(self, inputs: Tensors) -> Sight:
+    def forward(self, inputs: Tensors) -> Observations:
         vectors = self.vectors(self.vectors.prepare(inputs)) if self.vectors.size else None
-        return Sight(vectors, self.camera(inputs) if self.camera else None)
+        frames = self.camera(inputs) if self.camera else None
+        return Observations(vectors, frames)
 
 
-def shifted(sight: Sight, reach: int) -> Sight:
-    """Each sequence's frames moved alike by up to `reach` pixels, with their edges drawn out."""
-    if sight.frames is None or not reach:
-        return sight
-    pictures = sight.frames.movedim(-3, -1)
-    (count, _, height, width, _), device = pictures.shape, pictures.device
-    rows, columns = (
-        (torch.arange(side, device=device) + torch.randint(-reach, reach + 1, (count, 1), device=device)).clamp(
-            0, side - 1
-        )
-        for side in (height, width)
-    )
-    places = (rows[:, :, None] * width + columns[:, None]).view(count, 1, -1, 1)
-    flat = pictures.flatten(2, 3)
-    return sight._replace(frames=flat.gather(2, places.expand_as(flat)).view_as(pictures).movedim(-1, -3))
+def random_shift(observations: Observations, max_shift: int) -> Observations:
+    """Move all the frames of a sequence by one random offset of up to `max_shift` pixels, repeating the edges."""
+    if observations.frames is None or not max_shift:
+        return observations
+    pictures = observations.frames.movedim(-3, -1)
+    sequences, _, height, width, _ = pictures.shape
+
+    def shifted_indices(size: int) -> Tensor:
+        offsets = torch.randint(-max_shift, max_shift + 1, (sequences, 1), device=pictures.device)
+        return (torch.arange(size, device=pictures.device) + offsets).clamp(0, size - 1)
+
+    rows = shifted_indices(height)
+    columns = shifted_indices(width)
+    pixel_indices = (rows[:, :, None] * width + columns[:, None]).view(sequences, 1, -1, 1)
+    pixels = pictures.flatten(2, 3)
+    shifted = pixels.gather(2, pixel_indices.expand_as(pixels)).view_as(pictures)
+    return observations._replace(frames=shifted.movedim(-1, -3))
 
 
-def _maps(planes: tuple[int, ...], channels: int) -> list[tuple[int, ...]]:
-    """The shape of a picture, and of each feature map after it."""
-    maps = [planes]
-    while len(maps) == 1 or max(maps[-1][1:]) > SMALLEST_MAP:
-        _, height, width = maps[-1]
-        maps.append((channels * min(2, len(maps)), (height + 1) // 2, (width + 1) // 2))
-    return maps
+class MapShape(NamedTuple):
+    channels: int
+    height: int
+    width: int
+
+
+def _map_shapes(picture: tuple[int, int, int], first_channels: int) -> list[MapShape]:
+    """The shape of a picture, and of the feature map after each convolution."""
+    shapes = [MapShape(*picture)]
+    channels = first_channels
+    while True:
+        _, height, width = shapes[-1]
+        shape = MapShape(channels, math.ceil(height / 2), math.ceil(width / 2))
+        shapes.append(shape)
+        if max(shape.height, shape.width) <= SMALLEST_MAP:
+            return shapes
+        channels = 2 * first_channels
 
 
 class LatentEncoder(nn.Module):
-    """q(z | o). The frames of a stack pass through the convolutions one by one, so a sequence pays for each once."""
+    """q(z | o). Frames pass through the convolutions one by one, so those that stacks share are encoded once."""
 
     def __init__(self, senses: Senses, settings: DPISettings) -> None:
         super().__init__()
-        self.stack, size = settings.frame_stack, senses.vectors.size
-        self.feature_size = size
+        self.stack = settings.frame_stack
+        self.feature_size = senses.vectors.size
+        body_inputs = senses.vectors.size
         if senses.camera:
-            maps, layers = _maps(senses.camera.planes, settings.channels), []
-            for before, after in pairwise(maps):
-                layers += [orthogonal(nn.Conv2d(before[0], after[0], 3, 2, 1)), nn.ReLU()]
+            shapes = _map_shapes(senses.camera.planes, settings.channels)
+            layers: list[nn.Module] = []
+            for before, after in pairwise(shapes):
+                convolution = nn.Conv2d(before.channels, after.channels, kernel_size=3, stride=2, padding=1)
+                layers += [orthogonal(convolution), nn.ReLU()]
             self.convolutions = nn.Sequential(*layers)
-            self.summary = linear(maps[-1][0] * maps[-1][1] * maps[-1][2], settings.width, 1.0)
-            size += self.stack * settings.width
+            self.summary = linear(math.prod(shapes[-1]), settings.width, 1.0)
             self.feature_size += self.summary.in_features
-        self.body = MLP(size, [2 * settings.width], "silu")
+            body_inputs += self.stack * settings.width
+        self.body = MLP(body_inputs, [2 * settings.width], "silu")
         self.output = linear(self.body.size, 2 * settings.latent, 1.0)
 
-    def _maps_of(self, frames: Tensor) -> Tensor:
-        return self.convolutions(frames.flatten(0, 1)).movedim(1, 3).reshape(*frames.shape[:2], -1)
+    def _feature_maps(self, frames: Tensor) -> Tensor:
+        """[B, T, channels, height, width] -> [B, T, features]"""
+        maps = self.convolutions(frames.flatten(0, 1))
+        return maps.movedim(1, 3).reshape(*frames.shape[:2], -1)
 
-    def features(self, sight: Sight, steps: int) -> Tensor:
-        """For each of the last `steps`: its vectors, and where in its latest frame the convolutions find what."""
-        parts = [] if sight.vectors is None else [sight.vectors[:, -steps:]]
-        if sight.frames is not None:
-            maps = self._maps_of(sight.frames[:, -steps:])
+    def features(self, observations: Observations, steps: int) -> Tensor:
+        """InfoNCE's targets for the last `steps`: the vectors, and the latest frame's standardised feature map."""
+        parts = [] if observations.vectors is None else [observations.vectors[:, -steps:]]
+        if observations.frames is not None:
+            maps = self._feature_maps(observations.frames[:, -steps:])
             maps = maps - maps.mean((0, 1))
             parts.append(maps / (maps.square().mean().sqrt() + 1e-6))
         return torch.cat(parts, -1)
 
-    def forward(self, sight: Sight) -> Gaussian:
-        features = [] if sight.vectors is None else [sight.vectors]
-        if sight.frames is not None:
-            summaries = self.summary(self._maps_of(sight.frames))
+    def forward(self, observations: Observations) -> Gaussian:
+        features = [] if observations.vectors is None else [observations.vectors]
+        if observations.frames is not None:
+            summaries = self.summary(self._feature_maps(observations.frames))
             summaries = functional.layer_norm(summaries, [self.summary.out_features])
             steps = summaries.shape[1] - self.stack + 1
             features += [summaries[:, first : first + steps] for first in range(self.stack)]
@@ -161,33 +187,38 @@ class LatentEncoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    """From z to the standardised observation; of a stack, its latest frame."""
+    """From z to the standardised observation. Of a stack of frames, it reconstructs only the latest."""
 
     def __init__(self, senses: Senses, settings: DPISettings) -> None:
         super().__init__()
         self.body = MLP(settings.latent, [2 * settings.width], "silu")
         self.vectors = linear(self.body.size, senses.vectors.size, 1.0) if senses.vectors.size else None
-        self.maps = _maps(senses.camera.planes, settings.channels)[::-1] if senses.camera else []
-        if self.maps:
-            self.seed = linear(self.body.size, self.maps[0][0] * self.maps[0][1] * self.maps[0][2])
+        if senses.camera:
+            self.shapes = _map_shapes(senses.camera.planes, settings.channels)[::-1]
+            self.seed = linear(self.body.size, math.prod(self.shapes[0]))
+            # Each gives four times the channels, which a pixel shuffle turns into twice the height and width.
             self.doublings = nn.ModuleList(
-                nn.Conv2d(before[0], 4 * after[0], 3, 1, 1) for before, after in pairwise(self.maps)
+                nn.Conv2d(before.channels, 4 * after.channels, kernel_size=3, padding=1)
+                for before, after in pairwise(self.shapes)
             )
 
     def frames(self, latents: Tensor) -> Tensor:
         """[B, latent] -> [B, channels, height, width]"""
-        channels, height, width = self.maps[0]
+        channels, height, width = self.shapes[0]
         maps = self.seed(self.body(latents)).view(-1, height, width, channels).movedim(-1, 1)
-        for doubling, (_, height, width) in zip(self.doublings, self.maps[1:], strict=True):
-            maps = functional.pixel_shuffle(doubling(maps.relu()), 2)[..., :height, :width]
+        for doubling, shape in zip(self.doublings, self.shapes[1:], strict=True):
+            maps = functional.pixel_shuffle(doubling(maps.relu()), 2)
+            maps = maps[..., : shape.height, : shape.width]  # The encoder rounded odd sides up.
         return maps
 
-    def error(self, latents: Tensor, sight: Sight) -> Tensor:
-        """The mean squared error at each of the last steps of `sight`. [B, T, latent] -> [B, T]"""
-        steps, errors = latents.shape[1], []
-        if self.vectors and sight.vectors is not None:
-            errors.append((self.vectors(self.body(latents)) - sight.vectors[:, -steps:]).square().mean(-1))
-        if sight.frames is not None:
-            drawn = self.frames(latents.flatten(0, 1)).unflatten(0, latents.shape[:2])
-            errors.append((drawn - sight.frames[:, -steps:]).square().mean((2, 3, 4)))
+    def error(self, latents: Tensor, observations: Observations) -> Tensor:
+        """The mean squared error against the last T observations. [B, T, latent] -> [B, T]"""
+        steps = latents.shape[1]
+        errors = []
+        if self.vectors and observations.vectors is not None:
+            vectors = self.vectors(self.body(latents))
+            errors.append((vectors - observations.vectors[:, -steps:]).square().mean(-1))
+        if observations.frames is not None:
+            frames = self.frames(latents.flatten(0, 1)).unflatten(0, latents.shape[:2])
+            errors.append((frames - observations.frames[:, -steps:]).square().mean((2, 3, 4)))
         return torch.stack(errors).sum(0)

@@ -28,25 +28,25 @@ class WorldModelSettings:
     """The losses that train the latent state."""
 
     consistency: float = setting(0.1, "Weight of KL(encoder ‖ transition model).", 0, 1e3)
-    kl_balance: float = setting(0.8, "Share of its gradient that moves the transition model.", 0, 1)
-    free_nats: float = setting(1.0, "The KL below which the encoder is left alone.", 0, 1e3)
+    kl_balance: float = setting(0.8, "Share of that KL's gradient that moves the transition model.", 0, 1)
+    free_nats: float = setting(1.0, "Below this KL, the encoder gets no gradient from it.", 0, 1e3)
     compression: float = setting(0.001, "Weight of the CLUB upper bound.", 0, 1e3)
     prediction: float = setting(0.01, "Weight of the InfoNCE lower bound.", 0, 1e3)
     negatives: str = setting(
-        "sequences", "Its negatives: the other sequences, or the same one's other steps, which share its background.",
+        "sequences", "InfoNCE's negatives: other sequences, or other steps of the same one, with its background.",
         choices=("sequences", "steps"),
     )  # fmt: skip
     reward_weight: float = setting(10.0, "Weight of predicting the reward and termination.", 1e-6, 1e3)
-    reward_gradient: bool = setting(True, "Those two also train the encoder.")
-    reconstruction: float = setting(0.0, "Weight of the decoder's loss; at 0 it only watches the latent.", 0, 1e3)
+    reward_gradient: bool = setting(True, "The reward and termination losses also train the encoder.")
+    reconstruction: float = setting(0.0, "Weight of the decoder's loss; at 0 only the decoder learns from it.", 0, 1e3)
 
 
 @topic("imagination")
 class ImaginationSettings:
     """Learning to act inside the world model."""
 
-    imagination: int = setting(12, "Steps imagined from each start.", 1, 200)
-    dreams: int = setting(128, "Starts in a gradient step, drawn from the sequences.", 2, MAX_BATCH_STEPS)
+    imagination: int = setting(12, "Steps imagined from each start state.", 1, 200)
+    dreams: int = setting(128, "Imagined rollouts in a gradient step.", 2, MAX_BATCH_STEPS)
     return_lambda: float = setting(0.9, "λ of the imagined returns.", 0, 1)
     target_decay: float = setting(0.95, "Decay, each gradient step, of the averaged value in those returns.", 0, 1)
     entropy: float = setting(0.003, "Weight of the entropy bonus, against returns scaled by their spread.", 0, 100)

@@ -1,4 +1,4 @@
-"""Learning the latent, and how it moves, from replayed sequences."""
+"""The loss that trains the encoder and the transition model on replayed sequences."""
 
 from typing import NamedTuple
 
@@ -11,13 +11,14 @@ from zoo.policy import Tensors
 from zoo_agents.dpi.gaussian import Gaussian
 from zoo_agents.dpi.information import Club, InfoNce, masked_mean
 from zoo_agents.dpi.policy import ImaginingPolicy
-from zoo_agents.dpi.senses import Sight, shifted
+from zoo_agents.dpi.senses import Observations, random_shift
 from zoo_agents.dpi.settings import DPISettings
 
 
 class WorldLoss(NamedTuple):
     total: Tensor
     club_fit: Tensor
+    """The loss of CLUB's own Gaussian, which has its own optimiser."""
     states: Tensor
     """[B, T]: the state before each step, detached."""
     metrics: Tensors
@@ -32,52 +33,73 @@ class WorldObjective(nn.Module):
         self.club = Club(settings.latent, settings.width)
         self.info_nce = InfoNce(settings.latent + policy.head.feature_size, policy.encoder.feature_size, settings.width)
 
-    def _consistency(self, posterior: Gaussian, prior: Gaussian, real: Tensor) -> tuple[Tensor, Tensor]:
-        """The balanced loss, and the KL itself."""
-        settings, kl = self.settings, masked_mean(posterior.detach().kl(prior), real)
-        encoder_side = masked_mean(posterior.kl(prior.detach()), real).clamp(min=settings.free_nats)
-        return settings.kl_balance * kl + (1 - settings.kl_balance) * encoder_side, kl
+    def forward(self, policy: ImaginingPolicy, observations: Observations, steps: Tensors) -> WorldLoss:
+        """`steps` are [B, T], and `observations` are the [B, T + 1] before and after them."""
+        settings = self.settings
+        real = steps[REAL]
+        actions = policy.features(steps[ACTION])
 
-    def _prediction(self, policy: ImaginingPolicy, sight: Sight, anchors: Tensor, real: Tensor) -> Tensor:
-        """The target is the next frame's features. A latent could drop anything that its own copy drops too."""
-        with torch.no_grad():
-            pairs = [anchors, policy.momentum_encoder.features(sight, real.shape[1]), real]
-        if self.settings.negatives == "steps":
-            pairs = [part.transpose(0, 1) for part in pairs]
-        return self.info_nce.bound(*pairs)
-
-    def forward(self, policy: ImaginingPolicy, sight: Sight, steps: Tensors) -> WorldLoss:
-        """`steps` are [B, T], and `sight` holds the T + 1 observations around them."""
-        settings, real, actions = self.settings, steps[REAL], policy.features(steps[ACTION])
-        seen = torch.cat([real[:, :1], real], 1)
-        posterior = policy.encoder(shifted(sight, settings.shift))
+        posterior = policy.encoder(random_shift(observations, settings.shift))
         latents = posterior.sample()
-        shaping = latents if settings.reward_gradient else latents.detach()
-        histories = policy.transition.unroll(shaping[:, :-1], actions)
+        state_latents = latents if settings.reward_gradient else latents.detach()
+        histories = policy.transition.unroll(state_latents[:, :-1], actions)
         prior = policy.transition.prior(histories[:, 1:])
-        consistency, kl = self._consistency(Gaussian(*(part[:, 1:] for part in posterior)), prior, real)
+        next_posterior = Gaussian(posterior.mean[:, 1:], posterior.std[:, 1:])
+        consistency, kl = self._consistency(next_posterior, prior, real)
 
-        states = torch.cat([shaping, histories], -1)
-        predicted = prior.sample()
-        # Imagination only ever meets predicted latents, so the heads must be right on those too.
-        reward, goes_on = policy.outcome(torch.stack([states[:, 1:], torch.cat([predicted, histories[:, 1:]], -1)]))
-        reward_error = masked_mean((reward - policy.rewards.standardise(steps[REWARD])).square().mean(0), real)
-        surprise = functional.softplus(torch.where(steps[TERMINATED], goes_on, -goes_on)).mean(0)
-        continuation = masked_mean(surprise, real)
-        total = settings.consistency * consistency + settings.reward_weight * (reward_error + continuation)
-        metrics = {"kl": kl, "reward_error": reward_error, "continuation_loss": continuation}
+        states = torch.cat([state_latents, histories], -1)
+        predicted_latents = prior.sample()
+        next_states = states[:, 1:]
+        predicted_states = torch.cat([predicted_latents, histories[:, 1:]], -1)
+        # Imagination meets only predicted latents, so the reward and continuation heads learn on those too.
+        reward_error, continuation_loss = _outcome_losses(policy, torch.stack([next_states, predicted_states]), steps)
+        total = settings.consistency * consistency + settings.reward_weight * (reward_error + continuation_loss)
+        metrics = {"kl": kl, "reward_error": reward_error, "continuation_loss": continuation_loss}
 
         if settings.compression:
-            metrics["club"] = self.club.bound(latents[:, 1:], predicted, real)
+            metrics["club"] = self.club.bound(latents[:, 1:], predicted_latents, real)
             total = total + settings.compression * metrics["club"]
         if settings.prediction:
-            metrics["info_nce"] = self._prediction(policy, sight, torch.cat([latents[:, :-1], actions], -1), real)
+            anchors = torch.cat([latents[:, :-1], actions], -1)
+            metrics["info_nce"] = self._prediction(policy, observations, anchors, real)
             total = total - settings.prediction * metrics["info_nce"]
 
-        # A decoder that only watches can make do with one step of each sequence.
-        decoded = latents if settings.reconstruction else latents[:, -1:].detach()
-        error = masked_mean(policy.decoder.error(decoded, sight), seen[:, -decoded.shape[1] :])
-        metrics |= {"reconstruction_error": error, "latent_spread": posterior.mean[:, 0].std(0).mean()}
-        total = total + (settings.reconstruction or 1) * error
-        club_fit = self.club.fitting_loss(latents[:, 1:], predicted, real)
+        metrics["reconstruction_error"] = self._reconstruction(policy, observations, latents, real)
+        metrics["latent_spread"] = posterior.mean[:, 0].std(0).mean()
+        total = total + (settings.reconstruction or 1) * metrics["reconstruction_error"]
+        club_fit = self.club.fitting_loss(latents[:, 1:], predicted_latents, real)
         return WorldLoss(total, club_fit, states[:, :-1].detach(), metrics)
+
+    def _consistency(self, posterior: Gaussian, prior: Gaussian, real: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss with KL balancing and free nats, and the KL itself."""
+        settings = self.settings
+        prior_kl = masked_mean(posterior.detach().kl(prior), real)
+        posterior_kl = masked_mean(posterior.kl(prior.detach()), real).clamp(min=settings.free_nats)
+        return settings.kl_balance * prior_kl + (1 - settings.kl_balance) * posterior_kl, prior_kl
+
+    def _prediction(self, policy: ImaginingPolicy, observations: Observations, anchors: Tensor, real: Tensor) -> Tensor:
+        """InfoNCE against the next frame's features. Against the next latent, both sides could drop the same thing."""
+        with torch.no_grad():
+            targets = policy.momentum_encoder.features(observations, real.shape[1])
+        if self.settings.negatives == "steps":  # InfoNCE takes its negatives from the first axis.
+            return self.info_nce.bound(anchors.transpose(0, 1), targets.transpose(0, 1), real.transpose(0, 1))
+        return self.info_nce.bound(anchors, targets, real)
+
+    def _reconstruction(
+        self, policy: ImaginingPolicy, observations: Observations, latents: Tensor, real: Tensor
+    ) -> Tensor:
+        is_real_observation = torch.cat([real[:, :1], real], 1)
+        if not self.settings.reconstruction:
+            # The decoder then serves only for display, and one step of each sequence is enough to train it.
+            latents = latents[:, -1:].detach()
+            is_real_observation = is_real_observation[:, -1:]
+        return masked_mean(policy.decoder.error(latents, observations), is_real_observation)
+
+
+def _outcome_losses(policy: ImaginingPolicy, next_states: Tensor, steps: Tensors) -> tuple[Tensor, Tensor]:
+    """The reward's squared error and the continuation's cross-entropy, for [2, B, T] observed and predicted states."""
+    rewards, continuation_logits = policy.outcome(next_states)
+    squared_errors = (rewards - policy.rewards.standardise(steps[REWARD])).square()
+    reward_error = masked_mean(squared_errors.mean(0), steps[REAL])
+    cross_entropies = functional.softplus(torch.where(steps[TERMINATED], continuation_logits, -continuation_logits))
+    return reward_error, masked_mean(cross_entropies.mean(0), steps[REAL])

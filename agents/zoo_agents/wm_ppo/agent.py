@@ -1,3 +1,5 @@
+"""One cycle: collect a rollout, update the transformer by PPO, and sometimes evolve a layer of the actor."""
+
 from typing import Any
 
 import torch
@@ -36,26 +38,29 @@ class WorldModelPPO(Agent[WorldModelSettings, WorldModelPolicy]):
         if policy.averaged and self.is_due(settings.copy_back_every):
             policy.actor.load_state_dict(policy.averaged.state_dict())
         if self.is_due(settings.evolve_every) and self._can_afford_evolution(rollout, budget):
-            metrics |= evolve(policy, settings, collector, self.team, derive(self.seed, "evolution", budget.spent))
+            seed = derive(self.seed, "evolution", budget.spent)
+            metrics |= evolve(policy, settings, collector, self.team, seed)
         return metrics
 
     def _can_afford_evolution(self, rollout: Rollout, budget: Budget) -> bool:
-        """A guess from the length of episodes in this cycle, on which all processes agree."""
-        steps = rollout.valid.numel() / self.spaces.seats
-        length = rollout.valid.numel() / max(1, len(rollout.episodes))
-        return sum(self.team.gather(steps + 2 * self.settings.evolve_pairs * length)) <= budget.remaining
+        """Estimated from the length of this cycle's episodes. Every process gets the same answer."""
+        rollout_steps = rollout.valid.numel() / self.spaces.seats
+        episode_length = rollout.valid.numel() / max(1, len(rollout.episodes))
+        evolution_steps = 2 * self.settings.evolve_pairs * episode_length
+        return sum(self.team.gather(rollout_steps + evolution_steps)) <= budget.remaining
 
     def _observe(self, rollout: Rollout) -> None:
         self.policy.encoder.observe(rollout.observed(), self.team)
         self.policy.rewards.update(rollout.rewards[rollout.valid][:, 0], self.team)
 
     def _keep_predictions(self, batch: WorldBatch) -> None:
-        """For the card: the sequence and element of the state that move most, where copying the last state fails."""
+        """For the card's chart, keep the sequence and the element of the state that change most."""
         assert batch.valid is not None
-        moves = (batch.next_vectors - batch.inputs[VECTOR])[..., :-1].abs().median(1).values
-        row, element = divmod(int(moves.argmax()), moves.shape[1])
-        columns = (batch.next_vectors, batch.predicted_vectors, batch.inputs[VECTOR])
-        points = torch.stack([column[row, batch.valid[row], element] for column in columns], 1).tolist()
+        changes = (batch.next_vectors - batch.inputs[VECTOR])[..., :-1].abs().median(1).values
+        sequence, element = divmod(int(changes.argmax()), changes.shape[1])
+        real_steps = batch.valid[sequence]
+        curves = (batch.next_vectors, batch.predicted_vectors, batch.inputs[VECTOR])
+        points = torch.stack([curve[sequence, real_steps, element] for curve in curves], 1).tolist()
         self.predictions.points = [[step, *(round(y, 4) for y in ys)] for step, ys in enumerate(points)]
 
     def learning_state(self) -> dict[str, Any]:

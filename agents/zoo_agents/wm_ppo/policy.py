@@ -1,3 +1,5 @@
+"""A backbone transformer, read by an actor, a critic and the heads that predict the world."""
+
 import copy
 from typing import NamedTuple
 
@@ -16,19 +18,28 @@ from zoo.spaces.leaves import image_layout
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
 from zoo_agents.wm_ppo.settings import WorldModelSettings
-from zoo_agents.wm_ppo.transformer import Stack, ages, visible
+from zoo_agents.wm_ppo.transformer import Stack, ages, attention_mask
 
 HIDDEN = 64
 LOG_VARIANCE_RANGE = (-6.0, 2.0)
-# The columns of a token: the normalised state and last reward, and the last action. FIRST is the third.
-VECTOR, LAST_ACTION = "vector", "last_action"
-# A memory holds LAST_ACTION, the next token's age, and a cache for each stack.
-AGE, BACKBONE, ACTOR, CRITIC = "age", "backbone", "actor", "critic"
+
+# A token is made from these two, and from FIRST.
+VECTOR = "vector"
+"""The standardised state, followed by the last reward."""
+LAST_ACTION = "last_action"
+
+# The memory holds LAST_ACTION, the AGE, and a key-value cache for each stack.
+AGE = "age"
+"""How many steps of its episode come before the next token."""
+BACKBONE, ACTOR, CRITIC = "backbone", "actor", "critic"
 
 
 class Features(NamedTuple):
+    """The backbone's output for [B, n] steps."""
+
     tokens: Tensor
     mask: Tensor
+    """The attention mask, which the actor's and the critic's stacks use too."""
     age: Tensor
     keys_and_values: list[Tensor]
 
@@ -49,25 +60,35 @@ class Actor(nn.Module):
         self.head = ActionHead(spaces, initial_std=settings.initial_std)
         self.embed_percept = linear(vector_size, settings.width, 1.0)
         self.embed_action = linear(self.head.feature_size, settings.width, 0.5)
-        self.backbone, self.stack = Stack(settings), Stack(settings)
-        self.hidden, self.output = linear(settings.width, HIDDEN), linear(HIDDEN, self.head.size, 0.01)
+        self.backbone = Stack(settings)
+        self.stack = Stack(settings)
+        self.hidden = linear(settings.width, HIDDEN)
+        self.output = linear(HIDDEN, self.head.size, 0.01)
 
     def features(self, steps: Tensors, memory: Tensors) -> Features:
         """The backbone over [B, n] steps that follow `memory`."""
         age = ages(steps[FIRST], memory[AGE])
-        mask = visible(age, self.backbone.cache_shape[3])
-        last_action = self.embed_action(self.head.features(steps[LAST_ACTION])) * ~steps[FIRST][..., None]
-        tokens, keys_and_values = self.backbone(self.embed_percept(steps[VECTOR]) + last_action, memory[BACKBONE], mask)
+        mask = attention_mask(age, self.backbone.cached_steps)
+        last_action = self.embed_action(self.head.features(steps[LAST_ACTION]))
+        last_action = last_action.masked_fill(steps[FIRST][..., None], 0)  # It belongs to the episode before.
+        embedded = self.embed_percept(steps[VECTOR]) + last_action
+        tokens, keys_and_values = self.backbone(embedded, memory[BACKBONE], mask)
         return Features(tokens, mask, age, keys_and_values)
 
-    def outputs(self, tokens: Tensor, legal: Tensor | None, offsets: Tensors | None = None) -> Tensor:
-        """`offsets` gives each row its own change to a layer's weights, [B, out, in] under the layer's name."""
+    def outputs(self, tokens: Tensor, action_mask: Tensor | None, offsets: Tensors | None = None) -> Tensor:
+        """The parameters of the action distribution.
 
-        def through(name: str, inputs: Tensor) -> Tensor:
-            result = getattr(self, name)(inputs)
-            return result + inputs @ offsets[name].mT if offsets and name in offsets else result
+        For evolution, `offsets` maps a layer's name to a change of its weights for each row, [B, out, in].
+        """
 
-        return self.head.restrict(through("output", through("hidden", tokens).relu()), legal)
+        def apply(name: str, inputs: Tensor) -> Tensor:
+            outputs = getattr(self, name)(inputs)
+            if offsets and name in offsets:
+                outputs = outputs + inputs @ offsets[name].mT
+            return outputs
+
+        hidden = apply("hidden", tokens).relu()
+        return self.head.restrict(apply("output", hidden), action_mask)
 
 
 class WorldHeads(nn.Module):
@@ -75,14 +96,19 @@ class WorldHeads(nn.Module):
 
     def __init__(self, width: int, vector_size: int) -> None:
         super().__init__()
-        self.body, self.output = MLP(2 * width, [HIDDEN], "relu"), linear(HIDDEN, 2 * vector_size + 2, 0.01)
         self.sizes = [vector_size, vector_size, 2]
+        self.body = MLP(2 * width, [HIDDEN], "relu")
+        self.output = linear(HIDDEN, sum(self.sizes), 0.01)
 
     def forward(self, tokens: Tensor, action: Tensor, vector: Tensor) -> Forecast:
-        change, spread, endings = self.output(self.body(torch.cat([tokens, action], -1))).split(self.sizes, -1)
+        outputs = self.output(self.body(torch.cat([tokens, action], -1)))
+        change, raw_variance, endings = outputs.split(self.sizes, -1)
+        # A state changes little in a step, so the network predicts its change. It predicts the reward outright.
+        state_without_reward = functional.pad(vector[..., :-1], (0, 1))
+        mean = state_without_reward + change
         low, high = LOG_VARIANCE_RANGE
-        state = functional.pad(vector[..., :-1], (0, 1))  # States change little in a step; rewards need not.
-        return Forecast(state + change, low + (high - low) * (spread + 1).sigmoid(), endings)
+        log_variance = low + (high - low) * (raw_variance + 1).sigmoid()
+        return Forecast(mean, log_variance, endings)
 
 
 class WorldModelPolicy(Policy):
@@ -93,47 +119,61 @@ class WorldModelPolicy(Policy):
         if any(image_layout(leaf.space) for leaf in spaces.observation_leaves):
             raise UsageError("wm-ppo predicts state vectors, so it cannot take images. Use ppo or epo.")
         self.encoder = Encoder("state", spaces.observation_leaves, normalise=True)
-        self.rewards, self.returns = RunningMoments(1), RunningMoments(1)
-        self.actor = Actor(spaces, settings, self.encoder.size + 1)
+        vector_size = self.encoder.size + 1
+        self.rewards = RunningMoments(1)
+        self.returns = RunningMoments(1)
+        self.actor = Actor(spaces, settings, vector_size)
         self.averaged = copy.deepcopy(self.actor).requires_grad_(False) if settings.averaging else None
-        self.world = WorldHeads(settings.width, self.encoder.size + 1)
-        self.critic, self.value_head = Stack(settings), HistogramValue(1, settings.value_bins)
+        self.world = WorldHeads(settings.width, vector_size)
+        self.critic = Stack(settings)
+        self.value_head = HistogramValue(1, settings.value_bins)
         self.value_logits = nn.Sequential(
             MLP(settings.width, [HIDDEN], "relu"), linear(HIDDEN, settings.value_bins, 0.1)
         )
 
     @property
     def acting(self) -> Actor:
+        """The actor that plays: the averaged copy, if there is one."""
         return self.averaged or self.actor
 
     def initial_memory(self, rows: int) -> Tensors:
         cache = torch.zeros(rows, *self.critic.cache_shape, device=self.device, dtype=self.dtype)
+        age = cache.new_zeros(rows, dtype=torch.int64)
         last_action = cache.new_zeros(rows, self.actor.head.width)
-        return {AGE: cache.new_zeros(rows, dtype=torch.int64), LAST_ACTION: last_action, BACKBONE: cache, ACTOR: cache}
+        return {AGE: age, LAST_ACTION: last_action, BACKBONE: cache, ACTOR: cache}
 
     def transition_vector(self, inputs: Tensors, reward: Tensor, first: Tensor | None = None) -> Tensor:
         """The standardised state followed by the reward that led to it. An episode's `first` state has none."""
         reward = self.rewards(reward[..., None])
+        if first is not None:
+            reward = reward.masked_fill(first[..., None], 0)
         state = self.encoder(self.encoder.prepare(inputs))
-        return torch.cat([state, reward if first is None else reward * ~first[..., None]], -1)
+        return torch.cat([state, reward], -1)
 
     def forward(
         self, inputs: Tensors, memory: Tensors, deterministic: bool = True, offsets: Tensors | None = None
     ) -> Decision:
-        actor, vector = self.acting, self.transition_vector(inputs, inputs[LAST_REWARD], inputs[FIRST])
+        actor = self.acting
+        vector = self.transition_vector(inputs, inputs[LAST_REWARD], inputs[FIRST])
+        # One step is a sequence of length 1.
         step = {VECTOR: vector[:, None], LAST_ACTION: memory[LAST_ACTION][:, None], FIRST: inputs[FIRST][:, None]}
         features = actor.features(step, memory)
         tokens, keys_and_values = actor.stack(features.tokens, memory[ACTOR], features.mask)
-        outputs = actor.outputs(tokens, inputs[MASK][:, None] if MASK in inputs else None, offsets)[:, 0]
+        action_mask = inputs[MASK][:, None] if MASK in inputs else None
+        outputs = actor.outputs(tokens, action_mask, offsets)[:, 0]
         actions = actor.head.choose(outputs, deterministic)
-        caches = {
+        next_memory = {
+            AGE: features.age[:, 0] + 1,
+            LAST_ACTION: actions,
             BACKBONE: actor.backbone.cache_after(features.keys_and_values, 1),
             ACTOR: actor.stack.cache_after(keys_and_values, 1),
         }
-        return Decision(actions, {AGE: features.age[:, 0] + 1, LAST_ACTION: actions, **caches}, {"outputs": outputs})
+        return Decision(actions, next_memory, {"outputs": outputs})
 
     def explore(self, inputs: Tensors, memory: Tensors) -> Decision:
         return self(inputs, memory, deterministic=False)
 
     def predict(self, tokens: Tensor, actions: Tensor, vector: Tensor) -> Forecast:
-        return self.world(tokens, self.actor.embed_action(self.actor.head.features(actions)), vector)
+        """What the world model expects after these actions."""
+        embedded_actions = self.actor.embed_action(self.actor.head.features(actions))
+        return self.world(tokens, embedded_actions, vector)

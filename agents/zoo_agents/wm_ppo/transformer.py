@@ -13,24 +13,30 @@ from x_transformers.x_transformers import Attention, FeedForward, PolarEmbedding
 from zoo_agents.wm_ppo.settings import WorldModelSettings
 
 
-def ages(first: Tensor, age_before: Tensor) -> Tensor:
-    """Steps since each token's episode began. `age_before` is what the first token's would be. [B, n], [B] -> [B, n]"""
+def ages(first: Tensor, initial_age: Tensor) -> Tensor:
+    """Steps since each token's episode began. [B, n], [B] -> [B, n]
+
+    `initial_age` is the age of the first token, unless that starts an episode.
+    """
     steps = torch.arange(first.shape[1], device=first.device)
-    return steps - torch.where(first, steps, -age_before[:, None]).cummax(1).values
+    episode_starts = torch.where(first, steps, -initial_age[:, None]).cummax(1).values
+    return steps - episode_starts
 
 
-def visible(age: Tensor, cached: int) -> Tensor:
+def attention_mask(age: Tensor, cached: int) -> Tensor:
     """Which keys each token may read: its own episode's, at most `cached` steps back. -> [B, 1, n, cached + n]"""
-    places = torch.arange(cached + age.shape[1], device=age.device)
-    distance = places[cached:, None] - places
-    return ((distance >= 0) & (distance <= age.clamp(max=cached)[..., None]))[:, None]
+    key_positions = torch.arange(cached + age.shape[1], device=age.device)
+    distance = key_positions[cached:, None] - key_positions
+    max_distance = age.clamp(max=cached)[..., None]
+    return ((distance >= 0) & (distance <= max_distance))[:, None]
 
 
 class _Block(nn.Module):
     def __init__(self, settings: WorldModelSettings, is_first: bool) -> None:
         super().__init__()
         width = settings.width
-        self.attention_norm, self.feed_forward_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.attention_norm = nn.LayerNorm(width)
+        self.feed_forward_norm = nn.LayerNorm(width)
         self.attention = Attention(
             width, settings.head_size, heads=settings.heads, gate_values=True, learned_value_residual_mix=not is_first,
             flash=True, zero_init_output=True,
@@ -39,11 +45,14 @@ class _Block(nn.Module):
 
 
 class Stack(nn.Module):
+    """Pre-norm transformer layers. A row's cache is [depth, keys or values, heads, cached steps, head size]."""
+
     def __init__(self, settings: WorldModelSettings) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(_Block(settings, not index) for index in range(settings.depth))
+        self.blocks = nn.ModuleList(_Block(settings, is_first=index == 0) for index in range(settings.depth))
         self.positions = PolarEmbedding(settings.head_size, settings.heads)
-        self.cache_shape = (settings.depth, 2, settings.heads, settings.context - 1, settings.head_size)
+        self.cached_steps = settings.context - 1
+        self.cache_shape = (settings.depth, 2, settings.heads, self.cached_steps, settings.head_size)
 
     def forward(self, tokens: Tensor, cache: Tensor, mask: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The outputs, and each layer's keys and values, old and new together.
@@ -51,24 +60,26 @@ class Stack(nn.Module):
         Keys are cached before their position is applied, and only distances matter, so the window can slide.
         """
         positions = self.positions(torch.arange(mask.shape[-1], device=tokens.device))
-        first_values, keys_and_values = None, []
+        first_layer_values = None
+        keys_and_values = []
         block: Any
         for layer, block in enumerate(self.blocks):
-            attended, inner = block.attention(
+            attended, intermediates = block.attention(
                 block.attention_norm(tokens),
                 attn_mask=mask,
                 polar_pos_emb=positions,
                 cache=Intermediates(cached_kv=cache[:, layer].unbind(1)),
-                value_residual=first_values,
+                value_residual=first_layer_values,
                 return_intermediates=True,
             )
-            first_values = inner.values if first_values is None else first_values
-            keys_and_values += inner.cached_kv
+            if layer == 0:
+                first_layer_values = intermediates.values
+            keys_and_values += intermediates.cached_kv
             tokens = tokens + attended
             tokens = tokens + block.feed_forward(block.feed_forward_norm(tokens))
         return tokens, keys_and_values
 
     def cache_after(self, keys_and_values: list[Tensor], steps: int) -> Tensor:
-        """The window once the first `steps` of the new tokens have gone by."""
-        kept = [part[:, :, steps : steps + self.cache_shape[3]] for part in keys_and_values]
+        """The cache after the window has slid over the first `steps` of the new tokens."""
+        kept = [part[:, :, steps : steps + self.cached_steps] for part in keys_and_values]
         return torch.stack(kept, 1).unflatten(1, (-1, 2))
