@@ -21,7 +21,7 @@ LOG = "train.log"
 
 
 def parse_seeds(text: str) -> list[int]:
-    """`1-5`, `1,4,9` or a mixture."""
+    """Seeds written as `1-5`, `1,4,9` or a mixture, without repeats."""
     seeds: list[int] = []
     for part in text.split(","):
         match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part, re.ASCII)
@@ -32,8 +32,15 @@ def parse_seeds(text: str) -> list[int]:
     return list(dict.fromkeys(seeds))
 
 
+def _end_of_log(run: Path) -> str:
+    """A failed run's error message: the last lines of its log that are not progress."""
+    lines = (run / LOG).read_text(errors="replace").splitlines()
+    return " ".join(line for line in lines[-2:] if not line.startswith("step "))
+
+
 def train_seeds(seeds: list[int], folder: Path, report: Report, started: float) -> None:
-    runs, at_once = [folder / f"seed-{seed}" for seed in seeds], min(cores(), len(seeds))
+    runs = [folder / f"seed-{seed}" for seed in seeds]
+    at_once = min(cores(), len(seeds))
     for run in runs:
         require_unused(run)
     results: dict[int, dict[str, Any]] = {}
@@ -44,27 +51,25 @@ def train_seeds(seeds: list[int], folder: Path, report: Report, started: float) 
             return children.start(["--seeds", "", "--seed", seed, "--out", run], {"ZOO_PARALLEL_RUNS": at_once}, log)
 
     def ended(index: int, status: int) -> None:
+        seed, run = seeds[index], runs[index]
         if status:
-            lines = (runs[index] / LOG).read_text(errors="replace").splitlines()
-            say(
-                f"seed {seeds[index]} stopped: {' '.join(line for line in lines[-2:] if not line.startswith('step '))}",
-                "red",
-            )
+            say(f"seed {seed} stopped: {_end_of_log(run)}", "red")
             return
-        facts = ModelFolder(runs[index] / MODEL).results
-        results[index] = {"seed": seeds[index], "run": runs[index], "model": runs[index] / MODEL}
-        results[index] |= {key: facts.get(key) for key in ("steps", "seconds", "mean_reward", "std_reward")}
-        shown = score(facts.get("mean_reward"), facts.get("std_reward"))
-        say(f"seed {seeds[index]}: {shown}  ({len(results)}/{len(seeds)})", "")
+        saved = ModelFolder(run / MODEL).results
+        figures = {key: saved.get(key) for key in ("steps", "seconds", "mean_reward", "std_reward")}
+        results[index] = {"seed": seed, "run": run, "model": run / MODEL, **figures}
+        shown = score(figures["mean_reward"], figures["std_reward"])
+        say(f"seed {seed}: {shown}  ({len(results)}/{len(seeds)})", "")
 
     say(f"Training {len(seeds)} seeds, {at_once} at a time, in {folder}. Each one's progress is in its {LOG}.")
-    children.run_in_turns([partial(start, seed, run) for seed, run in zip(seeds, runs, strict=True)], at_once, ended)
+    jobs = [partial(start, seed, run) for seed, run in zip(seeds, runs, strict=True)]
+    children.run_in_turns(jobs, at_once, ended)
     if len(results) < len(seeds):
         raise ZooError(f"{len(seeds) - len(results)} of {len(seeds)} seeds failed. The others are in {folder}.")
     rows = [results[index] for index in sorted(results)]
     scores = [row["mean_reward"] for row in rows if row["mean_reward"] is not None]
-    spread = {"mean_reward": statistics.fmean(scores), "std_reward": statistics.pstdev(scores)} if scores else {}
-    report.json({"run": folder, "runs": rows, "seconds": time.time() - started, **spread})
+    summary = {"mean_reward": statistics.fmean(scores), "std_reward": statistics.pstdev(scores)} if scores else {}
+    report.json({"run": folder, "runs": rows, "seconds": time.time() - started, **summary})
     if scores:
         report.line(f"Median score {statistics.median(scores):,.2f}, worst {min(scores):,.2f}.", "bold")
     report.line(f"Next: {command('plot', folder, '--out', 'curves.png')}")

@@ -38,23 +38,33 @@ def compare(runs: Runs, as_json: o.Json = False) -> None:
     """Compare final scores across seeds: interquartile means with 95% bootstrap intervals."""
     from zoo.study.compare import compare as summarise
 
-    report, rows = Report(as_json), summarise(runs)
+    report = Report(as_json)
+    rows = summarise(runs)
     report.json({"groups": rows})
     header = ("environment", "recipe", "seeds", "IQM", "95% interval", "worst", "steps", "seconds")
-    cells = [
-        (
-            row["env"], row["name"], len(row["scores"]), f"{row['iqm']:,.2f}",
-            row["interval"] and "{:,.2f} to {:,.2f}".format(*row["interval"]),
-            f"{row['worst']:,.2f}", f"{row['steps']:,.0f}", f"{row['seconds']:,.0f}",
-        )
-        for row in rows
-    ]  # fmt: skip
-    report.table(header, cells, right=header[2:])
+    report.table(header, [_comparison_cells(row) for row in rows], right=header[2:])
+
+
+def _comparison_cells(row: Mapping[str, Any]) -> tuple[Any, ...]:
+    interval = "{:,.2f} to {:,.2f}".format(*row["interval"]) if row["interval"] else None
+    return (
+        row["env"],
+        row["name"],
+        len(row["scores"]),
+        f"{row['iqm']:,.2f}",
+        interval,
+        f"{row['worst']:,.2f}",
+        f"{row['steps']:,.0f}",
+        f"{row['seconds']:,.0f}",
+    )
 
 
 def _say_trial(number: int, state: str, value: float | None, settings: Mapping[str, Any]) -> None:
     chosen = " ".join(f"{key}={typed(item)}" for key, item in settings.items())
-    say(f"trial {number}: {state if value is None else f'{value:,.2f}'}  {chosen}", "dim" if value is None else "")
+    if value is None:
+        say(f"trial {number}: {state}  {chosen}", "dim")
+    else:
+        say(f"trial {number}: {value:,.2f}  {chosen}", "")
 
 
 def _say_round(number: int, scores: list[float], takeovers: list[tuple[int, int]]) -> None:
@@ -87,37 +97,38 @@ def tune(
     as_json: o.Json = False,
 ) -> None:
     """Search for better settings, and write a file for `zoo train --config`. Settings that you give stay fixed."""
-    report, fixed = Report(as_json), o.given_settings(agent, config, sets, steps, pixels)
+    report = Report(as_json)
+    fixed = o.given_settings(agent, config, sets, steps, pixels)
     out = out or Path(f"{run_prefix(agent, env)}.toml")
-    if out.suffix.lower() not in SETTINGS_SUFFIXES or (config and out.resolve() == config.resolve()):
+    would_overwrite_config = config is not None and out.resolve() == config.resolve()
+    if out.suffix.lower() not in SETTINGS_SUFFIXES or would_overwrite_config:
         raise UsageError("--out must be a .toml, .yaml or .json file other than the one given to --config.")
     from zoo.study.tune import tune as search
     from zoo.study.tune import write_settings
 
-    where: dict[str, Any] = {
+    make_options: dict[str, Any] = {
         "env_args": o.env_arguments(env_args),
         "wrappers": wrappers or (),
         "device": device,
         "backend": backend,
     }
+    result: dict[str, Any]
     if pbt:
         from zoo.study.pbt import train_population
 
-        winner = train_population(agent, env, fixed, members=members, rounds=rounds, report=_say_round, **where)
+        winner = train_population(agent, env, fixed, members=members, rounds=rounds, report=_say_round, **make_options)
         model = winner.agent.save(claim_new(f"pbt-{agent}", env) / "model")
         result = {"settings": winner.settings, "value": winner.value, "takeovers": winner.takeovers, "model": model}
         report.line(f"The winner, which is the main result, is in {model}.")
     else:
-        result = search(
-            agent, env, fixed, trials=trials, seeds=seeds, storage=storage, report=_say_trial, **where
-        )._asdict()
-    write_settings(out, result["settings"])  # type: ignore[arg-type]
+        best = search(agent, env, fixed, trials=trials, seeds=seeds, storage=storage, report=_say_trial, **make_options)
+        result = best._asdict()
+    write_settings(out, result["settings"])
     report.json({"config": out, **result})
     report.line(f"Best: {result['value']:,.2f}, with the settings in {out}.", "bold")
-    flags = [
-        word
-        for flag, texts in (("--env-arg", env_args), ("--wrapper", wrappers))
-        for text in texts or ()
-        for word in (flag, text)
-    ]
+    flags = []
+    for env_arg in env_args or ():
+        flags += ["--env-arg", env_arg]
+    for wrapper in wrappers or ():
+        flags += ["--wrapper", wrapper]
     report.line(f"Next: {command('train', agent, env, *flags, '--config', out, '--seeds', '1-5')}")

@@ -1,4 +1,4 @@
-"""One look for every chart. Uses no pyplot, so it needs no display and disturbs no notebook."""
+"""One style for every chart. It avoids pyplot, so it needs no display and leaves a notebook's figures alone."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,20 +24,24 @@ _STYLE: Any = {
 
 @contextmanager
 def chart(path: Path, panels: int = 1, size: tuple[float, float] = (7, 4)) -> Iterator[list[Any]]:
-    """Give axes side by side, and save them on leaving."""
-    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+    """Give the axes of `panels` charts side by side, and save the figure when the block ends."""
+    suffix = path.suffix.lower()
+    if suffix not in (".png", ".svg", ".pdf"):
         raise UsageError(f"The picture's name must end in .png, .svg or .pdf, not {path.name}.")
     with rc_context(_STYLE):
-        figure = Figure((size[0] * panels, size[1]), layout="constrained")
+        width, height = size
+        figure = Figure((width * panels, height), layout="constrained")
         yield list(figure.subplots(1, panels, squeeze=False)[0])
+        metadata = {"Software": None} if suffix == ".png" else None
         with replacing(path) as scratch:
-            figure.savefig(scratch, dpi=110, metadata={"Software": None} if path.suffix.lower() == ".png" else None)
+            figure.savefig(scratch, dpi=110, metadata=metadata)
 
 
 def label(axes: Any, title: str, x_label: str, y_label: str) -> None:
     axes.set(title=printable(title)[:80], xlabel=printable(x_label)[:80], ylabel=printable(y_label)[:80])
-    axes.xaxis.set_major_formatter(
-        EngFormatter(sep="") if axes.get_xlim()[1] > 1e4 else axes.xaxis.get_major_formatter()
-    )
-    if axes.get_legend_handles_labels()[0]:
+    _, largest_x = axes.get_xlim()
+    if largest_x > 1e4:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))  # 200k rather than 200000.
+    labelled_lines, _ = axes.get_legend_handles_labels()
+    if labelled_lines:
         axes.legend()

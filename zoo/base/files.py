@@ -1,4 +1,4 @@
-"""Writing that survives being killed, and reading that trusts nothing."""
+"""Atomic writes, which survive a kill, and reads that check what they are given."""
 
 import hashlib
 import json
@@ -25,6 +25,7 @@ def slug(text: str) -> str:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write into a one-line error."""
     try:
         yield
     except OSError as error:
@@ -45,12 +46,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove_scratch(folder: Path) -> None:
-    """What `replacing` leaves behind when it is killed."""
+    """Delete what `replacing` left behind when it was killed."""
     for path in folder.glob(".*.part.*"):
-        if re.fullmatch(r"\..+\.\d+\.part\.(jsonl?|incoming)", path.name):
-            for left in folder.glob(".tmp??????") if path.suffix == ".incoming" else ():
-                left.unlink()  # safetensors' own scratch file, from the same write.
-            path.unlink()
+        if not re.fullmatch(r"\..+\.\d+\.part\.(jsonl?|incoming)", path.name):
+            continue
+        if path.suffix == ".incoming":  # safetensors made a scratch file of its own in the same write.
+            for leftover in folder.glob(".tmp??????"):
+                leftover.unlink()
+        path.unlink()
 
 
 def write_with(path: Path, write: Writer) -> None:
@@ -71,9 +74,13 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [item for item in level if type(item) in (dict, list)]:
-        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+    """How deeply lists and dicts are nested. It goes level by level, so no input can exhaust the stack."""
+    depth = 0
+    level = [value]
+    while containers := [item for item in level if isinstance(item, dict | list)]:
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
         depth += 1
     return depth
 
@@ -107,13 +114,14 @@ def _incoming(tensors_path: Path) -> Path:
 
 
 def write_pair(json_path: Path, document: dict[str, Any], tensors_path: Path, write_tensors: Writer) -> str:
-    """Replace a JSON file and the tensors whose checksum it holds as one act, and return that checksum.
+    """Atomically replace a JSON file and the tensors whose checksum it holds, and return that checksum.
 
-    The new tensors wait beside the old ones, and replacing the JSON is the moment of change. A kill after that
-    leaves them under the waiting name, where `paired_tensors` finds them.
+    The new tensors are first written under a temporary name. Replacing the JSON commits the change. If a kill comes
+    before the tensors are renamed, `paired_tensors` finds them under the temporary name.
     """
     incoming = _incoming(tensors_path)
     with writing(tensors_path):
+        # Finish an earlier write that was killed after its commit, before its tensors are overwritten.
         if incoming.is_file() and json_path.exists() and checksum(incoming) == read_json(json_path).get(CHECKSUM):
             os.replace(incoming, tensors_path)
         write_with(incoming, write_tensors)

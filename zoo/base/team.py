@@ -15,20 +15,18 @@ from zoo.base.machine import cores
 from zoo.errors import UsageError, ZooError, quoted
 
 
+def _best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.mps.is_available() else "cpu"
+
+
 def resolve_device(name: str, large: bool = False) -> torch.device:
-    """`auto` takes an accelerator only for a `large` network: a small one spends longer travelling than computing."""
+    """`auto` takes a GPU only for a `large` network. For a small one, the transfers cost more than the arithmetic."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?|mps", name):
         raise UsageError(f"The device must be auto, cpu, cuda, cuda:N or mps, not {quoted(name)}.")
     if name == "auto":
-        name = (
-            "cpu"
-            if not large
-            else "cuda"
-            if torch.cuda.is_available()
-            else "mps"
-            if torch.mps.is_available()
-            else "cpu"
-        )
+        name = _best_device() if large else "cpu"
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UsageError(f"There is no {name} device: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu.")
@@ -49,14 +47,14 @@ def using_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def initialising(seed: int) -> Iterator[None]:
-    """For making weights that depend on `seed` alone. More than one thread would round differently on each machine."""
+    """A block in which new weights depend on `seed` alone. It has one thread, because the count changes rounding."""
     with torch.random.fork_rng(devices=[]), using_threads(1):
         torch.default_generator.manual_seed(seed)
         yield
 
 
 @contextmanager
-def _noticing_loss() -> Iterator[None]:
+def _reporting_lost_process() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
@@ -65,7 +63,7 @@ def _noticing_loss() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Team:
-    """With one process every method gives back what it is given."""
+    """The processes that train together. With only one, its methods communicate nothing."""
 
     device: torch.device
     rank: int = 0
@@ -79,8 +77,9 @@ class Team:
         from accelerate import PartialState
 
         state = PartialState(cpu=device.type == "cpu")
-        is_ours_to_choose = device.index is None and state.device.type == device.type
-        return cls(state.device if is_ours_to_choose else device, state.process_index, state.num_processes)
+        if device.index is None and state.device.type == device.type:
+            device = state.device  # The user named no particular GPU, so each process takes its own.
+        return cls(device, state.process_index, state.num_processes)
 
     @property
     def leads(self) -> bool:
@@ -88,34 +87,40 @@ class Team:
         return self.rank == 0
 
     def mean(self, tensor: Tensor) -> Tensor:
+        """The mean of every process's `tensor`."""
         if self.size == 1:
             return tensor
         total = tensor.clone()
-        with _noticing_loss():
+        with _reporting_lost_process():
             distributed.all_reduce(total)
         return total / self.size
 
     @contextmanager
     def in_parallel(self, work: Callable[[], None]) -> Iterator[None]:
-        """Do `work` during the block if a core is idle, or else before it. Neither may draw from torch's generator."""
-        if self.size > 1 or self.device.type != "cpu" or torch.get_num_threads() > 1 or cores() == 1:
+        """Do `work` in a thread during the block if a core is idle, and otherwise before the block.
+
+        Neither may use torch's global random generator, or the result would depend on their timing.
+        """
+        has_idle_core = self.size == 1 and self.device.type == "cpu" and torch.get_num_threads() == 1 and cores() > 1
+        if not has_idle_core:
             work()
             yield
             return
-        with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as helper:
-            done = helper.submit(work)
+        with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as executor:
+            future = executor.submit(work)
             yield
-            done.result()
+            future.result()
 
     def gather(self, value: Any) -> list[Any]:
         """Every process's `value`, in rank order."""
         values = [value] * self.size
         if self.size > 1:
-            with _noticing_loss():
+            with _reporting_lost_process():
                 distributed.all_gather_object(values, value)
         return values
 
     def pool(self, items: list[Any]) -> list[Any]:
+        """Every process's `items` in one list."""
         return [item for part in self.gather(items) for item in part]
 
 

@@ -44,10 +44,12 @@ def is_measuring() -> bool:
 
 
 def normal(*shape: int) -> Tensor:
+    """Standard normal numbers for a new parameter."""
     return torch.empty(shape) if is_measuring() else torch.randn(shape)
 
 
 def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
+    """Give a layer orthogonal weights and a zero bias, and return it."""
     if not is_measuring():
         nn.init.orthogonal_(layer.weight, gain)
         if layer.bias is not None:
@@ -56,7 +58,7 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
 
 
 def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
-    """A linear layer with orthogonal weights and no initial bias."""
+    """A linear layer with orthogonal weights and a zero bias."""
     return orthogonal(nn.Linear(inputs, outputs), gain)
 
 
@@ -85,7 +87,8 @@ class FiLMNetwork(nn.Module):
 
     def __init__(self, inputs: int, hidden: Sequence[int], activation: str, condition_size: int) -> None:
         super().__init__()
-        self.activation, self.size = ACTIVATIONS[activation], hidden[0]
+        self.activation = ACTIVATIONS[activation]
+        self.size = hidden[0]
         self.context = MLP(condition_size, [self.CONTEXT_SIZE], activation)
         self.entry = linear(inputs, self.size)
         widths = hidden[1:] or hidden
@@ -94,10 +97,12 @@ class FiLMNetwork(nn.Module):
         self.contract = nn.ModuleList(linear(width, self.size, 0.5) for width in widths)
 
     def forward(self, features: Tensor, condition: Tensor) -> Tensor:
-        context, stream = self.context(condition), self.activation(self.entry(features))
+        context = self.context(condition)
+        stream = self.activation(self.entry(features))
         for expand, modulate, contract in zip(self.expand, self.modulate, self.contract, strict=True):
             gain, bias = modulate(context).chunk(2, -1)
-            stream = stream + contract(self.activation(expand(stream) * (1 + gain) + bias))
+            modulated = expand(stream) * (1 + gain) + bias
+            stream = stream + contract(self.activation(modulated))
         return stream
 
 
@@ -108,16 +113,19 @@ class RecurrentCore(nn.Module):
         super().__init__()
         self.entry = linear(inputs, size)
         self.cell = nn.LSTMCell(size, size) if kind == "lstm" else nn.GRUCell(size, size)
-        self.size, self.state_size = size, size * (2 if kind == "lstm" else 1)
+        self.size = size
+        self.state_size = 2 * size if kind == "lstm" else size
 
     def forward(self, features: Tensor, first: Tensor, state: Tensor, time_axis: int) -> Tensor:
         """The state after every step of a sequence. Its first `size` elements are the output."""
         states = []
-        keeps = (~first).unsqueeze(-1).to(state.dtype).unbind(time_axis)
-        for step, keep in zip(torch.relu(self.entry(features)).unbind(time_axis), keeps, strict=True):
-            state = state * keep
+        continues = (~first).unsqueeze(-1).to(state.dtype)
+        embedded = torch.relu(self.entry(features))
+        for step, continued in zip(embedded.unbind(time_axis), continues.unbind(time_axis), strict=True):
+            state = state * continued
             if isinstance(self.cell, nn.LSTMCell):
-                state = torch.cat(self.cell(step, state.chunk(2, -1)), -1)
+                hidden_and_cell = state.chunk(2, -1)
+                state = torch.cat(self.cell(step, hidden_and_cell), -1)
             else:
                 state = self.cell(step, state)
             states.append(state)
@@ -136,6 +144,7 @@ class PolyakAverage:
 
     @torch.no_grad()
     def step(self) -> None:
+        """Call it after each gradient step."""
         torch._foreach_lerp_(self.slow, self.fast, 1 - self.decay)
 
 

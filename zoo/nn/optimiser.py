@@ -1,7 +1,7 @@
 """Adam, with its gradient and moments each in one flat vector.
 
-A small network's step is all dispatch and no arithmetic, so one vector is several times faster than a list of
-tensors, and averages across processes in one message. It also avoids torch.optim's two seconds of imports.
+For a small network, calling torch costs more than the arithmetic, so one vector is several times faster than a list
+of tensors. Processes can also average it in one message, and it avoids torch.optim's two seconds of imports.
 The parameters keep their own memory.
 """
 
@@ -23,6 +23,8 @@ def flatten(tensors: Sequence[Tensor]) -> Tensor:
 
 
 class FlatAdam:
+    """Adam with gradient clipping. `minimise` takes the place of `zero_grad`, `backward` and `step`."""
+
     def __init__(self, parameters: Iterable[nn.Parameter], max_norm: float = 0, team: Team = ALONE) -> None:
         """As with torch's optimisers, move the parameters to their device first. A `max_norm` of 0 does not clip."""
         self.parameters: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
@@ -43,7 +45,7 @@ class FlatAdam:
         return [piece.view(parameter.shape) for piece, parameter in zip(pieces, self.parameters, strict=True)]
 
     def minimise(self, loss: Tensor, rate: float) -> Tensor:
-        """One step down `loss`. Returns the gradient's norm before clipping; nothing is read back from the device."""
+        """Take one gradient step on `loss` at the learning rate `rate`. Returns the norm before clipping."""
         gradients = torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)
         gradient = self.team.mean(flatten(gradients))
         norm = torch.linalg.vector_norm(gradient)
@@ -64,7 +66,7 @@ class FlatAdam:
         torch._foreach_addcdiv_(self.parameters, self._first_parts, self._denominator_parts, -step_size)
 
     def forget(self, parameter: nn.Parameter, rows: list[int]) -> None:
-        """Clear the moments of rows that now hold something else."""
+        """Clear the moments of some rows of a parameter, after those rows have been replaced."""
         for moments in (self.first, self.second):
             for held, view in zip(self.parameters, self.split(moments), strict=True):
                 if held is parameter:

@@ -6,6 +6,8 @@ from torch.nn import functional
 
 
 class ScalarValue(nn.Module):
+    """One output for each component of the reward, trained by squared error."""
+
     def __init__(self, components: int) -> None:
         super().__init__()
         self.size = components
@@ -20,23 +22,33 @@ class ScalarValue(nn.Module):
 class HistogramValue(nn.Module):
     """HL-Gauss (arXiv 2403.03950): a softmax over equal bins, trained towards a Gaussian two bins wide."""
 
-    REACH = 6.0
-    """The support, in standard deviations of the returns either side of their mean, so no task needs its own."""
+    SUPPORT = 6.0
+    """The bins cover this many standard deviations either side of the mean return, which suits every task."""
 
     edges: Tensor
 
     def __init__(self, components: int, bins: int) -> None:
         super().__init__()
-        self.size, self.bins = components * bins, bins
-        self.register_buffer("edges", torch.linspace(-self.REACH, self.REACH, bins + 1, device="cpu"), persistent=False)
+        self.size = components * bins
+        self.bins = bins
+        edges = torch.linspace(-self.SUPPORT, self.SUPPORT, bins + 1, device="cpu")
+        self.register_buffer("edges", edges, persistent=False)
 
     def forward(self, outputs: Tensor) -> Tensor:
-        return outputs.unflatten(-1, (-1, self.bins)).softmax(-1) @ ((self.edges[1:] + self.edges[:-1]) / 2)
+        """The histogram's mean. [..., components · bins] -> [..., components]"""
+        probabilities = outputs.unflatten(-1, (-1, self.bins)).softmax(-1)
+        centres = (self.edges[1:] + self.edges[:-1]) / 2
+        return probabilities @ centres
 
     def histogram(self, targets: Tensor) -> Tensor:
-        spread = 2 * (2 * self.REACH / self.bins)
-        below = torch.special.ndtr((self.edges - targets.clamp(-self.REACH, self.REACH).unsqueeze(-1)) / spread)
-        return below.diff(dim=-1) / (below[..., -1:] - below[..., :1])
+        """The mass in each bin of a Gaussian around each target. [...] -> [..., bins]"""
+        bin_width = 2 * self.SUPPORT / self.bins
+        means = targets.clamp(-self.SUPPORT, self.SUPPORT).unsqueeze(-1)
+        cdf = torch.special.ndtr((self.edges - means) / (2 * bin_width))
+        mass_in_support = cdf[..., -1:] - cdf[..., :1]
+        return cdf.diff(dim=-1) / mass_in_support
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return -(self.histogram(targets) * outputs.unflatten(-1, (-1, self.bins)).log_softmax(-1)).sum(-1)
+        """The cross-entropy with the targets' histograms."""
+        log_probs = outputs.unflatten(-1, (-1, self.bins)).log_softmax(-1)
+        return -(self.histogram(targets) * log_probs).sum(-1)

@@ -13,15 +13,20 @@ from zoo.policy import Tensors
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
 
-ACTION, REWARD, TERMINATED, REAL = "action", "reward", "terminated", "real"
+ACTION, REWARD, TERMINATED = "action", "reward", "terminated"
+REAL = "real"
+"""Whether a step was taken from a slot's observation."""
 _AGE = "age"
+"""How many frames of the same episode come before a slot, counted no further than a stack needs."""
 MIN_SLOTS = 64
 
 
 class Replay:
-    """Each row of the batch has its own ring of slots. A slot holds an observation and, if it is REAL, the step taken
-    from it. An episode's last observation has a slot that is not REAL, and so has the newest one, so a run of REAL
-    slots never crosses an episode's end or the place where the ring is being overwritten.
+    """A ring of slots for each row of the batch.
+
+    A slot holds an observation and, if it is REAL, the step taken from it. The next observation is in the next slot.
+    The slots of an episode's last observation and of the newest observation are not REAL. A run of REAL slots
+    therefore never crosses the end of an episode, or the place where the ring is being overwritten.
 
     With `stacked` frames in an observation, only the latest is kept, and stacks are rebuilt from earlier slots.
     """
@@ -29,26 +34,32 @@ class Replay:
     def __init__(self, spaces: Spaces, action_width: int, size: int, megabytes: int, stacked: int = 1) -> None:
         self.stacked = stacked
         self.inputs = list(spaces.layout())
-        self._stacks = [key for key in self.inputs if key != MASK] if stacked > 1 else []
-        self._layout = {
-            key: (shape[1:] if key in self._stacks else shape, dtype) for key, (shape, dtype) in spaces.layout().items()
+        self._stacked_keys = [key for key in self.inputs if key != MASK] if stacked > 1 else []
+        self._layout: dict[str, tuple[tuple[int, ...], type]] = {}
+        for key, (shape, dtype) in spaces.layout().items():
+            self._layout[key] = (shape[1:] if key in self._stacked_keys else shape, dtype)
+        self._layout |= {
+            ACTION: ((action_width,), np.float32),
+            REWARD: ((), np.float32),
+            _AGE: ((), np.uint8),
+            TERMINATED: ((), np.bool_),
+            REAL: ((), np.bool_),
         }
-        self._layout |= {ACTION: ((action_width,), np.float32), REWARD: ((), np.float32), _AGE: ((), np.uint8)}
-        self._layout |= {TERMINATED: ((), np.bool_), REAL: ((), np.bool_)}
         slot_bytes = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in self._layout.values())
-        self.size = min(size, (megabytes << 20) // slot_bytes)
+        self.size = min(size, megabytes * 2**20 // slot_bytes)
         self.columns: Tensors = {}
         """[slots, rows], made when the first rollout shows how many rows there are."""
         self.heads = torch.zeros(0, dtype=torch.int64)
-        """For each row, the count of slots before the one that holds its newest observation."""
+        """The position of each row's newest observation. Positions only grow, and a slot is `position % slots`."""
 
     def require_room(self, rows: int, horizon: int) -> None:
-        """A step that ends an episode takes two slots."""
+        """Refuse a buffer that one cycle could fill. A step that ends an episode takes two slots."""
         if self.size // rows < max(MIN_SLOTS, 2 * horizon + 2) + self.stacked:
             raise UsageError("The replay buffer is too small for a cycle. Raise buffer_size or buffer_mb.")
 
     def _allocate(self, rows: int) -> None:
-        self.slots, self.heads = self.size // rows, torch.zeros(rows, dtype=torch.int64)
+        self.slots = self.size // rows
+        self.heads = torch.zeros(rows, dtype=torch.int64)
         # NumPy's zeros take no memory until they are written.
         self.columns = {
             key: torch.from_numpy(np.zeros((self.slots, rows, *shape), dtype))
@@ -56,65 +67,88 @@ class Replay:
         }
 
     def add(self, rollout: Rollout) -> None:
-        valid, ended, columns = rollout.valid.cpu(), rollout.ended.cpu(), self.columns
-        if not columns:
+        valid, ended = rollout.valid.cpu(), rollout.ended.cpu()
+        if not self.columns:
             self._allocate(valid.shape[1])
-            columns = self.columns
         if len(self.heads) != valid.shape[1]:
             raise UsageError(f"The replay buffer was filled by {len(self.heads)} environments, not {valid.shape[1]}.")
-        rows, now, following = torch.arange(len(self.heads)), {}, {}
-        for key in self.inputs:
-            seen = rollout.inputs[key]
-            pair = (seen[:-1].cpu(), successors(seen, rollout.finals.get(key), rollout.ended).cpu())
-            now[key], following[key] = (part[:, :, -1] for part in pair) if key in self._stacks else pair
-        # A resumed run starts fresh episodes, which must not be taken for the rest of the old ones.
-        age = columns[_AGE][self.heads % self.slots, rows].long()
-        broken = (age > 0) & rollout.restarted
-        age = age * ~broken
-        advance = valid.long() + ended
-        places = self.heads + broken + advance.cumsum(0) - advance
-        ages = torch.empty_like(places)
-        for step in range(len(valid)):
-            ages[step], age = age, (age + valid[step]).clamp(max=self.stacked) * ~ended[step]
-        self.heads = places[-1] + advance[-1]
-        columns[REAL][self.heads % self.slots, rows], columns[_AGE][self.heads % self.slots, rows] = False, 0
+        rows = torch.arange(len(self.heads))
 
-        def write(offset: int, values: Tensors) -> None:
-            where = ((places[valid] + offset) % self.slots, rows.expand_as(valid)[valid])
-            for key, value in values.items():
-                columns[key][where] = value.cpu()[valid].to(columns[key].dtype)
+        # A resumed run starts fresh episodes. They skip a slot, so that they do not seem to continue the old ones.
+        head_ages = self.columns[_AGE][self.heads % self.slots, rows].long()
+        is_abandoned = (head_ages > 0) & rollout.restarted
+        ages = self._ages(head_ages.masked_fill(is_abandoned, 0), valid, ended)
+        slots_used = valid.long() + ended.long()
+        positions = self.heads + is_abandoned.long() + slots_used.cumsum(0) - slots_used
 
-        write(1, {**following, REAL: torch.zeros_like(valid), _AGE: ages + 1})
+        self.heads = positions[-1] + slots_used[-1]
+        self.columns[REAL][self.heads % self.slots, rows] = False
+        self.columns[_AGE][self.heads % self.slots, rows] = 0
+
+        # The next observations go first, so that the steps taken from them overwrite them and are REAL.
+        observations, next_observations = self._observations_to_store(rollout)
+        self._write(positions + 1, valid, {**next_observations, REAL: torch.zeros_like(valid), _AGE: ages + 1})
         steps = {ACTION: rollout.actions, REWARD: rollout.rewards.sum(-1), TERMINATED: rollout.terminated}
-        write(0, {**now, **steps, REAL: valid, _AGE: ages})
+        self._write(positions, valid, {**observations, **steps, REAL: valid, _AGE: ages})
+
+    def _ages(self, age: Tensor, valid: Tensor, ended: Tensor) -> Tensor:
+        """The age at each step of a rollout, given that at its first. [N], [T, N], [T, N] -> [T, N]"""
+        ages = []
+        for step in range(len(valid)):
+            ages.append(age)
+            age = (age + valid[step]).clamp(max=self.stacked).masked_fill(ended[step], 0)
+        return torch.stack(ages)
+
+    def _observations_to_store(self, rollout: Rollout) -> tuple[Tensors, Tensors]:
+        """The observations before and after each step. Of a stack, only the latest frame."""
+        before, after = {}, {}
+        for key in self.inputs:
+            before[key] = rollout.inputs[key][:-1]
+            after[key] = successors(rollout.inputs[key], rollout.finals.get(key), rollout.ended)
+            if key in self._stacked_keys:
+                before[key] = before[key][:, :, -1]
+                after[key] = after[key][:, :, -1]
+        return before, after
+
+    def _write(self, positions: Tensor, valid: Tensor, values: Tensors) -> None:
+        """Store the valid ones of [T, N] values."""
+        slots = positions[valid] % self.slots
+        rows = torch.arange(len(self.heads)).expand_as(valid)[valid]
+        for key, value in values.items():
+            column = self.columns[key]
+            column[slots, rows] = value.cpu()[valid].to(column.dtype)
 
     def starts(self, count: int) -> Tensor:
-        """Random REAL slots, as indices for `steps` and `observations`."""
-        real = self.columns[REAL][: int(self.heads.max()) + 1]
-        if self._stacks:  # The oldest slots have lost the frames before them.
-            real = real & ((torch.arange(len(real))[:, None] - self.heads) % self.slots >= self.stacked)
-        candidates = real.flatten().nonzero()[:, 0]
+        """Random REAL slots, as indices for `steps` and `observations`. An index is `slot · rows + row`."""
+        usable = self.columns[REAL][: int(self.heads.max()) + 1]
+        if self._stacked_keys:  # The oldest slots have lost the frames before them.
+            distance_from_head = (torch.arange(len(usable))[:, None] - self.heads) % self.slots
+            usable = usable & (distance_from_head >= self.stacked)
+        candidates = usable.flatten().nonzero()[:, 0]
         return candidates[torch.randint(len(candidates), (count,))]
 
-    def later(self, places: Tensor, steps: Tensor) -> Tensor:
-        return (places + steps * len(self.heads)) % (self.slots * len(self.heads))
+    def later(self, indices: Tensor, steps: Tensor) -> Tensor:
+        """The indices that many steps further along the same rows."""
+        rows = len(self.heads)
+        return (indices + steps * rows) % (self.slots * rows)
 
-    def _take(self, key: str, places: Tensor) -> Tensor:
-        return self.columns[key].flatten(0, 1).index_select(0, places.flatten()).unflatten(0, places.shape)
+    def _take(self, key: str, indices: Tensor) -> Tensor:
+        return self.columns[key].flatten(0, 1).index_select(0, indices.flatten()).unflatten(0, indices.shape)
 
     def steps(self, starts: Tensor, length: int) -> Tensors:
-        """[count, length] from each start. REAL turns false, for good, where the episode or the data ends."""
-        places = self.later(starts[:, None], torch.arange(length))
-        steps = {key: self._take(key, places) for key in (ACTION, REWARD, TERMINATED)}
-        return steps | {REAL: self._take(REAL, places).cummin(1).values}
+        """[count, length] steps from each start. REAL is false from where the episode or the data ends."""
+        indices = self.later(starts[:, None], torch.arange(length))
+        steps = {key: self._take(key, indices) for key in (ACTION, REWARD, TERMINATED)}
+        return steps | {REAL: self._take(REAL, indices).cummin(1).values}
 
-    def observations(self, places: Tensor) -> Tensors:
-        """A stack at the start of an episode repeats its first frame, as the environment's own does."""
-        seen = {key: self._take(key, places) for key in self.inputs if key not in self._stacks}
-        if self._stacks:
-            back = torch.arange(self.stacked - 1, -1, -1).minimum(self._take(_AGE, places)[..., None])
-            seen |= {key: self._take(key, self.later(places[..., None], -back)) for key in self._stacks}
-        return seen
+    def observations(self, indices: Tensor) -> Tensors:
+        """The observations there. A stack at the start of an episode repeats its first frame, as in play."""
+        observations = {key: self._take(key, indices) for key in self.inputs if key not in self._stacked_keys}
+        if self._stacked_keys:
+            steps_back = torch.arange(self.stacked - 1, -1, -1).minimum(self._take(_AGE, indices)[..., None])
+            frame_indices = self.later(indices[..., None], -steps_back)
+            observations |= {key: self._take(key, frame_indices) for key in self._stacked_keys}
+        return observations
 
     def state_dict(self) -> dict[str, Any]:
         used = int(self.heads.max()) + 1 if self.columns else 0

@@ -17,11 +17,12 @@ RESAMPLES = 10_000
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:
     """The mean along the last axis without its lowest and highest quarter, rounded down to whole scores."""
     count = scores.shape[-1]
-    return np.sort(scores, -1)[..., count // 4 : count - count // 4].mean(-1)
+    quarter = count // 4
+    return np.sort(scores, -1)[..., quarter : count - quarter].mean(-1)
 
 
 def bootstrap_interval(scores: Sequence[float]) -> tuple[float, float] | None:
-    """95% for the interquartile mean. One score says nothing about its spread, so it has none."""
+    """The 95% confidence interval of the interquartile mean. A single score has none."""
     if len(scores) < 2:
         return None
     resampled = np.random.default_rng(0).choice(np.sort(scores), (RESAMPLES, len(scores)))
@@ -48,7 +49,8 @@ def compare(paths: Sequence[Path | str]) -> list[dict[str, Any]]:
                 "interval": bootstrap_interval(scores),
                 "median": float(np.median(scores)),
                 "worst": min(scores),
-                **{key: float(np.median([result.get(key, 0) for result in results])) for key in ("steps", "seconds")},
+                "steps": float(np.median([result.get("steps", 0) for result in results])),
+                "seconds": float(np.median([result.get("seconds", 0) for result in results])),
             }
         )
     return sorted(rows, key=lambda row: (row["env"], -row["iqm"]))

@@ -1,4 +1,4 @@
-"""Population-based training: members train in turns, and the worst take over from the best and vary their settings."""
+"""Population-based training: members train in turns, and the worst copy the best and vary its settings."""
 
 import copy
 import dataclasses
@@ -18,8 +18,8 @@ from zoo.study.tune import FIRST_SEED
 from zoo.training.callbacks import Cycle
 from zoo.training.checkpoint import load_snapshot, snapshot
 
-UNJUDGED = {"evaluations": 0, "score_episodes": 0}
-"""Members are compared between rounds instead."""
+NO_EVALUATIONS = {"evaluations": 0, "score_episodes": 0}
+"""Members are evaluated between rounds instead."""
 CHANGE_PROBABILITY = 0.15
 FACTORS = (1.1, 1.5)
 CLEAR_GAP = 2.0
@@ -36,29 +36,32 @@ class Winner(NamedTuple):
 def varied(
     values: Mapping[str, float], space: Mapping[str, Any], rng: random.Random, probability: float
 ) -> dict[str, float]:
-    """Each value may change by a factor, either way, within its range. For γ the factor applies to 1 − γ."""
+    """With that probability, multiply or divide each value by a random factor. It stays within its range."""
     result = dict(values)
     for name, value in values.items():
-        if rng.random() < probability:
-            factor = rng.uniform(*FACTORS) ** rng.choice((-1, 1))
-            options = space[name]
-            low, high = (options.low, options.high) if isinstance(options, Between) else (min(options), max(options))
-            result[name] = min(max(1 - (1 - value) * factor if name == "gamma" else value * factor, low), high)
+        if rng.random() >= probability:
+            continue
+        factor = rng.uniform(*FACTORS) ** rng.choice((-1, 1))
+        # For γ, what matters is the horizon 1 / (1 − γ).
+        changed = 1 - (1 - value) * factor if name == "gamma" else value * factor
+        options = space[name]
+        low, high = (options.low, options.high) if isinstance(options, Between) else (min(options), max(options))
+        result[name] = min(max(changed, low), high)
     return result
 
 
+def _is_clearly_behind(member: Evaluation, donor: Evaluation) -> bool:
+    gap = donor.mean_reward - member.mean_reward
+    return gap > CLEAR_GAP * math.hypot(donor.standard_error, member.standard_error)
+
+
 def takeovers(evaluations: Sequence[Evaluation], rng: random.Random) -> list[tuple[int, int]]:
-    """(member, donor): each of the worst eighth copies one of the best 30%, if the gap is clear."""
+    """Pairs of (member, donor). Each of the worst eighth copies one of the best 30%, if it is clearly behind it."""
     ranked = sorted(range(len(evaluations)), key=lambda member: -evaluations[member].mean_reward)
-    best, worst = ranked[: max(1, round(0.3 * len(ranked)))], ranked[-max(1, len(ranked) // 8) :]
-
-    def is_clear(behind: Evaluation, ahead: Evaluation) -> bool:
-        return ahead.mean_reward - behind.mean_reward > CLEAR_GAP * math.hypot(
-            ahead.standard_error, behind.standard_error
-        )
-
+    best = ranked[: max(1, round(0.3 * len(ranked)))]
+    worst = ranked[-max(1, len(ranked) // 8) :]
     pairs = [(member, rng.choice(best)) for member in worst]
-    return [(member, donor) for member, donor in pairs if is_clear(evaluations[member], evaluations[donor])]
+    return [(member, donor) for member, donor in pairs if _is_clearly_behind(evaluations[member], evaluations[donor])]
 
 
 def _train_until(agent: AnyAgent, step: float) -> None:
@@ -66,7 +69,7 @@ def _train_until(agent: AnyAgent, step: float) -> None:
         if cycle.metrics["step"] >= step:
             cycle.stop()
 
-    # The whole remaining budget is named each time, so that schedules run once over all rounds.
+    # Each round is given the whole remaining budget, so that schedules run once over all rounds.
     if (remaining := agent.settings.steps - agent.history.steps) > 0:
         agent.train(remaining, callback=pause, progress=False)
 
@@ -81,36 +84,36 @@ def train_population(
     report: Callable[[int, list[float], list[tuple[int, int]]], None] = lambda *round: None,
     **options: Any,
 ) -> Winner:
-    """Each member takes the `steps` setting in all. `settings` stay fixed; `options` go to `zoo.make`."""
+    """Train each member for the `steps` setting in total. `settings` stay fixed, and `options` go to `zoo.make`."""
     if members < 2 or rounds < 1:
         raise UsageError("Population-based training needs at least two members and one round.")
-    space, rng = agent_spec(agent).search_space, random.Random(0)
+    space = agent_spec(agent).search_space
+    rng = random.Random(0)
     preset = make(agent, env, **options, **settings).settings.to_json()
-    start = {
-        name: preset[name]
-        for name in space
-        if name not in settings and (isinstance(space[name], Between) or name == "gamma")
-    }
+    continuous = [name for name in space if isinstance(space[name], Between) or name == "gamma"]
+    preset_values = {name: preset[name] for name in continuous if name not in settings}
 
-    def member(index: int, values: Mapping[str, float]) -> AnyAgent:
-        own = {**settings, **values, **UNJUDGED}
-        return make(agent, env, seed=FIRST_SEED + index, **options, **own)
+    def make_member(index: int, values: Mapping[str, float]) -> AnyAgent:
+        member_settings = {**settings, **values, **NO_EVALUATIONS}
+        return make(agent, env, seed=FIRST_SEED + index, **options, **member_settings)
 
-    values = [start, *(varied(start, space, rng, 1.0) for _ in range(members - 1))]
-    agents, count = [member(index, own) for index, own in enumerate(values)], 0
-    for done in range(1, rounds + 1):
-        for one in agents:
-            _train_until(one, preset["steps"] * done / rounds)
-        evaluations = [evaluate(one, preset["eval_episodes"], seed=SELECTION_SEED) for one in agents]
-        pairs = takeovers(evaluations, rng) if done < rounds else []
+    values = [preset_values, *(varied(preset_values, space, rng, 1.0) for _ in range(members - 1))]
+    population = [make_member(index, member_values) for index, member_values in enumerate(values)]
+    takeover_count = 0
+    for round_number in range(1, rounds + 1):
+        for member in population:
+            _train_until(member, preset["steps"] * round_number / rounds)
+        evaluations = [evaluate(member, preset["eval_episodes"], seed=SELECTION_SEED) for member in population]
+        pairs = takeovers(evaluations, rng) if round_number < rounds else []
         for index, donor in pairs:
             values[index] = varied(values[donor], space, rng, CHANGE_PROBABILITY)
-            agents[index] = member(index, values[index])
-            load_snapshot(agents[index], copy.deepcopy(snapshot(agents[donor])))
-        count += len(pairs)
-        report(done, [evaluation.mean_reward for evaluation in evaluations], pairs)
+            population[index] = make_member(index, values[index])
+            load_snapshot(population[index], copy.deepcopy(snapshot(population[donor])))
+        takeover_count += len(pairs)
+        report(round_number, [evaluation.mean_reward for evaluation in evaluations], pairs)
+
     best = max(range(members), key=lambda index: evaluations[index].mean_reward)
-    winner = agents[best]
-    winner.settings = dataclasses.replace(winner.settings, **{name: preset[name] for name in UNJUDGED})
+    winner = population[best]
+    winner.settings = dataclasses.replace(winner.settings, **{name: preset[name] for name in NO_EVALUATIONS})
     winner.results |= {**evaluate(winner).as_score(), CHECKSUM: fingerprint(winner.weights())}
-    return Winner(winner, {**settings, **values[best]}, evaluations[best].mean_reward, count)
+    return Winner(winner, {**settings, **values[best]}, evaluations[best].mean_reward, takeover_count)

@@ -28,7 +28,9 @@ def _curve(run: Path, x_key: str, metric: str) -> np.ndarray:
 
 def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """A common x, and the lowest, median and highest y there. A run counts only over the span that it covers."""
-    x = np.linspace(min(curve[0, 0] for curve in curves), max(curve[-1, 0] for curve in curves), POINTS)
+    first = min(curve[0, 0] for curve in curves)
+    last = max(curve[-1, 0] for curve in curves)
+    x = np.linspace(first, last, POINTS)
     ys = np.array([np.interp(x, curve[:, 0], curve[:, 1], left=np.nan, right=np.nan) for curve in curves])
     covered = ~np.isnan(ys).all(0)
     return x[covered], np.nanpercentile(ys[:, covered], [0, 50, 100], axis=0)
@@ -42,10 +44,13 @@ def plot(paths: Sequence[Path | str], out: Path | str, x: str = "steps", metric:
     envs = list(dict.fromkeys(group.env for group in groups))
     with chart(Path(out), len(envs)) as panels:
         for group in groups:
-            axes, count = panels[envs.index(group.env)], len(group.runs)
-            xs, (low, middle, high) = band([_curve(run, AXES[x], metric) for run in group.runs])
-            name = textwrap.fill(group.name, LEGEND_CHARACTERS) + f"\nmedian and range of {count}" * (count > 1)
-            (line,) = axes.plot(xs, middle, label=name, marker="o" if xs[0] == xs[-1] else None)
+            axes = panels[envs.index(group.env)]
+            xs, (low, median, high) = band([_curve(run, AXES[x], metric) for run in group.runs])
+            name = textwrap.fill(group.name, LEGEND_CHARACTERS)
+            if len(group.runs) > 1:
+                name += f"\nmedian and range of {len(group.runs)}"
+            is_one_point = xs[0] == xs[-1]
+            (line,) = axes.plot(xs, median, label=name, marker="o" if is_one_point else None)
             axes.fill_between(xs, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
         for axes, env in zip(panels, envs, strict=True):
             label(axes, env, x, metric.replace("_", " "))

@@ -20,6 +20,8 @@ from zoo.training.run_folder import RUNS, run_prefix
 FIRST_SEED = 1000
 """Trials train on seeds from here, away from the small ones that a comparison afterwards will use."""
 EVALUATIONS = 4
+SECOND_HALF = 0.6
+"""Of the run. It is above 0.5 to leave out the halfway evaluation, which may come a little late."""
 HEARTBEAT_SECONDS = 10
 
 
@@ -35,20 +37,23 @@ def write_settings(path: Path, settings: Mapping[str, Any]) -> None:
     if (suffix := path.suffix.lower()) == ".json":
         text = json.dumps(settings, indent=2) + "\n"
     else:
-        joint = " = " if suffix == ".toml" else ": "
-        text = "".join(f"{key}{joint}{json.dumps(value)}\n" for key, value in settings.items())
+        separator = " = " if suffix == ".toml" else ": "
+        text = "".join(f"{key}{separator}{json.dumps(value)}\n" for key, value in settings.items())
     write_bytes(path, text.encode())
 
 
 def _suggest(trial: Any, space: Mapping[str, Any], preset: Mapping[str, Any]) -> dict[str, Any]:
+    """A trial's settings. The preset's own values are allowed even where they lie outside the search space."""
     chosen = {}
     for name, options in space.items():
         if not isinstance(options, Between):
-            chosen[name] = trial.suggest_categorical(name, list(dict.fromkeys([*options, preset[name]])))
+            choices = list(dict.fromkeys([*options, preset[name]]))
+            chosen[name] = trial.suggest_categorical(name, choices)
         elif trial.user_attrs.get("preset") and not options.low <= preset[name] <= options.high:
             chosen[name] = preset[name]
         else:
-            chosen[name] = float(f"{trial.suggest_float(name, options.low, options.high, log=options.log):.3g}")
+            value = trial.suggest_float(name, options.low, options.high, log=options.log)
+            chosen[name] = float(f"{value:.3g}")
     return chosen
 
 
@@ -61,7 +66,7 @@ def _open_study(optuna: Any, storage: str, name: str) -> Any:
             storage=database, study_name=name, direction="maximize", pruner=pruner, load_if_exists=True
         )
 
-    for _ in range(2):  # Two processes that create the tables at once collide; the loser need only look again.
+    for _ in range(2):  # Two processes that create the tables at once collide, and one must try again.
         with suppress(Exception):
             return attempt()
         time.sleep(1)
@@ -92,7 +97,8 @@ def tune(
     if trials < 1 or seeds < 1:
         raise UsageError("Tuning needs at least one trial and one seed.")
     first = make(agent, env, **options, **settings)
-    preset, prefix = first.settings.to_json(), run_prefix(agent, first.task.id)
+    preset = first.settings.to_json()
+    prefix = run_prefix(agent, first.task.id)
     space = {name: choices for name, choices in agent_spec(agent).search_space.items() if name not in settings}
     if not space:
         raise UsageError(f"There is nothing to tune: {agent} has no search space, or all of it is fixed.")
@@ -104,46 +110,50 @@ def tune(
         chosen = _suggest(trial, space, preset)
         trial.set_user_attr("settings", chosen)
         scores: list[float] = []
-        late: list[float] = []
+        late_scores: list[float] = []
 
         def watch(cycle: Cycle) -> None:
-            if "eval_return" in cycle.metrics:
-                scores.append(cycle.metrics["eval_return"])
-                late.extend(scores[-1:] * (cycle.metrics["step"] > 0.6 * cycle.total))
-                trial.report(statistics.fmean(scores), len(scores) - 1)
-                if trial.should_prune():
-                    raise optuna.TrialPruned
+            if "eval_return" not in cycle.metrics:
+                return
+            score = cycle.metrics["eval_return"]
+            scores.append(score)
+            if cycle.metrics["step"] > SECOND_HALF * cycle.total:
+                late_scores.append(score)
+            trial.report(statistics.fmean(scores), len(scores) - 1)
+            if trial.should_prune():
+                raise optuna.TrialPruned
 
+        trial_settings = {**settings, **chosen, "evaluations": EVALUATIONS, "score_episodes": 0}
         for seed in range(FIRST_SEED, FIRST_SEED + seeds):
-            own = {**settings, **chosen, "evaluations": EVALUATIONS, "score_episodes": 0}
             try:
-                make(agent, env, seed=seed, **options, **own).train(callback=watch, progress=False)
+                make(agent, env, seed=seed, **options, **trial_settings).train(callback=watch, progress=False)
             except Diverged:
                 raise optuna.TrialPruned from None
-        return statistics.fmean(late)
+        return statistics.fmean(late_scores)
+
+    states = optuna.trial.TrialState
 
     def ended(study: Any) -> list[Any]:
-        return study.get_trials(False, (optuna.trial.TrialState.COMPLETE, optuna.trial.TrialState.PRUNED))
+        return study.get_trials(False, (states.COMPLETE, states.PRUNED))
 
-    def after(study: Any, trial: Any) -> None:
-        is_complete = trial.state == optuna.trial.TrialState.COMPLETE
-        report(
-            trial.number, trial.state.name.lower(), trial.value if is_complete else None, trial.user_attrs["settings"]
-        )
+    def after_trial(study: Any, trial: Any) -> None:
+        value = trial.value if trial.state == states.COMPLETE else None
+        report(trial.number, trial.state.name.lower(), value, trial.user_attrs["settings"])
         if len(ended(study)) >= trials:
             study.stop()
 
     # Trials are comparable only under the same fixed settings, so those are part of the study's name.
-    fixed = derive(json.dumps([preset, seeds, first.setup.environment], sort_keys=True)) % 16**8
+    digest = derive(json.dumps([preset, seeds, first.setup.environment], sort_keys=True)) % 16**8
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        study = _open_study(optuna, storage, f"{prefix}-{fixed:08x}")
+        study = _open_study(optuna, storage, f"{prefix}-{digest:08x}")
         study.sampler = optuna.samplers.TPESampler(n_startup_trials=8, multivariate=True, constant_liar=True)
         optuna.storages.fail_stale_trials(study)
-        failed = optuna.trial.TrialState.FAIL
-        if not any(trial.user_attrs.get("preset") and trial.state != failed for trial in study.trials):
+        has_preset = any(trial.user_attrs.get("preset") and trial.state != states.FAIL for trial in study.trials)
+        if not has_preset:
             study.enqueue_trial({name: preset[name] for name in space}, user_attrs={"preset": True})
         if len(ended(study)) < trials:
-            study.optimize(objective, callbacks=[after])
-    if not study.get_trials(False, (optuna.trial.TrialState.COMPLETE,)):
+            study.optimize(objective, callbacks=[after_trial])
+    if not study.get_trials(False, (states.COMPLETE,)):
         raise ZooError("No trial ran to its end. Run more trials.")
-    return Tuned({**settings, **study.best_trial.user_attrs["settings"]}, study.best_value, len(ended(study)))
+    best_settings = {**settings, **study.best_trial.user_attrs["settings"]}
+    return Tuned(best_settings, study.best_value, len(ended(study)))

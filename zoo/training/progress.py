@@ -7,7 +7,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from rich.console import Console, RenderableType
 from rich.live import Live
@@ -25,23 +25,32 @@ PLAIN_LINE_SECONDS = 30
 
 
 def sparkline(values: Sequence[float], width: int, ascii_only: bool = False) -> str:
+    """A line of at most `width` bars. Each shows the last value of its share of the values."""
     bars = "_.-=*#" if ascii_only else "▁▂▃▄▅▆▇█"
-    step = max(1.0, len(values) / width)
-    shown = [
-        values[min(len(values) - 1, math.ceil((index + 1) * step) - 1)] for index in range(min(width, len(values)))
-    ]
-    low, span = min(shown, default=0), max(shown, default=0) - min(shown, default=0)
-    return "".join(bars[round((value - low) / span * (len(bars) - 1)) if span else 0] for value in shown)
+    values_per_bar = max(1.0, len(values) / width)
+    ends = [math.ceil(bar * values_per_bar) for bar in range(1, min(width, len(values)) + 1)]
+    shown = [values[min(end, len(values)) - 1] for end in ends]
+    low = min(shown, default=0)
+    span = max(shown, default=0) - low
+    heights = [(value - low) / span if span else 0 for value in shown]
+    return "".join(bars[round(height * (len(bars) - 1))] for height in heights)
+
+
+class _Mark(NamedTuple):
+    time: float
+    step: int
 
 
 class Progress:
-    """A training callback. It draws from the training thread, so that it takes no time from it unasked."""
+    """A training callback. It draws in the training thread, because a thread of its own would slow training down."""
 
     def __init__(self, agent: Trainable[Any, Any], console: Console | None = None) -> None:
-        self.agent, self.console = agent, console or Console(stderr=True)
+        self.agent = agent
+        self.console = console or Console(stderr=True)
         is_live = (self.console.is_terminal and not self.console.is_dumb_terminal) or self.console.is_jupyter
         self.live = Live(console=self.console, auto_refresh=False) if is_live else None
-        self.marks = deque([(time.monotonic(), agent.run_state.history.steps)], maxlen=40)
+        self.marks = deque([_Mark(time.monotonic(), agent.run_state.history.steps)], maxlen=40)
+        """The latest redraws, over which the speed is measured."""
         self.cycle: Cycle | None = None
 
     def __enter__(self) -> Self:
@@ -61,20 +70,25 @@ class Progress:
             self.live.stop()
 
     def __call__(self, cycle: Cycle) -> None:
-        self.cycle, now, step = cycle, time.monotonic(), cycle.metrics["step"]
-        last_time, last_step = self.marks[-1]
+        self.cycle = cycle
+        now = _Mark(time.monotonic(), cycle.metrics["step"])
+        last = self.marks[-1]
         if self.live:
-            is_due = now - last_time > REDRAW_SECONDS
+            is_due = now.time - last.time > REDRAW_SECONDS
         else:
-            is_due = step * PLAIN_LINES // cycle.total > last_step * PLAIN_LINES // cycle.total
-        if is_due or now - last_time > PLAIN_LINE_SECONDS:
-            self.marks.append((now, step))
+            is_due = now.step * PLAIN_LINES // cycle.total > last.step * PLAIN_LINES // cycle.total
+        if is_due or now.time - last.time > PLAIN_LINE_SECONDS:
+            self.marks.append(now)
             self._draw(cycle)
 
+    def _speed(self, cycle: Cycle) -> float:
+        first, last = self.marks[0], self.marks[-1]
+        if last.step > first.step:
+            return (last.step - first.step) / (last.time - first.time)
+        return cycle.metrics["steps_per_second"]
+
     def _draw(self, cycle: Cycle) -> None:
-        (first_time, first_step), (last_time, last_step) = self.marks[0], self.marks[-1]
-        speed = (last_step - first_step) / (last_time - first_time) if last_step > first_step else None
-        speed = speed or cycle.metrics["steps_per_second"]
+        speed = self._speed(cycle)
         left = duration(max(0, cycle.total - cycle.metrics["step"]) / speed)
         if not self.live:
             self.console.print(Text(self._line(cycle, speed, left)), soft_wrap=True)
@@ -93,19 +107,18 @@ class Progress:
         )
 
     def _table(self, cycle: Cycle, speed: float, left: str) -> RenderableType:
-        metrics, history = cycle.metrics, self.agent.run_state.history
+        metrics = cycle.metrics
+        history = self.agent.run_state.history
         width = max(10, min(40, self.console.width - 40))
-        curve = sparkline(
-            [point[2] for point in self.agent.run_state.curve.points], width, self.console.options.ascii_only
-        )
+        returns = [episode_return for _, _, episode_return in self.agent.run_state.curve.points]
+        curve = sparkline(returns, width, self.console.options.ascii_only)
         bar = Table.grid(padding=(0, 1))
         bar.add_row(ProgressBar(cycle.total, metrics["step"], width), Text(f"{metrics['step']:,} / {cycle.total:,}"))
         table = Table.grid(padding=(0, 2))
         table.add_column(style="dim")
         table.add_row("steps", bar)
-        table.add_row(
-            "return", Text.assemble((curve.ljust(width), "cyan"), " ", (number(metrics["episode_return"]), "bold"))
-        )
+        latest_return = number(metrics["episode_return"])
+        table.add_row("return", Text.assemble((curve.ljust(width), "cyan"), " ", (latest_return, "bold")))
         table.add_row("time", Text(f"{duration(metrics['seconds'])} elapsed, {left} left, {speed:,.0f} steps/s"))
         if history.best_score is not None:
             table.add_row("best", Text(f"{number(history.best_score)} in the evaluation at step {history.best_step:,}"))

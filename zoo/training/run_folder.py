@@ -12,8 +12,11 @@ from zoo.errors import UsageError
 from zoo.models.folder import current_config, is_number
 
 RUNS = Path("runs")
-MODEL, METRICS, CHECKPOINTS = "model", "metrics.jsonl", "checkpoints"
-STATE, STATE_TENSORS = "state/state.json", "state/state.safetensors"
+MODEL = "model"
+METRICS = "metrics.jsonl"
+CHECKPOINTS = "checkpoints"
+STATE = "state/state.json"
+STATE_TENSORS = "state/state.safetensors"
 _LOCK = ".lock"
 
 
@@ -22,12 +25,14 @@ def run_prefix(agent: str, env: str | None) -> str:
 
 
 def claim_new(agent: str, env: str | None) -> Path:
-    """Create runs/<agent>-<env>-<n>. Creating is the test, so two runs started together get different folders."""
+    """Create runs/<agent>-<env>-<n>. Only one `mkdir` can succeed, so runs started together get different folders."""
     prefix = run_prefix(agent, env)
-    taken = [int(suffix) for path in RUNS.glob(f"{prefix}-*") if (suffix := path.name[len(prefix) + 1 :]).isdecimal()]
+    suffixes = [path.name.removeprefix(f"{prefix}-") for path in RUNS.glob(f"{prefix}-*")]
+    taken = [int(suffix) for suffix in suffixes if suffix.isdecimal()]
     for number in itertools.count(max(taken, default=0) + 1):
+        folder = RUNS / f"{prefix}-{number}"
         with suppress(FileExistsError), _writing_in(RUNS):
-            (folder := RUNS / f"{prefix}-{number}").mkdir(parents=True)
+            folder.mkdir(parents=True)
             break
     return folder
 
@@ -38,7 +43,7 @@ def _writing_in(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         if isinstance(error, FileExistsError) and folder.is_dir():
-            raise
+            raise  # The folder is writable, and only that name is taken.
         raise UsageError(f"Cannot write in {folder}: {error.strerror}. Make it writable, or use another.") from error
 
 
@@ -50,14 +55,14 @@ def require_unused(folder: Path) -> None:
 
 
 def require_not_past(folder: Path, steps: int) -> None:
-    """An agent that has read a run must not undo what another has added to it since."""
+    """Refuse to write over a run that another process has taken beyond `steps`."""
     if (folder / STATE).exists() and read_state(folder)["state"]["history"]["steps"] > steps:
         raise UsageError(f"The run in {folder} has gone further since this agent left it. Resume it again.")
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system releases the lock if the process dies, so a killed run never blocks its own resuming."""
+    """Keep other writers out. The system releases the lock if the process dies, so a killed run can resume."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(folder / _LOCK)
@@ -84,13 +89,14 @@ def read_state(folder: Path) -> dict[str, Any]:
 
 
 def read_metrics(folder: Path) -> Iterator[dict[str, Any]]:
-    """Every whole line; a kill may have left half of one."""
+    """The rows of metrics.jsonl. A damaged line, such as a kill may leave, is skipped."""
     if not (folder / METRICS).is_file():
         return
     with open(folder / METRICS, "rb") as file:
         for line in file:
             with suppress(ValueError, RecursionError):
-                if isinstance(row := json.loads(line), dict) and is_number(row.get("step")):
+                row = json.loads(line)
+                if isinstance(row, dict) and is_number(row.get("step")):
                     yield row
 
 

@@ -17,11 +17,13 @@ TRACKERS = ("tensorboard", "wandb")
 
 
 def _scalars(metrics: dict[str, Any]) -> dict[str, float]:
+    """The numbers among the metrics. A list's items become `name/0`, `name/1` and so on."""
     flat: dict[str, Any] = {}
     for name, value in metrics.items():
-        flat |= (
-            {f"{name}/{index}": item for index, item in enumerate(value)} if isinstance(value, list) else {name: value}
-        )
+        if isinstance(value, list):
+            flat |= {f"{name}/{index}": item for index, item in enumerate(value)}
+        else:
+            flat[name] = value
     return {name: value for name, value in flat.items() if isinstance(value, int | float) and name != "step"}
 
 
@@ -32,10 +34,11 @@ class Tracker:
         if kind not in TRACKERS:
             raise UsageError(f"The tracker must be {' or '.join(TRACKERS)}, not {quoted(kind)}.")
         import_extra(kind, kind, f"Tracking with {kind}")
-        self.kind, self.agent = kind, agent
+        self.kind = kind
+        self.agent = agent
 
     def __enter__(self) -> Self:
-        from accelerate import PartialState, tracking
+        from accelerate import PartialState
 
         agent = self.agent
         folder = agent.run_state.folder
@@ -45,22 +48,32 @@ class Tracker:
             PartialState(cpu=agent.team.device.type == "cpu")
         settings = {"agent": agent.name, "env": agent.task.name, "seed": agent.seed, **agent.settings.to_json()}
         if self.kind == "tensorboard":
-            # purge_step hides what an interrupted run logged after its last checkpoint.
-            self.tracker = tracking.TensorBoardTracker(
-                "tensorboard", folder, purge_step=agent.run_state.history.steps + 1
-            )
+            self._open_tensorboard(folder, settings)
         else:
-            earlier = sorted(folder.glob("wandb/*run-*"))
-            same_run = {"id": earlier[-1].name.rpartition("-")[2], "resume": "allow"} if earlier else {}
-            name = slug("-".join(folder.resolve().parts[-2:]))
-            self.tracker = tracking.WandBTracker("policy-zoo", dir=folder, name=name, config=settings, **same_run)
-        if hasattr(self.tracker, "start"):
-            self.tracker.start()
-        if self.kind == "tensorboard":
-            self.tracker.writer.add_text(
-                "settings", "\n".join(f"    {key} = {value}" for key, value in settings.items())
-            )
+            self._open_wandb(folder, settings)
         return self
+
+    def _open_tensorboard(self, folder: Path, settings: dict[str, Any]) -> None:
+        from accelerate.tracking import TensorBoardTracker
+
+        # purge_step hides what an interrupted run logged after its last checkpoint.
+        self._start(TensorBoardTracker("tensorboard", folder, purge_step=self.agent.run_state.history.steps + 1))
+        self.tracker.writer.add_text("settings", "\n".join(f"    {key} = {value}" for key, value in settings.items()))
+
+    def _open_wandb(self, folder: Path, settings: dict[str, Any]) -> None:
+        from accelerate.tracking import WandBTracker
+
+        resuming = {}
+        if earlier_runs := sorted(folder.glob("wandb/*run-*")):
+            run_id = earlier_runs[-1].name.rpartition("-")[2]
+            resuming = {"id": run_id, "resume": "allow"}
+        name = slug("-".join(folder.resolve().parts[-2:]))
+        self._start(WandBTracker("policy-zoo", dir=folder, name=name, config=settings, **resuming))
+
+    def _start(self, tracker: Any) -> None:
+        self.tracker = tracker
+        if hasattr(tracker, "start"):  # In older versions of accelerate, making a tracker starts it.
+            tracker.start()
 
     def __exit__(self, *exception: object) -> None:
         self.tracker.finish()
@@ -69,6 +82,7 @@ class Tracker:
         self.tracker.log(_scalars(cycle.metrics), step=cycle.metrics["step"])
 
     def show(self, video: Path, step: int) -> None:
+        """Send a video to the tracker."""
         if self.kind == "wandb":
             import wandb
 
@@ -89,7 +103,9 @@ class Videos:
         if every < 1:
             raise UsageError("Videos must be at least one step apart.")
         require_drawable(agent)
-        self.every, self.trackers, self.recorded = every, trackers, agent.run_state.history.steps // every
+        self.every = every
+        self.trackers = trackers
+        self.recorded = agent.run_state.history.steps // every
 
     def __call__(self, cycle: Cycle) -> None:
         step = cycle.metrics["step"]
