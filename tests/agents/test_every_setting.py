@@ -88,11 +88,12 @@ SIZES = {
     "head_size", "latent", "history", "channels", "gene_size",
 }  # fmt: skip
 ROUNDING = 1e-6
+SHORT_RUN = {"steps": 384, "evaluations": 0, "score_episodes": 0}
 
 
 def train(agent, settings, start=None):
     """The first weights, and the parameters that gradient steps left. Statistics and averaged copies prove nothing."""
-    made = small(agent, evaluations=0, score_episodes=0, **settings)
+    made = small(agent, **SHORT_RUN | settings)
     own = made.weights()
     fitting = {key: tensor for key, tensor in (start or {}).items() if key in own and own[key].shape == tensor.shape}
     made.policy.load_state_dict(fitting, strict=False)
