@@ -1,10 +1,8 @@
-# `make lander` and `make test` set up .venv themselves. PYTHON must be 3.11 to 3.13.
+# Each target sets up .venv by itself, with the versions in constraints.txt. PYTHON must be 3.11 to 3.13.
 PYTHON ?= python3
 BIN := .venv/bin
-# Development pins torch so that stored models and published figures can be reproduced; the package does not.
-TORCH ?= torch==2.13.0
 
-.PHONY: lander test slow lint
+.PHONY: lander test slow lint docs constraints
 
 lander: .venv/fast
 	$(BIN)/zoo train epo LunarLander-v3
@@ -21,7 +19,15 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/fast .venv/dev: .venv/%: pyproject.toml
+docs: .venv/dev
+	$(BIN)/mkdocs build --strict
+
+# Records what .venv holds. It drops local suffixes such as +cpu, so that any build of a version will do.
+constraints:
+	{ grep '^#' constraints.txt; $(BIN)/pip freeze --exclude-editable | sed 's/+.*//'; } > constraints.new
+	mv constraints.new constraints.txt
+
+.venv/fast .venv/dev: .venv/%: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(TORCH) --editable ".[$*]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
 	touch $@
