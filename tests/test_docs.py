@@ -1,13 +1,19 @@
 """The manual's own code, run as it stands."""
 
+import inspect
 import re
+import runpy
 import shlex
+from functools import cache
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
 
+import zoo
 from hub_standin import StandIn
 from support import ROOT, cli, connect
+from zoo import registry
 
 
 def blocks(page, language):
@@ -30,13 +36,50 @@ def test_from_ones_own_environment_to_a_published_model(monkeypatch):
     assert re.search(r"is_success +1\b", results[-1].out)
 
 
-def test_an_agent_from_another_package():
-    Path("reinforce.py").write_text(*blocks("docs/architecture.md", "python"))
+@pytest.fixture
+def reinforce():
+    """The page's agent, installed in the current folder."""
+    agent_code, _ = blocks("docs/architecture.md", "python")
+    Path("reinforce.py").write_text(agent_code)
     (installed := Path("reinforce-1.0.dist-info")).mkdir()
     (installed / "METADATA").write_text("Metadata-Version: 2.1\nName: reinforce\nVersion: 1.0\n")
     (entry,) = blocks("docs/architecture.md", "toml")
     (installed / "entry_points.txt").write_text(entry.replace("project.entry-points.", "").replace('"', ""))
+
+
+def test_an_agent_from_another_package(reinforce):
     assert float(re.search(r"Score: ([\d.]+)", run_commands("docs/architecture.md")[-1].out)[1]) > 150
+
+
+def test_that_agent_passes_the_contract(reinforce, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(registry, "_entry_points", cache(entry_points))
+    _, test_code = blocks("docs/architecture.md", "python")
+    exec(test_code, names := {})
+    contract = names["TestReinforce"]()
+    tests = [getattr(contract, name) for name in dir(contract) if name.startswith("test_")]
+    assert tests
+    for test in tests:
+        test(*[tmp_path / test.__name__ for _ in inspect.signature(test).parameters])
+
+
+def test_the_settings_file_with_topics():
+    Path("mine.toml").write_text(*blocks("docs/training.md", "toml"))
+    settings = zoo.make("ppo", "CartPole-v1", config="mine.toml").settings
+    assert (settings.steps, settings.learning_rate, settings.hidden) == (200_000, 1e-3, (128, 128))
+
+
+EXAMPLES = {
+    "train_save_load.py": lambda names: names["episode_return"] > 100,
+    "custom_encoder.py": lambda names: names["score"] > 0.95,
+    "hooks.py": lambda names: len(names["hidden"]) == 100 and names["active_units"] > 0,
+    "probe_with_control.py": lambda names: names["scores"]["gru"] > 0.95 > 0.7 > names["scores"]["none"],
+}
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name)
+def test_an_example_does_what_it_says(script, capsys):
+    assert EXAMPLES[script.name](runpy.run_path(script, run_name="__main__")), capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/training.md"])
@@ -47,6 +90,7 @@ def test_python_examples(page):
 
 
 def test_links_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("agents/*/*/README.md")]:
+    patterns = ("*.md", "docs/*.md", "examples/*.md", "agents/*/*/README.md")
+    for page in [page for pattern in patterns for page in ROOT.glob(pattern)]:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), (page, target)
