@@ -4,7 +4,7 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 import zoo
-from zoo.testing import probe_id
+from zoo.testing.probes import probe_id
 
 
 class ColumnEncoder(nn.Module):

@@ -4,7 +4,7 @@ In Recall, a cue is shown once and must be repeated two steps later. Chance scor
 """
 
 import zoo
-from zoo.testing import probe_id
+from zoo.testing.probes import probe_id
 
 BRIEF = {"num_envs": 16, "horizon": 16, "minibatch": 128, "epochs": 4, "learning_rate": 5e-3, "evaluations": 0}
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from zoo.base.machine import in_notebook, is_leading_process
 from zoo.collect.collector import Collector
+from zoo.collect.reward_unit import updated_unit
 from zoo.collect.rollout import Rollout
 from zoo.models.model import PolicyT, SettingsT
 from zoo.models.model import Setup as Setup
@@ -91,6 +92,12 @@ class Agent(Trainable[SettingsT, PolicyT]):
         uncounted = (collector.steps - collector.counted) * self.team.size
         cost_of_a_step = collector.batch.size * collector.repeat * self.team.size
         return max(1, min(horizon, math.ceil((budget.remaining - uncounted) / cost_of_a_step)))
+
+    def update_reward_unit(self, rollout: Rollout) -> float:
+        """What to divide rewards by. It is 1 unless they are very small or very large."""
+        largest = max(self.team.gather(float(rollout.rewards.abs().max())))
+        self.reward_unit = updated_unit(self.reward_unit, largest)
+        return self.reward_unit or 1.0
 
     def is_due(self, every: int) -> bool:
         """Whether this cycle is an `every`-th one; never, for 0."""

@@ -1,8 +1,9 @@
 """The functions that users call: make, load, resume, evaluate and record."""
 
-import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,16 @@ from zoo.base.files import paired_tensors
 from zoo.base.parsing import read_settings_file
 from zoo.base.seeding import MAX_SEED, SCORE_SEED
 from zoo.envs import trust
-from zoo.envs.backends.choose import choose_backend, survey
-from zoo.envs.task import Task, Wrapper, wrapper_name
-from zoo.errors import UsageError, quoted
+from zoo.envs.backends.choose import choose_backend
+from zoo.envs.objects import is_made
+from zoo.envs.randomness import seeded_globals
+from zoo.envs.sources.modules import import_named
+from zoo.envs.survey import Survey, survey
+from zoo.envs.task import Task
+from zoo.envs.trust import ENVIRONMENT_KEYS
+from zoo.envs.wrappers.misleading import UNSAVED_STATISTICS
+from zoo.envs.wrappers.named import Wrapper
+from zoo.errors import UsageError, quoted, tell
 from zoo.evaluation import scores, video
 from zoo.evaluation.scores import Evaluation
 from zoo.locate import Located, locate
@@ -23,20 +31,16 @@ from zoo.models.folder import WEIGHTS, ModelFolder
 from zoo.models.migrations import saved_settings
 from zoo.models.model import Setup
 from zoo.models.tensors import read_tensors, require_shapes, stored_shapes
-from zoo.registry import agent_spec
+from zoo.registry import AgentSpec, agent_spec
+from zoo.settings import Settings, declared
+from zoo.spaces.compatibility import adapted
 from zoo.spaces.spaces import Spaces
 from zoo.training.checkpoint import restore_state
 from zoo.training.run_folder import MODEL, STATE_TENSORS, read_state
 
 MAX_PARAMETERS = 1 << 30
-_ENVIRONMENT_KEYS = ("env", "env_args", "withheld_env_args", "wrappers")
+ONE_COPY_EVALUATION = {"evaluations": 4, "eval_episodes": 10}
 AnyAgent = Agent[Any, Any]
-
-
-def _environment(task: Task) -> dict[str, Any]:
-    inert = {key: value for key, value in task.args.items() if trust.is_inert(key, value)}
-    withheld = [key for key in task.args if key not in inert]
-    return dict(zip(_ENVIRONMENT_KEYS, (task.id, inert, withheld, list(map(wrapper_name, task.wrappers))), strict=True))
 
 
 def _measured(agent_class: type[AnyAgent], setup: Setup) -> Mapping[str, torch.Tensor]:
@@ -60,6 +64,41 @@ def _with_weights(agent_class: type[AnyAgent], setup: Setup, found: Located) -> 
     return agent
 
 
+def _for_one_copy(settings: Settings, given: Mapping[str, Any], usual_envs: int) -> Settings:
+    """One environment takes all the steps of a cycle, and evaluations, which it plays one by one, are fewer."""
+    changes: dict[str, Any] = {"one_copy": True, "num_envs": 1}
+    if horizon := declared(type(settings)).get("horizon"):
+        copies = settings.num_envs if settings.num_envs > 1 or "horizon" in given else usual_envs
+        changes["horizon"] = int(min(vars(settings)["horizon"] * copies, horizon.high))
+    for name, most in ONE_COPY_EVALUATION.items():
+        if name not in given:
+            changes[name] = min(most, getattr(settings, name))
+    return replace(settings, **changes)
+
+
+def _choose_settings(spec: AgentSpec, task: Task, given: Mapping[str, Any], found: Located | None) -> Settings:
+    def choose(own: Mapping[str, Any]) -> Settings:
+        return saved_settings(found.folder.config, own) if found else spec.settings_for(task, own)
+
+    settings = choose(given)
+    source = task.source
+    is_asked = settings.one_copy or (settings.num_envs == 1 and not source.is_library and "one_copy" not in given)
+    if source.is_vector or (not is_asked and source.can_copy):
+        return settings
+    usual_envs = choose({name: value for name, value in given.items() if name != "num_envs"}).num_envs
+    return _for_one_copy(settings, given, usual_envs)
+
+
+def _spaces_to_learn(surveyed: Survey, task: Task, found: Located | None, has_own_encoder: bool) -> Spaces:
+    if UNSAVED_STATISTICS in surveyed.warnings:
+        raise UsageError(UNSAVED_STATISTICS)
+    for message in surveyed.warnings:
+        tell(message)
+    if found:
+        return adapted(Spaces.from_json(found.folder.config["spaces"]), surveyed.spaces, task.name)
+    return replace(surveyed.spaces, offsets={}) if has_own_encoder else surveyed.spaces  # It is promised raw values.
+
+
 def make(
     agent: str,
     env: Any,
@@ -69,14 +108,27 @@ def make(
     backend: str = "auto",
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Wrapper] = (),
+    imports: Collection[str] = (),
     config: Path | str | None = None,
     start_from: Path | str | Located | None = None,
     **settings: Any,
 ) -> AnyAgent:
-    """A new agent for `env`: a Gymnasium id, a function that makes an environment, or a vector environment.
+    """A new agent.
 
-    Settings come from the agent's defaults, then its preset for the environment (or the settings of the model
-    `start_from`, whose weights it takes), then the file `config`, then the keyword arguments.
+    Settings come from the agent's defaults, then its preset for the environment, then `config`, then the keywords.
+
+    Args:
+        agent: Its name, such as `ppo`.
+        env: A Gymnasium id, `module:Name`, a class, a function that makes an environment, or one that is made.
+        seed: The same seed gives the same weights.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        backend: What steps the training environments: `auto`, `gymnasium` or `envpool`.
+        env_args: Keyword arguments for the environment.
+        wrappers: Each is a function of the environment, or text such as `module:Name(key=value)`.
+        imports: Modules or .py files to import first, such as one that registers the id.
+        config: A TOML, YAML or JSON file of settings.
+        start_from: A model whose weights to take, and whose settings replace the preset.
+        **settings: Any of those that `zoo settings AGENT` lists, or code of your own such as `encoder`.
     """
     spec = agent_spec(agent)
     agent_class = spec.agent_class()
@@ -87,20 +139,31 @@ def make(
     if not all(map(callable, parts.values())):
         raise UsageError(f"{' and '.join(parts)} must be Python functions.")
     given = spec.settings.read(read_settings_file(config) if config else {}) | spec.settings.read(settings)
-    task = Task.of(env, env_args, wrappers)
     found = locate(start_from) if isinstance(start_from, Path | str) else start_from
     if found and found.folder.agent != agent:
         raise UsageError(
             f"That model belongs to the agent {quoted(found.folder.agent)}, so {agent} cannot start from it."
         )
-    chosen = saved_settings(found.folder.config, given) if found else spec.settings_for(task, given)
-    task = task.under(chosen)
+
+    bare_task = Task.of(env, env_args, wrappers, imports)
+    with seeded_globals(0):  # The first copy may draw its layout as it is built.
+        chosen = _choose_settings(spec, bare_task, given, found)
+        task = bare_task.under(chosen)
     choose_backend(backend, task, chosen)
     surveyed = survey(task, chosen)
-    if found:
-        Spaces.from_json(found.folder.config["spaces"]).require_same(surveyed.spaces, task.name)
+    spaces = _spaces_to_learn(surveyed, task, found, "encoder" in parts)
     setup = Setup(
-        agent, chosen, surveyed.spaces, _environment(task), lambda: task, int(seed), device, backend, parts, surveyed
+        name=agent,
+        settings=chosen,
+        spaces=spaces,
+        environment=trust.describe(task),
+        task=lambda: task,
+        seed=int(seed),
+        device=device,
+        backend=backend,
+        parts=parts,
+        survey=surveyed._replace(spaces=spaces),
+        reward_unit=found.folder.config["reward_unit"] if found else None,
     )
     if found:
         return _with_weights(agent_class, setup, found)
@@ -116,6 +179,7 @@ def _saved_setup(
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Wrapper] | None = None,
     imports: Collection[str] = (),
+    keep_wrappers: bool = False,
     **parts: Callable[..., Any],
 ) -> tuple[type[AnyAgent], Setup]:
     spec = agent_spec(config["agent"])
@@ -125,19 +189,33 @@ def _saved_setup(
     for name in config["custom_parts"]:
         if name not in parts and (for_training or name in agent_class.policy_parts):
             raise UsageError(f"This model was made with its author's own {quoted(name)}. Pass the same from Python.")
-    trust.allow(imports)
-    environment = {key: config[key] for key in _ENVIRONMENT_KEYS}
+    allowed = [import_named(name) for name in imports]
 
+    @cache
     def task() -> Task:
+        keeps_saved = wrappers is None and (env is None or keep_wrappers)
+        chosen_wrappers = trust.saved_wrappers(config, allowed) if keeps_saved else wrappers or ()
         if env is not None:
-            return Task.of(env, env_args, wrappers or ())
-        trusted = trust.saved_task(config if wrappers is None else {**config, "wrappers": []}, env_args or {}, imports)
-        return trusted if wrappers is None else dataclasses.replace(trusted, wrappers=tuple(wrappers))
+            return Task.of(env, env_args, chosen_wrappers, allowed)
+        return trust.saved_task(config, env_args or {}, chosen_wrappers, allowed)
 
+    environment = {key: config[key] for key in (*ENVIRONMENT_KEYS, "imports")}
     if env is not None or env_args or wrappers is not None:
-        environment = _environment(task())
-    settings, spaces = saved_settings(config), Spaces.from_json(config["spaces"])
-    return agent_class, Setup(config["agent"], settings, spaces, environment, task, config["seed"], device, parts=parts)
+        environment = trust.describe(task())
+    if config["env"] is None and not isinstance(env, str):  # The same Python object that it was trained on.
+        environment["env"] = None
+    setup = Setup(
+        name=config["agent"],
+        settings=saved_settings(config),
+        spaces=Spaces.from_json(config["spaces"]),
+        environment=environment,
+        task=task,
+        seed=config["seed"],
+        device=device,
+        parts=parts,
+        reward_unit=config["reward_unit"],
+    )
+    return agent_class, setup
 
 
 def load(
@@ -151,8 +229,9 @@ def load(
 ) -> AnyAgent:
     """An agent from a model folder, a run folder, a Hub id, or an agent's name and an environment's id.
 
-    What only you can supply goes in `own`: `env`, `env_args` and `wrappers` replace the saved ones, `imports` names
-    modules that the model's environment may use, and `encoder` is a custom one that it was made with.
+    What only you can supply goes in `own`. `env`, `env_args` and `wrappers` replace the saved ones; with
+    `keep_wrappers=True` the saved wrappers go around the new `env`. `imports` names modules or .py files that the
+    model's environment may use, and `encoder` is a custom one that the model was made with.
     """
     found = model if isinstance(model, Located) else locate(model, env_id, pretrained)
     folder = found.folder
@@ -160,7 +239,7 @@ def load(
     agent = _with_weights(agent_class, setup, found)
     # A score belongs to the environment that it was taken in.
     agent.results = (
-        dict(folder.results) if all(setup.environment[k] == folder.config[k] for k in _ENVIRONMENT_KEYS) else {}
+        dict(folder.results) if all(setup.environment[k] == folder.config[k] for k in ENVIRONMENT_KEYS) else {}
     )
     return agent
 
@@ -195,6 +274,16 @@ def resume(run: Path | str, *, steps: int | None = None, device: str | None = No
     return agent
 
 
+def _other_task(agent: AnyAgent, env: Any, env_args: Mapping[str, Any], wrappers: Sequence[Wrapper] | None) -> Task:
+    if wrappers is None:
+        is_wrapped_already = env is not None and is_made(env)
+        wrappers = () if is_wrapped_already or not agent.setup.environment["wrappers"] else agent.task.wrappers
+    if env is not None:
+        return Task.of(env, env_args, wrappers)
+    own = agent.task
+    return Task.of(own.source.given, {**own.args, **env_args}, wrappers, own.imports)
+
+
 def evaluate(
     agent: AnyAgent,
     episodes: int = 100,
@@ -202,6 +291,9 @@ def evaluate(
     seed: int = SCORE_SEED,
     deterministic: bool = True,
     gene: int | None = None,
+    env: Any = None,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
 ) -> Evaluation:
     """Score an agent.
 
@@ -211,7 +303,12 @@ def evaluate(
         seed: The first episode's seed; later ones count up. Training never uses seeds below 2**28.
         deterministic: Take the likeliest action instead of sampling one.
         gene: The member of a population that acts, instead of the best.
+        env: Another environment to play, in any form that `make` takes.
+        env_args: Arguments for it or, without `env`, changes to those of the agent's own.
+        wrappers: In place of the agent's own. An `env` that is already made is taken to be wrapped already.
     """
+    if env is not None or env_args or wrappers is not None:
+        agent = agent.playing(_other_task(agent, env, env_args or {}, wrappers))
     return scores.evaluate(agent, episodes, seed=seed, deterministic=deterministic, member=gene)
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import reprlib
+import warnings
 from collections.abc import Iterable
 from importlib import import_module
 from types import ModuleType
@@ -25,6 +26,11 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
         self.signal_number = signal_number
+
+
+def tell(message: str) -> None:
+    """Warn of something that the user should know and that need not stop the work."""
+    warnings.warn(message, UserWarning, stacklevel=1)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -45,6 +45,8 @@ class Policy(nn.Module, ABC):
     """What the agent calls one of them, for messages and labels."""
     is_exportable = True
     """Whether acting can be traced to ONNX."""
+    reads_reward = False
+    """Whether its actions depend on LAST_REWARD, so that `act` should be given the reward."""
     can_dream = False
     """Whether `dream` is implemented."""
 

@@ -138,6 +138,9 @@ class EnvironmentSettings:
     episode_limit: int = setting(10_000, "Time limit for an environment that has none of its own.", 1)
     frame_stack: int = setting(1, "Latest observations shown together.", 1, 64)
     action_repeat: int = setting(1, "Environment steps for each action; all of them count.", 1, 1000)
+    one_copy: bool = setting(
+        False, "Train, evaluate and record on one environment, for a simulator that allows no more."
+    )
     masks: bool = setting(True, "Obey the environment's action masks, where it gives any.")
 
 
@@ -179,7 +182,12 @@ class Settings(SelfPlaySettings, PixelSettings, EnvironmentSettings, EvaluationS
     @property
     def environments(self) -> int:
         """How many environments to step together."""
-        return self.num_envs
+        return 1 if self.one_copy else self.num_envs
+
+    @property
+    def jobs(self) -> int:
+        """How many behaviours need episodes of their own. With fewer environments than that, they take turns."""
+        return 1
 
     @property
     def cycle_steps(self) -> int:

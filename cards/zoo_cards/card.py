@@ -1,7 +1,9 @@
 """Renders a model folder's card. One template serves every agent: each offers only a description and figures."""
 
 import re
+import sys
 from collections.abc import Mapping
+from importlib.metadata import packages_distributions
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -9,10 +11,10 @@ from typing import Any
 import yaml
 
 from zoo.base.files import write_bytes
-from zoo.base.text import duration, number
-from zoo.envs.trust import modules_named
+from zoo.base.text import duration, is_of_ordinary_size, number
+from zoo.envs.sources.families import extra_for
 from zoo.errors import printable
-from zoo.models.commands import command, environment_flags, permissions
+from zoo.models.commands import command, environment_flags, needed_modules, permissions
 from zoo.models.folder import CARD, CURVE, LIBRARY, REPLAY, ModelFolder, is_own_card, sealed_card
 from zoo.models.migrations import saved_settings
 from zoo.registry import agent_spec
@@ -29,7 +31,8 @@ def _metadata(model: ModelFolder) -> str:
     tags = [env, "reinforcement-learning", "deep-reinforcement-learning", LIBRARY, model.agent]
     metadata: dict[str, Any] = {"library_name": LIBRARY, "pipeline_tag": "reinforcement-learning", "tags": tags}
     if "mean_reward" in results:
-        value = f"{results['mean_reward']:.2f} +/- {results['std_reward']:.2f}"
+        form = ".2f" if is_of_ordinary_size(results["mean_reward"]) else ".3g"
+        value = f"{results['mean_reward']:{form}} +/- {results['std_reward']:{form}}"
         result = {
             "task": {"type": "reinforcement-learning", "name": "reinforcement-learning"},
             "dataset": {"name": env, "type": re.sub(r"[^\w./-]", "-", env, flags=re.ASCII)},
@@ -61,13 +64,13 @@ def _python(model: ModelFolder, reference: str, spaces: Spaces) -> list[str]:
     is_named = model.env is not None and reference == f"{model.agent} {model.env}{model.variant}"
     arguments = [repr(word) for word in (reference.split(" ", 1) if is_named else [reference])]
     arguments += ["pretrained=True"] * is_named + ["env=make_env"] * (model.env is None)
-    if modules := modules_named(model.env, config["wrappers"]):
+    if modules := needed_modules(config):
         arguments.append(f"imports={modules!r}")
     if config["withheld_env_args"]:
         arguments.append(f"env_args={{{', '.join(f'{key!r}: ...' for key in config['withheld_env_args'])}}}")
     arguments += ["encoder=make_encoder"] * ("encoder" in config["custom_parts"])
     opening = ["import zoo", "", f"agent = zoo.load({', '.join(arguments)})"]
-    if spaces.seats > 1:
+    if spaces.seats > 1 or model.results.get("backend") == "vector":
         return [*opening, "print(zoo.evaluate(agent).mean_reward)"]
     mask = ', mask=info.get("action_mask")' * spaces.masked
     return [
@@ -80,6 +83,30 @@ def _python(model: ModelFolder, reference: str, spaces: Spaces) -> list[str]:
         f"    observation, reward, terminated, truncated, info = env.step(agent.act(observation, reward{mask}))",
         "    done = terminated or truncated",
     ]
+
+
+def _package_of(module: str) -> str | None:
+    """The name under which a module that is in use here was installed."""
+    root = module.partition(".")[0]
+    if "site-packages" not in str(getattr(sys.modules.get(root), "__file__", "")):
+        return None
+    return next(iter(packages_distributions().get(root, ())), None)
+
+
+def _requirements(model: ModelFolder) -> str:
+    """What a reader must have, beside this library, to make the environment."""
+    lines = []
+    if extra := extra_for(model.env or ""):
+        lines.append(f'The environment needs the extra `{extra}`: `pip install ".[{extra}]"` in the {LIBRARY} folder.')
+    for module in needed_modules(model.config):
+        if module.partition(".")[0] == "gymnasium":
+            continue
+        package = _package_of(module)
+        origin = (
+            f"from the package {text(package)}" if package else "its author's own code, which is not in this folder"
+        )
+        lines.append(f"The environment needs the module {text(module)}, {origin}.")
+    return "\n\n".join(lines)
 
 
 def _retrain(model: ModelFolder, spaces: Spaces) -> str:
@@ -140,7 +167,7 @@ def _brief(space: Any) -> str:
 def render(model: ModelFolder, reference: str) -> str:
     """`reference` is what a reader types to name the model: a Hub id, `AGENT ENV`, or `.` inside its folder."""
     spaces = Spaces.from_json(model.config["spaces"])
-    named = [*reference.split(" ", 1), *["--pretrained"] * (" " in reference), *permissions(model.config)]
+    named = [*reference.split(" ", 1), *["--pretrained"] * (" " in reference), *permissions(model.config, here=False)]
     commands = code_block("sh", [command("enjoy", *named), command("eval", *named)])
     video = f"https://huggingface.co/{reference}/resolve/main/{REPLAY}" if "/" in reference else REPLAY
     filled = Template(TEMPLATE.read_text("utf-8")).substitute(
@@ -150,7 +177,8 @@ def render(model: ModelFolder, reference: str) -> str:
         replay=f'<video src="{video}" controls autoplay loop muted></video>' * (model.path / REPLAY).exists(),
         description=agent_spec(model.agent).description,
         curve=f"![Learning curve]({CURVE})" * (model.path / CURVE).exists(),
-        watch=commands if model.env else "Its environment was made by a Python function, which you must supply.",
+        requirements=_requirements(model),
+        watch=commands if model.env else "Its environment was made in Python, and you must supply it.",
         python=code_block("python", _python(model, reference, spaces)),
         retrain=_retrain(model, spaces),
         facts=_facts(model, spaces),

@@ -3,14 +3,17 @@
 import gc
 import os
 import sys
+import warnings
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import zoo
+from zoo import errors
+from zoo.base.machine import is_leading_process
 from zoo.errors import UsageError, ZooError, first_line
-from zoo_cli import browse, play, share, study, train
+from zoo_cli import browse, check, play, share, study, train
 from zoo_cli.output import say
 
 app = typer.Typer(
@@ -24,7 +27,7 @@ app = typer.Typer(
 COMMANDS: dict[str, Callable[..., None]] = {
     "train": train.train, "resume": train.resume,
     "eval": play.evaluate, "enjoy": play.enjoy, "record": play.record,
-    "info": browse.info, "list": browse.list_all, "settings": browse.settings,
+    "check": check.check, "info": browse.info, "list": browse.list_all, "settings": browse.settings,
     "push": share.push, "pull": share.pull, "search": share.search, "export": share.export,
     "plot": study.plot, "compare": study.compare, "tune": study.tune,
 }  # fmt: skip
@@ -46,6 +49,18 @@ def _options(
     pass
 
 
+def _show_our_warnings_plainly() -> None:
+    show_others = warnings.showwarning
+
+    def show(message: Any, category: Any, filename: str, *rest: Any, **keywords: Any) -> None:
+        if filename != errors.__file__:
+            show_others(message, category, filename, *rest, **keywords)
+        elif is_leading_process():
+            say(f"Warning: {message}", "yellow")
+
+    warnings.showwarning = show
+
+
 def main() -> None:
     # Importing torch makes a million objects that never die. Searching them for cycles, again and again and once
     # more at exit, would cost over a second.
@@ -54,6 +69,7 @@ def main() -> None:
     sys.path.append(os.getcwd())  # For `module:Name-v0` and wrappers beside the user. Last, so it shadows nothing.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    _show_our_warnings_plainly()
     try:
         app([word for word in sys.argv[1:] if word != "--debug"], prog_name="zoo")
     except Exception as error:

@@ -14,7 +14,10 @@ _MODEL_HELP = "A run or model folder, a Hub id USER/NAME[@REVISION], or AGENT EN
 Model = Annotated[list[str], Argument(metavar="MODEL", help=_MODEL_HELP)]
 OptionalModel = Annotated[list[str] | None, Argument(metavar="[MODEL]", help=_MODEL_HELP)]
 AgentName = Annotated[str, Argument(metavar="AGENT", help="One of those in `zoo list`.")]
-EnvId = Annotated[str, Argument(metavar="ENV", help="A Gymnasium id, MODULE:Name-v0, or pettingzoo:MODULE.")]
+EnvId = Annotated[
+    str,
+    Argument(metavar="ENV", help="A Gymnasium id, FILE.py:Class, MODULE:Class, MODULE:Name-v0, or pettingzoo:MODULE."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON value, and nothing else, on stdout.")]
 Pretrained = Annotated[bool, Option("--pretrained", help="With AGENT ENV, pass over your own runs.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda[:N] or mps.")]
@@ -24,9 +27,20 @@ Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A 
 Pixels = Annotated[bool, Option("--pixels", help="Learn from pictures of the environment, not from its state.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in a TOML, YAML or JSON file.")]
 EnvArgs = Annotated[list[str] | None, Option("--env-arg", metavar="KEY=VALUE", help="An argument for the environment.")]
-Wrappers = Annotated[list[str] | None, Option("--wrapper", metavar="MODULE:NAME", help="Wrap the environment.")]
+Wrappers = Annotated[
+    list[str] | None,
+    Option(
+        "--wrapper",
+        metavar="MODULE:NAME",
+        help="Wrap the environment. It may take arguments: 'MODULE:NAME(key=value)'.",
+    ),
+]
 Imports = Annotated[
-    list[str] | None, Option("--import", metavar="MODULE", help="Allow a module that the model's environment needs.")
+    list[str] | None,
+    Option("--import", metavar="MODULE", help="A module or .py file that the environment needs. Naming it allows it."),
+]
+OtherEnv = Annotated[
+    str | None, Option("--env", metavar="ENV", help="Play this environment instead of the model's own.")
 ]
 EpisodeSeed = Annotated[int, Option("--seed", help="The first episode's seed; later ones count up.")]
 Stochastic = Annotated[bool, Option("--stochastic", help="Sample actions instead of taking the likeliest.")]
@@ -84,7 +98,16 @@ def find(words: list[str], pretrained: bool = False) -> Located:
     return found
 
 
-def loaded(found: Located, device: str, imports: list[str] | None, env_args: list[str] | None) -> Any:
+def loaded(
+    found: Located,
+    device: str,
+    imports: list[str] | None,
+    env_args: list[str] | None,
+    env: str | None = None,
+    wrappers: list[str] | None = None,
+) -> Any:
+    """The model's wrappers stay, also around another `env`, unless `wrappers` replaces them."""
     from zoo.api import load
 
-    return load(found, device=device, imports=imports or (), env_args=env_arguments(env_args))
+    environment: dict[str, Any] = {"env": env, "env_args": env_arguments(env_args), "wrappers": wrappers or None}
+    return load(found, device=device, imports=imports or (), keep_wrappers=True, **environment)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from zoo.base.text import is_of_ordinary_size
 from zoo.errors import printable
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ def say(message: str, style: str = "dim") -> None:
 def score(mean: float | None, std: float | None) -> str:
     if mean is None:
         return "not scored"
+    if not is_of_ordinary_size(max(abs(mean), std or 0)):
+        return f"{mean:.3g} +/- {std:.3g}"
     digits = 1 if max(abs(mean), std or 0) >= 10 else 3
     return f"{mean:,.{digits}f} +/- {std:,.{digits}f}"
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from zoo.base.machine import has_display
+from zoo.base.text import number
 from zoo.errors import UsageError
 from zoo.training.run_folder import run_prefix
 from zoo_cli import options as o
@@ -47,12 +48,14 @@ def evaluate(
     device: o.Device = "auto",
     pretrained: o.Pretrained = False,
     imports: o.Imports = None,
+    env: o.OtherEnv = None,
     env_args: o.EnvArgs = None,
+    wrappers: o.Wrappers = None,
     as_json: o.Json = False,
 ) -> None:
     """Score a model on Gymnasium's own environment."""
     _one_or_all(gene, population)
-    report, agent = Report(as_json), o.loaded(o.find(model, pretrained), device, imports, env_args)
+    report, agent = Report(as_json), o.loaded(o.find(model, pretrained), device, imports, env_args, env, wrappers)
     if population:
         _rank_genes(agent, report, episodes, seed, not stochastic)
         return
@@ -62,7 +65,7 @@ def evaluate(
     report.json(result.to_json())
     report.line(f"Score: {score(result.mean_reward, result.std_reward)} over {episodes} episodes.", "bold")
     length = sum(result.lengths) / episodes
-    report.line(f"Worst {min(result.returns):,.2f}, best {max(result.returns):,.2f}, mean length {length:,.0f}.")
+    report.line(f"Worst {number(min(result.returns))}, best {number(max(result.returns))}, mean length {length:,.0f}.")
     if result.info:
         report.line("Means of `info` at the ends of episodes:")
         report.facts({key: f"{value:,.4g}" for key, value in result.info.items()})
@@ -73,7 +76,7 @@ def _record(agent: Any, out: Path, report: Report, episodes: int, **how: Any) ->
 
     recording = film(agent, out, episodes, **how)
     report.json({"video": out, "frames": recording.frames, "returns": recording.returns})
-    returns = ", ".join(f"{value:,.1f}" for value in recording.returns)
+    returns = ", ".join(number(value) for value in recording.returns)
     report.line(f"Saved {out}: {recording.frames:,} frames, returns {returns}.")
 
 
@@ -86,17 +89,19 @@ def enjoy(
     device: o.Device = "auto",
     pretrained: o.Pretrained = False,
     imports: o.Imports = None,
+    env: o.OtherEnv = None,
     env_args: o.EnvArgs = None,
+    wrappers: o.Wrappers = None,
     as_json: o.Json = False,
 ) -> None:
     """Watch a model in a window, or record it if there is no display. Bare, it shows EPO landing the lander."""
     report, found = Report(as_json), o.find(model or SHOWCASE, pretrained or not model)
-    agent = o.loaded(found, device, imports, env_args)
+    agent = o.loaded(found, device, imports, env_args, env, wrappers)
     how: dict[str, Any] = {"seed": seed, "deterministic": not stochastic, "gene": gene}
     if not has_display():
         say("There is no display, so this is recorded instead.")
-        stem = run_prefix(agent.name, found.folder.env)
-        names = (Path(f"{stem}{f'-{number}' * (number > 1)}.mp4") for number in itertools.count(1))
+        stem = run_prefix(agent.name, agent.setup.environment["env"])
+        names = (Path(f"{stem}{f'-{count}' if count > 1 else ''}.mp4") for count in itertools.count(1))
         _record(agent, next(name for name in names if not name.exists()), report, episodes, **how)
         return
     from zoo.evaluation.video import watch
@@ -104,7 +109,7 @@ def enjoy(
     returns = []
     for value in watch(agent, episodes, seed=seed, deterministic=not stochastic, member=gene):
         returns.append(value)
-        report.line(f"Episode {len(returns)}: return {value:,.1f}")
+        report.line(f"Episode {len(returns)}: return {number(value)}")
     report.json({"video": None, "returns": returns})
 
 
@@ -120,11 +125,13 @@ def record(
     device: o.Device = "auto",
     pretrained: o.Pretrained = False,
     imports: o.Imports = None,
+    env: o.OtherEnv = None,
     env_args: o.EnvArgs = None,
+    wrappers: o.Wrappers = None,
     as_json: o.Json = False,
 ) -> None:
     """Record a model to a video."""
     _one_or_all(gene, population)
-    report, agent = Report(as_json), o.loaded(o.find(model, pretrained), device, imports, env_args)
+    report, agent = Report(as_json), o.loaded(o.find(model, pretrained), device, imports, env_args, env, wrappers)
     how = {"seed": seed, "deterministic": not stochastic, "gene": gene, "population": population, "dream": dream}
     _record(agent, out, report, episodes, **how)

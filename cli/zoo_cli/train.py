@@ -71,7 +71,8 @@ def _callbacks(agent: Any, track: list[str] | None, video_every: str | None) -> 
 
 def _run(agent: Any, out: Path | None, stop_at: float | None, callbacks: list[Any], report: Report) -> None:
     if is_leading_process():
-        say(f"Training {agent.name} on {agent.task.name} in {out}")
+        copies = ", one copy of it," if agent.settings.one_copy else ""
+        say(f"Training {agent.name} on {agent.task.name}{copies} in {out}")
     with _saying_how_to_resume(agent):
         outcome = agent.train(out=out, stop_at=stop_at, callback=callbacks, started=STARTED)
     if is_leading_process():
@@ -113,6 +114,7 @@ def train(
     config: o.Config = None,
     env_args: o.EnvArgs = None,
     wrappers: o.Wrappers = None,
+    imports: o.Imports = None,
     pixels: o.Pixels = False,
     start_from: Annotated[
         str | None, Option("--from", metavar="MODEL", help='Fine-tune a folder, a Hub id, "AGENT ENV" or `pretrained`.')
@@ -134,18 +136,20 @@ def train(
     def prepare() -> tuple[Any, list[Any]]:
         from zoo.envs.task import Task
 
-        task = Task.of(env, arguments, wrappers or ())
+        task = Task.of(env, arguments, wrappers or (), imports or ())
         name = f"{task.id}{variant({'settings': settings})}"
         origin = _starting_point(start_from, agent, name) if start_from else None
         from zoo.api import make
 
-        where: dict[str, Any] = {"env_args": arguments, "wrappers": task.wrappers, "device": device, "backend": backend}
-        made = make(agent, task.id, seed=seed, start_from=origin, **where, **settings)
+        made = make(agent, task, seed=seed, start_from=origin, device=device, backend=backend, **settings)
         return made, _callbacks(made, track, video_every)
 
     if chosen_seeds or _would_spread(processes):
         with stdout_to_stderr():  # Once here, so that a mistake is not reported by every seed or rank.
-            env_id = prepare()[0].task.id
+            task = prepare()[0].task
+        if task.one_copy and not task.source.is_vector:
+            raise UsageError("--seeds and --processes run several copies at once, and this environment has only one.")
+        env_id = task.id
     if chosen_seeds:
         try:
             train_seeds(chosen_seeds, out or run_folder.claim_new(agent, env_id), Report(as_json), STARTED)
@@ -170,6 +174,7 @@ def resume(
     device: Annotated[str | None, Option(help="By default, as before.")] = None,
     imports: o.Imports = None,
     env_args: o.EnvArgs = None,
+    wrappers: o.Wrappers = None,
     processes: Processes = None,
     track: Track = None,
     video_every: VideoEvery = None,
@@ -182,7 +187,12 @@ def resume(
     from zoo.api import resume as reopen
 
     total = None if steps is None else o.count(steps, "--steps")
-    agent = reopen(run, steps=total, device=device, imports=imports or (), env_args=o.env_arguments(env_args))
+    own: dict[str, Any] = {
+        "imports": imports or (),
+        "env_args": o.env_arguments(env_args),
+        "wrappers": wrappers or None,
+    }
+    agent = reopen(run, steps=total, device=device, **own)
     if not agent.history.finished:
         _run(agent, run, stop_at, _callbacks(agent, track, video_every), report)
     elif is_leading_process():

@@ -3,7 +3,9 @@
 import pytest
 
 from support import AGENTS, SMALL, wander
-from zoo.testing import AgentContract, PolicyContract, probe_id
+from zoo.testing.agent_contract import AgentContract
+from zoo.testing.policy_contract import PolicyContract
+from zoo.testing.probes import probe_id
 
 CONTINUOUS = {"env_args": {"continuous": True}}
 PICTURES = {

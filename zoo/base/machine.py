@@ -38,3 +38,11 @@ def in_notebook() -> bool:
 def is_leading_process() -> bool:
     """Whether this is the only process of its run, or the first of several."""
     return os.environ.get("RANK", "0") == "0"
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing a minibatch's memory back to the system after every step, which costs about 5%.
+
+    It keeps up to twice as much as the largest block that it has freed, so this frees a large one, untouched.
+    """
+    bytes(30 << 20)

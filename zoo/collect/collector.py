@@ -11,11 +11,10 @@ from torch import Tensor
 
 from zoo.collect.rollout import Episode, Rollout
 from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, VALID, Arrays, EnvBatch, Step
-from zoo.errors import ZooError
 from zoo.policy import FIRST, JOB, LAST_REWARD, Actor, Decision, Policy, Tensors
 
 
-class _Moment(NamedTuple):
+class _Timestep(NamedTuple):
     inputs: Tensors
     memory: Tensors
     decision: Decision
@@ -27,19 +26,18 @@ def _on_host(array: Any) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
 
 
-def _require_finite(name: str, array: Any) -> None:
-    finite = np.isfinite(array) if isinstance(array, np.ndarray) else _on_host(array.isfinite().all())
-    if np.count_nonzero(finite) < finite.size:
-        raise ZooError(f"The environment gave a non-finite {name} (NaN or infinity).")
-
-
 class Collector:
     def __init__(
         self, batch: EnvBatch, policy: Policy, seed: int = 0, check: Callable[[], None] = lambda: None, repeat: int = 1
     ) -> None:
         """`check` runs before every step, and may raise to stop early. Each action counts as `repeat` steps."""
-        self.batch, self.policy, self.seed, self.check, self.repeat = batch, policy, seed, check, repeat
-        self.seats, self.device = policy.spaces.seats, policy.device
+        self.batch = batch
+        self.policy = policy
+        self.seed = seed
+        self.check = check
+        self.repeat = repeat
+        self.seats = policy.spaces.seats
+        self.device = policy.device
         self.rows = batch.size * self.seats
         self.steps = 0
         """Environment steps taken; several agents moving at once count as one."""
@@ -51,7 +49,9 @@ class Collector:
         self.spare: Callable[[], EnvBatch] = lambda: batch
         """Gives environments for `play_aside`."""
         self._under_way = False
-        self._returns, self._lengths = np.zeros(self.rows), np.zeros(self.rows, np.int64)
+        self._rotates_jobs = False
+        self._returns = np.zeros(self.rows)
+        self._lengths = np.zeros(self.rows, np.int64)
         self._jobs = np.arange(self.rows) // self.seats
         self._inputs: Tensors = {}
         self._memory = policy.initial_memory(self.rows)
@@ -60,14 +60,27 @@ class Collector:
         """Make the next `collect` start afresh, because someone else has used the environments."""
         self._under_way = False
 
-    def collect(self, actor: Actor, horizon: int, memory_every: int = 0) -> Rollout:
-        """The next `horizon` steps of every environment."""
-        if restarted := not self._under_way:
+    def collect(self, actor: Actor, horizon: int, memory_every: int = 0, jobs: int = 0) -> Rollout:
+        """The next `horizon` steps of every environment.
+
+        An environment's job is its index. If there are more `jobs` than environments, each episode takes the next.
+        """
+        self._rotates_jobs = jobs > self.batch.size
+        restarted = not self._under_way or self.batch.was_interrupted
+        if restarted:
             first_seed = self.seed + self.steps
-            self._jobs = np.arange(self.rows) // self.seats
+            if not self._rotates_jobs:
+                self._jobs = np.arange(self.rows) // self.seats
             self._restart({index: first_seed + index for index in range(self.batch.size)})
             self._under_way = True
-        return self._stacked((self._advance(actor, None) for _ in range(horizon)), memory_every, restarted)
+        return self._stacked(self._horizon(actor, horizon), memory_every, restarted)
+
+    def _horizon(self, actor: Actor, horizon: int) -> Iterator[_Timestep]:
+        steps_before = self.steps
+        for _ in range(horizon):
+            yield self._advance(actor, None)
+        while self.steps == steps_before:  # A vector environment may spend a whole step on resetting every copy.
+            yield self._advance(actor, None)
 
     def collect_episodes(self, actor: Actor, seeds: Sequence[int], memory_every: int = 0) -> Rollout:
         """One whole episode for each seed; its index is its job. An environment that finishes takes the next job."""
@@ -75,7 +88,7 @@ class Collector:
 
     def play(self, actor: Actor, seeds: Sequence[int]) -> Iterator[list[Episode]]:
         """The same, keeping nothing: yields after every step, with the episodes that it finished."""
-        return (moment.episodes for moment in self._episodes(actor, seeds))
+        return (timestep.episodes for timestep in self._episodes(actor, seeds))
 
     def play_aside(self, actor: Actor, seeds: Sequence[int]) -> list[Episode]:
         """`play` on spare environments, so that episodes in progress go on afterwards. The steps count as ours."""
@@ -85,19 +98,21 @@ class Collector:
         self.seconds = {part: spent + other.seconds[part] for part, spent in self.seconds.items()}
         return episodes
 
-    def _episodes(self, actor: Actor, seeds: Sequence[int]) -> Iterator[_Moment]:
+    def _episodes(self, actor: Actor, seeds: Sequence[int]) -> Iterator[_Timestep]:
         self._under_way = False
         waiting, active = deque(enumerate(seeds)), np.zeros(self.batch.size, bool)
         while waiting or active.any():
             if waiting and not (active.all() if self.batch.restarts_singly else active.any()):
-                starts, self._jobs = {}, self._jobs.copy()
+                starts = {}
+                self._jobs = self._jobs.copy()  # Earlier inputs share its memory.
                 for index in (~active).nonzero()[0][: len(waiting)].tolist():
-                    self._jobs[index * self.seats : (index + 1) * self.seats], starts[index] = waiting.popleft()
+                    job, starts[index] = waiting.popleft()
+                    self._jobs[index * self.seats : (index + 1) * self.seats] = job
                     active[index] = True
                 self._restart(starts)
-            moment = self._advance(actor, active)
-            active &= ~_on_host(moment.step.flags[FRESH])[:: self.seats]
-            yield moment
+            timestep = self._advance(actor, active)
+            active &= ~_on_host(timestep.step.flags[FRESH])[:: self.seats]
+            yield timestep
 
     def _restart(self, seeds: dict[int, int]) -> None:
         started = time.perf_counter()
@@ -106,17 +121,16 @@ class Collector:
         first, reward = self._tensor(restarted), torch.zeros(self.rows, device=self.device)
         if FIRST in self._inputs:
             first, reward = first | self._inputs[FIRST], self._inputs[LAST_REWARD]
-        self._look(self.batch.restart(seeds), first, reward)
+        self._set_inputs(self.batch.restart(seeds), first, reward)
         self.seconds["env"] += time.perf_counter() - started
 
     def _tensor(self, array: Any) -> Tensor:
         tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
         return tensor if tensor.device == self.device else tensor.to(self.device)
 
-    def _look(self, arrays: Arrays, first: Any, reward: Any) -> None:
-        for key, array in arrays.items():
-            _require_finite(key, array)
-        self._inputs = {key: self._tensor(array) for key, array in {**arrays, JOB: self._jobs}.items()}
+    def _set_inputs(self, arrays: Arrays, first: Any, reward: Any) -> None:
+        self._inputs = {key: self._tensor(array) for key, array in arrays.items()}
+        self._inputs[JOB] = self._tensor(self._jobs)
         if self._memory:
             self._inputs[FIRST] = self._tensor(first)
             self._inputs[LAST_REWARD] = self._float(reward).masked_fill(self._inputs[FIRST], 0)
@@ -124,7 +138,7 @@ class Collector:
     def _float(self, array: Any) -> Tensor:
         return self._tensor(array.float() if isinstance(array, Tensor) else array.astype(np.float32))
 
-    def _advance(self, actor: Actor, active: np.ndarray | None) -> _Moment:
+    def _advance(self, actor: Actor, active: np.ndarray | None) -> _Timestep:
         self.check()
         inputs, memory = self._inputs, self._memory
         started = time.perf_counter()
@@ -135,13 +149,14 @@ class Collector:
         step = self.batch.receive()
         if active is not None and not self.batch.restarts_singly:
             step = self._only(step, active)
-        _require_finite("reward", step.rewards)
         self._memory = decision.memory
-        self._look(step.inputs, step.flags[FRESH], step.rewards[:, 0])
-        episodes = self._tally(step)
+        episodes = self._count(step)
+        if self._rotates_jobs and active is None:
+            self._jobs = self._jobs + self.batch.size * _on_host(step.flags[FRESH])
+        self._set_inputs(step.inputs, step.flags[FRESH], step.rewards[:, 0])
         self.seconds["inference"] += decided - started
         self.seconds["env"] += time.perf_counter() - decided
-        return _Moment(inputs, memory, decision, step, episodes)
+        return _Timestep(inputs, memory, decision, step, episodes)
 
     def _only(self, step: Step, active: np.ndarray) -> Step:
         """Void the steps of environments that have no job but cannot stand still."""
@@ -150,17 +165,15 @@ class Collector:
         finals = {key: array[kept] for key, array in step.finals.items()} if step.finals and len(kept) else None
         return Step(step.inputs, _on_host(step.rewards) * active[:, None], flags & active, finals, step.infos)
 
-    def _tally(self, step: Step) -> list[Episode]:
+    def _count(self, step: Step) -> list[Episode]:
         flags = _on_host(step.flags)
         self._returns += _on_host(step.rewards)[:, 0]
-        self._lengths += flags[VALID]
-        self.steps += self.repeat * int(
-            np.count_nonzero(flags[VALID] if self.seats == 1 else flags[VALID].reshape(-1, self.seats).any(1))
-        )
+        valid = flags[VALID]
+        self._lengths += valid
+        has_stepped = valid if self.seats == 1 else valid.reshape(-1, self.seats).any(1)
+        self.steps += self.repeat * int(np.count_nonzero(has_stepped))
         if step.finals is None:
             return []
-        for key, array in step.finals.items():
-            _require_finite(key, array)
         rows = (flags[TERMINATED] | flags[TRUNCATED]).nonzero()[0]
         episodes = [
             Episode(
@@ -171,16 +184,16 @@ class Collector:
         self._returns[rows] = self._lengths[rows] = 0
         return episodes
 
-    def _stacked(self, moments: Iterator[_Moment], memory_every: int, restarted: bool) -> Rollout:
+    def _stacked(self, timesteps: Iterator[_Timestep], memory_every: int, restarted: bool) -> Rollout:
         inputs, memories, actions, notes, steps, episodes = [], [], [], [], [], []
-        for index, moment in enumerate(moments):
-            inputs.append(moment.inputs)
-            actions.append(moment.decision.actions)
-            notes.append(moment.decision.notes)
-            steps.append(moment.step)
-            episodes += moment.episodes
+        for index, timestep in enumerate(timesteps):
+            inputs.append(timestep.inputs)
+            actions.append(timestep.decision.actions)
+            notes.append(timestep.decision.notes)
+            steps.append(timestep.step)
+            episodes += timestep.episodes
             if memory_every and index % memory_every == 0:
-                memories.append(moment.memory)
+                memories.append(timestep.memory)
         self.finished += episodes
 
         def joined(arrays: list[Any], how: str) -> Any:

@@ -1,18 +1,22 @@
 """Getting pictures out of environments, with or without a display."""
 
 import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from ctypes.util import find_library
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from zoo.base.machine import has_display, has_window_system
+from zoo.envs.objects import innermost
 from zoo.errors import UsageError, first_line
 
 SHARP_SIDE = 64
 """MuJoCo drawing any smaller than this would lose thin limbs between the pixels."""
 OPENGL_HINT = "Without a display, MuJoCo draws through OSMesa (apt install libosmesa6) or, with MUJOCO_GL=egl, a GPU."
+RENDER_HINT = "With render_mode='rgb_array', render() must return an array of [height, width, 3]."
 
 
 class CannotRender(UsageError):
@@ -71,8 +75,47 @@ def picture_of(env: Any, name: str) -> np.ndarray:
             renderer.viewer.make_context_current()
         frame = np.array(env.render())
     except Exception as error:
-        hint = f" {OPENGL_HINT}" * any(word in str(error).lower() for word in ("opengl", "glfw", "gladload", "egl"))
-        raise CannotRender(name, f"{first_line(error)}.{hint}") from error
-    if frame.ndim != 3 or frame.shape[2] not in (3, 4):
-        raise CannotRender(name, "its render() gives no RGB picture in the mode rgb_array.")
-    return frame[..., :3].astype(np.uint8, copy=False)
+        lacks_opengl = any(word in str(error).lower() for word in ("opengl", "glfw", "gladload", "egl"))
+        raise CannotRender(name, f"{first_line(error)}. {OPENGL_HINT if lacks_opengl else RENDER_HINT}") from error
+    if frame.ndim == 4:  # A vector environment draws each of its copies.
+        frame = frame[0]
+    if frame.ndim == 2 or (frame.ndim == 3 and frame.shape[2] == 1):
+        frame = np.dstack([frame] * 3)
+    if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype.kind not in "biuf":
+        raise CannotRender(name, f"it gives no picture. {RENDER_HINT}")
+    return _as_bytes(frame[..., :3], name)
+
+
+def _as_bytes(frame: np.ndarray, name: str) -> np.ndarray:
+    """As in matplotlib, floats run from 0 to 1. Brighter ones are taken to run to 255."""
+    if frame.dtype == np.uint8:
+        return frame
+    if not 0 <= frame.min() <= frame.max() < 256:
+        raise CannotRender(name, f"its picture runs from {frame.min():g} to {frame.max():g}. Give uint8, or 0 to 1.")
+    is_fraction = frame.dtype.kind in "bf" and frame.max() < 2
+    return (frame * (255.0 if is_fraction else 1.0)).round().clip(0, 255).astype(np.uint8)
+
+
+def set_render_mode(env: Any, render_mode: str | None) -> Callable[[], None]:
+    """For an environment that was made without it. Returns what undoes the change."""
+    simulators = [innermost(one) for one in (env, *getattr(innermost(env), "envs", ()))]
+    simulators += [one.gym_env for one in simulators if "gym_env" in vars(one)]  # Inside shimmy's adapter.
+    before = [getattr(simulator, "render_mode", None) for simulator in simulators]
+
+    def set_modes(modes: Sequence[str | None]) -> None:
+        for simulator, mode in zip(simulators, modes, strict=True):
+            with suppress(AttributeError):  # A read-only property decides for itself.
+                simulator.render_mode = mode
+
+    set_modes([render_mode] * len(simulators))
+    return partial(set_modes, before)
+
+
+def call_with_render_mode(make: Callable[..., Any], render_mode: str | None, takes_it: bool) -> Any:
+    if not render_mode:
+        return make()
+    if takes_it:
+        return make(render_mode=render_mode)
+    env = make()
+    set_render_mode(env, render_mode)
+    return env

@@ -1,63 +1,40 @@
-"""The recipe for an environment: what to make, with which arguments, wrapped how."""
+"""The recipe for an environment: its source, and how it is wrapped."""
 
-import dataclasses
 import json
-import pkgutil
-import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import gymnasium
-from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import FrameStackObservation, HumanRendering, TimeLimit
 
-from zoo.envs.rendering import choose_opengl, quieten_pygame
-from zoo.envs.sources.ids import PETTINGZOO, canonical_id, explain_failure
-from zoo.envs.wrappers.multiagent import is_pettingzoo, make_pettingzoo, seat_players
-from zoo.errors import UsageError, ZooError, first_line, quoted
+from zoo.envs.objects import blaming_environment, innermost, is_pettingzoo, layers, without
+from zoo.envs.rendering import quieten_pygame, set_render_mode
+from zoo.envs.sources.base import Source
+from zoo.envs.sources.choose import source_of
+from zoo.envs.sources.modules import import_named
+from zoo.envs.sources.python import require_environment
+from zoo.envs.vectors import vector_spaces
+from zoo.envs.wrappers.loan import Loan
+from zoo.envs.wrappers.misleading import NORMALISES_REWARDS
+from zoo.envs.wrappers.multiagent import ParallelGame, seat_players
+from zoo.envs.wrappers.named import Wrapper, apply_wrapper, importable
+from zoo.errors import UsageError
 from zoo.settings import Settings
 from zoo.spaces.spaces import Spaces
 
-Wrapper = str | Callable[[Any], Any]
 DISTRACTOR_FOLDER = "distractor_folder"
 """An argument of the environment rather than a setting, since a model must never hold or open a path."""
-_WRAPPING = ("episode_limit", "self_play", "frame_stack", "action_repeat", "pixels", "pixel_size", "distractor")
-
-
-def wrapper_name(wrapper: Wrapper) -> str:
-    if isinstance(wrapper, str):
-        return wrapper
-    return f"{getattr(wrapper, '__module__', '')}:{getattr(wrapper, '__qualname__', type(wrapper).__name__)}"
-
-
-def _wrap(env: Any, wrapper: Wrapper) -> Any:
-    if not isinstance(wrapper, str):
-        return wrapper(env)
-    try:
-        return pkgutil.resolve_name(wrapper)(env)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise UsageError(
-            f"Cannot apply the wrapper {quoted(wrapper)} ({first_line(error)}). "
-            "Name it as MODULE:NAME, something that takes just the environment."
-        ) from error
-
-
-def _has_time_limit(env: Any) -> bool:
-    while isinstance(env, gymnasium.Wrapper) and not isinstance(env, TimeLimit):
-        env = env.env
-    return isinstance(env, TimeLimit)
+_FROM_SETTINGS = ("episode_limit", "self_play", "frame_stack", "action_repeat", "pixels", "pixel_size", "distractor")
 
 
 @dataclass(frozen=True)
 class Task:
-    id: str | None
-    args: Mapping[str, Any] = field(default_factory=dict)
+    source: Source
     wrappers: tuple[Wrapper, ...] = ()
-    factory: Callable[..., Any] | None = None
-    """Makes the environment when there is no id."""
-    vector: VectorEnv[Any, Any, Any] | None = None
-    """An environment that is already batched. There is only this one, so training and evaluation take turns on it."""
+    imports: tuple[str, ...] = ()
+    """Modules that the user named because the environment needs them."""
+    distractor_folder: str | None = None
     episode_limit: int = 10_000
     frame_stack: int = 1
     self_play: bool = False
@@ -65,118 +42,139 @@ class Task:
     pixels: bool = False
     pixel_size: int = 0
     distractor: str = "none"
+    one_copy: bool = False
+    """Whether training, evaluation and recording take turns on one environment, or on one vector of them."""
     training: bool = False
-    """Whether to show the backgrounds for learning, or those kept for evaluation."""
+    """Evaluation has backgrounds of its own, and the environment's true rewards."""
 
     @classmethod
-    def of(cls, env: Any, args: Mapping[str, Any] | None = None, wrappers: Any = ()) -> Self:
-        """From what a user gave: an id, a function that makes an environment, or a vector environment."""
-        args, wrappers = dict(args or {}), (wrappers,) if isinstance(wrappers, str) else tuple(wrappers)
+    def of(
+        cls, env: Any, args: Mapping[str, Any] | None = None, wrappers: Any = (), imports: Collection[str] = ()
+    ) -> Self:
+        """From what a user gave: an id, `module:Name`, a class, a function or an environment."""
+        if isinstance(env, cls):
+            return env
+        args = dict(args or {})
         if "render_mode" in args:
             raise UsageError("Leave out render_mode: it slows training, and `zoo enjoy` and `zoo record` set it.")
-        if isinstance(env, str):
-            return cls(canonical_id(env), args, wrappers)
-        if not isinstance(env, VectorEnv):
-            if isinstance(env, gymnasium.Env) or not callable(env):
-                raise UsageError("Give an environment's id or a function that makes one: training needs many copies.")
-            task = cls(None, args, wrappers, factory=env)
-            if not isinstance(env := task._bare(None), VectorEnv):
-                env.close()
-                return task
-        for wrapper in wrappers:
-            env = _wrap(env, wrapper)
-        return cls(None, vector=env)
+        modules = tuple(map(import_named, [imports] if isinstance(imports, str) else imports))
+        wrappers = [wrappers] if isinstance(wrappers, str) or callable(wrappers) else wrappers
+        folder = str(args.pop(DISTRACTOR_FOLDER) or "") if DISTRACTOR_FOLDER in args else None
+        return cls(source_of(env, args), tuple(map(importable, wrappers)), modules, folder)
 
     def under(self, settings: Settings) -> Self:
-        """This task with the wrapping that the settings ask for."""
-        task = dataclasses.replace(self, **{name: getattr(settings, name) for name in _WRAPPING})
-        if self.vector and task._changed_by:
+        """This task with the wrapping that the settings ask for, and knowing whether it can be copied."""
+        one_copy = settings.one_copy or not self.source.can_copy
+        task = replace(self, one_copy=one_copy, **{name: getattr(settings, name) for name in _FROM_SETTINGS})
+        if task._changed_by and self.source.is_vector:
             raise UsageError(f"{task._changed_by} cannot wrap a vector environment. Do the same inside it.")
-        if self.args.get(DISTRACTOR_FOLDER) and task.distractor not in ("images", "video"):
+        if self.distractor_folder and task.distractor not in ("images", "video"):
             raise UsageError(f"{DISTRACTOR_FOLDER} needs the setting distractor=images or distractor=video.")
+        if not one_copy:
+            self.source.release()
         return task
 
     def for_training(self) -> Self:
-        return dataclasses.replace(self, training=True)
+        return replace(self, training=True)
+
+    @property
+    def id(self) -> str | None:
+        return self.source.reference
+
+    @property
+    def preset_id(self) -> str | None:
+        return self.source.preset_id
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """The environment's arguments, as the user gave them."""
+        folder = {} if self.distractor_folder is None else {DISTRACTOR_FOLDER: self.distractor_folder}
+        return {**self.source.args, **folder}
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether none of the user's code takes part, so that its spaces and seeding can be relied on."""
+        return self.source.is_library and not self.wrappers
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the id alone says what is simulated."""
+        return self.is_trusted and not (self.args or self._changed_by or self.one_copy)
 
     @property
     def _changed_by(self) -> str | None:
         """A setting that changes what a step or an observation is, if any does."""
         changes = {"pixels": self.pixels, "frame_stack": self.frame_stack > 1, "action_repeat": self.action_repeat > 1}
-        return next(filter(changes.get, changes), None)
+        return next((name for name, is_set in changes.items() if is_set), None)
 
-    @property
-    def name(self) -> str:
-        return self.id or "a custom environment"
-
-    @property
-    def preset_id(self) -> str | None:
-        return self.id
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the id alone says what is simulated."""
-        return self.id is not None and not self.args and not self.wrappers and not self._changed_by
+    def batch_size(self, wanted: int) -> int:
+        """How many environments step together when `wanted` are asked for."""
+        if not self.one_copy:
+            return wanted
+        return innermost(self.source.hold().env).num_envs if self.source.is_vector else 1
 
     def kinds(self, pixels: bool = False) -> list[str]:
-        """Which of an agent's presets apply."""
-        if self.vector:
-            observation, action = self.vector.single_observation_space, self.vector.single_action_space
-        else:
-            env = self.make()
-            observation, action = env.observation_space, env.action_space
-            env.close()
+        """Which of an agent's presets apply. It looks at the first copy, which is kept in case it is the only one."""
+        with blaming_environment():
+            env = self._with_user_wrappers(self.source.hold().env)
+            if self.source.is_vector:
+                observation, action = vector_spaces(env)
+            else:
+                game = seat_players(env, False, self.episode_limit) if is_pettingzoo(env) else env
+                observation, action = game.observation_space, game.action_space
         return Spaces(action if pixels else observation, action).kinds(pixels)
 
-    def _bare(self, render_mode: str | None) -> Any:
-        args = {key: value for key, value in self.args.items() if key != DISTRACTOR_FOLDER}
-        if render_mode:
-            quieten_pygame(render_mode)
-            args["render_mode"] = render_mode
-        if self.factory:
-            try:
-                return self.factory(**args)
-            except TypeError as error:
-                if render_mode and "render_mode" in str(error):
-                    raise UsageError("To be drawn, the environment's function must take render_mode.") from error
-                raise
-        assert self.id is not None
-        try:
-            if self.id.startswith(PETTINGZOO):
-                return make_pettingzoo(self.id.removeprefix(PETTINGZOO), args)
-            if "mujoco" in str(getattr(gymnasium.registry.get(self.id), "entry_point", "")):
-                choose_opengl()
-            env = gymnasium.make(self.id, disable_env_checker=True, **args)
-            if self.id.startswith("ALE/"):
-                from zoo.envs.wrappers.atari import preprocess
-
-                return preprocess(env)
-            if self.id.startswith("dm_control/"):  # shimmy gives the milliseconds of a step as the frame rate.
-                env.metadata = {**env.metadata, "render_fps": 1 / env.get_wrapper_attr("dt")}
-            return env
-        except ZooError:
-            raise
-        except Exception as error:
-            raise explain_failure(self.id, self.args, error) from error
-
     def make(self, render_mode: str | None = None) -> Any:
-        """One Gymnasium environment, or a `ParallelGame` of several agents, wrapped as in training."""
-        if self.vector:
+        """One Gymnasium environment or `ParallelGame`, wrapped as in training. The caller closes it."""
+        if self.source.is_vector:
             raise UsageError("This agent's environment is a vector environment, so a single one cannot be made.")
-        env = self._bare("rgb_array" if self.pixels else render_mode)
+        drawn_as = "rgb_array" if self.pixels else render_mode
+        if drawn_as:
+            quieten_pygame(drawn_as)
+        if not self.one_copy:
+            return self._wrapped(self.source.build(drawn_as), render_mode)
+        simulator, give_back = self._borrow(drawn_as)
+        env = self._wrapped(simulator, render_mode)
+        if isinstance(env, ParallelGame):
+            env.close = give_back  # type: ignore[method-assign]
+            return env
+        return Loan(env, give_back)
+
+    def make_vector(self, render_mode: str | None = None) -> tuple[Any, Callable[[], None]]:
+        """The vector environment with the user's wrappers, and what to call instead of closing it."""
+        env, give_back = self._borrow(render_mode)
+        return self._with_user_wrappers(env), give_back
+
+    def _borrow(self, render_mode: str | None) -> tuple[Any, Callable[[], None]]:
+        held = self.source.hold()
+        stack = ExitStack()
+        held.loans += 1
+        stack.callback(lambda: setattr(held, "loans", held.loans - 1))
+        if render_mode:
+            stack.callback(set_render_mode(held.env, render_mode))
+        return held.env, stack.close
+
+    def _with_user_wrappers(self, env: Any) -> Any:
         for wrapper in self.wrappers:
-            env = _wrap(env, wrapper)
+            env = apply_wrapper(env, wrapper)
+        return env if self.training else without(env, NORMALISES_REWARDS)
+
+    def _wrapped(self, env: Any, render_mode: str | None) -> Any:
+        env = self._with_user_wrappers(env)
         if is_pettingzoo(env):
-            env = seat_players(env, self.self_play, self.episode_limit)
             if self._changed_by:
                 raise UsageError(f"{self._changed_by} cannot wrap an environment of several agents.")
-            if not isinstance(env, gymnasium.Env):
+            env = seat_players(env, self.self_play, self.episode_limit)
+            if isinstance(env, ParallelGame):
                 return env
         elif self.self_play:
             raise UsageError("self_play needs a PettingZoo environment with two players.")
-        if not isinstance(env, gymnasium.Env):
-            raise UsageError(f"{type(env).__name__} is not a Gymnasium or PettingZoo environment.")
-        if not _has_time_limit(env):
+        require_environment(env)
+        if not any(isinstance(layer, TimeLimit) for layer in layers(env)):
             env = TimeLimit(env, self.episode_limit)
         if self.action_repeat > 1 or self.pixels:
             env = self._repeated_and_drawn(env, render_mode)
@@ -191,18 +189,29 @@ class Task:
             return env
         backgrounds = None
         if self.distractor != "none":
-            folder = str(self.args.get(DISTRACTOR_FOLDER) or "")
-            backgrounds = Backgrounds(self.distractor, self.pixel_size, folder, self.training)
+            backgrounds = Backgrounds(self.distractor, self.pixel_size, self.distractor_folder or "", self.training)
         env = Pixels(env, self.name, self.pixel_size, backgrounds)
         return HumanRendering(env) if render_mode == "human" else env
 
-    def for_worker(self) -> dict[str, Any] | None:
-        """What another process needs to make this task, or None if only this process can."""
-        if self.id is None or not all(isinstance(wrapper, str) for wrapper in self.wrappers):
+    def to_recipe(self) -> dict[str, Any] | None:
+        """What another process needs to make this task, as JSON. None if only this process can."""
+        if not self.source.runs_in_workers or not all(isinstance(wrapper, str) for wrapper in self.wrappers):
             return None
-        recipe = {name: getattr(self, name) for name in self.__dataclass_fields__}
         try:
-            survives = json.loads(json.dumps(dict(self.args))) == self.args
+            if json.loads(json.dumps(self.source.args)) != self.source.args:
+                return None
         except (TypeError, ValueError):
             return None
-        return {"task": recipe, "path": list(map(str, sys.path))} if survives else None
+        return {
+            "env": self.id,
+            "args": self.source.args,
+            "is_old_style": self.source.is_old_style,
+            "fields": {name: value for name, value in vars(self).items() if name != "source"},
+        }
+
+    @classmethod
+    def from_recipe(cls, recipe: Mapping[str, Any]) -> Self:
+        source = cls.of(recipe["env"], recipe["args"], imports=recipe["fields"]["imports"]).source
+        source.is_old_style = recipe["is_old_style"]
+        source.is_vector = False
+        return cls(source, **recipe["fields"])

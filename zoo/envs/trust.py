@@ -4,19 +4,21 @@ import inspect
 import re
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from importlib import import_module
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
 
-from zoo.envs.sources.ids import PETTINGZOO
+from zoo.envs.sources.pettingzoo import PETTINGZOO, is_library_game
 from zoo.envs.task import Task
-from zoo.errors import UsageError, first_line, quoted
+from zoo.envs.wrappers.named import NamedWrapper, Wrapper
+from zoo.errors import UsageError, printable, quoted
 
 _PLAIN_TEXT = re.compile(r"[A-Za-z0-9_ +-]{0,200}")
 _NAMES_A_RESOURCE = re.compile(r"file|path|dir(ectory)?$|folder|url|module|entry_point|env_id|render_mode", re.I)
-_MODULE_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
-_OUR_EXTRAS_GAMES = re.compile(r"(mpe2|pettingzoo\.[a-z]+)\.[a-z][a-z0-9_]*_v\d+")
+_MODULE_NAME = re.compile(r"\w[\w -]*(\.\w+)*")
+ENVIRONMENT_KEYS = ("env", "env_args", "withheld_env_args", "wrappers")
+"""The entries of a config that say which environment it is."""
 
 
 def is_inert(key: str, value: Any) -> bool:
@@ -34,21 +36,13 @@ def is_inert(key: str, value: Any) -> bool:
 
 def modules_named(env_id: str | None, wrappers: Sequence[str]) -> list[str]:
     """The modules that the user must allow before this environment can be made."""
-    modules = [wrapper.rpartition(":")[0] or wrapper.rpartition(".")[0] for wrapper in wrappers]
+    modules = [NamedWrapper(wrapper.partition("(")[0].strip()).module for wrapper in wrappers]
     if env_id and env_id.startswith(PETTINGZOO):
-        if not _OUR_EXTRAS_GAMES.fullmatch(game := env_id.removeprefix(PETTINGZOO)):
+        if not is_library_game(game := env_id.removeprefix(PETTINGZOO)):
             modules.append(game)
     elif env_id and ":" in env_id:
         modules.append(env_id.rpartition(":")[0])
     return list(dict.fromkeys(modules))
-
-
-def allow(modules: Collection[str]) -> None:
-    for module in modules:
-        try:
-            import_module(module)
-        except (ImportError, ValueError, TypeError) as error:
-            raise UsageError(f"Cannot import {quoted(module)} ({first_line(error)}).") from error
 
 
 def _is_a_wrapper(name: str) -> bool:
@@ -60,25 +54,74 @@ def _is_a_wrapper(name: str) -> bool:
     return inspect.isfunction(found) and list(inspect.signature(found).parameters)[:1] == ["env"]
 
 
-def saved_task(config: Mapping[str, Any], env_args: Mapping[str, Any], allowed: Collection[str]) -> Task:
-    """The task that a config names, with the user's `env_args` on top, if the user has allowed all it needs."""
-    if config["env"] is None:
-        raise UsageError("This model's environment was made by a Python function. Pass it as zoo.load(..., env=...).")
-    for module in modules_named(config["env"], config["wrappers"]):
-        if not _MODULE_NAME.fullmatch(module):
+def _has_inert_arguments(wrapper: NamedWrapper) -> bool:
+    """Text without a keyword might be a path, whatever it looks like."""
+    by_position = all(is_inert("", value) and is_inert("module", value) for value in wrapper.args)
+    return by_position and all(is_inert(key, value) for key, value in wrapper.keywords.items())
+
+
+def describe(task: Task) -> dict[str, Any]:
+    """A task as a config holds it. Arguments that may name a file or code are left out."""
+    inert = {key: value for key, value in task.args.items() if is_inert(key, value)}
+    wrappers = [NamedWrapper.of(wrapper) for wrapper in task.wrappers]
+    return {
+        "env": task.id,
+        "env_args": inert,
+        "withheld_env_args": [key for key in task.args if key not in inert],
+        "wrappers": [str(one) if _has_inert_arguments(one) else f"{one.target}(...)" for one in wrappers],
+        "imports": list(task.imports or task.source.modules),
+    }
+
+
+def _needs_module(module: str) -> UsageError:
+    return UsageError(
+        f"This model's environment needs the module {printable(module)}. If you trust that module, add "
+        f"--import {printable(module)}, or --import with the path of its .py file (in Python, import it first)."
+    )
+
+
+def _require_imported(modules: Sequence[str]) -> None:
+    for module in modules:
+        if not _MODULE_NAME.fullmatch(module) or module.endswith(".py"):
             raise UsageError(f"This model names {quoted(module)}, which is not a module.")
         if module not in sys.modules:
+            raise _needs_module(module)
+
+
+def _needs_trust(what: str, module: str, keyword: str) -> UsageError:
+    return UsageError(
+        f"This model wants {what}. If you trust it, add --import {module} "
+        f"(in Python, pass imports=[{module!r}] or {keyword} to zoo.load)."
+    )
+
+
+def saved_wrappers(config: Mapping[str, Any], allowed: Collection[str]) -> list[str]:
+    """The wrappers that a config names, if the user has allowed all they need."""
+    _require_imported(modules_named(None, config["wrappers"]))
+    for text in config["wrappers"]:
+        wrapper = NamedWrapper.parse(text)
+        if wrapper.module not in allowed and not _is_a_wrapper(wrapper.target):
+            raise _needs_trust(f"{quoted(text)} called as a wrapper", wrapper.module, "wrappers=[...]")
+        if not _has_inert_arguments(wrapper):
             raise UsageError(
-                f"This model's environment needs the module {module}. If you trust that module, "
-                f"add --import {module} (in Python, import it first)."
+                f"This model's wrapper {quoted(wrapper.target)} takes arguments that may name a file or code, so they "
+                "must come from you: give every wrapper with --wrapper (in Python, wrappers=[...])."
             )
-    for wrapper in config["wrappers"]:
-        (module,) = modules_named(None, [wrapper])
-        if module not in allowed and not _is_a_wrapper(wrapper):
-            raise UsageError(
-                f"This model wants {quoted(wrapper)} called as a wrapper. If you trust it, add --import {module} "
-                f"(in Python, pass imports=[{module!r}] or wrappers=[...] to zoo.load)."
-            )
+    return config["wrappers"]
+
+
+def saved_task(
+    config: Mapping[str, Any], env_args: Mapping[str, Any], wrappers: Sequence[Wrapper], allowed: Collection[str]
+) -> Task:
+    """The environment that a config names, with the user's `env_args` on top, if the user has allowed all it needs."""
+    env_id = config["env"]
+    if env_id is None:
+        raise UsageError(
+            "This model's environment was made in Python, so it must come from you: "
+            "add --env file.py:Name (in Python, zoo.load(..., env=...))."
+        )
+    own_modules = modules_named(env_id, [])
+    _require_imported(own_modules)
     withheld = [*config["withheld_env_args"], *(k for k, value in config["env_args"].items() if not is_inert(k, value))]
     for key in withheld:
         if key not in env_args:
@@ -86,4 +129,12 @@ def saved_task(config: Mapping[str, Any], env_args: Mapping[str, Any], allowed: 
                 f"This model's environment takes the argument {quoted(key)}, which may name a file or code, "
                 "so it must come from you: add --env-arg KEY=VALUE (in Python, env_args={...})."
             )
-    return Task.of(config["env"], {**config["env_args"], **env_args}, config["wrappers"])
+    try:
+        task = Task.of(env_id, {**config["env_args"], **env_args}, wrappers)
+    except UsageError as error:
+        if missing := [module for module in config["imports"] if module not in sys.modules]:
+            raise _needs_module(missing[0]) from error
+        raise
+    if not task.source.is_safe_to_call and not (own_modules and own_modules[0] in allowed):
+        raise _needs_trust(f"{quoted(env_id)} called to make its environment", own_modules[0], "env=...")
+    return replace(task, imports=tuple(module for module in config["imports"] if module in sys.modules))

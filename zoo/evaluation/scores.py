@@ -11,13 +11,14 @@ from typing import Any
 
 import torch
 
-from zoo.base.machine import cores
+from zoo.base.machine import cores, keep_freed_memory
 from zoo.base.seeding import MAX_SEED, SCORE_SEED
 from zoo.base.team import using_threads
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Episode
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.choose import open_batch
+from zoo.envs.randomness import seeded_globals
 from zoo.errors import UsageError
 from zoo.models.model import Model
 
@@ -71,9 +72,15 @@ def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
 
 @contextmanager
 def running(model: Model[Any, Any]) -> Iterator[None]:
-    """Use the threads that suit the model, and leave torch's threads and random state as they were found."""
-    threads, device = model.settings.threads or (cores() if model.is_large else 1), model.policy.device
-    with using_threads(threads), torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    """Use the threads that suit the model, and leave the thread count and every random state as they were found."""
+    threads = model.settings.threads or (cores() if model.is_large else 1)
+    device = model.policy.device
+    keep_freed_memory()
+    with (
+        using_threads(threads),
+        torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+        seeded_globals(model.seed),
+    ):
         yield
 
 

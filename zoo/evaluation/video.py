@@ -13,7 +13,7 @@ import numpy as np
 
 from zoo.base.seeding import SCORE_SEED
 from zoo.collect.collector import Collector
-from zoo.envs.backends.local import LocalBatch
+from zoo.envs.backends.choose import open_batch
 from zoo.envs.rendering import CannotRender, picture_of
 from zoo.envs.wrappers.pixels import enlarged
 from zoo.errors import UsageError, ZooError
@@ -23,6 +23,8 @@ from zoo.models.model import Model
 
 DEFAULT_FPS = 30
 MAX_TILES = 16
+SMALLEST_WATCHABLE = 32
+"""A picture with no side this long has a pixel for each cell of a grid, and is enlarged."""
 
 
 @dataclass
@@ -52,13 +54,13 @@ class _Playback:
     def __init__(self, model: Model[Any, Any], member: int | None, render_mode: str) -> None:
         self.policy, self.name = copy.deepcopy(model.policy), model.task.name
         self.policy.select(self.policy.member if member is None else member)
-        spaces = model.survey.spaces
+        found = model.survey
         try:
-            self.batch = LocalBatch(model.task, spaces, 1, render_mode)
+            self.batch = open_batch(model.task, found, 1, "gymnasium", 1, render_mode)
         except ZooError as error:
             raise CannotRender(self.name, str(error)) from error
-        self.env = self.batch.shard.envs[0]
-        self.fps = float(self.env.metadata.get("render_fps") or DEFAULT_FPS)
+        self.env = self.batch.drawn_env()
+        self.fps = float(getattr(self.env, "metadata", {}).get("render_fps") or DEFAULT_FPS)
         self.returns: list[float] = []
 
     def close(self) -> None:
@@ -73,12 +75,16 @@ class _Playback:
             yield
         self.returns.append(sum(rewards) / len(rewards))
 
+    def _picture(self) -> np.ndarray:
+        picture = picture_of(self.env, self.name)
+        return enlarged(picture) if max(picture.shape[:2]) < SMALLEST_WATCHABLE else picture
+
     def frames(self, seed: int, deterministic: bool) -> Iterator[np.ndarray]:
         """The first state, and the state after every step."""
         before: list[np.ndarray] = []
-        for _ in self.steps(seed, deterministic, lambda: before.append(picture_of(self.env, self.name))):
+        for _ in self.steps(seed, deterministic, lambda: before.append(self._picture())):
             yield before.pop()
-        yield picture_of(self.env, self.name)
+        yield self._picture()
 
     def own_frames(self, seed: int, deterministic: bool) -> Iterator[np.ndarray]:
         """The videos that the policy itself makes of an episode, side by side."""
@@ -116,6 +122,8 @@ def record(
     if population:
         others = [other for other in range(policy.members) if other != policy.member]
         members = sorted([policy.member, *others][:MAX_TILES])
+    if len(members) > 1 and model.task.one_copy:
+        raise UsageError("Showing a population side by side needs several copies of the environment.")
     labels = [f"{policy.member_noun} {one}{' (best)' if one == policy.member else ''}" for one in members]
 
     with ExitStack() as stack:

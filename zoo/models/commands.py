@@ -12,12 +12,25 @@ def command(*words: object) -> str:
     return shlex.join(["zoo", *map(printable, words)])
 
 
-def permissions(config: Mapping[str, Any]) -> list[str]:
-    """The flags without which a saved model's environment is not made."""
+def needed_modules(config: Mapping[str, Any]) -> list[str]:
     from zoo.envs.trust import modules_named
 
-    words = [word for module in modules_named(config["env"], config["wrappers"]) for word in ("--import", module)]
+    return list(dict.fromkeys([*modules_named(config["env"], config["wrappers"]), *config["imports"]]))
+
+
+def permissions(config: Mapping[str, Any], *, here: bool = True) -> list[str]:
+    """The flags without which a saved model's environment is not made. `here` names files as they were typed."""
+    from zoo.envs.sources.modules import as_typed
+
+    modules = [as_typed(module) if here else module for module in needed_modules(config)]
+    words = [word for module in modules for word in ("--import", module)]
+    if any(wrapper.endswith("(...)") for wrapper in config["wrappers"]):
+        words += _wrapper_flags(config)
     return words + withheld_arguments(config)
+
+
+def _wrapper_flags(config: Mapping[str, Any]) -> list[str]:
+    return [word for name in config["wrappers"] for word in ("--wrapper", name)]
 
 
 def withheld_arguments(config: Mapping[str, Any]) -> list[str]:
@@ -27,4 +40,5 @@ def withheld_arguments(config: Mapping[str, Any]) -> list[str]:
 def environment_flags(config: Mapping[str, Any]) -> list[str]:
     """The flags of `zoo train` that give a saved model's environment."""
     words = [word for key, value in config["env_args"].items() for word in ("--env-arg", f"{key}={dumps(value)}")]
-    return words + withheld_arguments(config) + [word for name in config["wrappers"] for word in ("--wrapper", name)]
+    imports = [word for module in config["imports"] for word in ("--import", module)] if config["env"] else []
+    return imports + words + withheld_arguments(config) + _wrapper_flags(config)

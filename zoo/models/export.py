@@ -38,6 +38,9 @@ class _Graph(nn.Module):
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         inputs = dict(zip(self.names, tensors, strict=True))
         memory = {name.removeprefix(MEMORY): inputs.pop(name) for name in self.names if name.startswith(MEMORY)}
+        for leaf in self.policy.spaces.observation_leaves:
+            if leaf.offset is not None:
+                inputs[leaf.key] = (inputs[leaf.key] - torch.from_numpy(leaf.offset)).float()
         actions, after, _ = self.policy(inputs, memory, True)
         return *(decode_tensor(part, actions) for part in self.parts), *(after[key] for key in memory)
 
@@ -48,8 +51,11 @@ def _example(spaces: Spaces, memory: Tensors, rows: int, step: int) -> Tensors:
     arrays = spaces.stack([space.sample() for _ in range(rows)])
     # A space that is bounded only by the largest float would overflow any network.
     arrays = {key: array.clip(-1e3, 1e3) if array.dtype.kind == "f" else array for key, array in arrays.items()}
+    for leaf in spaces.observation_leaves:
+        if leaf.offset is not None:  # The graph takes these in double precision, and subtracts the offset itself.
+            arrays[leaf.key] = arrays[leaf.key] + leaf.offset
     if spaces.masked:
-        arrays[MASK] = np.random.default_rng(step).random((rows, spaces.mask_size)) < 0.7
+        arrays[MASK] = np.random.default_rng(step).random((rows, spaces.mask_width)) < 0.7
     if memory:
         arrays |= {FIRST: np.arange(rows) >= (step and rows - 1), LAST_REWARD: np.ones(rows, np.float32)}
     inputs = {key: torch.from_numpy(array) for key, array in arrays.items()}

@@ -1,30 +1,35 @@
 """A model: a policy with all that is needed to act, to make its environment and to save it."""
 
+import copy
 import dataclasses
 import platform
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import gymnasium
 import torch
 from gymnasium.spaces import Dict
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from zoo.base.seeding import derive
 from zoo.base.team import initialising, resolve_device
 from zoo.base.version import __version__
 from zoo.collect.player import Player
-from zoo.envs.backends.choose import Survey, survey
+from zoo.envs.survey import Survey, survey
 from zoo.envs.task import Task
+from zoo.envs.wrappers.masks import MaskInInfo
 from zoo.envs.wrappers.multiagent import ParallelGame
+from zoo.errors import tell
 from zoo.models.folder import LIBRARY
 from zoo.models.migrations import FORMAT_VERSION
 from zoo.models.saving import save_model
 from zoo.nn.layers import copy_weights
 from zoo.policy import Policy, Tensors
 from zoo.settings import Settings
+from zoo.spaces.compatibility import adapted
 from zoo.spaces.spaces import Spaces
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
@@ -54,6 +59,7 @@ class Setup:
     parts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """The user's own code, such as an encoder."""
     survey: Survey | None = None
+    reward_unit: float | None = None
 
 
 class Model(Generic[SettingsT, PolicyT]):
@@ -74,6 +80,8 @@ class Model(Generic[SettingsT, PolicyT]):
         with initialising(derive(self.seed, "weights")):
             self.policy: PolicyT = self.build_policy(setup)  # type: ignore[assignment]
         self.policy.to(resolve_device(setup.device, self.is_large))
+        self.reward_unit = setup.reward_unit
+        """The reward that counts as 1 in learning, and so the unit of a critic's values. None until one is seen."""
         self.origin: str | None = None
         """What the weights were loaded from, if they did not start fresh."""
         self.results: dict[str, Any] = {}
@@ -95,39 +103,71 @@ class Model(Generic[SettingsT, PolicyT]):
 
     @cached_property
     def survey(self) -> Survey:
-        found = self.setup.survey or survey(self.task, self.settings)
-        self.spaces.require_same(found.spaces, self.task.name)
-        return found._replace(spaces=self.spaces)
+        """The environment at first sight. Its spaces are the policy's, with that environment's masks."""
+        if self.setup.survey:
+            return self.setup.survey
+        found = survey(self.task, self.settings)
+        for message in found.warnings:
+            tell(message)
+        return found._replace(spaces=adapted(self.spaces, found.spaces, self.task.name))
+
+    def playing(self, task: Task) -> Self:
+        """This same policy, for evaluating or recording in another environment."""
+        other = copy.copy(self)
+        other.setup = replace(self.setup, task=lambda: task, survey=None)
+        for name in ("task", "survey"):
+            vars(other).pop(name, None)
+        return other
+
+    def close(self) -> None:
+        """Close the environment, if it exists only once and so was kept open. It is opened again when it is needed."""
+        if "task" in vars(self):
+            self.task.source.close()
 
     @cached_property
     def _player(self) -> Player:
         return Player(self.policy)
 
     def make_env(self, render_mode: str | None = None) -> Any:
-        """A plain Gymnasium environment, wrapped as in training; for several agents, a PettingZoo parallel one."""
+        """A plain Gymnasium environment, wrapped as in training; for several agents, a PettingZoo parallel one.
+
+        If it has action masks, they are in `info["action_mask"]`.
+        """
         env = self.task.make(render_mode)
-        return env.env if isinstance(env, ParallelGame) else env
+        if isinstance(env, ParallelGame):
+            return env.env
+        return MaskInInfo(env) if self.settings.masks and env.has_wrapper_attr("action_masks") else env
 
     def reset(self, rows: Sequence[int] | None = None) -> None:
         """Start an episode: clear the memory of every row of `act_batch`, or of `rows` (indices or a boolean mask)."""
         self._player.reset(rows)
 
-    def act(self, observation: Any, reward: Any = 0.0, mask: Any = None, *, deterministic: bool = True) -> Any:
-        """A member of the action space for one raw observation. `reward` is the last step's."""
+    def act(self, observation: Any, reward: Any = None, mask: Any = None, *, deterministic: bool = True) -> Any:
+        """A member of the action space for one raw observation.
+
+        Args:
+            observation: As the environment gave it.
+            reward: The last step's, which a policy with a world model reads.
+            mask: Which actions are legal, if the environment says.
+            deterministic: Take the likeliest action instead of sampling one.
+        """
         return self._player.act([observation], reward, None if mask is None else [mask], deterministic)[0]
 
-    def act_batch(self, observations: Any, rewards: Any = 0.0, masks: Any = None, *, deterministic: bool = True) -> Any:
+    def act_batch(
+        self, observations: Any, rewards: Any = None, masks: Any = None, *, deterministic: bool = True
+    ) -> Any:
         """`act` for a vector environment's batch, a list of observations, or a dict from agents' names to theirs.
 
         A dict of agents gives a dict of actions; anything else gives a batch that a vector environment takes.
         """
         space = self.spaces.observation
-        if isinstance(observations, Mapping) and not (
-            isinstance(space, Dict) and set(observations) == set(space.spaces)
-        ):
+        is_by_name = isinstance(observations, Mapping) and not (
+            isinstance(space, Dict) and set(observations) & set(space)
+        )
+        if is_by_name:
             return self._player.act_by_name(observations, rewards, masks, deterministic)
         if not isinstance(observations, list):
-            observations = list(iterate(batch_space(space), observations))
+            observations = self.spaces.unbatch(observations)
         actions = self._player.act(observations, rewards, masks, deterministic)
         batch: Any = create_empty_array(self.spaces.action, len(actions))
         return concatenate(self.spaces.action, actions, batch)
@@ -146,6 +186,7 @@ class Model(Generic[SettingsT, PolicyT]):
             "spaces": self.spaces.to_json(),
             "settings": self.settings.to_json(),
             "seed": self.seed,
+            "reward_unit": self.reward_unit,
             "custom_parts": sorted(self.parts),
             "versions": {
                 LIBRARY: __version__,

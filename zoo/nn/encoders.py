@@ -27,45 +27,71 @@ def _flattened(values: Tensor, dimensions: int) -> Tensor:
 
 
 class _Numbers(nn.Module):
-    def __init__(self, space: Any, normalise: bool) -> None:
+    def __init__(self, leaf: Leaf, normalise: bool) -> None:
         super().__init__()
-        self.dimensions, self.size = len(space.shape), math.prod(space.shape)
-        self.moments = RunningMoments(self.size) if normalise and isinstance(space, Box) else None
-        self.is_bytes = space.dtype == "uint8"
+        self.dimensions = len(leaf.shape)
+        self.size = math.prod(leaf.shape)
+        self.moments = RunningMoments(self.size) if normalise and isinstance(leaf.space, Box) else None
+        self.is_brightness = leaf.is_brightness
 
     def forward(self, values: Tensor) -> Tensor:
         values, moments = _flattened(values, self.dimensions), self.moments
         if moments is not None:
             return moments(values)
-        return values / 255 if self.is_bytes else values
+        return values / 255 if self.is_brightness else values
 
 
 class _OneHot(nn.Module):
-    moments = None
-    shift: Tensor
+    """An element with very many values becomes three one-hot codes instead: its remainders by three primes.
 
-    def __init__(self, space: Any) -> None:
+    Those tell apart all the values that a space may have, so the first layer acts as a compact embedding table.
+    """
+
+    PRIMES = (251, 257, 263)
+    moments = None
+    elements: Tensor
+    starts: Tensor
+    widths: Tensor
+    positions: Tensor
+
+    def __init__(self, leaf: Leaf) -> None:
         super().__init__()
-        counts = torch.tensor(choice_counts(space), device="cpu")
-        self.dimensions, self.size = len(space.shape), int(counts.sum())
-        starts = torch.as_tensor(space.start, device="cpu").flatten()
-        self.register_buffer("shift", counts.cumsum(0) - counts - starts, persistent=False)
+        codes = [
+            (element, width)
+            for element, count in enumerate(choice_counts(leaf.space))
+            for width in ([count] if count <= leaf.largest_one_hot else self.PRIMES)
+        ]
+        elements, widths = torch.tensor(codes, device="cpu").unbind(1)
+        starts = torch.as_tensor(leaf.bounds[0], device="cpu").flatten()[elements]
+        self.dimensions = len(leaf.shape)
+        self.size = int(widths.sum())
+        self.is_shortened = len(codes) > math.prod(leaf.shape)
+        buffers = {"elements": elements, "starts": starts, "widths": widths, "positions": widths.cumsum(0) - widths}
+        for name, tensor in buffers.items():
+            self.register_buffer(name, tensor, persistent=False)
 
     def forward(self, values: Tensor) -> Tensor:
-        places = _flattened(values, self.dimensions) + self.shift
-        return torch.zeros(*places.shape[:-1], self.size, device=values.device).scatter(-1, places, 1.0)
+        values = _flattened(values, self.dimensions)
+        if self.is_shortened:
+            indices = (values[..., self.elements] - self.starts) % self.widths
+        else:
+            indices = values - self.starts
+        zeros = torch.zeros(*indices.shape[:-1], self.size, device=values.device)
+        return zeros.scatter(-1, indices + self.positions, 1.0)
 
 
 class _Picture(nn.Module):
     """Convolutions that fit any size: the Atari stack from 64 pixels up, halvings below."""
 
-    def __init__(self, space: Any, normalise: bool) -> None:
+    def __init__(self, leaf: Leaf, normalise: bool) -> None:
         super().__init__()
-        layout = image_layout(space)
+        layout = image_layout(leaf.space)
         assert layout
         channels, height, width, self.channels_last = layout
-        self.shape, self.planes, self.is_bytes = space.shape, (channels, height, width), space.dtype == "uint8"
-        self.moments = RunningMoments(1) if normalise and not self.is_bytes else None
+        self.shape = leaf.shape
+        self.planes = (channels, height, width)
+        self.is_brightness = leaf.is_brightness
+        self.moments = RunningMoments(1) if normalise and not self.is_brightness else None
         is_large = min(height, width) >= 64
         plan = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)] if is_large else [(16, 3, 2, 1), (32, 3, 2, 1)]
         layers: list[nn.Module] = []
@@ -80,10 +106,10 @@ class _Picture(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         batch_shape = values.shape[: -len(self.shape)]
         pictures = values.reshape(-1, *self.shape)
-        pictures = (pictures.movedim(pictures.ndim - 1, pictures.ndim - 3) if self.channels_last else pictures).reshape(
-            -1, *self.planes
-        )
-        if self.is_bytes:
+        if self.channels_last:
+            pictures = pictures.movedim(pictures.ndim - 1, pictures.ndim - 3)
+        pictures = pictures.reshape(-1, *self.planes)
+        if self.is_brightness:
             pictures = pictures / 255
         elif self.moments is not None:
             pictures = self.moments(pictures)
@@ -92,7 +118,7 @@ class _Picture(nn.Module):
 
 
 def _vector_encoder(leaf: Leaf, normalise: bool) -> nn.Module:
-    return _OneHot(leaf.space) if choice_counts(leaf.space) else _Numbers(leaf.space, normalise)
+    return _OneHot(leaf) if choice_counts(leaf.space) else _Numbers(leaf, normalise)
 
 
 class Encoder(nn.Module):
@@ -110,7 +136,7 @@ class Encoder(nn.Module):
         vectors = [leaf for leaf in parts if not image_layout(leaf.space)]
         pictures = [leaf for leaf in parts if image_layout(leaf.space)]
         self.vectors = nn.ModuleList(_vector_encoder(leaf, normalise) for leaf in vectors)
-        self.pictures = nn.ModuleList(_Picture(leaf.space, normalise) for leaf in pictures)
+        self.pictures = nn.ModuleList(_Picture(leaf, normalise) for leaf in pictures)
         self._vector_keys = [leaf.key for leaf in vectors]
         self._picture_keys = [leaf.key for leaf in pictures]
         self.size: int = sum(part.size for _, part in self._parts())
@@ -132,7 +158,8 @@ class Encoder(nn.Module):
         vectors = [part(inputs[key]) for key, part in zip(self._vector_keys, self.vectors, strict=True)]
         if vectors:
             vector = vectors[0] if len(vectors) == 1 else torch.cat(vectors, -1)
-            prepared[self.vector_key] = vector.to(self._precision.dtype)
+            dtype = self._precision.dtype
+            prepared[self.vector_key] = vector if vector.dtype == dtype else vector.to(dtype)
         return prepared
 
     def forward(self, prepared: Tensors) -> Tensor:

@@ -116,6 +116,9 @@ class ActionHead(nn.Module):
     """Independent distributions side by side, one for each part of the action space."""
 
     maskable: Tensor
+    """The outputs that are logits of discrete choices."""
+    bits: Tensor
+    """The outputs that are logits of MultiBinary elements."""
 
     def __init__(
         self, spaces: Spaces, continuous: str = "gaussian", temperature: float = 1, initial_std: float = 1
@@ -138,8 +141,9 @@ class ActionHead(nn.Module):
         self.sizes, self.widths = [part.size for part in parts], [part.width for part in parts]
         self.size, self.width = sum(self.sizes), sum(self.widths)
         self.feature_size = sum(part.size if isinstance(part, _Categorical) else part.width for part in parts)
-        is_discrete = np.repeat([isinstance(part, _Categorical) for part in parts], self.sizes)
-        self.register_buffer("maskable", torch.from_numpy(is_discrete.nonzero()[0]), persistent=False)
+        for name, kind in (("maskable", _Categorical), ("bits", _Bernoulli)):
+            is_of_kind = np.repeat([isinstance(part, kind) for part in parts], self.sizes)
+            self.register_buffer(name, torch.from_numpy(is_of_kind.nonzero()[0]), persistent=False)
 
     @property
     def parts(self) -> list[Any]:
@@ -152,13 +156,23 @@ class ActionHead(nn.Module):
         return part
 
     def restrict(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        """Take all probability from the discrete choices whose mask is false."""
+        """Take all probability from the choices whose mask is false. `Spaces.read_mask` gives the mask's form."""
         if mask is None:
             return outputs
         illegal = ~mask
-        if mask.shape[-1] != self.size:
-            illegal = torch.zeros_like(outputs, dtype=torch.bool).index_copy(-1, self.maskable, illegal)
-        return outputs.masked_fill(illegal, ILLEGAL_LOGIT)
+        choices = len(self.maskable)
+        if choices == self.size:
+            return outputs.masked_fill(illegal, ILLEGAL_LOGIT)
+
+        def at(columns: Tensor, flags: Tensor) -> Tensor:
+            return torch.zeros_like(outputs, dtype=torch.bool).index_copy(-1, columns, flags)
+
+        if choices:
+            outputs = outputs.masked_fill(at(self.maskable, illegal[..., :choices]), ILLEGAL_LOGIT)
+        if mask.shape[-1] > choices:
+            outputs = outputs.masked_fill(at(self.bits, illegal[..., choices::2]), -ILLEGAL_LOGIT)
+            outputs = outputs.masked_fill(at(self.bits, illegal[..., choices + 1 :: 2]), ILLEGAL_LOGIT)
+        return outputs
 
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
         if len(self.sizes) == 1:

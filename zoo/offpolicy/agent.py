@@ -45,8 +45,8 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
     def prepare(self) -> None:
         settings = self.settings
         width = ActionDecoder(self.spaces).width
-        self.replay = Replay(self.spaces, width, settings.buffer_size, settings.buffer_mb, settings.frame_stack)
-        environments = self.task.vector.num_envs if self.task.vector else settings.environments
+        self.replay = Replay(self.survey.spaces, width, settings.buffer_size, settings.buffer_mb, settings.frame_stack)
+        environments = self.task.batch_size(settings.environments)
         self.replay.require_room(environments * self.spaces.seats, settings.horizon)
 
     def is_warming_up(self, budget: Budget) -> bool:
@@ -66,6 +66,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         settings = self.settings
         rollout = collector.collect(self.explorer(budget), self.affordable(collector, budget, settings.horizon))
         self.replay.add(rollout)
+        self.update_reward_unit(rollout)
         self.observe(rollout)
         if self._is_too_early(budget):
             return {}
@@ -88,7 +89,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         for done in range(0, batches, at_once):
             starts = replay.starts(size * min(at_once, batches - done))
             steps = replay.steps(starts, length)
-            sums = n_step(steps[REWARD], steps[TERMINATED], steps[REAL], self.settings.gamma)
+            sums = n_step(steps[REWARD] / (self.reward_unit or 1), steps[TERMINATED], steps[REAL], self.settings.gamma)
             columns = [column.to(device) for column in (steps[ACTION][:, 0], *sums)]
             now, following = seen(starts), seen(replay.later(starts, steps[REAL].sum(1)))
             for part in (slice(first, first + size) for first in range(0, len(starts), size)):

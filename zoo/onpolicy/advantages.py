@@ -9,7 +9,7 @@ from zoo.collect.rollout import Rollout, successors
 from zoo.nn.encoders import Encoder
 from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.policy import ActorCritic, Network
-from zoo.onpolicy.settings import OnPolicySettings, ReturnSettings
+from zoo.onpolicy.settings import OnPolicySettings
 from zoo.policy import FIRST, Tensors
 from zoo.returns import discounted_sums, episode_totals, gae
 from zoo.spaces.masks import MASK
@@ -57,12 +57,6 @@ def rollout_features(network: Network, rollout: Rollout, memory: Tensor | None) 
             final_features = final_sequence[0]
     inputs = {key: values[:-1] for key, values in prepared.items()}
     return Features(inputs, features[:-1], successors(features, final_features, ended), memories)
-
-
-def shaped_rewards(rewards: Tensor, settings: ReturnSettings) -> Tensor:
-    """The rewards that learning sees."""
-    rewards = (rewards + settings.reward_shift) * settings.reward_scale
-    return rewards.clamp(-settings.reward_clip, settings.reward_clip) if settings.reward_clip else rewards
 
 
 class AdvantageEstimator:

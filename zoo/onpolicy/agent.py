@@ -2,6 +2,8 @@
 
 from typing import TypeVar
 
+from torch import Tensor
+
 from zoo.agent import Agent
 from zoo.base.seeding import training_seed
 from zoo.collect.collector import Collector
@@ -24,8 +26,16 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
             policy.observe(first_steps.observed(), self.team)
         if settings.collection == "horizon":
             horizon = self.affordable(collector, budget, settings.horizon)
-            return collector.collect(policy.explore, horizon, settings.training_sequence)
+            return collector.collect(policy.explore, horizon, settings.training_sequence, settings.jobs)
         first_seed = training_seed(self.seed, self.team.rank, budget.spent)
         episodes = min(episodes, max(1, budget.remaining // repeats))
         seeds = [first_seed + job // repeats for job in range(episodes * repeats)]
         return collector.collect_episodes(policy.explore, seeds, settings.training_sequence)
+
+    def shaped_rewards(self, rollout: Rollout) -> Tensor:
+        """The rewards that learning sees. A user who shapes them has chosen their scale."""
+        settings = self.settings
+        if (settings.reward_shift, settings.reward_scale, settings.reward_clip) == (0, 1, 0):
+            return rollout.rewards / self.update_reward_unit(rollout)
+        rewards = (rollout.rewards + settings.reward_shift) * settings.reward_scale
+        return rewards.clamp(-settings.reward_clip, settings.reward_clip) if settings.reward_clip else rewards

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary
 
 from zoo.errors import UsageError
-from zoo.spaces.leaves import assemble
+from zoo.spaces.leaves import assemble, choice_counts
 from zoo.spaces.spaces import Spaces
 
 # Bounds further apart than this stand for "no bound", and rescaling to them would make every action absurd.
@@ -78,6 +78,8 @@ class ActionDecoder:
 
     def batched(self, rows: np.ndarray) -> Any:
         """One action whose arrays have a leading axis, as a vector environment takes it."""
+        if self._start is not None:  # The commonest space, in a fraction of the time.
+            return rows[:, 0].astype(np.int64) + self._start
         return assemble(self.space, (self._decode(part, rows) for part in self.parts))
 
     def each(self, rows: np.ndarray) -> list[Any]:
@@ -93,3 +95,23 @@ class ActionDecoder:
         return (
             [assemble(self.space, iter(parts)) for parts in zip(*columns, strict=True)] if self._nested else columns[0]
         )
+
+
+def legal_action(space: Any, mask: Any, rng: np.random.Generator) -> Any:
+    """A random action that an environment's mask allows. The space's own generator is left alone."""
+    spaces = Spaces(Discrete(1), space)
+    legal = spaces.read_mask(mask)
+    choices, bits = legal[: spaces.mask_size], legal[spaces.mask_size :]
+    row: list[Any] = []
+    for leaf in spaces.action_leaves:
+        size = math.prod(leaf.shape)
+        if isinstance(leaf.space, Box):
+            row.extend(rng.uniform(-1, 1, size))
+        elif isinstance(leaf.space, MultiBinary):
+            allowed = bits[: 2 * size].reshape(size, 2) if len(bits) else np.ones((size, 2))
+            row.extend((allowed + rng.random((size, 2))).argmax(1))
+            bits = bits[2 * size :]
+        for count in choice_counts(leaf.space):
+            row.append((choices[:count] + rng.random(count)).argmax())
+            choices = choices[count:]
+    return ActionDecoder(spaces).each(np.array([row], np.float32))[0]

@@ -1,15 +1,16 @@
 """A nested space as a flat list of arrays, its leaves."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
-from zoo.errors import UsageError
+from zoo.errors import UsageError, quoted
+from zoo.spaces.sentences import SENTENCE_SIZE, is_sentence_space, sentence_vector
 
 MIN_IMAGE_SIDE = 8
 
@@ -17,36 +18,129 @@ MIN_IMAGE_SIDE = 8
 Path = tuple[Any, ...]
 
 
+LARGEST_ONE_HOT = 1024
+
+
 @dataclass(frozen=True)
 class Leaf:
-    """One array inside a possibly nested space."""
+    """One array inside a possibly nested space, and how it is read."""
 
     key: str
     path: Path
     space: Any
-
-    def pick(self, value: Any) -> Any:
-        for step in self.path:
-            value = value[step]
-        return value
+    is_sentence: bool = False
+    """Whether the environment gives text here. `space` then describes the vector that the text becomes."""
+    offset: np.ndarray | None = field(default=None, compare=False)
+    """Subtracted in double precision, from numbers so large that float32 would lose their differences."""
+    has_small_bytes: bool = False
+    """Whether its bytes are small numbers, such as the pieces on a board, rather than brightness from 0 to 255."""
+    largest_one_hot: int = LARGEST_ONE_HOT
+    """A discrete element with more values than this gets a shorter code."""
 
     @cached_property
     def dtype(self) -> type:
+        """The type in which a policy gets this part."""
         if isinstance(self.space, Discrete | MultiDiscrete):
             return np.int64
         return np.uint8 if self.space.dtype == np.uint8 else np.float32
 
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return self.space.shape
+
+    @property
+    def is_brightness(self) -> bool:
+        """Whether its values run from 0 to 255, as those of a picture do."""
+        return self.dtype == np.uint8 and not self.has_small_bytes
+
+    @property
+    def name(self) -> str:
+        """As a user would index it: `observation['goal']`."""
+        return self.key.partition("/")[0] + "".join(f"[{step!r}]" for step in self.path)
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest value of each element, as the environment gives them."""
+        space = self.space
+        if isinstance(space, Discrete):
+            return np.asarray(space.start, np.int64), np.asarray(int(space.start) + int(space.n) - 1)
+        if isinstance(space, MultiDiscrete):
+            return space.start.astype(np.int64), space.start.astype(np.int64) + space.nvec.astype(np.int64) - 1
+        if isinstance(space, MultiBinary):
+            return np.zeros(self.shape), np.ones(self.shape)
+        return space.low.astype(np.float64), space.high.astype(np.float64)
+
+    def pick(self, whole: Any) -> Any:
+        """This part of a nested value."""
+        value = whole
+        try:
+            for step in self.path:
+                value = value[step]
+        except (LookupError, TypeError):
+            given = f"the keys {quoted(list(value))}" if isinstance(value, Mapping) else quoted(value)
+            raise UsageError(f"The {self.name} is missing: there is no {step!r} in {given}.") from None
+        return value
+
+    def read(self, whole: Any) -> np.ndarray:
+        """This part of a nested value, as an array that can be stored in `dtype` without changing its meaning."""
+        value = self.pick(whole) if self.path else whole
+        is_ready = type(value) is np.ndarray and value.shape == self.shape and value.dtype == self.dtype
+        array = value if is_ready else self.convert(value)
+        return array if self.offset is None else array - self.offset
+
+    def convert(self, value: Any) -> np.ndarray:
+        """Accept harmless slips, such as a list for an array or a number for a one-element array. Refuse the rest."""
+        if self.is_sentence:
+            if not isinstance(value, str):
+                raise self.misfit(f"{quoted(value)} is not text")
+            return sentence_vector(value)
+        try:
+            array = np.asarray(value)
+        except (TypeError, ValueError, RuntimeError):
+            array = np.asarray(None)
+        if array.dtype.kind not in "biuf":
+            raise self.misfit(f"{quoted(value)} is not an array of numbers")
+        if array.shape != self.shape:
+            if array.squeeze().shape != tuple(side for side in self.shape if side != 1):
+                raise self.misfit(f"it has the shape {array.shape}, not {self.shape}")
+            array = array.reshape(self.shape)
+        if self.dtype != np.float32 and not np.can_cast(array.dtype, self.dtype):
+            self._require_whole(array)
+        return array
+
+    def _require_whole(self, array: np.ndarray) -> None:
+        with np.errstate(invalid="ignore"):
+            changed = array.astype(self.dtype) != array
+        if changed.any():
+            wanted = "a whole number from 0 to 255 (uint8)" if self.dtype == np.uint8 else "a whole number"
+            raise self.misfit(f"{array[changed].flat[0]:g} is not {wanted}")
+
+    def misfit(self, reason: str) -> UsageError:
+        return UsageError(f"The {self.name} does not fit the space {brief(self.space)}: {reason}.")
+
+
+def brief(space: Space[Any]) -> str:
+    """A space on one short line."""
+    text = " ".join(str(space).split())
+    if len(text) > 200 and isinstance(space, Box):
+        return f"Box({space.low.min():g} to {space.high.max():g}, {space.shape}, {space.dtype})"
+    return text if len(text) <= 400 else f"{text[:400]}..."
+
 
 def leaves(space: Space[Any], role: str, path: Path = ()) -> Iterator[Leaf]:
+    key = "/".join([role, *map(str, path)])
     if isinstance(space, Dict | Tuple):
         children = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
         for step, child in children:
             yield from leaves(child, role, (*path, step))
     elif isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
-        yield Leaf("/".join([role, *map(str, path)]), path, space)
+        yield Leaf(key, path, space)
+    elif role == "observation" and is_sentence_space(space):
+        yield Leaf(key, path, MultiBinary(SENTENCE_SIZE), is_sentence=True)
     else:
+        where = f" (at {key})" if path else ""
         raise UsageError(
-            f"{type(space).__name__} is not a supported {role} space. Wrap the environment so that it uses Box, "
+            f"{type(space).__name__} is not a supported {role} space{where}. Wrap the environment so that it uses Box, "
             "Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
         )
 

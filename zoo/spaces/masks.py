@@ -1,24 +1,54 @@
 """Action masks, in the forms that environments give them."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict, MultiBinary, Tuple
+
+from zoo.spaces.leaves import Leaf, choice_counts
 
 MASK = "mask"
 
 
-def flat_mask(mask: Any) -> np.ndarray:
-    """Gymnasium gives a mixed or MultiDiscrete space's mask in parts; policies take them end to end."""
-    if isinstance(mask, dict):
-        mask = tuple(mask.values())
-    if isinstance(mask, tuple | list) and not all(np.isscalar(part) for part in mask):
-        return np.concatenate([flat_mask(part) for part in mask if part is not None])
-    return np.asarray(mask, bool).ravel()
+def flat_mask(mask: Any, space: Any = None) -> np.ndarray:
+    """Gymnasium gives the mask of a nested or MultiDiscrete space in parts. This puts them end to end."""
+    if isinstance(mask, Mapping):
+        children = space.spaces if isinstance(space, Dict) else dict.fromkeys(mask)
+        parts = [(mask.get(key), child) for key, child in children.items()]
+    elif isinstance(mask, tuple | list) and not all(np.isscalar(part) for part in mask):
+        parts = list(zip(mask, space.spaces if isinstance(space, Tuple) else [None] * len(mask), strict=False))
+    else:
+        return np.asarray(mask).ravel()
+    return np.concatenate([flat_mask(part, child) for part, child in parts if part is not None] or [np.zeros(0)])
+
+
+def bit_count(action_leaves: Sequence[Leaf]) -> int:
+    return sum(math.prod(leaf.shape) for leaf in action_leaves if isinstance(leaf.space, MultiBinary))
+
+
+def with_bits_last(flat: np.ndarray, action_leaves: Sequence[Leaf], entries_per_bit: int) -> np.ndarray:
+    """A mask that covers MultiBinary actions, as the discrete choices and then (may be 0, may be 1) for each bit."""
+    choices, bits = [], []
+    for leaf in action_leaves:
+        is_binary = isinstance(leaf.space, MultiBinary)
+        size = entries_per_bit * math.prod(leaf.shape) if is_binary else sum(choice_counts(leaf.space))
+        part, flat = flat[:size], flat[size:]
+        if not is_binary:
+            choices.append(part)
+        elif entries_per_bit == 2:
+            bits.append(part)
+        elif part.dtype == bool:  # True where the bit may be set.
+            bits.append(np.stack([np.ones_like(part), part], 1).ravel())
+        else:  # Gymnasium's convention: 0 and 1 force a bit, and 2 leaves it free.
+            bits.append(np.stack([part != 1, part != 0], 1).ravel())
+    return np.concatenate(choices + bits).astype(bool)
 
 
 def mask_of(env: Any, info: Mapping[str, Any]) -> Any:
-    if "action_mask" in info:
+    """From `info["action_mask"]` or an `action_masks()` method. None if there is neither."""
+    if info and "action_mask" in info:
         return info["action_mask"]
     return env.get_wrapper_attr("action_masks")() if env.has_wrapper_attr("action_masks") else None
 

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from zoo.errors import quoted
+from zoo.spaces.sentences import Sentence, is_sentence_space
 
 
 def _bounds(array: np.ndarray) -> Any:
@@ -20,6 +21,8 @@ def space_to_json(space: Space[Any]) -> dict[str, Any]:
         return {"type": "Dict", "spaces": [[key, space_to_json(child)] for key, child in space.spaces.items()]}
     if isinstance(space, Tuple):
         return {"type": "Tuple", "spaces": [space_to_json(child) for child in space.spaces]}
+    if is_sentence_space(space):
+        return {"type": "Sentence"}
     if isinstance(space, Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
     array = {"shape": [int(side) for side in space.shape or ()], "dtype": str(space.dtype)}
@@ -37,6 +40,8 @@ def space_from_json(data: Mapping[str, Any], allowance: list[int]) -> Space[Any]
         return Dict([(key, space_from_json(child, allowance)) for key, child in data["spaces"]])
     if kind == "Tuple":
         return Tuple([space_from_json(child, allowance) for child in data["spaces"]])
+    if kind == "Sentence":
+        return Sentence()
     if kind == "Discrete":
         return Discrete(data["n"], start=data["start"])
     shape, dtype = tuple(data["shape"]), np.dtype(str(data["dtype"]))

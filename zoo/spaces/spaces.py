@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Box, Space, Tuple
 
 from zoo.errors import UsageError, first_line
-from zoo.spaces.leaves import Leaf, choice_counts, image_layout, leaves
-from zoo.spaces.masks import MASK, flat_mask
+from zoo.spaces.leaves import LARGEST_ONE_HOT, Leaf, assemble, brief, choice_counts, image_layout, leaves
+from zoo.spaces.masks import MASK, bit_count, flat_mask, with_bits_last
 from zoo.spaces.serialise import space_from_json, space_to_json
 
 MAX_ELEMENTS = 1 << 24
@@ -30,22 +30,29 @@ class Spaces:
     reward_size: int = 1
     seats: int = 1
     """Agents in one environment. Each is a row of every batch."""
+    masks_bits: bool = False
+    """Whether masks also cover MultiBinary actions."""
+    offsets: Mapping[str, list[float]] = field(default_factory=dict)
+    """This and the next two say how observations are read. `Leaf` explains each."""
+    small_bytes: tuple[str, ...] = ()
+    largest_one_hot: int = LARGEST_ONE_HOT
 
     def __post_init__(self) -> None:
         for found in (self.observation_leaves, self.action_leaves):
             size = sum(sum(choice_counts(leaf.space)) or math.prod(leaf.space.shape) for leaf in found)
             if not 0 < size <= MAX_ELEMENTS or len(found) > MAX_LEAVES:
                 raise UsageError(f"A space must hold from 1 to {MAX_ELEMENTS:,} numbers in at most {MAX_LEAVES} parts.")
+        self.state_leaves  # noqa: B018  Listing them refuses an unsupported space.
         if sum(len(choice_counts(leaf.space)) for leaf in self.action_leaves) > MAX_LEAVES:
             raise UsageError(f"An action may make at most {MAX_LEAVES:,} discrete choices.")
 
     @cached_property
     def observation_leaves(self) -> list[Leaf]:
-        return list(leaves(self.observation, "observation"))
+        return [self._as_read(leaf) for leaf in leaves(self.observation, "observation")]
 
     @cached_property
     def state_leaves(self) -> list[Leaf]:
-        return [] if self.state is None else list(leaves(self.state, "state"))
+        return [] if self.state is None else [self._as_read(leaf) for leaf in leaves(self.state, "state")]
 
     @cached_property
     def action_leaves(self) -> list[Leaf]:
@@ -53,7 +60,37 @@ class Spaces:
 
     @cached_property
     def mask_size(self) -> int:
+        """How many discrete choices there are."""
         return sum(sum(choice_counts(leaf.space)) for leaf in self.action_leaves)
+
+    @cached_property
+    def mask_width(self) -> int:
+        """The entries of a mask as a policy gets it."""
+        return self.mask_size + (2 * bit_count(self.action_leaves) if self.masks_bits else 0)
+
+    def _as_read(self, leaf: Leaf) -> Leaf:
+        offset = self.offsets.get(leaf.key)
+        return replace(
+            leaf,
+            offset=None if offset is None else np.array(offset, np.float64).reshape(leaf.shape),
+            has_small_bytes=leaf.key in self.small_bytes,
+            largest_one_hot=self.largest_one_hot,
+        )
+
+    def read_mask(self, mask: Any) -> np.ndarray:
+        """An environment's mask as a policy gets it. None allows everything."""
+        if mask is None:
+            return np.ones(self.mask_width, bool)
+        flat = flat_mask(mask, self.action)
+        if len(flat) == self.mask_size and not self.masks_bits:
+            return flat.astype(bool)
+        bits = bit_count(self.action_leaves)
+        if bits and len(flat) - self.mask_size in (bits, 2 * bits):
+            return with_bits_last(flat, self.action_leaves, (len(flat) - self.mask_size) // bits)
+        wanted = f"one entry for each of the {self.mask_size} discrete choices"
+        if bits:
+            wanted += f", and one or two for each of the {bits} bits"
+        raise UsageError(f"The action mask has {len(flat)} entries, but {brief(self.action)} needs {wanted}.")
 
     def kinds(self, pixels: bool = False) -> list[str]:
         """Which of an agent's presets for kinds of spaces apply, from the least specific to the most."""
@@ -67,41 +104,34 @@ class Spaces:
     def layout(self) -> dict[str, tuple[tuple[int, ...], type]]:
         """The shape and type of each array in one row of a policy's inputs."""
         arrays = {leaf.key: (leaf.space.shape, leaf.dtype) for leaf in self.observation_leaves + self.state_leaves}
-        return arrays | ({MASK: ((self.mask_size,), np.bool_)} if self.masked else {})
+        return arrays | ({MASK: ((self.mask_width,), np.bool_)} if self.masked else {})
 
     def stack(self, observations: Sequence[Any], masks: Sequence[Any] | None = None) -> dict[str, np.ndarray]:
-        """Raw observations as a policy's inputs."""
-        arrays: dict[str, np.ndarray] = {}
-        try:
-            for leaf in self.observation_leaves:
-                array: np.ndarray = np.array([leaf.pick(one) for one in observations], leaf.dtype)
-                if array.shape[1:] != leaf.space.shape:
-                    raise ValueError(f"got shape {array.shape[1:]}")
-                arrays[leaf.key] = array
-        except (LookupError, TypeError, ValueError) as error:
-            raise UsageError(f"The observation does not fit the space {self.observation}: {error}.") from error
+        """Raw observations, and any masks, as a policy's inputs."""
+        arrays: dict[str, np.ndarray] = {
+            leaf.key: np.array([leaf.read(observation) for observation in observations], leaf.dtype)
+            for leaf in self.observation_leaves
+        }
         if masks is not None:
-            arrays[MASK] = np.array([flat_mask(mask) for mask in masks])
-            if arrays[MASK].shape != (len(observations), self.mask_size):
-                raise UsageError(f"A mask needs one entry for each of the {self.mask_size} discrete choices.")
+            if len(masks) != len(observations):
+                raise UsageError(f"There are {len(observations)} observations but {len(masks)} masks.")
+            arrays[MASK] = np.array([self.read_mask(mask) for mask in masks])
         return arrays
 
-    def require_same(self, other: "Spaces", env_name: str) -> None:
-        """Refuse an environment whose arrays a policy built for these spaces could not read or write."""
-
-        def shapes(spaces: Spaces) -> tuple[Any, ...]:
-            found = spaces.observation_leaves + spaces.state_leaves + spaces.action_leaves
-            sizes = [(leaf.key, leaf.space.shape, choice_counts(leaf.space)) for leaf in found]
-            return sizes, spaces.reward_size, spaces.seats
-
-        if shapes(self) != shapes(other):
-            raise UsageError(
-                f"The model does not fit {env_name}: it maps {self.observation} to {self.action}, "
-                f"and the environment has {other.observation} and {other.action}."
-            )
+    def unbatch(self, observations: Any) -> list[Any]:
+        """A vector environment's batch as a list of observations."""
+        is_reset_pair = isinstance(observations, tuple) and len(observations) == 2 and isinstance(observations[1], dict)
+        if is_reset_pair and not isinstance(self.observation, Tuple):
+            raise UsageError("This is the pair that reset returns. Unpack it: observations, info = env.reset().")
+        columns = [leaf.pick(observations) for leaf in self.observation_leaves]
+        for leaf, column in zip(self.observation_leaves, columns, strict=True):
+            if not leaf.is_sentence and np.shape(column) == leaf.shape and leaf.shape != (1,):
+                raise UsageError(f"The {leaf.name} has no axis for the batch. For one observation, use act.")
+        return [assemble(self.observation, iter(parts)) for parts in zip(*columns, strict=True)]
 
     def to_json(self) -> dict[str, Any]:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        fields["small_bytes"] = list(self.small_bytes)
         return {key: space_to_json(value) if isinstance(value, Space) else value for key, value in fields.items()}
 
     @classmethod
@@ -124,4 +154,8 @@ class Spaces:
             None if data["state"] is None else space_from_json(data["state"], allowance),
             reward_size,
             seats,
+            bool(data["masks_bits"]),
+            dict(data["offsets"]),
+            tuple(data["small_bytes"]),
+            int(data["largest_one_hot"]),
         )

@@ -128,16 +128,9 @@ class Training:
         # Several processes may stop only together, at the end of a cycle.
         check = self.signals.check if self.team.size == 1 else lambda: None
 
-        def while_evaluating() -> None:
-            check()
-            if agent.task.vector:  # Its only copy has just been taken from training.
-                self.collector.abandon_episodes()
-
         self.evaluator = None
         if self.team.leads:
-            self.evaluator = stack.enter_context(
-                closing(Evaluator(agent, self.history, self.backend, while_evaluating))
-            )
+            self.evaluator = stack.enter_context(closing(Evaluator(agent, self.history, self.backend, check)))
         workers = 1 if agent.survey.has_opponent else settings.workers  # Opponents live in this process.
         task = agent.task.for_training()
 

@@ -46,7 +46,7 @@ class Camera(nn.Module):
         channels, height, width, self.channels_last = layout
         self.planes = (channels, height, width)
         self.moments = RunningMoments(channels * height * width)
-        self.brightest = 255 if leaf.space.dtype == "uint8" else 1
+        self.brightest = 255 if leaf.is_brightness else 1
 
     def _as_stacks(self, pictures: Tensor) -> Tensor:
         return pictures if self.stack > 1 else pictures.unsqueeze(2)

@@ -7,9 +7,8 @@ import torch
 from zoo.base.seeding import derive
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
-from zoo.errors import UsageError
 from zoo.nn.layers import shrink_and_perturb
-from zoo.onpolicy.advantages import AdvantageEstimator, rollout_features, shaped_rewards
+from zoo.onpolicy.advantages import AdvantageEstimator, rollout_features
 from zoo.onpolicy.agent import OnPolicyAgent
 from zoo.policy import JOB
 from zoo.training.state import Figure, Series
@@ -36,10 +35,6 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
 
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
         settings = self.settings
-        if settings.collection == "horizon" and collector.batch.size < settings.population:
-            raise UsageError(
-                f"{settings.population} genes need as many environments; there are {collector.batch.size}."
-            )
         rollout = self.collect_rollout(collector, budget, settings.episodes, repeats=settings.population)
 
         # PPO trains the networks.
@@ -69,7 +64,7 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
     def _make_batch(self, rollout: Rollout) -> GeneBatch:
         policy = self.policy
         genes = policy.gene_of(rollout.inputs[JOB][:-1])
-        rewards = shaped_rewards(rollout.rewards, self.settings)
+        rewards = self.shaped_rewards(rollout)
         actor = None
         if self.diversity or policy.predictor:
             memory = rollout.memory[policy.actor.memory_key][0] if policy.actor.core else None

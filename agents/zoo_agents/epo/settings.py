@@ -1,3 +1,4 @@
+import math
 from dataclasses import dataclass
 
 from zoo.errors import UsageError
@@ -66,6 +67,12 @@ class EPOSettings(AuxiliarySettings, EvolutionSettings, PopulationSettings, OnPo
 
     @property
     def environments(self) -> int:
+        if self.one_copy:
+            return 1
         if self.collection == "episodes":
             return min(self.num_envs, self.population * self.episodes)
-        return -(-self.num_envs // self.population) * self.population
+        return math.ceil(self.num_envs / self.population) * self.population
+
+    @property
+    def jobs(self) -> int:
+        return self.population

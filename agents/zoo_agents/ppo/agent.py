@@ -1,7 +1,7 @@
 from typing import Any
 
 from zoo.collect.collector import Collector
-from zoo.onpolicy.advantages import AdvantageEstimator, shaped_rewards
+from zoo.onpolicy.advantages import AdvantageEstimator
 from zoo.onpolicy.agent import OnPolicyAgent
 from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.learner import ActorCriticLearner
@@ -22,7 +22,7 @@ class PPO(OnPolicyAgent[PPOSettings, ActorCritic]):
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
         settings = self.settings
         rollout = self.collect_rollout(collector, budget, settings.episodes * collector.batch.size)
-        batch, _ = self.estimator.estimate(rollout, shaped_rewards(rollout.rewards, settings))
+        batch, _ = self.estimator.estimate(rollout, self.shaped_rewards(rollout))
         metrics = self.learner.learn(batch.as_samples(settings.training_sequence), budget.progress)
         self.policy.observe(rollout.observed(), self.team)  # Last, so that learning saw what acting saw.
         return metrics

@@ -31,7 +31,7 @@ class WorldModelPPO(Agent[WorldModelSettings, WorldModelPolicy]):
             self._observe(first_steps)
         horizon = self.affordable(collector, budget, settings.horizon)
         rollout = collector.collect(policy.explore, horizon, settings.sequence_length)
-        batch = self.batch_maker.make(rollout)
+        batch = self.batch_maker.make(rollout, self.update_reward_unit(rollout))
         self._keep_predictions(batch)
         metrics = self.learner.learn(batch, budget.progress)
         self._observe(rollout)

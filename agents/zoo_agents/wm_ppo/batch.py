@@ -35,7 +35,7 @@ class BatchMaker:
         self._critic_cache: Tensor | None = None
 
     @torch.no_grad()
-    def make(self, rollout: Rollout) -> WorldBatch:
+    def make(self, rollout: Rollout, reward_unit: float = 1.0) -> WorldBatch:
         policy, settings = self.policy, self.settings
         rewards = rollout.rewards[..., 0] * rollout.valid
         timed_out = rollout.ended & ~rollout.terminated
@@ -72,7 +72,9 @@ class BatchMaker:
                 next_values[span].T[cut] = self._values_at_time_limits(sequence, caches, cut, final_vectors)
 
         ended = rollout.ended | ~rollout.valid
-        advantages = gae(rewards, values, next_values, rollout.terminated, ended, settings.gamma, settings.gae_lambda)
+        advantages = gae(
+            rewards / reward_unit, values, next_values, rollout.terminated, ended, settings.gamma, settings.gae_lambda
+        )
         log_probs, _ = policy.acting.head.score(rollout.notes["outputs"], rollout.actions)
         if MASK in rollout.inputs:
             steps[MASK] = rollout.inputs[MASK]

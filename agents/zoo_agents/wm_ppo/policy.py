@@ -113,6 +113,7 @@ class WorldHeads(nn.Module):
 
 class WorldModelPolicy(Policy):
     is_exportable = False
+    reads_reward = True
 
     def __init__(self, spaces: Spaces, settings: WorldModelSettings) -> None:
         super().__init__(spaces)

@@ -239,7 +239,7 @@ def tensors_in(state, name):
 def test_an_environment_from_a_function_must_be_supplied_again():
     import toy_envs
 
-    small("ppo", toy_envs.Steady).save("model")
+    small("ppo", lambda: toy_envs.Steady()).save("model")
     with pytest.raises(zoo.UsageError, match="env="):
         zoo.evaluate(zoo.load("model"))
     assert zoo.evaluate(zoo.load("model", env=toy("Steady")), 2).returns == [2, 2]

@@ -5,7 +5,7 @@ from torch.nn import functional
 
 from support import SMALL
 from zoo.nn.layers import MLP
-from zoo.testing import PolicyContract
+from zoo.testing.policy_contract import PolicyContract
 from zoo.training.trainable import Trainable
 
 

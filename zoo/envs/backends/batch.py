@@ -4,7 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from zoo.envs.sources.base import OpenCopy
+from zoo.envs.task import Task
 from zoo.errors import UsageError
+from zoo.spaces.checks import ValueCheck, require_finite_rewards
+from zoo.spaces.spaces import Spaces
 
 Arrays = dict[str, Any]
 """Named NumPy arrays or torch tensors, with a row for each agent of each environment."""
@@ -35,6 +39,21 @@ class EnvBatch(ABC):
     size: int
     restarts_singly = True
     """Whether `restart` can start one environment on a seed of its own; if not, it takes all or none."""
+    shared: OpenCopy | None = None
+    """The environment that it takes turns on with others, if there is only one."""
+
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether someone else has used its environments since it last restarted them."""
+        return self.shared is not None and self.shared.last_user != id(self)
+
+    def take_turn(self) -> None:
+        if self.shared:
+            self.shared.last_user = id(self)
+
+    def drawn_env(self) -> Any:
+        """The environment whose `render` shows the first row."""
+        raise UsageError(f"The {self.backend} back end cannot draw.")
 
     @abstractmethod
     def restart(self, seeds: Mapping[int, int]) -> Arrays:
@@ -57,3 +76,16 @@ class EnvBatch(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def step_check(task: Task, spaces: Spaces) -> ValueCheck:
+    """Several of Gymnasium's own environments pass their bounds a little, and a user can do nothing about that."""
+    return ValueCheck(spaces.observation_leaves + spaces.state_leaves, checks_boxes=not task.source.is_library)
+
+
+def checked(step: Step, check: ValueCheck) -> Step:
+    require_finite_rewards(step.rewards)
+    check(step.inputs)
+    if step.finals:
+        check(step.finals)
+    return step

@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
-from zoo.envs.backends.batch import Arrays, EnvBatch, Step
-from zoo.envs.backends.local import blaming_environment, numbers_in
+from zoo.envs.backends.batch import Arrays, EnvBatch, Step, checked, step_check
+from zoo.envs.backends.buffers import Infos, numbers_in
+from zoo.envs.objects import blaming_environment, innermost
+from zoo.envs.randomness import seed_globals
+from zoo.envs.task import Task
+from zoo.envs.vectors import mask_getter, plain_observations, reset_vector
 from zoo.errors import UsageError
 from zoo.spaces.actions import ActionDecoder, ActionPart
-from zoo.spaces.leaves import assemble
+from zoo.spaces.leaves import Leaf, assemble
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
 
@@ -42,92 +46,170 @@ class VectorBatch(EnvBatch):
     backend = "vector"
     restarts_singly = False
 
-    def __init__(self, env: Any, spaces: Spaces, episode_limit: int) -> None:
-        self.env, self.spaces, self.size, self.episode_limit = env, spaces, env.num_envs, episode_limit
+    def __init__(self, task: Task, spaces: Spaces, render_mode: str | None = None) -> None:
+        self.env, self._give_back = task.make_vector(render_mode)
+        self.shared = task.source.hold()
+        self.spaces = spaces
+        self.size = task.batch_size(0)
+        self.episode_limit = task.episode_limit
         self.decoder = ActionDecoder(spaces)
-        self.mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self.check = step_check(task, spaces)
+        declared_mode = getattr(self.env, "metadata", {}).get("autoreset_mode")
+        self.mode = None if declared_mode is None else AutoresetMode(declared_mode)
+        """If the environment does not say, its first step decides."""
         if self.mode == AutoresetMode.DISABLED:
             raise UsageError("The vector environment must reset by itself: use NEXT_STEP or SAME_STEP autoreset.")
         self.device: torch.device | None = None
         """Where the environment keeps its tensors; None if it speaks NumPy."""
 
     def _tensor(self, array: Any, dtype: Any) -> Tensor:
-        return torch.as_tensor(array, device=self.device).to(_torch_type(dtype), copy=True)
+        return torch.as_tensor(array, device=self.device).detach().to(_torch_type(dtype), copy=True)
+
+    def _flags(self, array: Any) -> Tensor:
+        return self._tensor(array, bool).reshape(self.size)
+
+    def _column(self, leaf: Leaf, observations: Any) -> Tensor:
+        """One part of every environment's observation. It stays on its device unless something is wrong with it."""
+        given = leaf.pick(observations)
+        values = torch.as_tensor(np.stack([leaf.convert(text) for text in given]) if leaf.is_sentence else given)
+        if len(values) != self.size:
+            raise leaf.misfit(f"there are {len(values)} rows for {self.size} environments")
+        stored = self._tensor(values if leaf.offset is None else _shifted(values, leaf), leaf.dtype)
+        may_be_lossy = leaf.dtype != np.float32 and values.dtype != stored.dtype
+        if may_be_lossy and (stored != values).any():
+            for row in values.cpu():
+                leaf.convert(row)
+        if values.shape[1:] != leaf.shape:
+            leaf.convert(values[0].cpu())  # Raises unless they differ only by axes of length 1.
+        return stored.reshape(self.size, *leaf.shape)
+
+    def _masks(self, info: Mapping[str, Any]) -> Tensor:
+        masks: Any = self._get_masks(info) if self._get_masks else [None] * self.size
+        is_ready = getattr(masks, "shape", None) == (self.size, self.spaces.mask_size) and not self.spaces.masks_bits
+        if not is_ready:
+            masks = np.stack(
+                [self.spaces.read_mask(mask.cpu() if isinstance(mask, Tensor) else mask) for mask in masks]
+            )
+        return self._tensor(masks, bool)
 
     def _inputs(self, observations: Any, info: Mapping[str, Any]) -> Arrays:
-        inputs = {
-            leaf.key: self._tensor(leaf.pick(observations), leaf.dtype) for leaf in self.spaces.observation_leaves
-        }
+        inputs = {leaf.key: self._column(leaf, observations) for leaf in self.spaces.observation_leaves}
         if self.spaces.masked:
-            mask = info["action_mask"] if "action_mask" in info else self.env.action_masks()
-            inputs[MASK] = self._tensor(mask, bool).reshape(self.size, -1)
+            inputs[MASK] = self._masks(info)
         return inputs
 
     def restart(self, seeds: Mapping[int, int]) -> Arrays:
+        self.take_turn()
         with blaming_environment():
-            observations, info = self.env.reset(seed=seeds[0])
-        first = self.spaces.observation_leaves[0].pick(observations)
-        self.device = first.device if isinstance(first, Tensor) else None
+            seed_globals(seeds[0])
+            observations, info = reset_vector(self.env, seeds[0])
+            self._get_masks = mask_getter(self.env, info)
+            first = self.spaces.observation_leaves[0].pick(observations)
+            self.device = first.device if isinstance(first, Tensor) else None
+            self._latest = self._inputs(observations, info)
         self._resetting = torch.zeros(self.size, dtype=torch.bool, device=self.device)
         self._steps_left = self.episode_limit
-        return self._inputs(observations, info)
+        self.check(self._latest)
+        return self._latest
 
     def send(self, actions: Any, active: Any = None) -> None:
-        self._steps_left -= active is not None  # Only whole episodes can be cut short: they all restart afterwards.
+        if active is not None:  # Only whole episodes can be cut short, because they all restart afterwards.
+            self._steps_left -= 1
         if self.device is None:
             self._actions = self.decoder.batched(actions.cpu().numpy())
         else:
             rows = actions.to(self.device)
             self._actions = assemble(self.spaces.action, (decode_tensor(part, rows) for part in self.decoder.parts))
 
+    def _step(self) -> tuple[Any, Any, Tensor, Tensor, Mapping[str, Any]]:
+        """The environment's step, in Gymnasium's form."""
+        observations, rewards, *flags, info = self.env.step(self._actions)
+        if len(flags) not in (1, 2) or not isinstance(info, Mapping | None):
+            raise UsageError(
+                "A vector environment's step must return (observations, rewards, terminated, truncated, info), "
+                "where info is one dict. For a Stable-Baselines3 VecEnv, give the function that makes one copy."
+            )
+        info = info or {}
+        terminated = self._flags(flags[0])
+        truncated = self._flags(flags[1]) if len(flags) == 2 else torch.zeros_like(terminated)
+        if "time_outs" in info:  # Isaac's style: a time limit is reported as done, and told apart here.
+            counted_as_done = self._flags(info["time_outs"]) & ~truncated
+            terminated = terminated & ~counted_as_done
+            truncated = truncated | counted_as_done
+        if self.mode is None:
+            is_isaac_style = "time_outs" in info or len(flags) == 1 or not isinstance(self.env, VectorEnv)
+            self.mode = AutoresetMode.SAME_STEP if is_isaac_style else AutoresetMode.NEXT_STEP
+        return plain_observations(observations, self.spaces.observation), rewards, terminated, truncated, info
+
     def _same_step_finals(self, inputs: Arrays, info: Mapping[str, Any], ended: Tensor) -> Arrays:
-        if "final_obs" not in info:
-            raise UsageError("A SAME_STEP vector environment must put its last observations in info['final_obs'].")
-        given, finals = info["final_obs"], {key: array[ended] for key, array in inputs.items()}
+        given = info.get("final_obs", info.get("final_observation"))
+        if given is None:  # The reset has overwritten them. The observations before the step are the nearest there are.
+            return {key: array[ended] for key, array in self._latest.items()}
+        given = plain_observations(given, self.spaces.observation)
+        finals = {key: array[ended] for key, array in inputs.items()}
         one_by_one = isinstance(given, list) or (isinstance(given, np.ndarray) and given.dtype == object)
         for leaf in self.spaces.observation_leaves:
             if one_by_one:
                 rows = ended.nonzero()[:, 0].tolist()
-                finals[leaf.key] = torch.stack([self._tensor(leaf.pick(given[row]), leaf.dtype) for row in rows])
+                finals[leaf.key] = self._tensor(np.stack([leaf.read(given[row]) for row in rows]), leaf.dtype)
             else:
-                finals[leaf.key] = self._tensor(leaf.pick(given), leaf.dtype)[ended]
+                finals[leaf.key] = self._column(leaf, given)[ended]
         return finals
+
+    def _final_infos(self, info: Any, ended: Tensor) -> Infos:
+        columns = {
+            key: values.tolist()
+            for key, values in (info.items() if isinstance(info, Mapping) else ())
+            if getattr(values, "shape", None) == (self.size,) and not str(key).startswith("_")
+        }
+        rows = ended.nonzero()[:, 0].tolist()
+        return {row: numbers_in({key: values[row] for key, values in columns.items()}) for row in rows}
 
     def receive(self) -> Step:
         with blaming_environment():
-            observations, rewards, terminated, truncated, info = self.env.step(self._actions)
-        inputs, valid = self._inputs(observations, info), ~self._resetting
-        terminated = self._tensor(terminated, bool) & valid
-        truncated = self._tensor(truncated, bool) & valid & ~terminated
-        ended, finals, infos = terminated | truncated, None, {}
-        fresh = ended
-        if self.mode == AutoresetMode.NEXT_STEP:
-            fresh, self._resetting = self._resetting, ended
+            observations, rewards, terminated, truncated, info = self._step()
+            inputs = self._inputs(observations, info)
+        valid = ~self._resetting
+        terminated = terminated & valid
+        truncated = truncated & valid & ~terminated
+        ended = terminated | truncated
+        resets_next_step = self.mode == AutoresetMode.NEXT_STEP
+        fresh = self._resetting if resets_next_step else ended
+        if resets_next_step:
+            self._resetting = ended
+
+        finals: Arrays | None = None
+        infos: Infos = {}
         if ended.any():
-            if self.mode == AutoresetMode.NEXT_STEP:
+            if resets_next_step:
                 finals = {key: array[ended] for key, array in inputs.items()}
             else:
-                finals, info = self._same_step_finals(inputs, info, ended), info.get("final_info", info)
-            columns = {
-                key: values.tolist()
-                for key, values in (info.items() if isinstance(info, dict) else ())
-                if getattr(values, "shape", None) == (self.size,) and not str(key).startswith("_")
-            }
-            for row in ended.nonzero()[:, 0].tolist():
-                infos[row] = numbers_in({key: values[row] for key, values in columns.items()})
-        if not self._steps_left:
+                finals = self._same_step_finals(inputs, info, ended)
+            infos = self._final_infos(info.get("final_info", info), ended)
+        if not self._steps_left:  # Our own time limit ends every episode.
             last = {key: array.index_put((ended,), finals[key]) if finals else array for key, array in inputs.items()}
             finals = {key: array[valid] for key, array in last.items()}
-            truncated, fresh = valid & ~terminated, torch.ones_like(valid)
+            truncated = valid & ~terminated
+            fresh = torch.ones_like(valid)
+
+        self._latest = inputs
         rewards = self._tensor(rewards, np.float32).reshape(self.size, -1) * valid[:, None]
-        return Step(inputs, rewards, torch.stack([terminated, truncated, valid, fresh]), finals, infos)
+        flags = torch.stack([terminated, truncated, valid, fresh])
+        return checked(Step(inputs, rewards, flags, finals, infos), self.check)
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        env = innermost(self.env)
         with blaming_environment():
-            env = self.env.unwrapped
-            return (
-                list(env.call(name, *args, **kwargs)) if hasattr(env, "call") else [getattr(env, name)(*args, **kwargs)]
-            )
+            if hasattr(env, "call"):
+                return list(env.call(name, *args, **kwargs))
+            return [getattr(env, name)(*args, **kwargs)]
+
+    def drawn_env(self) -> Any:
+        return self.env
 
     def close(self) -> None:
-        """The environment is the user's to close."""
+        self._give_back()
+
+
+def _shifted(values: Tensor, leaf: Leaf) -> Tensor:
+    return values.double().reshape(-1, *leaf.shape) - torch.as_tensor(leaf.offset, device=values.device)

@@ -21,9 +21,9 @@ from typing import IO, Any
 
 import gymnasium
 
-from zoo.envs.backends.batch import Arrays, EnvBatch, Step
-from zoo.envs.backends.local import Infos, Shard, StepBuffers
-from zoo.envs.sources.ids import canonical_id
+from zoo.envs.backends.batch import Arrays, EnvBatch, Step, checked, step_check
+from zoo.envs.backends.buffers import Infos, StepBuffers
+from zoo.envs.backends.local import Shard
 from zoo.envs.task import Task
 from zoo.errors import UsageError, ZooError, first_line
 from zoo.spaces.spaces import Spaces
@@ -93,20 +93,32 @@ class WorkerBatch(EnvBatch):
 
     backend = "gymnasium"
 
-    def __init__(self, task: Task, spaces: Spaces, size: int, processes: int) -> None:
-        self.task, self.spaces, self.size = task, spaces, size
+    def __init__(self, task: Task, spaces: Spaces, size: int, processes: int, uses_global_random: bool) -> None:
+        self.task = task
+        self.spaces = spaces
+        self.size = size
+        self.uses_global_random = uses_global_random
+        self.check = step_check(task, spaces)
         handle, self._path = tempfile.mkstemp(prefix="zoo-steps-")
         with open(handle, "r+b") as file:
             file.truncate(StepBuffers.bytes_needed(spaces, size))
             self.buffers = StepBuffers(spaces, size, mmap.mmap(file.fileno(), 0))
+        self.buffers.fill_with_valid_inputs()
         own, *others = (range(*ends) for ends in pairwise(size * part // processes for part in range(processes + 1)))
-        setup = {**(task.for_worker() or {}), "spaces": spaces.to_json(), "size": size, "buffers": self._path}
+        setup = {
+            "task": task.to_recipe(),
+            "path": list(map(str, sys.path)),
+            "spaces": spaces.to_json(),
+            "size": size,
+            "buffers": self._path,
+            "uses_global_random": uses_global_random,
+        }
         self.workers = [_Worker(indices, setup) for indices in others]
         self.shards: list[Shard] = []
         self._started = False
         self._auto_reset = True
         try:
-            self.shards.append(Shard(task, spaces, self.buffers, own))
+            self.shards.append(Shard(task, spaces, self.buffers, own, uses_global_random))
         except BaseException:
             self.close()
             raise
@@ -122,7 +134,7 @@ class WorkerBatch(EnvBatch):
             if not same_task:
                 self.workers.remove(worker)
                 worker.close()
-                self.shards.append(Shard(self.task, self.spaces, self.buffers, worker.indices))
+                self.shards.append(Shard(self.task, self.spaces, self.buffers, worker.indices, self.uses_global_random))
         with suppress(OSError):  # Windows cannot remove a mapped file; `close` tries again.
             os.unlink(self._path)
 
@@ -138,6 +150,7 @@ class WorkerBatch(EnvBatch):
             shard.restart(seeds)
         for worker in self.workers:
             worker.answer()
+        self.check(self.buffers.inputs)
         return self.buffers.copy_inputs()
 
     def send(self, actions: Any, active: Any = None) -> None:
@@ -151,7 +164,7 @@ class WorkerBatch(EnvBatch):
             infos |= shard.step(self._auto_reset)
         for worker in self.workers:
             infos.update(worker.answer())
-        return self.buffers.outcome(infos)
+        return checked(self.buffers.outcome(infos), self.check)
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         try:
@@ -194,11 +207,12 @@ def _serve() -> None:
         try:
             if shard is None:
                 sys.path[:] = request["path"]
-                task, spaces = Task(**request["task"]), Spaces.from_json(request["spaces"])
-                canonical_id(str(task.id))
+                task = Task.from_recipe(request["task"])
+                spaces = Spaces.from_json(request["spaces"])
                 with open(request["buffers"], "r+b") as file:
                     buffers = StepBuffers(spaces, request["size"], mmap.mmap(file.fileno(), 0))
-                shard, value = Shard(task, spaces, buffers, range(*request["indices"])), _registration(task)
+                shard = Shard(task, spaces, buffers, range(*request["indices"]), request["uses_global_random"])
+                value = _registration(task)
             elif request[0] == "step":
                 value = list(shard.step(request[1]).items())
             elif request[0] == "restart":

@@ -14,8 +14,4 @@ EPISODE_FRAMES = 108_000
 def preprocess(env: Any) -> gymnasium.Env[Any, Any]:
     """Up to 30 no-ops at the start, four frames a step with the last two pooled, grey and 84×84."""
     import_extra("cv2", "atari", "Atari")
-    # Pooling needs single frames, and the v5 ids skip by themselves.
-    spec = env.spec
-    env.close()
-    env = gymnasium.make(spec, frameskip=1, disable_env_checker=True)
     return TimeLimit(AtariPreprocessing(env, frame_skip=FRAME_SKIP), EPISODE_FRAMES // FRAME_SKIP)

@@ -1,40 +1,17 @@
 """PettingZoo environments: several agents with one policy, or one player against an opponent."""
 
-import pkgutil
-import sys
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Dict, Space
 
-from zoo.errors import UsageError, quoted, suggestion
+from zoo.errors import UsageError
 from zoo.spaces.masks import without_mask
 
 Opponent = Callable[[Any, Any, bool], Any]
 """(observation, mask or None, first move of the game) -> action"""
-
-
-def make_pettingzoo(module_name: str, args: dict[str, Any]) -> Any:
-    try:
-        module = import_module(module_name)
-    except ModuleNotFoundError as error:
-        package = sys.modules.get(module_name.rpartition(".")[0])
-        if error.name != module_name or not hasattr(package, "__path__"):
-            raise
-        games = pkgutil.iter_modules(vars(package)["__path__"], f"pettingzoo:{vars(package)['__name__']}.")
-        hint = suggestion(f"pettingzoo:{module_name}", [game.name for game in games if "_v" in game.name])
-        raise UsageError(f"There is no PettingZoo environment {quoted(module_name)}.{hint}") from None
-    if not hasattr(module, "env") and not hasattr(module, "parallel_env"):
-        raise UsageError(f"{module_name} is not a PettingZoo environment: it has no env() or parallel_env().")
-    return module.parallel_env(**args) if hasattr(module, "parallel_env") else module.env(**args)
-
-
-def is_pettingzoo(env: Any) -> bool:
-    pettingzoo = sys.modules.get("pettingzoo")
-    return pettingzoo is not None and isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv)
 
 
 def seat_players(env: Any, self_play: bool, episode_limit: int) -> "ParallelGame | TwoPlayerGame":

@@ -18,7 +18,7 @@ SHOWN_SIDE = 384
 
 
 def enlarged(picture: np.ndarray, side: int = SHOWN_SIDE) -> np.ndarray:
-    factor = max(1, side // len(picture))
+    factor = max(1, side // max(picture.shape[:2]))
     return picture.repeat(factor, 0).repeat(factor, 1)
 
 

@@ -15,17 +15,32 @@ FALLBACKS = Path(__file__).with_name("fallbacks.toml")
 
 
 def _from_format_1(document: dict[str, Any]) -> None:
-    """Only agents' own parts of a run changed."""
+    """Format 1 read every observation by its type alone, and took rewards at their own scale."""
+    document["spaces"] |= {"masks_bits": False, "offsets": {}, "small_bytes": [], "largest_one_hot": 2**24}
+    document["imports"] = []
+    document["reward_unit"] = 1.0
+    if str(document["env"]).startswith("ale_py:ALE/"):  # With the module in front, it was not preprocessed.
+        document["env_args"]["preprocess"] = False
 
 
 _STEPS = {1: _from_format_1}
 """For each format version, what changes a document into the next one."""
 
 
+def _checked(document: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The entries that format 2 added."""
+    imports, unit = document.get("imports"), document.get("reward_unit", 0)
+    has_imports = isinstance(imports, list) and all(isinstance(module, str) for module in imports)
+    has_unit = unit is None or (type(unit) in (int, float) and 1e-46 < unit < 1e39)
+    if not (has_imports and has_unit):
+        raise UsageError(f"{path} is damaged: imports or reward_unit is missing or of the wrong type.")
+    return document
+
+
 def migrate(stored: Mapping[str, Any], path: Path) -> dict[str, Any]:
     """A document of a known format version, in today's."""
     if stored["format_version"] == FORMAT_VERSION:
-        return dict(stored)
+        return _checked(dict(stored), path)
     document = copy.deepcopy(dict(stored))
     is_run = "state" in document and document["agent"] in agent_names()
     agent_steps = agent_spec(document["agent"]).run_migrations if is_run else {}

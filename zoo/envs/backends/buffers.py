@@ -1,0 +1,77 @@
+"""The arrays that stepping reads and writes, which worker processes can share."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from zoo.envs.backends.batch import TERMINATED, TRUNCATED, Arrays, Step
+from zoo.spaces.actions import ActionDecoder
+from zoo.spaces.checks import resting_value
+from zoo.spaces.spaces import Spaces
+
+Infos = dict[int, dict[str, float]]
+
+
+def numbers_in(info: Mapping[str, Any]) -> dict[str, float]:
+    scalars = {str(key): float(value) for key, value in info.items() if isinstance(value, numbers.Real | np.bool_)}
+    return {key: value for key, value in scalars.items() if math.isfinite(value)}
+
+
+class StepBuffers:
+    """Every array that stepping reads or writes, laid out in one block of memory."""
+
+    def __init__(self, spaces: Spaces, size: int, memory: Any = None) -> None:
+        self._memory = bytearray(self.bytes_needed(spaces, size)) if memory is None else memory
+        arrays, offset = {}, 0
+        for name, (shape, dtype, length) in self._plan(spaces, size).items():
+            arrays[name] = np.ndarray(shape, dtype, self._memory, offset)
+            offset += length
+        self.inputs = {key: arrays[key] for key in spaces.layout()}
+        self.finals = {key: arrays[f"final/{key}"] for key in spaces.layout()}
+        self.actions = arrays["actions"]
+        self.rewards = arrays["rewards"]
+        self.flags = arrays["flags"]
+        self.active = arrays["active"]
+        self._leaves = spaces.observation_leaves + spaces.state_leaves
+
+    def fill_with_valid_inputs(self) -> None:
+        """The policy also runs on the rows of environments that have not started, and 0 may not be in the space."""
+        for leaf in self._leaves:
+            self.inputs[leaf.key][:] = resting_value(leaf)
+
+    @staticmethod
+    def _plan(spaces: Spaces, size: int) -> dict[str, tuple[tuple[int, ...], type, int]]:
+        rows = size * spaces.seats
+        plan: dict[str, tuple[tuple[int, ...], type]] = {
+            "actions": ((rows, ActionDecoder(spaces).width), np.float32),
+            "rewards": ((rows, spaces.reward_size), np.float64),
+            "flags": ((4, rows), np.bool_),
+            "active": ((size,), np.bool_),
+        }
+        for key, (shape, dtype) in spaces.layout().items():
+            plan[key] = plan[f"final/{key}"] = ((rows, *shape), dtype)
+        return {
+            name: (shape, dtype, -(-math.prod(shape) * np.dtype(dtype).itemsize // 64) * 64)
+            for name, (shape, dtype) in plan.items()
+        }
+
+    @classmethod
+    def bytes_needed(cls, spaces: Spaces, size: int) -> int:
+        return sum(length for _, _, length in cls._plan(spaces, size).values())
+
+    def prepare(self, actions: Any, active: Any) -> None:
+        self.actions[:] = actions.cpu().numpy()
+        self.active[:] = True if active is None else active
+        self.rewards[:] = 0
+        self.flags[:] = False
+
+    def copy_inputs(self) -> Arrays:
+        return {key: array.copy() for key, array in self.inputs.items()}
+
+    def outcome(self, infos: Infos) -> Step:
+        ended = self.flags[TERMINATED] | self.flags[TRUNCATED]
+        finals = {key: array[ended] for key, array in self.finals.items()} if infos else None
+        return Step(self.copy_inputs(), self.rewards.copy(), self.flags.copy(), finals, infos)

@@ -1,0 +1,72 @@
+"""Talking to a vector environment: Gymnasium's, or a simulator in Isaac's style that only resembles one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from gymnasium.spaces import Dict
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
+from zoo.envs.objects import accepts, innermost
+from zoo.envs.wrappers.old_gym import is_pair_with_info
+from zoo.errors import UsageError
+
+_OBSERVATION_KEYS = ("obs", "policy")
+
+
+def vector_spaces(env: Any) -> tuple[Any, Any]:
+    """The observation and action spaces of one of its environments."""
+
+    def single(name: str) -> Any:
+        for owner, attribute in ((env, f"single_{name}"), (innermost(env), f"single_{name}"), (env, name)):
+            if (space := getattr(owner, attribute, None)) is not None:
+                return space
+        raise UsageError(f"The vector environment has no single_{name}.")
+
+    return single("observation_space"), single("action_space")
+
+
+def plain_observations(observations: Any, space: Any) -> Any:
+    """Isaac's environments put a Box observation in a dict."""
+    if isinstance(observations, Mapping) and not isinstance(space, Dict):
+        return next((observations[key] for key in _OBSERVATION_KEYS if key in observations), observations)
+    return observations
+
+
+def reset_vector(env: Any, seed: int) -> tuple[Any, Mapping[str, Any]]:
+    if accepts(env.reset, "seed"):
+        result = env.reset(seed=seed)
+    else:
+        if callable(getattr(env, "seed", None)):
+            env.seed(seed)
+        result = env.reset()
+    space = vector_spaces(env)[0]
+    observations, info = result if is_pair_with_info(result, space) else (result, None)
+    return plain_observations(observations, space), info or {}
+
+
+def mask_getter(env: Any, info: Mapping[str, Any]) -> Callable[[Mapping[str, Any]], Sequence[Any]] | None:
+    """A function from a step's info to each environment's mask. None if this environment has no masks."""
+    simulator = innermost(env)
+    if "action_mask" in info:
+        return partial(_masks_in_info, size=simulator.num_envs)
+    for owner in (env, simulator):
+        if hasattr(owner, "action_masks"):
+            return lambda info: owner.action_masks()
+    if isinstance(simulator, SyncVectorEnv | AsyncVectorEnv) and all(
+        simulator.call("has_wrapper_attr", "action_masks")
+    ):
+        return lambda info: simulator.call("action_masks")
+    return None
+
+
+def _masks_in_info(info: Mapping[str, Any], size: int) -> Sequence[Any]:
+    masks = info.get("action_mask")
+    is_given = info.get("_action_mask")  # Gymnasium fills in zeros for the environments that gave none.
+    if masks is None:
+        return [None] * size
+    if isinstance(masks, Mapping):
+        masks = [{key: part[row] for key, part in masks.items() if not key.startswith("_")} for row in range(size)]
+    if is_given is None or is_given.all():
+        return masks
+    return [mask if given else None for mask, given in zip(masks, is_given, strict=True)]

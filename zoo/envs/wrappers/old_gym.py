@@ -1,0 +1,104 @@
+"""Environments in Gym's old style: `reset` without a seed or an info, `step` with four values, `render(mode)`."""
+
+import copy
+import inspect
+import sys
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Dict, Tuple
+
+from zoo.envs.objects import accepts, innermost, is_gym_env
+from zoo.envs.randomness import seeded_globals
+from zoo.errors import UsageError, ZooError, import_extra, quoted
+from zoo.spaces.actions import legal_action
+from zoo.spaces.masks import mask_of
+
+
+def old_gym_ids() -> Collection[str]:
+    """The ids in the old package's registry, if the user's code has imported it."""
+    return sys.modules["gym"].envs.registry if "gym" in sys.modules else ()
+
+
+def _has_gym_spaces(env: Any) -> bool:
+    return type(env.observation_space).__module__.startswith("gym.")
+
+
+def is_pair_with_info(result: Any, space: Any) -> bool:
+    if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict | None):
+        return False
+    could_be_observation = isinstance(space, Tuple) and len(space) == 2 and isinstance(space[1], Dict)
+    return not (could_be_observation and result[1] and result[1].keys() == space[1].keys())
+
+
+def speaks_old_api(env: Any) -> bool:
+    """Found by one reset and one step, since the same `gymnasium.Env` base class is used with either API."""
+    if is_gym_env(env) or _has_gym_spaces(env) or "mode" in inspect.signature(innermost(env).render).parameters:
+        return True
+    try:
+        with seeded_globals(0):
+            first = env.reset(seed=0)
+            if not is_pair_with_info(first, env.observation_space) or first[1] is None:
+                return True
+            result = env.step(legal_action(env.action_space, mask_of(env, first[1]), np.random.default_rng(0)))
+    except ZooError:
+        return False  # The survey will report it.
+    except (TypeError, ValueError):  # A wrapper could not unpack what it was given, or reset takes no seed.
+        return True
+    except Exception:
+        return False
+    return not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], dict))
+
+
+def modernised(env: Any) -> Any:
+    """The adapter goes beneath any Gymnasium wrappers, because they expect today's API too."""
+    if not isinstance(env, gymnasium.Wrapper):
+        return OldGymAdapter(env)
+    outer = copy.copy(env)  # The user's own chain of wrappers stays as it is.
+    outer.env = modernised(env.env)
+    return outer
+
+
+class OldGymAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Takes either API for each method, since environments that were half ported mix them."""
+
+    def __init__(self, old: Any) -> None:
+        self.old = old
+        if is_gym_env(old) or _has_gym_spaces(old):  # shimmy converts the spaces.
+            with warnings.catch_warnings(action="ignore"):
+                shimmy = import_extra("shimmy", "gym", "An environment of the old gym package")
+            super().__init__(shimmy.GymV26CompatibilityV0(env=old))
+        else:
+            super().__init__(old)
+        self._takes = {name: accepts(innermost(old).reset, name) for name in ("seed", "options")}
+        self._takes_mode = "mode" in inspect.signature(innermost(old).render).parameters
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None and not self._takes["seed"] and callable(getattr(self.old, "seed", None)):
+            self.old.seed(seed)
+        given = {"seed": seed, "options": options}
+        result = self.old.reset(**{name: value for name, value in given.items() if self._takes[name]})
+        if result is None:
+            raise UsageError("The environment's reset returned None. It must return (observation, info).")
+        observation, info = result if is_pair_with_info(result, self.observation_space) else (result, None)
+        return observation, info or {}
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        result = self.old.step(action)
+        if not isinstance(result, tuple | list) or len(result) not in (4, 5) or not isinstance(result[-1], dict | None):
+            raise UsageError(
+                "The environment's step must return (observation, reward, terminated, truncated, info), "
+                f"where info is a dict. It returned {quoted(result)}."
+            )
+        info = result[-1] or {}
+        if len(result) == 5:
+            return result[0], result[1], result[2], result[3], info
+        observation, reward, done, _ = result
+        truncated = bool(done and info.get("TimeLimit.truncated"))
+        return observation, reward, bool(done) and not truncated, truncated, info
+
+    def render(self) -> Any:
+        return self.old.render(mode=self.render_mode) if self._takes_mode else self.old.render()

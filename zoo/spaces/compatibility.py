@@ -1,0 +1,52 @@
+"""Whether a model that was trained on one environment can play another."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, MultiBinary
+
+from zoo.errors import UsageError, tell
+from zoo.spaces.leaves import Leaf, brief, choice_counts
+from zoo.spaces.spaces import Spaces
+
+
+def _shapes(spaces: Spaces) -> tuple[Any, ...]:
+    found = spaces.observation_leaves + spaces.state_leaves + spaces.action_leaves
+    sizes = [(leaf.key, leaf.shape, choice_counts(leaf.space)) for leaf in found]
+    return sizes, spaces.reward_size, spaces.seats
+
+
+def _have_equal_bounds(trained: Leaf, given: Leaf) -> bool:
+    return np.allclose(trained.bounds, given.bounds, rtol=1e-5, atol=0)
+
+
+def _kind(leaf: Leaf) -> tuple[Any, ...]:
+    """What decides how a part's numbers are read or written."""
+    is_action = leaf.key.startswith("action")
+    if is_action:
+        return isinstance(leaf.space, Box), leaf.space.dtype.kind == "f"
+    return isinstance(leaf.space, MultiBinary), leaf.dtype
+
+
+def adapted(trained: Spaces, given: Spaces, env_name: str) -> Spaces:
+    """The trained spaces with the given environment's masks. Refuses one that the policy would misread."""
+    if _shapes(trained) != _shapes(given):
+        raise UsageError(
+            f"The model does not fit {env_name}: it maps {brief(trained.observation)} to {brief(trained.action)}, "
+            f"and the environment has {brief(given.observation)} and {brief(given.action)}."
+        )
+    pairs = zip(
+        trained.observation_leaves + trained.action_leaves, given.observation_leaves + given.action_leaves, strict=True
+    )
+    for before, now in pairs:
+        change = f"its {before.name} was {brief(before.space)} in training, and is {brief(now.space)} here"
+        # Other bounds on an observation are common in a larger variant of a task, and do not change how it is read.
+        may_differ = isinstance(before.space, Box) and before.key.startswith("observation")
+        if _kind(before) != _kind(now) or not (may_differ or _have_equal_bounds(before, now)):
+            raise UsageError(f"The model does not fit {env_name}: {change}.")
+        if not _have_equal_bounds(before, now):
+            tell(f"The model may play {env_name} badly: {change}.")
+    if trained.masked and not given.masked:
+        tell(f"The model was trained with action masks, and {env_name} gives none. It may choose illegal actions.")
+    return replace(trained, masked=given.masked, masks_bits=given.masks_bits)
