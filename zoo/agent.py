@@ -30,6 +30,7 @@ class Agent(Trainable[SettingsT, PolicyT]):
         self,
         steps: int | None = None,
         *,
+        minutes: float | None = None,
         out: Path | str | None = None,
         stop_at: float | None = None,
         callback: Callback | Sequence[Callback] = (),
@@ -41,6 +42,7 @@ class Agent(Trainable[SettingsT, PolicyT]):
         Args:
             steps: How many more environment steps to take. Without it, an interrupted run is finished, and any
                 other takes the `steps` setting.
+            minutes: Train for this long instead. Schedules follow the clock, so the weights depend on the machine.
             out: A run folder to keep up to date.
             stop_at: A score that ends the run once an evaluation confirms it.
             callback: Called with a `Cycle` after each cycle.
@@ -53,7 +55,7 @@ class Agent(Trainable[SettingsT, PolicyT]):
 
             if is_leading_process():
                 callbacks.append(Progress(self))
-        return Training(self, out, callbacks, started).run(steps, stop_at)
+        return Training(self, out, callbacks, started).run(steps, minutes, stop_at)
 
     @property
     def history(self) -> History:

@@ -270,6 +270,7 @@ def resume(run: Path | str, *, steps: int | None = None, device: str | None = No
             raise UsageError(f"The run has taken {history.steps:,} steps already. Give a larger total than {steps:,}.")
         history.stop_at = None if history.finished else history.stop_at
         history.total = steps
+        history.timer = None
         history.finished = False
     return agent
 

@@ -22,6 +22,7 @@ STARTED = time.time()
 Processes = Annotated[int | None, Option(min=1, max=256, metavar="N", help="Train in this many processes at once.")]
 Track = Annotated[list[str] | None, Option(metavar="NAME", help="Also log to tensorboard or wandb.")]
 VideoEvery = Annotated[str | None, Option(metavar="N", help="Record the policy every this many steps.")]
+Minutes = Annotated[float | None, Option(metavar="N", help="Train for this long instead of a number of steps.")]
 StopAt = Annotated[float | None, Option(metavar="SCORE", help="End once an evaluation confirms this score.")]
 
 
@@ -69,12 +70,19 @@ def _callbacks(agent: Any, track: list[str] | None, video_every: str | None) -> 
     return [*callbacks, Progress(agent, console(True))] if is_leading_process() else []
 
 
-def _run(agent: Any, out: Path | None, stop_at: float | None, callbacks: list[Any], report: Report) -> None:
+def _run(
+    agent: Any,
+    out: Path | None,
+    minutes: float | None,
+    stop_at: float | None,
+    callbacks: list[Any],
+    report: Report,
+) -> None:
     if is_leading_process():
         copies = ", one copy of it," if agent.settings.one_copy else ""
         say(f"Training {agent.name} on {agent.task.name}{copies} in {out}")
     with _saying_how_to_resume(agent):
-        outcome = agent.train(out=out, stop_at=stop_at, callback=callbacks, started=STARTED)
+        outcome = agent.train(minutes=minutes, out=out, stop_at=stop_at, callback=callbacks, started=STARTED)
     if is_leading_process():
         _conclude(outcome._asdict(), agent.results, agent.setup.environment, report)
 
@@ -95,6 +103,11 @@ def _conclude(outcome: dict[str, Any], results: dict[str, Any], environment: dic
     report.line(f"Next: {command('enjoy', outcome['run'], *permissions(environment))}")
 
 
+def _steps_or_minutes(steps: str | None, minutes: float | None) -> None:
+    if steps is not None and minutes is not None:
+        raise UsageError("Give either --steps or --minutes, not both.")
+
+
 def _starting_point(text: str, agent: str, env: str) -> Any:
     if text == "pretrained" and not Path(text).exists():
         return o.find([agent, env], pretrained=True)
@@ -107,6 +120,7 @@ def train(
     steps: o.Steps = None,
     seed: Annotated[int, Option(help="The same seed gives the same weights.")] = 0,
     out: Annotated[Path | None, Option(metavar="DIR", help="The run's folder; by default a new one in runs/.")] = None,
+    minutes: Minutes = None,
     stop_at: StopAt = None,
     device: o.Device = "auto",
     backend: o.Backend = "auto",
@@ -128,6 +142,7 @@ def train(
     """Train an agent, score it, and save it."""
     from zoo_cli.seeds import parse_seeds, train_seeds
 
+    _steps_or_minutes(steps, minutes)
     settings, arguments = o.given_settings(agent, config, sets, steps, pixels), o.env_arguments(env_args)
     chosen_seeds = parse_seeds(seeds) if seeds else None
     if out and is_leading_process() and not seeds:
@@ -160,7 +175,7 @@ def train(
     report, (made, callbacks) = Report(as_json), prepare()
     folder = out or (run_folder.claim_new(agent, made.task.id) if is_leading_process() else None)
     try:
-        _run(made, folder, stop_at, callbacks, report)
+        _run(made, folder, minutes, stop_at, callbacks, report)
     finally:
         if folder and not out:
             with suppress(OSError):  # Succeeds only if the run failed before it wrote anything.
@@ -170,6 +185,7 @@ def train(
 def resume(
     run: Annotated[Path, Argument(metavar="RUN", help="A folder that `zoo train` made.")],
     steps: Annotated[str | None, Option(metavar="N", help="A new total.")] = None,
+    minutes: Minutes = None,
     stop_at: StopAt = None,
     device: Annotated[str | None, Option(help="By default, as before.")] = None,
     imports: o.Imports = None,
@@ -181,6 +197,7 @@ def resume(
     as_json: o.Json = False,
 ) -> None:
     """Continue a run from its last checkpoint."""
+    _steps_or_minutes(steps, minutes)
     before = run_folder.read_state(run).get("processes")
     _spread_over(processes or (min(before, os.cpu_count() or 1) if isinstance(before, int) else None))
     report = Report(as_json)
@@ -193,8 +210,8 @@ def resume(
         "wrappers": wrappers or None,
     }
     agent = reopen(run, steps=total, device=device, **own)
-    if not agent.history.finished:
-        _run(agent, run, stop_at, _callbacks(agent, track, video_every), report)
+    if minutes is not None or not agent.history.finished:
+        _run(agent, run, minutes, stop_at, _callbacks(agent, track, video_every), report)
     elif is_leading_process():
         say("This run has finished. To go further, give a larger total with --steps.", "")
         results = ModelFolder(run / run_folder.MODEL).results

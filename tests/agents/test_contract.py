@@ -1,18 +1,12 @@
 """The contract of zoo.testing, on every registered agent and on each kind of network that they can build."""
 
-import pytest
-
 from support import AGENTS, SMALL, wander
 from zoo.testing.agent_contract import AgentContract
 from zoo.testing.policy_contract import PolicyContract
 from zoo.testing.probes import probe_id
 
 CONTINUOUS = {"env_args": {"continuous": True}}
-PICTURES = {
-    "env": probe_id("Spot"),
-    # The picture encoder calls `get_parameter`, which refuses the plain tensors that `functional_call` puts in.
-    "pytestmark": pytest.mark.xfail(raises=AttributeError, reason="torch.func on the picture encoder"),
-}
+PICTURES = {"env": probe_id("Spot")}
 VARIANTS = {
     "ppo_lstm_gaussian": ("ppo", {"core": "lstm", "core_size": 8, "activation": "elu"}, CONTINUOUS),
     "ppo_beta": ("ppo", {"head": "beta", "critic": "hl_gauss", "slow_critic": 0.9}, CONTINUOUS),

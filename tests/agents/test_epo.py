@@ -45,12 +45,46 @@ def own_and_borrowed(agent):
     return batch.map(lambda column: column[:count]), batch.map(lambda column: column[count:])
 
 
-def test_the_default_gate_is_free_of_scale_and_the_published_one_is_not():
-    noise, median = EPOSettings(), EPOSettings(gate="median")
+def test_the_noise_gate_is_free_of_scale_and_the_published_one_is_not():
+    noise, median = EPOSettings(gate="noise"), EPOSettings(gate="median")
     for scale in (1e-3, 1, 1e3):
         assert gate_opens(scale * np.array([0.1, 0.9]), scale * 0.1, noise)
         assert not gate_opens(scale * np.array([0.1, 0.9]), scale * 0.5, noise)
     assert not gate_opens(np.array([0.1, 0.9]), 0, median) and gate_opens(np.array([10.0, 90]), 0, median)
+
+
+def share_of_openings(draw, trials, **settings):
+    agent = small("epo", gate="significance", fitness_episodes=4, **settings)
+    agent.begin_learning()
+    population, generator, opened = agent.population, rng(), 0
+    for _ in range(trials):
+        population.scores = draw(generator).tolist()
+        opened += bool(population.evolve())
+    return opened / trials
+
+
+@pytest.mark.parametrize("noise", ["normal", "standard_cauchy", "rare"])
+def test_the_gate_opens_on_noise_no_more_often_than_its_rate(noise):
+    def draw(generator):
+        return 1e-6 * (generator.random((8, 4)) < 0.1) if noise == "rare" else getattr(generator, noise)(size=(8, 4))
+
+    assert share_of_openings(draw, 600, gate_rate=0.05) < 0.07  # Two standard errors above the rate.
+
+
+def test_the_gate_opens_on_a_real_difference():
+    assert share_of_openings(lambda generator: generator.normal(size=(8, 4)) + RISING[:, None], 30) == 1
+
+
+def test_the_masters_targets_hold_the_tasks_reward_alone():
+    settings = {"diversity": 100, "curiosity": 5, "gene_spread": 2, "evolve_every": 0, "steps": 1000}
+    agent = small("epo", "Steady", {"terminates": True, "length": 1}, **settings)
+    calls = spy(agent, "learner", "learn")
+    agent.train()
+    batch = calls[1][0]
+    by_master = batch.genes == MASTER
+    torch.testing.assert_close(batch.returns[by_master], torch.ones(int(by_master.sum()), 1))
+    assert (batch.returns[~by_master] - 1).abs().max() > 0.01
+    assert not batch.curiosity[by_master].any() and batch.curiosity[~by_master].any()
 
 
 def test_children_of_the_fittest_replace_the_rest_and_the_master_stays():

@@ -13,7 +13,7 @@ CONTINUOUS, EPISODES = {"env_args": {"continuous": True}}, {"collection": "episo
 SHOWN_ELSEWHERE = {
     "workers", "threads", "evaluations", "eval_episodes", "score_episodes", "keep_every", "log_info", "masks",
     "self_play", "promote_at", "promote_games", "opponents", "critic_only", "critic_state", "buffer_mb",
-    "pixels", "pixel_size", "distractor",
+    "pixels", "pixel_size", "distractor", "one_copy",
 }  # fmt: skip
 
 # Each is the new value, or a pair of it and whatever else must hold for it to matter.
@@ -30,6 +30,7 @@ ON_POLICY = {
     "initial_std": (0.1, CONTINUOUS), "temperature": 2.0, "critic": "hl_gauss",
     "value_bins": (11, {"critic": "hl_gauss"}), "value_clip": "improved",
     "value_clip_width": (1e-3, {"value_clip": "classic"}), "slow_critic": 0.9,
+    "curiosity": 3.0, "curiosity_until": (0.2, {"curiosity": 1.0}),
 }  # fmt: skip
 SHARED_UPDATE = [
     "schedule", "adaptive_kl", "stop_kl", "loss", "entropy_schedule", "bounds_loss", "normalise_advantages",
@@ -71,6 +72,7 @@ CHANGES = {
         "population": 4, "gene_size": 3, "conditioning": "film", "gene_spread": 0.3, "unit_genes": False,
         "learn_genes": True, "repulsion": (1.0, {"learn_genes": True}), "master": False,
         "follower_entropy": (5.0, {"entropy": 0.1}), "fitness_episodes": 9, "evolve_every": 3,
+        "gate_rate": (1.0, {"gate": "significance", "gate_rate": 0.002}),
         "gate": ("noise", {"gate_width": 50}), "gate_width": (0.0, {"gate": "noise", "gate_width": 50}),
         "survivors": 0.25, "elites": 0.5, "tournament": 2, "crossover": "mean", "mutation": 0.5, "fast_ga": True,
         "islands": 2, "migrate_every": (0, ISLANDS), "migrants": (1.0, ISLANDS), "spr": 1.0,

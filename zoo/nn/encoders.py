@@ -113,7 +113,7 @@ class _Picture(nn.Module):
             pictures = pictures / 255
         elif self.moments is not None:
             pictures = self.moments(pictures)
-        pictures = pictures.to(self.network[0].get_parameter("weight").dtype)
+        pictures = pictures.to(next(self.network.parameters()).dtype)
         return self.network(pictures).view(*batch_shape, self.size)
 
 
@@ -140,6 +140,7 @@ class Encoder(nn.Module):
         self._vector_keys = [leaf.key for leaf in vectors]
         self._picture_keys = [leaf.key for leaf in pictures]
         self.size: int = sum(part.size for _, part in self._parts())
+        self.vector_size: int = sum(part.size for key, part in self._parts() if key in self._vector_keys)
         self.prepared_keys = ([self.vector_key] if vectors else []) + self._picture_keys
         # An encoder may have no weights, and its output must still follow `.to(dtype)`.
         self.register_buffer("_precision", torch.zeros(0, device="cpu"), persistent=False)

@@ -1,6 +1,6 @@
 """What agents with a separate actor and critic do alike: collecting a cycle's rollout within the budget."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import Tensor
 
@@ -8,6 +8,8 @@ from zoo.agent import Agent
 from zoo.base.seeding import training_seed
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
+from zoo.onpolicy.advantages import AdvantageEstimator
+from zoo.onpolicy.curiosity import Exploration
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.settings import OnPolicySettings
 from zoo.training.trainable import Budget
@@ -18,6 +20,20 @@ PolicyT = TypeVar("PolicyT", bound=ActorCritic)
 
 class OnPolicyAgent(Agent[SettingsT, PolicyT]):
     policy_parts = ("encoder",)
+
+    def prepare(self) -> None:
+        encoder = self.policy.actor.encoder
+        self.estimator = AdvantageEstimator(self.policy, self.settings)
+        is_curious = self.settings.curiosity and encoder.vector_size
+        self.exploration = Exploration(encoder, self.seed, self.team) if is_curious else None
+
+    def learning_state(self) -> dict[str, Any]:
+        return {"exploration": self.exploration} if self.exploration else {}
+
+    def curiosity(self, rollout: Rollout, budget: Budget) -> Tensor | None:
+        """The weighted advantages of the exploration bonus, [T, N]. None once it has faded out."""
+        weight = self.settings.curiosity * (1 - budget.progress / self.settings.curiosity_until)
+        return weight * self.exploration.advantages(rollout) if self.exploration and weight > 0 else None
 
     def collect_rollout(self, collector: Collector, budget: Budget, episodes: int, repeats: int = 1) -> Rollout:
         """A horizon or, with collection=episodes, that many episodes, each seed being played `repeats` times."""

@@ -110,6 +110,8 @@ class Batch(Samples):
     """A vector that the critic reads beside the observation."""
     importance: Tensor | None = None
     """Multiplies the normalised advantage of a step that another policy took."""
+    curiosity: Tensor | None = None
+    """The advantage of an exploration bonus, added to the normalised advantage."""
     entropy_scale: Tensor | None = None
     """Multiplies a step's entropy bonus."""
 

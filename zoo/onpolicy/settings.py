@@ -54,6 +54,16 @@ class ReturnSettings:
     reward_clip: float = setting(0.0, "Then clips them to plus or minus this; 0 does not clip.")
 
 
+@topic("exploration")
+class ExplorationSettings:
+    """A bonus for reaching rarely seen observations."""
+
+    curiosity: float = setting(
+        0.0, "Weight of a bonus for rarely seen observations, against the task's. Not for pictures.", 0, 100
+    )
+    curiosity_until: float = setting(0.6, "Share of the run by which that weight has fallen to 0.", 1e-6, 1)
+
+
 @topic("network")
 class NetworkSettings:
     """The shape of the actor and the critic."""
@@ -96,7 +106,9 @@ class CriticSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnPolicySettings(CriticSettings, NetworkSettings, ReturnSettings, UpdateSettings, RolloutSettings, Settings):
+class OnPolicySettings(
+    CriticSettings, NetworkSettings, ExplorationSettings, ReturnSettings, UpdateSettings, RolloutSettings, Settings
+):
     """The settings of `ppo`, which `epo` extends."""
 
     def check(self) -> None:

@@ -1,5 +1,6 @@
 """The one training loop: seeding, budget, evaluation, metrics, checkpoints and signals, for any agent."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from zoo.models.saving import save_model
 from zoo.models.tensors import fingerprint
 from zoo.settings import Settings
 from zoo.training import run_folder
+from zoo.training.advice import advice_on
 from zoo.training.callbacks import Callback, Cycle
 from zoo.training.checkpoint import save_state
 from zoo.training.metrics import episode_metrics, record_episodes, run_facts, speed_metrics
@@ -31,6 +33,7 @@ from zoo.training.trainable import Budget, Trainable
 
 CHECKPOINT_SECONDS = 30
 MAX_CYCLE_GB = 32
+MAX_MINUTES = 1_000_000
 
 
 class Outcome(NamedTuple):
@@ -74,9 +77,9 @@ class Training:
         self.saved_at = -math.inf
         _require_cycle_fits(agent)
 
-    def run(self, steps: int | None, stop_at: float | None) -> Outcome:
+    def run(self, steps: int | None, minutes: float | None, stop_at: float | None) -> Outcome:
         agent, history = self.agent, self.history
-        self._set_goal(steps, stop_at)
+        self._set_goal(steps, minutes, stop_at)
         agent.begin_learning()
         self.team = agent.team
         self.folder = self.out if self.team.leads else None
@@ -91,15 +94,21 @@ class Training:
                     goes_on = self._cycle()
                 return self._finish()
 
-    def _set_goal(self, steps: int | None, stop_at: float | None) -> None:
+    def _set_goal(self, steps: int | None, minutes: float | None, stop_at: float | None) -> None:
         history = self.history
         if stop_at is not None and not math.isfinite(stop_at):
             raise UsageError("The score to stop at must be a finite number.")
+        if minutes is not None and steps is not None:
+            raise UsageError("Give either steps or minutes, not both.")
+        if minutes is not None and not 0 < minutes < MAX_MINUTES:
+            raise UsageError(f"The minutes to train for must be above 0 and below {MAX_MINUTES:,}, not {minutes}.")
         is_interrupted = history.total and not history.finished
-        if steps is not None or not is_interrupted:
+        if steps is not None or minutes is not None or not is_interrupted:
             more = self.settings.steps if steps is None else Settings(steps=steps).steps
             history.total = history.steps + more
             history.stop_at = None
+            now = time.time() - self.zero_time
+            history.timer = None if minutes is None else [history.steps, now, now + 60 * minutes]
         if stop_at is not None:
             history.stop_at = stop_at
 
@@ -163,15 +172,13 @@ class Training:
         """Learn, evaluate, report and save. Returns whether to go on."""
         history = self.history
         before = history.steps
+        evaluations_before = self._evaluations_due()
         metrics = self._learn()
+        history.total = self.team.gather(history.expected_total())[0]
 
-        def crossed(interval: float) -> bool:
-            return interval > 0 and history.steps // interval > before // interval
-
-        evaluations = self.settings.evaluations
         cycle = Cycle(self.agent, metrics, history.total, self.collector)
         try:
-            if evaluations and (crossed(history.total / evaluations) or history.steps >= history.total):
+            if self._evaluations_due() > evaluations_before:
                 metrics["eval_return"] = self._keep_if_best()
             if history.stop_at is not None:
                 self.confirmation = self._evaluated(lambda evaluator: evaluator.confirm(metrics.get("eval_return")))
@@ -181,7 +188,8 @@ class Training:
             if self.folder:
                 run_folder.append_metrics(self.folder, metrics)
 
-        if self.folder and crossed(self.settings.keep_every):
+        keep_every = self.settings.keep_every
+        if self.folder and keep_every and history.steps // keep_every > before // keep_every:
             self.agent.results |= run_facts(self.agent, self.backend) | {"best_step": history.steps}
             self.agent.save(self.folder / run_folder.CHECKPOINTS / f"step-{history.steps}")
         if time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
@@ -191,6 +199,10 @@ class Training:
         if any(signals):
             raise Interrupted(max(signals))
         return not (any(stops) or self.confirmation)
+
+    def _evaluations_due(self) -> int:
+        """How many of the evaluations, which are spread evenly over the run, its steps so far have reached."""
+        return self.settings.evaluations * self.history.steps // self.history.total
 
     def _learn(self) -> dict[str, Any]:
         """Run the agent's cycle, count it, and give its metrics."""
@@ -277,6 +289,8 @@ class Training:
         history.finished = True
         self._checkpoint()
         agent.results |= run_facts(agent, self.backend)
+        if self.team.leads and (advice := advice_on(agent)):
+            logging.getLogger("zoo").warning(advice)
         return Outcome(
             run=self.out,
             model=self.out and self.out / run_folder.MODEL,

@@ -1,5 +1,6 @@
 """The state of a run: how far it has come and its best weights, in memory that does not grow with it."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,6 +53,8 @@ class History:
     seconds: float = 0.0
     total: int = 0
     """The step count that the run is heading for."""
+    timer: list[float] | None = None
+    """For a run that trains for a time: the step and the second at which it began, and the second at which it ends."""
     stop_at: float | None = None
     finished: bool = False
     best_score: float | None = None
@@ -66,6 +69,14 @@ class History:
     @property
     def episode_return(self) -> float | None:
         return sum(self.recent_returns) / len(self.recent_returns) if self.recent_returns else None
+
+    def expected_total(self) -> int:
+        """The step count at which the run will end. Under a timer, that follows from its speed so far."""
+        if self.timer is None:
+            return self.total
+        first_step, start, end = self.timer
+        steps_per_second = (self.steps - first_step) / max(self.seconds - start, 1e-6)
+        return self.steps + math.ceil(steps_per_second * max(0, end - self.seconds))
 
     def state_dict(self) -> dict[str, Any]:
         return dict(vars(self))

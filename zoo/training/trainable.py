@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
+import torch
 from torch import Tensor
 
 from zoo.base.team import Team
 from zoo.collect.collector import Collector
 from zoo.models.model import Model, PolicyT, SettingsT, Setup
+from zoo.policy import Tensors
 from zoo.training.state import Figure, RunState
 
 
@@ -71,9 +73,15 @@ class Trainable(Model[SettingsT, PolicyT], ABC):
         elif self._has_new_parameters():
             self._prepare_again()
         self._prepared_for = [*self.policy.parameters()]
-        if self.run_state.latest_weights:
-            self.policy.load_state_dict(self.run_state.latest_weights)
-            self.run_state.latest_weights = None
+        run = self.run_state
+        if run.latest_weights and run.best_weights and self._holds(run.best_weights):
+            self.policy.load_state_dict(run.latest_weights)
+        run.latest_weights = None
+
+    def _holds(self, weights: Tensors) -> bool:
+        """False if the user has put other weights in the policy, which learning should then start from."""
+        parameters = self.policy.named_parameters()
+        return all(torch.equal(parameter.cpu(), weights[name]) for name, parameter in parameters)
 
     def _has_new_parameters(self) -> bool:
         """`load_state_dict(assign=True)` and a move to another device leave the optimisers with the old ones."""

@@ -1,20 +1,23 @@
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from zoo.base.seeding import derive
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
 from zoo.nn.layers import shrink_and_perturb
-from zoo.onpolicy.advantages import AdvantageEstimator, rollout_features
+from zoo.onpolicy.advantages import rollout_features
 from zoo.onpolicy.agent import OnPolicyAgent
 from zoo.policy import JOB
 from zoo.training.state import Figure, Series
 from zoo.training.trainable import Budget
 from zoo_agents.epo.batch import GeneBatch, with_borrowed
 from zoo_agents.epo.diversity import Diversity
+from zoo_agents.epo.genetics import MASTER
 from zoo_agents.epo.learner import GeneLearner
 from zoo_agents.epo.policy import GenePolicy
 from zoo_agents.epo.population import Population
@@ -27,7 +30,7 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
 
     def prepare(self) -> None:
         settings, policy = self.settings, self.policy
-        self.estimator = AdvantageEstimator(policy, settings)
+        super().prepare()
         self.learner = GeneLearner(policy, settings, self.team)
         self.population = Population(policy, settings, self.seed, self.parts.get("fitness"))
         self.diversity = Diversity(policy.discriminator, settings, self.team) if policy.discriminator else None
@@ -38,7 +41,7 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         rollout = self.collect_rollout(collector, budget, settings.episodes, repeats=settings.population)
 
         # PPO trains the networks.
-        batch = self._make_batch(rollout)
+        batch = self._make_batch(rollout, self.curiosity(rollout, budget))
         metrics: dict[str, Any] = self.diversity.update(batch) if self.diversity else {}
         if settings.master:
             batch = with_borrowed(batch, self.policy, settings.gamma)
@@ -61,21 +64,24 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         }
 
     @torch.no_grad()
-    def _make_batch(self, rollout: Rollout) -> GeneBatch:
+    def _make_batch(self, rollout: Rollout, curiosity: Tensor | None) -> GeneBatch:
         policy = self.policy
         genes = policy.gene_of(rollout.inputs[JOB][:-1])
-        rewards = self.shaped_rewards(rollout)
+        task_rewards = self.shaped_rewards(rollout)
+        rewards = task_rewards.clone()
         actor = None
         if self.diversity or policy.predictor:
             memory = rollout.memory[policy.actor.memory_key][0] if policy.actor.core else None
             actor = rollout_features(policy.actor, rollout, memory)
             if self.diversity:  # Fitness is taken from the episodes, so it never sees this bonus.
-                rewards[..., 0] += self.diversity.bonus(actor, genes)
+                rewards[..., 0] += self.diversity.bonus(actor, genes) * self._is_follower(genes)
         steps, critic = self.estimator.estimate(rollout, rewards, torch.embedding(policy.genes, genes))
+        if curiosity is not None:
+            steps = replace(steps, curiosity=curiosity * self._curiosity_share(genes))
         batch = GeneBatch(
             **vars(steps),
             genes=genes,
-            rewards=rewards * rollout.valid[..., None],
+            rewards=task_rewards * rollout.valid[..., None],
             terminated=rollout.terminated,
             actor_features=actor.now if actor else None,
             next_actor_features=actor.next if actor else None,
@@ -83,6 +89,15 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
             next_critic_features=critic.next if critic else None,
         )
         return batch.as_samples(self.settings.training_sequence)
+
+    def _is_follower(self, genes: Tensor) -> Tensor:
+        """The master learns from the task's reward alone."""
+        return genes != MASTER if self.settings.master else torch.ones_like(genes, dtype=torch.bool)
+
+    def _curiosity_share(self, genes: Tensor) -> Tensor:
+        """From none for the first gene to twice the usual weight for the last."""
+        population = self.settings.population
+        return 2 * genes / (population - 1) if population > 1 else torch.ones_like(genes)
 
     def _evolve(self) -> None:
         fitness = self.population.fitness()
@@ -106,7 +121,7 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         torch.manual_seed(derive(self.seed, "weights", self.history.cycles))
 
     def learning_state(self) -> dict[str, Any]:
-        state = {
+        state = super().learning_state() | {
             "learner": self.learner,
             "population": self.population,
             "fitness_by_generation": self.fitness_by_generation,

@@ -24,7 +24,7 @@ class GeneBatch(Batch):
     """With `next_actor_features`, for the diversity bonus and the self-predictive loss."""
     next_actor_features: Tensor | None
     rewards: Tensor | None
-    """With the critic's features, for the master's values of the followers' steps."""
+    """The task's own, without any bonus. The master judges the followers' steps by these and the next two."""
     critic_features: Tensor | None
     next_critic_features: Tensor | None
 
@@ -69,6 +69,7 @@ def with_borrowed(batch: GeneBatch, policy: GenePolicy, gamma: float) -> GeneBat
         genes=genes,
         conditions=master,
         importance=(log_probs - borrowed.log_probs).exp().clamp(max=MAX_IMPORTANCE),
+        curiosity=None if borrowed.curiosity is None else torch.zeros_like(borrowed.curiosity),
         log_probs=log_probs,
         values=values,
         returns=returns,

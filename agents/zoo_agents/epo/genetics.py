@@ -1,5 +1,6 @@
 """The genetic step, as pure functions. Genes are rows; a fitness of NaN marks a gene that cannot be judged yet."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from zoo_agents.epo.settings import EPOSettings
 
 MASTER = 0
 NEW = -1
+PERMUTATIONS = 499
 FAST_GA_SIZES = np.arange(1, 11)
 
 
@@ -17,12 +19,31 @@ class Generation(NamedTuple):
     """For each row, the old row whose gene it holds unchanged, or NEW."""
 
 
+def chance_of_difference(scores: Sequence[Sequence[float]], rng: np.random.Generator) -> float:
+    """A permutation test: how often genes would differ this much if their episodes were dealt out at random."""
+    counts = np.array([len(episodes) for episodes in scores])
+    pooled = np.concatenate(scores)
+    pooled = pooled - pooled.mean()
+    deals = np.vstack([pooled, rng.permuted(np.tile(pooled, (PERMUTATIONS, 1)), axis=1)])
+    totals = np.add.reduceat(deals, counts.cumsum() - counts, axis=1)
+    between_genes = (totals**2 / counts).sum(1)
+    return float(np.mean(between_genes >= between_genes[0] * (1 - 1e-9)))
+
+
+def pooled_standard_error(scores: Sequence[Sequence[float]]) -> float:
+    """Of a gene's mean score, pooled over the genes."""
+    variances = [np.var(episodes, ddof=1) / len(episodes) for episodes in scores if len(episodes) > 1]
+    return float(np.sqrt(np.mean(variances))) if variances else 0.0
+
+
 def gate_opens(fitness: np.ndarray, standard_error: float, settings: EPOSettings) -> bool:
-    """Whether these genes differ enough for selection to act on more than luck."""
+    """The gates that compare the best gene of an island with the worst."""
     spread = fitness.max() - fitness.min()
     if settings.gate == "median":
         return bool(spread > 0.25 * abs(np.median(fitness)) + 1)
-    return settings.gate == "open" or bool(spread > settings.gate_width * standard_error)
+    if settings.gate == "noise":
+        return bool(spread > settings.gate_width * standard_error)
+    return True
 
 
 def pick_parents(survivors: np.ndarray, tournament: int, rng: np.random.Generator) -> tuple[int, int]:

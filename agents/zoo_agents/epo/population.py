@@ -9,12 +9,14 @@ import torch
 from zoo.base.seeding import derive
 from zoo.collect.rollout import Episode
 from zoo.errors import ZooError
-from zoo_agents.epo.genetics import NEW, next_generation
+from zoo_agents.epo.genetics import NEW, chance_of_difference, next_generation, pooled_standard_error
 from zoo_agents.epo.policy import GenePolicy
 from zoo_agents.epo.settings import EPOSettings
 
 FitnessFunction = Callable[[Episode], float]
 """Scores one episode. A gene's fitness is the mean over its latest ones."""
+MOST_TESTED = 32
+"""Episodes of each gene that the gate's test takes, which bounds its cost."""
 
 
 class Population:
@@ -59,10 +61,6 @@ class Population:
         """NaN for a gene with too few episodes to be judged."""
         return np.where([len(scores) >= self.window for scores in self.scores], np.array(self.so_far(), float), np.nan)
 
-    def _standard_error(self) -> float:
-        judged = [scores for scores in self.scores if len(scores) >= max(2, self.window)]
-        return float(np.sqrt(np.mean([np.var(scores, ddof=1) / len(scores) for scores in judged]))) if judged else 0.0
-
     def evolve(self) -> list[int]:
         """Try a genetic step, and return the places whose gene changed."""
         settings, genes, fitness = self.settings, self.policy.genes, self.fitness()
@@ -70,7 +68,11 @@ class Population:
             return []
         migrate = bool(settings.migrate_every) and (self.generation + 1) % settings.migrate_every == 0
         rng = np.random.default_rng(derive(self.seed, "generation", self.generation))
-        outcome = next_generation(genes.detach().cpu().numpy(), fitness, self._standard_error(), migrate, settings, rng)
+        judged = [scores[-MOST_TESTED:] for scores in self.scores if len(scores) >= self.window]
+        if settings.gate == "significance" and chance_of_difference(judged, rng) > settings.gate_rate:
+            return []
+        error = pooled_standard_error([scores for scores in self.scores if len(scores) >= self.window])
+        outcome = next_generation(genes.detach().cpu().numpy(), fitness, error, migrate, settings, rng)
         if outcome is None:
             return []
         genes.detach().copy_(torch.from_numpy(outcome.genes))

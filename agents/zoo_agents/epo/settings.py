@@ -28,9 +28,13 @@ class EvolutionSettings:
     fitness_episodes: int = setting(4, "Horizon form: latest episodes that give a gene its fitness.", 1, 1e4)
     evolve_every: int = setting(2, "Cycles between attempts at a genetic step; 0 never evolves.")
     gate: str = setting(
-        "noise", "Evolve only if fitness differs by more than its noise, or than a share of its median, or always.",
-        choices=("noise", "median", "open"),
-    )  # fmt: skip
+        "significance",
+        "Evolve only if fitness differs by more than chance, than `gate_width`, than a share of its median, or always.",
+        choices=("significance", "noise", "median", "open"),
+    )
+    gate_rate: float = setting(
+        0.05, "With gate=significance: how often it may open when all genes are equal.", 0.002, 1
+    )
     gate_width: float = setting(2.0, "With gate=noise: standard errors between the best and the worst.")
     survivors: float = setting(0.5, "Share of genes that live to breed.", 0, 1)
     elites: float = setting(0.25, "Share of genes spared from mutation and migration; at least one is.", 0, 1)

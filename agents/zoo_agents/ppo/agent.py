@@ -1,7 +1,7 @@
+from dataclasses import replace
 from typing import Any
 
 from zoo.collect.collector import Collector
-from zoo.onpolicy.advantages import AdvantageEstimator
 from zoo.onpolicy.agent import OnPolicyAgent
 from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.learner import ActorCriticLearner
@@ -16,16 +16,17 @@ class PPO(OnPolicyAgent[PPOSettings, ActorCritic]):
     policy_class = ActorCritic
 
     def prepare(self) -> None:
-        self.estimator = AdvantageEstimator(self.policy, self.settings)
+        super().prepare()
         self.learner = ActorCriticLearner[Batch](self.policy, self.settings, self.team)
 
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
         settings = self.settings
         rollout = self.collect_rollout(collector, budget, settings.episodes * collector.batch.size)
         batch, _ = self.estimator.estimate(rollout, self.shaped_rewards(rollout))
+        batch = replace(batch, curiosity=self.curiosity(rollout, budget))
         metrics = self.learner.learn(batch.as_samples(settings.training_sequence), budget.progress)
         self.policy.observe(rollout.observed(), self.team)  # Last, so that learning saw what acting saw.
         return metrics
 
     def learning_state(self) -> dict[str, Any]:
-        return {"learner": self.learner}
+        return super().learning_state() | {"learner": self.learner}

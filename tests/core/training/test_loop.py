@@ -11,7 +11,8 @@ from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import TransformObservation
 
 import zoo
-from support import AGENTS, cli, metrics_of, same_weights, small, trained, wander
+from own_envs import Cue, learner
+from support import AGENTS, cli, flags, metrics_of, same_weights, small, trained, wander
 from toy_envs import Steady
 from zoo.base import files
 from zoo.base.seeding import SCORE_SEED, SELECTION_SEED, training_seed
@@ -278,3 +279,56 @@ def test_what_cannot_change_is_refused():
         zoo.resume("run", env_args={"scale": 3})
     with pytest.raises(zoo.UsageError, match="must stay as it was trained"):
         small("ppo", "Match", start_from="run", hidden=3)
+
+
+def test_a_run_can_last_for_a_time_with_schedules_that_follow_the_clock(monkeypatch):
+    now = [1000.0]
+    monkeypatch.setattr(training.time, "time", lambda: now[0])
+    rows = []
+
+    def a_second_passes(cycle):
+        rows.append(cycle.metrics)
+        now[0] += 1
+        if len(rows) == 10:
+            raise zoo.Interrupted(2)
+
+    agent = small("ppo", steps=300, evaluations=3)
+    original = agent.cycle
+    agent.cycle = lambda *arguments: (now.__setitem__(0, now[0] + 1), original(*arguments))[1]
+    with pytest.raises(zoo.Interrupted):
+        agent.train(minutes=1, callback=a_second_passes)
+    now[0] += 5000  # A pause does not count.
+    assert agent.train(callback=a_second_passes).seconds == pytest.approx(60, abs=3)
+    assert rows[15]["learning_rate"] == pytest.approx(agent.settings.learning_rate / 2, rel=0.1)
+    assert sum("eval_return" in row for row in rows) == 3 and "eval_return" in rows[-1]
+
+
+def test_minutes_on_the_command_line():
+    words = ["train", "ppo", "CartPole-v1", *flags("ppo", steps=10**9), "--backend", "gymnasium", "--minutes", 0.005]
+    assert cli(*words, "--json").json["steps"] < 10**6
+    assert cli("train", "ppo", "CartPole-v1", "--steps", 5, "--minutes", 1).refused("not both")
+
+
+def test_a_run_that_learns_nothing_says_so(caplog):
+    def said(**how):
+        caplog.clear()
+        small("ppo", "Match", how.pop("env_args", None), steps=2000, **how).train()
+        return caplog.text
+
+    assert said(learning_rate=0.01) == ""
+    assert "no gain" in said(env_args={"blind": True})
+    caplog.clear()
+    learner(Cue, env_args={"prize": 0}).train()
+    assert "saw no reward" in caplog.text
+
+
+def test_weights_that_the_user_loads_after_a_run_are_where_learning_goes_on_from():
+    agent, own = (
+        small("ppo", learning_rate=0, normalise_observations=False),
+        small("ppo", seed=5, normalise_observations=False),
+    )
+    agent.train()
+    agent.run_state.latest_weights = agent.weights()  # As when the best weights were not the last.
+    agent.policy.load_state_dict(own.weights())
+    agent.begin_learning()
+    assert torch.equal(agent.policy.actor.output.weight, own.policy.actor.output.weight)
