@@ -7,7 +7,8 @@ from torch import Tensor
 def discounted_sums(terms: Tensor, ended: Tensor, discount: float) -> Tensor:
     """S_t = x_t + discount·(1 − ended_t)·S_{t+1}, with nothing after the last step. [T, ...] -> [T, ...]"""
     carries = (~ended * discount).to(terms.dtype).unbind()
-    total, sums = torch.zeros_like(terms[0]), []
+    total = torch.zeros_like(terms[0])
+    sums = []
     for term, carry in zip(reversed(terms.unbind()), reversed(carries), strict=True):
         total = torch.addcmul(term, carry, total)
         sums.append(total)

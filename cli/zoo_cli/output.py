@@ -74,7 +74,9 @@ class Report:
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> None:
         if self.as_json:
             return
-        lines = [header] * any(header) + [["-" if cell is None else printable(cell) for cell in row] for row in rows]
+        lines = [["-" if cell is None else printable(cell) for cell in row] for row in rows]
+        if any(header):
+            lines.insert(0, list(header))
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         start = sum(widths[:-1]) + len(GAP) * (len(widths) - 1)
         # Laid out by hand, since Rich's tables would take a fifth of the time of `zoo list`.

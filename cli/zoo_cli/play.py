@@ -25,7 +25,8 @@ def _one_or_all(gene: int | None, population: bool) -> None:
 def _rank_genes(agent: Any, report: Report, episodes: int, seed: int, deterministic: bool) -> None:
     from zoo.api import evaluate as play
 
-    genes, best = range(agent.policy.members), agent.policy.member
+    genes = range(agent.policy.members)
+    best = agent.policy.member
     rows = [
         {"gene": gene, **play(agent, episodes, seed=seed, deterministic=deterministic, gene=gene).to_json()}
         for gene in genes
@@ -55,7 +56,8 @@ def evaluate(
 ) -> None:
     """Score a model on Gymnasium's own environment."""
     _one_or_all(gene, population)
-    report, agent = Report(as_json), o.loaded(o.find(model, pretrained), device, imports, env_args, env, wrappers)
+    report = Report(as_json)
+    agent = o.loaded(o.find(model, pretrained), device, imports, env_args, env, wrappers)
     if population:
         _rank_genes(agent, report, episodes, seed, not stochastic)
         return
@@ -95,7 +97,8 @@ def enjoy(
     as_json: o.Json = False,
 ) -> None:
     """Watch a model in a window, or record it if there is no display. Bare, it shows EPO landing the lander."""
-    report, found = Report(as_json), o.find(model or SHOWCASE, pretrained or not model)
+    report = Report(as_json)
+    found = o.find(model or SHOWCASE, pretrained or not model)
     agent = o.loaded(found, device, imports, env_args, env, wrappers)
     how: dict[str, Any] = {"seed": seed, "deterministic": not stochastic, "gene": gene}
     if not has_display():
@@ -132,6 +135,7 @@ def record(
 ) -> None:
     """Record a model to a video."""
     _one_or_all(gene, population)
-    report, agent = Report(as_json), o.loaded(o.find(model, pretrained), device, imports, env_args, env, wrappers)
+    report = Report(as_json)
+    agent = o.loaded(o.find(model, pretrained), device, imports, env_args, env, wrappers)
     how = {"seed": seed, "deterministic": not stochastic, "gene": gene, "population": population, "dream": dream}
     _record(agent, out, report, episodes, **how)

@@ -51,7 +51,8 @@ def train_seeds(seeds: list[int], folder: Path, report: Report, started: float) 
             return children.start(["--seeds", "", "--seed", seed, "--out", run], {"ZOO_PARALLEL_RUNS": at_once}, log)
 
     def ended(index: int, status: int) -> None:
-        seed, run = seeds[index], runs[index]
+        seed = seeds[index]
+        run = runs[index]
         if status:
             say(f"seed {seed} stopped: {_end_of_log(run)}", "red")
             return

@@ -19,7 +19,8 @@ def hardware() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
     count = cores()
-    return f"{model[1] if model else platform.machine()}, {count} core{'s' * (count > 1)}, {platform.system()}"
+    processor = model[1] if model else platform.machine()
+    return f"{processor}, {count} {'core' if count == 1 else 'cores'}, {platform.system()}"
 
 
 def has_window_system() -> bool:

@@ -26,6 +26,18 @@ def _on_host(array: Any) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
 
 
+def _stack(arrays: list[Any]) -> Any:
+    return torch.stack(arrays) if isinstance(arrays[0], Tensor) else np.stack(arrays)
+
+
+def _concatenate(arrays: list[Any]) -> Any:
+    return torch.cat(arrays) if isinstance(arrays[0], Tensor) else np.concatenate(arrays)
+
+
+def _stack_by_key(steps: list[Tensors]) -> Tensors:
+    return {key: torch.stack([step[key] for step in steps]) for key in steps[0]} if steps else {}
+
+
 class Collector:
     def __init__(
         self, batch: EnvBatch, policy: Policy, seed: int = 0, check: Callable[[], None] = lambda: None, repeat: int = 1
@@ -100,7 +112,8 @@ class Collector:
 
     def _episodes(self, actor: Actor, seeds: Sequence[int]) -> Iterator[_Timestep]:
         self._under_way = False
-        waiting, active = deque(enumerate(seeds)), np.zeros(self.batch.size, bool)
+        waiting = deque(enumerate(seeds))
+        active = np.zeros(self.batch.size, bool)
         while waiting or active.any():
             if waiting and not (active.all() if self.batch.restarts_singly else active.any()):
                 starts = {}
@@ -118,9 +131,11 @@ class Collector:
         started = time.perf_counter()
         restarted = np.isin(np.arange(self.rows) // self.seats, list(seeds))
         self._returns[restarted] = self._lengths[restarted] = 0
-        first, reward = self._tensor(restarted), torch.zeros(self.rows, device=self.device)
+        first = self._tensor(restarted)
+        reward = torch.zeros(self.rows, device=self.device)
         if FIRST in self._inputs:
-            first, reward = first | self._inputs[FIRST], self._inputs[LAST_REWARD]
+            first = first | self._inputs[FIRST]
+            reward = self._inputs[LAST_REWARD]
         self._set_inputs(self.batch.restart(seeds), first, reward)
         self.seconds["env"] += time.perf_counter() - started
 
@@ -140,7 +155,8 @@ class Collector:
 
     def _advance(self, actor: Actor, active: np.ndarray | None) -> _Timestep:
         self.check()
-        inputs, memory = self._inputs, self._memory
+        inputs = self._inputs
+        memory = self._memory
         started = time.perf_counter()
         with torch.inference_mode():
             decision = actor(inputs, memory)
@@ -184,36 +200,30 @@ class Collector:
         self._returns[rows] = self._lengths[rows] = 0
         return episodes
 
-    def _stacked(self, timesteps: Iterator[_Timestep], memory_every: int, restarted: bool) -> Rollout:
-        inputs, memories, actions, notes, steps, episodes = [], [], [], [], [], []
-        for index, timestep in enumerate(timesteps):
-            inputs.append(timestep.inputs)
-            actions.append(timestep.decision.actions)
-            notes.append(timestep.decision.notes)
-            steps.append(timestep.step)
-            episodes += timestep.episodes
+    def _stacked(self, stream: Iterator[_Timestep], memory_every: int, restarted: bool) -> Rollout:
+        timesteps = []
+        memories = []
+        for index, timestep in enumerate(stream):
             if memory_every and index % memory_every == 0:
                 memories.append(timestep.memory)
+            # A transformer's memory is large, so only the ones that training starts from are kept.
+            if timestep.memory:
+                timestep = timestep._replace(memory={}, decision=timestep.decision._replace(memory={}))
+            timesteps.append(timestep)
+        episodes = [episode for timestep in timesteps for episode in timestep.episodes]
         self.finished += episodes
 
-        def joined(arrays: list[Any], how: str) -> Any:
-            return getattr(torch if isinstance(arrays[0], Tensor) else np, how)(arrays)
-
-        def stacked(tables: list[Tensors]) -> Tensors:
-            return {key: torch.stack([table[key] for table in tables]) for key in tables[0]} if tables else {}
-
-        flags = self._tensor(joined([step.flags for step in steps], "stack"))
+        steps = [timestep.step for timestep in timesteps]
+        flags = self._tensor(_stack([step.flags for step in steps]))
         finals = [step.finals for step in steps if step.finals]
+        final_keys = finals[0] if finals else ()
         return Rollout(
-            inputs=stacked([*inputs, self._inputs]),
-            finals={
-                key: self._tensor(joined([final[key] for final in finals], "concatenate"))
-                for key in (finals[0] if finals else ())
-            },
-            memory=stacked(memories),
-            actions=torch.stack(actions),
-            notes=stacked(notes),
-            rewards=self._float(joined([step.rewards for step in steps], "stack")),
+            inputs=_stack_by_key([*(timestep.inputs for timestep in timesteps), self._inputs]),
+            finals={key: self._tensor(_concatenate([final[key] for final in finals])) for key in final_keys},
+            memory=_stack_by_key(memories),
+            actions=torch.stack([timestep.decision.actions for timestep in timesteps]),
+            notes=_stack_by_key([timestep.decision.notes for timestep in timesteps]),
+            rewards=self._float(_stack([step.rewards for step in steps])),
             terminated=flags[:, TERMINATED],
             ended=flags[:, TERMINATED] | flags[:, TRUNCATED],
             valid=flags[:, VALID],

@@ -115,7 +115,9 @@ def _state_space(game: Any) -> Any:
 
 
 def _survey_game(env: ParallelGame, task: Task, settings: Settings) -> Survey:
-    trial, moves, rng = Trial(), {}, np.random.default_rng(0)
+    trial = Trial()
+    moves = {}
+    rng = np.random.default_rng(0)
     observations, infos = env.env.reset(seed=0)
     for name, given in observations.items():
         observation, mask = without_mask(given, infos.get(name, {}))

@@ -125,7 +125,8 @@ class Task:
                 observation, action = vector_spaces(env)
             else:
                 game = seat_players(env, False, self.episode_limit) if is_pettingzoo(env) else env
-                observation, action = game.observation_space, game.action_space
+                observation = game.observation_space
+                action = game.action_space
         return Spaces(action if pixels else observation, action).kinds(pixels)
 
     def make(self, render_mode: str | None = None) -> Any:

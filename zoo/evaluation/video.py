@@ -52,7 +52,8 @@ class _Playback:
     """One member playing in one drawn environment."""
 
     def __init__(self, model: Model[Any, Any], member: int | None, render_mode: str) -> None:
-        self.policy, self.name = copy.deepcopy(model.policy), model.task.name
+        self.policy = copy.deepcopy(model.policy)
+        self.name = model.task.name
         self.policy.select(self.policy.member if member is None else member)
         found = model.survey
         try:
@@ -155,7 +156,8 @@ def watch(
     member: int | None = None,
 ) -> Iterator[float]:
     """Play in a window until the episodes end or it is closed, yielding each return."""
-    seeds, playback = seed_range(episodes, seed), _Playback(model, member, "human")
+    seeds = seed_range(episodes, seed)
+    playback = _Playback(model, member, "human")
     with running(model), closing(playback):
         for episode_seed in seeds:
             if any(_window_was_closed() for _ in playback.steps(episode_seed, deterministic, lambda: None)):

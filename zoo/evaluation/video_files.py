@@ -23,7 +23,8 @@ def write_video(frames: Iterable[np.ndarray], path: Path, fps: float) -> int:
     """Stream frames to an .mp4 or .gif, and give their count. An old file is replaced only by a whole new one."""
     from moviepy.video.io.ffmpeg_writer import FFMPEG_VideoWriter
 
-    frames, count = iter(frames), 0
+    frames = iter(frames)
+    count = 0
     first = next(frames)
     codec, options = ("gif", _GIF_OPTIONS) if path.suffix.lower() == ".gif" else ("libx264", _MP4_OPTIONS)
     with replacing(path) as scratch:

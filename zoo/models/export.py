@@ -20,8 +20,10 @@ from zoo.spaces.actions import ActionDecoder
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
 
-MEMORY, NEXT = "memory/", "next_"
-CHECKED_ROWS, CHECKED_STEPS = 7, 5
+MEMORY = "memory/"
+NEXT = "next_"
+CHECKED_ROWS = 7
+CHECKED_STEPS = 5
 
 
 class Exported(NamedTuple):
@@ -33,7 +35,9 @@ class Exported(NamedTuple):
 class _Graph(nn.Module):
     def __init__(self, policy: Policy, names: list[str]) -> None:
         super().__init__()
-        self.policy, self.names, self.parts = policy, names, ActionDecoder(policy.spaces).parts
+        self.policy = policy
+        self.names = names
+        self.parts = ActionDecoder(policy.spaces).parts
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         inputs = dict(zip(self.names, tensors, strict=True))
@@ -65,10 +69,12 @@ def _example(spaces: Spaces, memory: Tensors, rows: int, step: int) -> Tensors:
 def _check(graph: _Graph, data: bytes, runtime: Any) -> list[str]:
     """Play both for some steps, in another batch size than was traced. Gives the inputs that the graph really reads."""
     session = runtime.InferenceSession(data, providers=["CPUExecutionProvider"])
-    read, memory = [node.name for node in session.get_inputs()], graph.policy.initial_memory(CHECKED_ROWS)
+    read = [node.name for node in session.get_inputs()]
+    memory = graph.policy.initial_memory(CHECKED_ROWS)
     for step in range(CHECKED_STEPS):
         inputs = _example(graph.policy.spaces, memory, CHECKED_ROWS, step)
-        ours, theirs = graph(*inputs.values()), session.run(None, {name: inputs[name].numpy() for name in read})
+        ours = graph(*inputs.values())
+        theirs = session.run(None, {name: inputs[name].numpy() for name in read})
         for one, other in zip(ours, theirs, strict=True):
             if one.shape != other.shape or not np.allclose(one, other, rtol=1e-3, atol=1e-3):
                 raise ZooError("onnxruntime acts differently from the model, so nothing was written.")
@@ -88,7 +94,8 @@ def export(agent: Model[Any, Any], out: Path | str) -> Exported:
     runtime = import_extra("onnxruntime", "onnx", "Exporting")
     policy = copy.deepcopy(agent.policy).cpu().requires_grad_(False)
     memory = policy.initial_memory(2)
-    example, data = _example(policy.spaces, memory, 2, 0), io.BytesIO()
+    example = _example(policy.spaces, memory, 2, 0)
+    data = io.BytesIO()
     graph = _Graph(policy, list(example))
     outputs = [leaf.key for leaf in policy.spaces.action_leaves] + [NEXT + MEMORY + key for key in memory]
     try:

@@ -35,7 +35,8 @@ class _Numbers(nn.Module):
         self.is_brightness = leaf.is_brightness
 
     def forward(self, values: Tensor) -> Tensor:
-        values, moments = _flattened(values, self.dimensions), self.moments
+        values = _flattened(values, self.dimensions)
+        moments = self.moments
         if moments is not None:
             return moments(values)
         return values / 255 if self.is_brightness else values
@@ -178,8 +179,10 @@ class CustomEncoder(Encoder):
         super().__init__(name, [], normalise=False)
         if isinstance(space, Dict):
             space = Dict([(key, child) for key, child in space.spaces.items() if key not in hidden_keys])
-        self.space, self.parts = space, list(leaves(space, "observation"))
-        self.network, self.prepared_keys = make(space), [leaf.key for leaf in self.parts]
+        self.space = space
+        self.parts = list(leaves(space, "observation"))
+        self.network = make(space)
+        self.prepared_keys = [leaf.key for leaf in self.parts]
         sample = {leaf.key: torch.as_tensor(leaf.space.sample().astype(leaf.dtype))[None] for leaf in self.parts}
         self.network.eval()  # Dropout or batch statistics would make acting and learning disagree.
         with torch.no_grad():

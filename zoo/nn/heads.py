@@ -23,7 +23,8 @@ ILLEGAL_LOGIT = -1e9
 def squashed_gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
     """A differentiable sample of tanh(N(mean, std²)) and its log-probability. [..., 2·width] -> [..., width], [...]"""
     mean, log_std = outputs.chunk(2, -1)
-    noise, log_std = torch.randn_like(mean), log_std.clamp(-8, 1.5)
+    noise = torch.randn_like(mean)
+    log_std = log_std.clamp(-8, 1.5)
     raw = torch.addcmul(mean, noise, log_std.exp())
     # −ln(1 − tanh² u) = 2·(u + softplus(−2u) − ln 2), which stays finite where tanh rounds to 1.
     fixed = noise.square().mul_(-0.5).sub_(math.log(2 * math.pi) / 2 + 2 * math.log(2))
@@ -35,7 +36,9 @@ class _Part(nn.Module, ABC):
 
     def __init__(self, size: int, width: int, temperature: float) -> None:
         super().__init__()
-        self.size, self.width, self.temperature = size, width, temperature
+        self.size = size
+        self.width = width
+        self.temperature = temperature
 
     def tempered(self, values: Tensor) -> Tensor:
         return values if self.temperature == 1 else values / self.temperature
@@ -107,7 +110,8 @@ class _Beta(_Part):
         return 2 * (self._mean(outputs) if greedy else self._distribution(outputs).sample()) - 1
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        distribution, stretch = self._distribution(outputs), self.width * math.log(2)
+        distribution = self._distribution(outputs)
+        stretch = self.width * math.log(2)
         log_prob = distribution.log_prob(((actions + 1) / 2).clamp(1e-7, 1 - 1e-7))
         return log_prob.sum(-1) - stretch, distribution.entropy().sum(-1) + stretch
 
@@ -138,8 +142,10 @@ class ActionHead(nn.Module):
             else:
                 raise UsageError("The beta head needs bounded actions. Use head=gaussian.")
         self.registered = nn.ModuleList(parts)
-        self.sizes, self.widths = [part.size for part in parts], [part.width for part in parts]
-        self.size, self.width = sum(self.sizes), sum(self.widths)
+        self.sizes = [part.size for part in parts]
+        self.widths = [part.width for part in parts]
+        self.size = sum(self.sizes)
+        self.width = sum(self.widths)
         self.feature_size = sum(part.size if isinstance(part, _Categorical) else part.width for part in parts)
         for name, kind in (("maskable", _Categorical), ("bits", _Bernoulli)):
             is_of_kind = np.repeat([isinstance(part, kind) for part in parts], self.sizes)

@@ -71,7 +71,8 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         if self._is_too_early(budget):
             return {}
         # The same in every process, and fractions carry over from one cycle to the next.
-        spent, taken = budget.spent // self.team.size, len(rollout.valid) * collector.batch.size * collector.repeat
+        spent = budget.spent // self.team.size
+        taken = len(rollout.valid) * collector.batch.size * collector.repeat
         updates = int((spent + taken) * settings.updates_per_step) - int(spent * settings.updates_per_step)
         rate = settings.learning_rate * (1 - budget.progress if settings.schedule == "linear" else 1)
         metrics = self.learn(updates, rate) if updates else {}
@@ -79,7 +80,9 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
 
     def transitions(self, batches: int, length: int, encoder: Encoder) -> Iterator[Transitions]:
         """Minibatches of `length`-step transitions, prepared for `encoder`. Many are drawn at a time, for speed."""
-        replay, size, device = self.replay, self.settings.minibatch, self.team.device
+        replay = self.replay
+        size = self.settings.minibatch
+        device = self.team.device
 
         def seen(places: Tensor) -> Tensors:
             raw = {key: value.to(device) for key, value in replay.observations(places).items()}
@@ -91,7 +94,8 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
             steps = replay.steps(starts, length)
             sums = n_step(steps[REWARD] / (self.reward_unit or 1), steps[TERMINATED], steps[REAL], self.settings.gamma)
             columns = [column.to(device) for column in (steps[ACTION][:, 0], *sums)]
-            now, following = seen(starts), seen(replay.later(starts, steps[REAL].sum(1)))
+            now = seen(starts)
+            following = seen(replay.later(starts, steps[REAL].sum(1)))
             for part in (slice(first, first + size) for first in range(0, len(starts), size)):
                 before, after = ({key: value[part] for key, value in table.items()} for table in (now, following))
                 action, reward, discount = (column[part] for column in columns)

@@ -13,7 +13,9 @@ from zoo.policy import Tensors
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
 
-ACTION, REWARD, TERMINATED = "action", "reward", "terminated"
+ACTION = "action"
+REWARD = "reward"
+TERMINATED = "terminated"
 REAL = "real"
 """Whether a step was taken from a slot's observation."""
 _AGE = "age"
@@ -67,7 +69,8 @@ class Replay:
         }
 
     def add(self, rollout: Rollout) -> None:
-        valid, ended = rollout.valid.cpu(), rollout.ended.cpu()
+        valid = rollout.valid.cpu()
+        ended = rollout.ended.cpu()
         if not self.columns:
             self._allocate(valid.shape[1])
         if len(self.heads) != valid.shape[1]:
@@ -101,7 +104,8 @@ class Replay:
 
     def _observations_to_store(self, rollout: Rollout) -> tuple[Tensors, Tensors]:
         """The observations before and after each step. Of a stack, only the latest frame."""
-        before, after = {}, {}
+        before = {}
+        after = {}
         for key in self.inputs:
             before[key] = rollout.inputs[key][:-1]
             after[key] = successors(rollout.inputs[key], rollout.finals.get(key), rollout.ended)

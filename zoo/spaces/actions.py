@@ -101,7 +101,8 @@ def legal_action(space: Any, mask: Any, rng: np.random.Generator) -> Any:
     """A random action that an environment's mask allows. The space's own generator is left alone."""
     spaces = Spaces(Discrete(1), space)
     legal = spaces.read_mask(mask)
-    choices, bits = legal[: spaces.mask_size], legal[spaces.mask_size :]
+    choices = legal[: spaces.mask_size]
+    bits = legal[spaces.mask_size :]
     row: list[Any] = []
     for leaf in spaces.action_leaves:
         size = math.prod(leaf.shape)

@@ -30,11 +30,13 @@ def bit_count(action_leaves: Sequence[Leaf]) -> int:
 
 def with_bits_last(flat: np.ndarray, action_leaves: Sequence[Leaf], entries_per_bit: int) -> np.ndarray:
     """A mask that covers MultiBinary actions, as the discrete choices and then (may be 0, may be 1) for each bit."""
-    choices, bits = [], []
+    choices = []
+    bits = []
     for leaf in action_leaves:
         is_binary = isinstance(leaf.space, MultiBinary)
         size = entries_per_bit * math.prod(leaf.shape) if is_binary else sum(choice_counts(leaf.space))
-        part, flat = flat[:size], flat[size:]
+        part = flat[:size]
+        flat = flat[size:]
         if not is_binary:
             choices.append(part)
         elif entries_per_bit == 2:

@@ -35,7 +35,8 @@ def _offset(leaf: Leaf, values: np.ndarray) -> list[float] | None:
 
 def with_readings(spaces: Spaces, observations: Sequence[Any], trusts_space: bool) -> Spaces:
     """Spaces that say how to read these raw observations. With `trusts_space`, only its bounds are consulted."""
-    offsets, small_bytes = {}, []
+    offsets = {}
+    small_bytes = []
     for leaf in spaces.observation_leaves:
         values = None if trusts_space else np.stack([leaf.read(observation) for observation in observations])
         if _has_small_bytes(leaf, values):

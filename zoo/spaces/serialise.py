@@ -44,7 +44,8 @@ def space_from_json(data: Mapping[str, Any], allowance: list[int]) -> Space[Any]
         return Sentence()
     if kind == "Discrete":
         return Discrete(data["n"], start=data["start"])
-    shape, dtype = tuple(data["shape"]), np.dtype(str(data["dtype"]))
+    shape = tuple(data["shape"])
+    dtype = np.dtype(str(data["dtype"]))
     if len(shape) > 16 or not all(type(side) is int and side > 0 for side in shape) or dtype.kind not in "biuf":
         raise ValueError(f"bad shape or type {quoted(shape)}")
     allowance[0] -= math.prod(shape)

@@ -144,7 +144,8 @@ class Spaces:
     @classmethod
     def _from_json(cls, data: Mapping[str, Any]) -> Self:
         allowance = [3 * MAX_ELEMENTS]
-        reward_size, seats = data["reward_size"], data["seats"]
+        reward_size = data["reward_size"]
+        seats = data["seats"]
         if not all(type(count) is int and 1 <= count <= MAX_LEAVES for count in (reward_size, seats)):
             raise ValueError("bad reward_size or seats")
         return cls(

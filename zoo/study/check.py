@@ -150,7 +150,8 @@ def _check_seeding(task: Task, surveyed: Survey, findings: Findings) -> None:
             torch.manual_seed(0)
             return Collector(batch, policy).collect(policy, STEPS_BETWEEN_CLOCK_READINGS).inputs
 
-    first, second = first_steps(), first_steps()
+    first = first_steps()
+    second = first_steps()
     if not all(torch.equal(first[key], second[key]) for key in first):
         findings.notes.append("The same seed and actions gave other observations, so runs will not repeat exactly.")
 

@@ -82,7 +82,8 @@ class Progress:
             self._draw(cycle)
 
     def _speed(self, cycle: Cycle) -> float:
-        first, last = self.marks[0], self.marks[-1]
+        first = self.marks[0]
+        last = self.marks[-1]
         if last.step > first.step:
             return (last.step - first.step) / (last.time - first.time)
         return cycle.metrics["steps_per_second"]

@@ -51,7 +51,8 @@ class Evaluator:
         target = history.stop_at
         assert target is not None
         if known is None:
-            recent, lowest = history.episode_return, history.lowest_return
+            recent = history.episode_return
+            lowest = history.lowest_return
             if recent is None or lowest is None or history.steps - history.checked_step < history.total / CHECKS:
                 return None
             if recent < min(target, lowest + NEARLY_THERE * (target - lowest)):
@@ -68,9 +69,9 @@ class Evaluator:
         """A cautious guess, since a failed confirmation costs seconds. It is not reported, so EnvPool may give it."""
         model = self.model
         if self.backend != "envpool":
-            look = self._play(seed, SCREENING_EPISODES)
+            sample = self._play(seed, SCREENING_EPISODES)
         else:
             pool = open_batch(model.task, model.survey, SCREENING_EPISODES, "envpool", model.settings.workers)
             with closing(pool):
-                look = play(model, pool, range(seed, seed + SCREENING_EPISODES), check=self.check)
-        return look.mean_reward - look.standard_error
+                sample = play(model, pool, range(seed, seed + SCREENING_EPISODES), check=self.check)
+        return sample.mean_reward - sample.standard_error

@@ -34,13 +34,16 @@ class Series:
             self.points.append([value if isinstance(value, int) else float(f"{value:.5g}") for value in point])
         self.offered += 1
         if len(self.points) > MAX_POINTS:
-            self.points, self.stride = self.points[::2], self.stride * 2
+            self.points = self.points[::2]
+            self.stride = self.stride * 2
 
     def state_dict(self) -> dict[str, Any]:
         return dict(vars(self))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.points, self.offered, self.stride = state["points"], int(state["offered"]), int(state["stride"])
+        self.points = state["points"]
+        self.offered = int(state["offered"])
+        self.stride = int(state["stride"])
 
 
 @dataclass

@@ -36,7 +36,8 @@ def imagine(policy: ImaginingPolicy, starts: Tensor, length: int) -> ImaginedRol
         history = policy.transition(latent, policy.features(choice.actions), history)
         latent = policy.transition.prior(history).sample()
         if not policy.is_differentiable:  # REINFORCE needs no gradient through the model.
-            latent, history = latent.detach(), history.detach()
+            latent = latent.detach()
+            history = history.detach()
         choices.append(choice)
         states.append(torch.cat([latent, history], -1))
 

@@ -142,7 +142,8 @@ class ImaginingPolicy(Policy):
         imagined = []
         for step in range(latents.shape[1]):
             if step % (self.imagination_length + 1) == 0:
-                latent, history = latents[:, step], histories[:, step]
+                latent = latents[:, step]
+                history = histories[:, step]
             imagined.append(latent)
             history = self.transition(latent, actions[:, step], history)
             latent = self.transition.prior(history).mean

@@ -86,7 +86,8 @@ def next_generation(
     rng: np.random.Generator,
 ) -> Generation | None:
     """None if no island's gate opens."""
-    bred, origins = genes.copy(), np.arange(len(genes))
+    bred = genes.copy()
+    origins = np.arange(len(genes))
     islands = [_ranked(island, fitness) for island in np.array_split(np.arange(len(genes)), settings.islands)]
     opened = False
     for ranked in islands:
@@ -97,7 +98,8 @@ def next_generation(
         survivors = ranked[: max(1, round(settings.survivors * len(ranked)))]
         for row in np.setdiff1d(exposed, survivors):
             first, second = pick_parents(survivors, settings.tournament, rng)
-            bred[row], origins[row] = cross(genes[first], genes[second], settings.crossover, rng), NEW
+            bred[row] = cross(genes[first], genes[second], settings.crossover, rng)
+            origins[row] = NEW
         if settings.mutation:
             noise = rng.standard_normal((len(exposed), genes.shape[1]))
             bred[exposed] += mutation_sizes(len(exposed), settings, rng)[:, None] * noise
@@ -112,5 +114,6 @@ def next_generation(
         moving = max(1, round(settings.migrants * min(map(len, pools))))
         leaving = np.array([rng.choice(pool, moving, replace=False) for pool in pools])
         arriving = np.roll(leaving, -1, axis=0)
-        bred[arriving], origins[arriving] = bred[leaving], origins[leaving]
+        bred[arriving] = bred[leaving]
+        origins[arriving] = origins[leaving]
     return Generation(bred, origins)

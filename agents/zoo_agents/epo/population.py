@@ -21,7 +21,9 @@ MOST_TESTED = 32
 
 class Population:
     def __init__(self, policy: GenePolicy, settings: EPOSettings, seed: int, score: FitnessFunction | None) -> None:
-        self.policy, self.settings, self.seed = policy, settings, seed
+        self.policy = policy
+        self.settings = settings
+        self.seed = seed
         self.score: FitnessFunction = score or (lambda episode: episode.reward)
         self.window = settings.episodes if settings.collection == "episodes" else settings.fitness_episodes
         self.scores: list[list[float]] = [[] for _ in range(settings.population)]
@@ -63,7 +65,9 @@ class Population:
 
     def evolve(self) -> list[int]:
         """Try a genetic step, and return the places whose gene changed."""
-        settings, genes, fitness = self.settings, self.policy.genes, self.fitness()
+        settings = self.settings
+        genes = self.policy.genes
+        fitness = self.fitness()
         if np.isnan(fitness).mean() > 0.25:  # Among a few, the fast finishers would be judged and the rest never.
             return []
         migrate = bool(settings.migrate_every) and (self.generation + 1) % settings.migrate_every == 0

@@ -34,7 +34,8 @@ class SAC(ReplayAgent[SACSettings, SoftPolicy]):
     def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
         policy, settings = self.policy, self.settings
         for batch in self.transitions(updates, settings.n_step, policy.encoder):
-            states, next_states = policy.encoder(batch.now), policy.encoder(batch.following)
+            states = policy.encoder(batch.now)
+            next_states = policy.encoder(batch.following)
             with torch.no_grad():
                 temperature = policy.log_temperature.exp()
                 next_actions, next_log_probs = squashed_gaussian(policy.outputs(next_states))
@@ -45,7 +46,8 @@ class SAC(ReplayAgent[SACSettings, SoftPolicy]):
             self.average.step()
 
             actions, log_probs = squashed_gaussian(policy.outputs(states))
-            value, entropy = policy.critics(states, actions).min(0).values.mean(), -log_probs.mean()
+            value = policy.critics(states, actions).min(0).values.mean()
+            entropy = -log_probs.mean()
             surplus = entropy.detach() - settings.target_entropy * policy.width
             self.actor_optimiser.minimise(policy.log_temperature * surplus - value - temperature * entropy, rate)
         return {"critic_loss": critic_loss, "value": value, "entropy": entropy, "temperature": temperature}

@@ -31,7 +31,9 @@ LAST_ACTION = "last_action"
 # The memory holds LAST_ACTION, the AGE, and a key-value cache for each stack.
 AGE = "age"
 """How many steps of its episode come before the next token."""
-BACKBONE, ACTOR, CRITIC = "backbone", "actor", "critic"
+BACKBONE = "backbone"
+ACTOR = "actor"
+CRITIC = "critic"
 
 
 class Features(NamedTuple):

@@ -25,7 +25,8 @@ class StepBuffers:
 
     def __init__(self, spaces: Spaces, size: int, memory: Any = None) -> None:
         self._memory = bytearray(self.bytes_needed(spaces, size)) if memory is None else memory
-        arrays, offset = {}, 0
+        arrays = {}
+        offset = 0
         for name, (shape, dtype, length) in self._plan(spaces, size).items():
             arrays[name] = np.ndarray(shape, dtype, self._memory, offset)
             offset += length

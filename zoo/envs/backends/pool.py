@@ -34,7 +34,10 @@ class PoolBatch(EnvBatch):
     restarts_singly = False
 
     def __init__(self, env_id: str, spaces: Spaces, size: int, threads: int) -> None:
-        self.env_id, self.spaces, self.size, self.threads = env_id, spaces, size, threads
+        self.env_id = env_id
+        self.spaces = spaces
+        self.size = size
+        self.threads = threads
         self.decoder = ActionDecoder(spaces)
         self.leaf = spaces.observation_leaves[0]
         self.pool: Any = None
@@ -62,8 +65,11 @@ class PoolBatch(EnvBatch):
     def receive(self) -> Step:
         observations, rewards, terminated, truncated, _ = self.pool.recv()
         flags = np.ones((4, self.size), bool)
-        flags[TERMINATED], flags[TRUNCATED], flags[FRESH] = terminated, truncated, terminated | truncated
-        inputs, finals = self._inputs(observations), None
+        flags[TERMINATED] = terminated
+        flags[TRUNCATED] = truncated
+        flags[FRESH] = terminated | truncated
+        inputs = self._inputs(observations)
+        finals = None
         if len(ended := flags[FRESH].nonzero()[0]):
             # Left alone, EnvPool would spend the next step on the reset and pass it off as a transition.
             finals = self._inputs(observations[ended])

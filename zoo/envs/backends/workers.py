@@ -34,7 +34,8 @@ AWAKE_SECONDS = 1e-3
 def _next_line(pipe: IO[bytes]) -> bytes:
     """Stays awake for a moment first: a core that sleeps between steps is slow to wake, and its caches go cold."""
     if sys.platform == "linux":
-        deadline, watcher = time.perf_counter() + AWAKE_SECONDS, select.poll()
+        deadline = time.perf_counter() + AWAKE_SECONDS
+        watcher = select.poll()
         watcher.register(pipe, select.POLLIN)
         while not watcher.poll(0) and time.perf_counter() < deadline:
             os.sched_yield()
@@ -56,13 +57,13 @@ class _Worker:
             env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"},
             start_new_session=True,  # Ctrl-C is for the trainer, which saves first.
         )
-        self.owed = 0
+        self.unanswered = 0
         self.ask({**setup, "indices": [indices.start, indices.stop]})
 
     def ask(self, request: Any) -> None:
         assert self.process.stdin
         line = json.dumps(request).encode() + b"\n"
-        self.owed += 1
+        self.unanswered += 1
         with suppress(OSError):  # A dead worker is reported by `answer`.
             self.process.stdin.write(line)
             self.process.stdin.flush()
@@ -70,17 +71,17 @@ class _Worker:
     def answer(self) -> Any:
         """The reply to the latest request; replies left over from an interrupted step are dropped."""
         assert self.process.stdout
-        while self.owed:
+        while self.unanswered:
             if not (line := _next_line(self.process.stdout)):
                 raise ZooError(f"An environment worker died with exit status {self.process.wait()}.")
-            self.owed -= 1
+            self.unanswered -= 1
         reply = json.loads(line)
         if "error" in reply:
             raise ZooError(reply["error"])
         return reply["value"]
 
     def close(self) -> None:
-        if self.owed:
+        if self.unanswered:
             self.process.kill()
         with suppress(subprocess.TimeoutExpired, OSError):
             self.process.communicate(timeout=2)

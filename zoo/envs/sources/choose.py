@@ -70,7 +70,8 @@ def _importable_name(factory: Any) -> str | None:
     """`module:Class`, if that finds this very class again."""
     if not isinstance(factory, type) or factory.__module__ == "__main__":
         return None
-    module, name = factory.__module__, factory.__name__
+    module = factory.__module__
+    name = factory.__name__
     if getattr(sys.modules.get(module), name, None) is not factory:
         return None
     env_id = full_id(name)

@@ -24,7 +24,8 @@ SATURATION = 0.4
 
 def _colours(rng: np.random.Generator, *shape: int) -> np.ndarray:
     """Any hue and brightness, but muted, as in camera footage."""
-    grey, vivid = rng.uniform(0, 255, (*shape, 1)), rng.uniform(0, 255, (*shape, 3))
+    grey = rng.uniform(0, 255, (*shape, 1))
+    vivid = rng.uniform(0, 255, (*shape, 3))
     return (grey + SATURATION * (vivid - vivid.mean(-1, keepdims=True))).clip(0, 255).astype(np.float32)
 
 
@@ -33,8 +34,10 @@ def clutter(size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
     grid = (np.mgrid[:size, :size] + 0.5).astype(np.float32) / size
     corners = Image.fromarray(_colours(rng, 2, 2).astype(np.uint8))
     backdrop = np.asarray(corners.resize((size, size), Image.Resampling.BILINEAR), np.float32)
-    origins, speeds = rng.uniform(0, 2, (SHAPES, 2, 1, 1)), rng.normal(0, 0.025, (SHAPES, 2, 1, 1))
-    radii, colours = rng.uniform(0.04, 0.16, (SHAPES, 1, 1)), _colours(rng, SHAPES)
+    origins = rng.uniform(0, 2, (SHAPES, 2, 1, 1))
+    speeds = rng.normal(0, 0.025, (SHAPES, 2, 1, 1))
+    radii = rng.uniform(0.04, 0.16, (SHAPES, 1, 1))
+    colours = _colours(rng, SHAPES)
     is_round = rng.random((SHAPES, 1, 1)) < 0.5
     for step in itertools.count():
         gaps = np.abs(grid - np.abs((origins + step * speeds) % 2 - 1).astype(np.float32))
@@ -78,11 +81,14 @@ def _share_of_files(kind: str, folder: Path, training: bool) -> list[Path]:
 
 class Backgrounds:
     def __init__(self, kind: str, size: int, folder: str, training: bool) -> None:
-        self.kind, self.size, self.training = kind, size, training
+        self.kind = kind
+        self.size = size
+        self.training = training
         self.files = _share_of_files(kind, Path(folder).expanduser(), training) if folder else []
 
     def episode(self, seed: int) -> Iterator[np.ndarray]:
-        rng, shape = np.random.default_rng([seed, self.training]), (self.size, self.size, 3)
+        rng = np.random.default_rng([seed, self.training])
+        shape = (self.size, self.size, 3)
         if self.kind == "color":
             return itertools.repeat(np.broadcast_to(rng.integers(0, 256, 3), shape))
         if self.kind == "noise":

@@ -41,7 +41,8 @@ class ParallelGame:
     """A parallel environment whose agents have the same spaces, with a time limit."""
 
     def __init__(self, env: Any, episode_limit: int) -> None:
-        self.env, self.episode_limit = env, episode_limit
+        self.env = env
+        self.episode_limit = episode_limit
         self.names = list(env.possible_agents)
         self.observation_space, self.action_space = _shared_spaces(env)
         self.metadata = env.metadata
@@ -64,7 +65,8 @@ class TwoPlayerGame(gymnasium.Env[Any, Any]):
             raise UsageError(f"Self-play needs two players, and this game has {len(game.possible_agents)}.")
         self.game = game
         self.observation_space, self.action_space = _shared_spaces(game)
-        self.metadata, self.render_mode = game.metadata, getattr(game.unwrapped, "render_mode", None)
+        self.metadata = game.metadata
+        self.render_mode = getattr(game.unwrapped, "render_mode", None)
         self.seat = 0
         self._opponent: Opponent | None = None
         self._next_opponent: Opponent | None = None
@@ -77,7 +79,8 @@ class TwoPlayerGame(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.seat = (self.seat + 1 if seed is None else seed) % 2
-        self._opponent, self._opponent_has_moved = self._next_opponent, False
+        self._opponent = self._next_opponent
+        self._opponent_has_moved = False
         self.game.reset(seed=seed, options=options)
         observation, *_, info = self._await_turn()
         return observation, info
@@ -99,7 +102,8 @@ class TwoPlayerGame(gymnasium.Env[Any, Any]):
         return observation, float(reward), terminated, truncated, info
 
     def _reply(self, observation: Any, mask: Any) -> Any:
-        first_move, self._opponent_has_moved = not self._opponent_has_moved, True
+        first_move = not self._opponent_has_moved
+        self._opponent_has_moved = True
         if self._opponent:
             return self._opponent(observation, mask, first_move)
         if first_move:

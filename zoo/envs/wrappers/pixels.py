@@ -44,7 +44,8 @@ class RepeatAction(gymnasium.Wrapper[Any, Any, Any, Any]):
         for _ in range(self.times):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total = total + np.asarray(reward, np.float64)
-            before, self._was_legal = self._was_legal, self._legal(info)
+            before = self._was_legal
+            self._was_legal = self._legal(info)
             if terminated or truncated or self._was_legal != before:
                 break
         return observation, total, terminated, truncated, info
@@ -55,7 +56,9 @@ class Pixels(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gymnasium.Env[Any, Any], name: str, size: int, backgrounds: Backgrounds | None) -> None:
         super().__init__(env)
-        self.name, self.size, self.backgrounds = name, size, backgrounds
+        self.name = name
+        self.size = size
+        self.backgrounds = backgrounds
         self.observation_space = Box(0, 255, (size, size, 3), np.uint8)
         self.has_blue_scenery = hasattr(env.unwrapped, "render_kwargs")  # DeepMind Control's sky and floor.
         self.latest = np.zeros((size, size, 3), np.uint8)
@@ -69,7 +72,8 @@ class Pixels(gymnasium.Wrapper[Any, Any, Any, Any]):
         if seed is not None:
             self._seeds = np.random.default_rng(seed)
         if self.backgrounds:
-            self._behind, self._key = self.backgrounds.episode(int(self._seeds.integers(1 << 62))), None
+            self._behind = self.backgrounds.episode(int(self._seeds.integers(1 << 62)))
+            self._key = None
         return self._look(), info
 
     def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:

@@ -108,7 +108,8 @@ def _explained(error: Exception, repo: str, status: int | None) -> ZooError:
 @contextmanager
 def talking_to_hub(repo: str) -> Iterator[huggingface_hub.HfApi]:
     """The client's session is global, so whatever the user had set is put back afterwards."""
-    watch, previous = _Watch(), getattr(_http, "_GLOBAL_CLIENT_FACTORY", _http.default_client_factory)
+    watch = _Watch()
+    previous = getattr(_http, "_GLOBAL_CLIENT_FACTORY", _http.default_client_factory)
 
     def watched_client() -> httpx2.Client:
         client = previous()
@@ -116,7 +117,8 @@ def talking_to_hub(repo: str) -> Iterator[huggingface_hub.HfApi]:
         client.event_hooks["response"].append(watch.after)
         return client
 
-    logger, had_bars = logging.getLogger("huggingface_hub"), not are_progress_bars_disabled()
+    logger = logging.getLogger("huggingface_hub")
+    had_bars = not are_progress_bars_disabled()
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     disable_progress_bars()
