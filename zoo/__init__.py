@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from zoo.api import evaluate, load, make, record, resume
     from zoo.evaluation.scores import Evaluation
     from zoo.models.export import export
-    from zoo.models.hub.transfer import pull, search
+    from zoo.models.hub.search import search
+    from zoo.models.hub.transfer import pull
     from zoo.policy import Policy
     from zoo.training.callbacks import Cycle
 
@@ -38,7 +39,7 @@ _HOMES = {
     "pull": "models.hub.transfer",
     "record": "api",
     "resume": "api",
-    "search": "models.hub.transfer",
+    "search": "models.hub.search",
 }
 
 

@@ -11,7 +11,6 @@ import torch
 
 from zoo.agent import Agent
 from zoo.base.files import paired_tensors
-from zoo.base.parsing import read_settings_file
 from zoo.base.seeding import MAX_SEED, SCORE_SEED
 from zoo.envs import trust
 from zoo.envs.backends.choose import choose_backend
@@ -23,15 +22,19 @@ from zoo.envs.task import Task
 from zoo.envs.trust import ENVIRONMENT_KEYS
 from zoo.envs.wrappers.misleading import UNSAVED_STATISTICS
 from zoo.envs.wrappers.named import Wrapper
-from zoo.errors import UsageError, quoted, tell
+from zoo.errors import UsageError, printable, quoted, tell
 from zoo.evaluation import scores, video
 from zoo.evaluation.scores import Evaluation
 from zoo.locate import Located, locate
 from zoo.models.folder import WEIGHTS, ModelFolder
+from zoo.models.importers.continuing import continued_settings
+from zoo.models.importers.environment import Request
+from zoo.models.importers.hyperparameters import read_config
+from zoo.models.importers.sources import Foreign
 from zoo.models.migrations import saved_settings
 from zoo.models.model import Setup
 from zoo.models.tensors import read_tensors, require_shapes, stored_shapes
-from zoo.registry import AgentSpec, agent_spec
+from zoo.registry import IMPORTED, AgentSpec, agent_spec, model_spec
 from zoo.settings import Settings, declared
 from zoo.spaces.compatibility import adapted
 from zoo.spaces.spaces import Spaces
@@ -54,13 +57,13 @@ def _measured(agent_class: type[AnyAgent], setup: Setup) -> Mapping[str, torch.T
     return tensors
 
 
-def _with_weights(agent_class: type[AnyAgent], setup: Setup, found: Located) -> AnyAgent:
-    path = paired_tensors(found.folder.config, found.folder.path / WEIGHTS)
+def _with_weights(agent_class: type[AnyAgent], setup: Setup, folder: ModelFolder, origin: str) -> AnyAgent:
+    path = paired_tensors(folder.config, folder.path / WEIGHTS)
     require_shapes(_measured(agent_class, setup), stored_shapes(path), path)
     agent = agent_class(setup)
     agent.policy.load_state_dict(read_tensors(path))
     agent.policy.select(agent.policy.member)
-    agent.origin = found.origin
+    agent.origin = origin
     return agent
 
 
@@ -76,9 +79,9 @@ def _for_one_copy(settings: Settings, given: Mapping[str, Any], usual_envs: int)
     return replace(settings, **changes)
 
 
-def _choose_settings(spec: AgentSpec, task: Task, given: Mapping[str, Any], found: Located | None) -> Settings:
+def _choose_settings(spec: AgentSpec, task: Task, given: Mapping[str, Any], folder: ModelFolder | None) -> Settings:
     def choose(own: Mapping[str, Any]) -> Settings:
-        return saved_settings(found.folder.config, own) if found else spec.settings_for(task, own)
+        return saved_settings(folder.config, own) if folder else spec.settings_for(task, own)
 
     settings = choose(given)
     source = task.source
@@ -89,14 +92,29 @@ def _choose_settings(spec: AgentSpec, task: Task, given: Mapping[str, Any], foun
     return _for_one_copy(settings, given, usual_envs)
 
 
-def _spaces_to_learn(surveyed: Survey, task: Task, found: Located | None, has_own_encoder: bool) -> Spaces:
+def _spaces_to_learn(surveyed: Survey, task: Task, trained: Spaces | None, has_own_encoder: bool) -> Spaces:
     if UNSAVED_STATISTICS in surveyed.warnings:
         raise UsageError(UNSAVED_STATISTICS)
     for message in surveyed.warnings:
         tell(message)
-    if found:
-        return adapted(Spaces.from_json(found.folder.config["spaces"]), surveyed.spaces, task.name)
+    if trained:
+        return adapted(trained, surveyed.spaces, task.name)
     return replace(surveyed.spaces, offsets={}) if has_own_encoder else surveyed.spaces  # It is promised raw values.
+
+
+def _starting_point(agent: str, found: Located | None, task: Task) -> tuple[ModelFolder | None, Any]:
+    """A folder of the agent's own, or else an imported model, loaded for the task."""
+    if found is None:
+        return None, None
+    if isinstance(found.folder, Foreign) or found.folder.agent == IMPORTED:
+        wrappers = task.wrappers or None
+        imported = load(found, env=task.source.given, env_args=task.args, wrappers=wrappers, imports=task.imports)
+        return None, imported
+    if found.folder.agent != agent:
+        raise UsageError(
+            f"That model belongs to the agent {quoted(found.folder.agent)}, so {agent} cannot start from it."
+        )
+    return found.folder, None
 
 
 def make(
@@ -126,8 +144,8 @@ def make(
         env_args: Keyword arguments for the environment.
         wrappers: Each is a function of the environment, or text such as `module:Name(key=value)`.
         imports: Modules or .py files to import first, such as one that registers the id.
-        config: A TOML, YAML or JSON file of settings.
-        start_from: A model whose weights to take, and whose settings replace the preset.
+        config: A TOML, YAML or JSON file of settings, or one of RL Zoo's hyperparameter files.
+        start_from: A model whose weights to take, and whose settings replace the preset. It may be imported.
         **settings: Any of those that `zoo settings AGENT` lists, or code of your own such as `encoder`.
     """
     spec = agent_spec(agent)
@@ -138,20 +156,28 @@ def make(
     parts = {name: part for name, part in given_parts.items() if part is not None}
     if not all(map(callable, parts.values())):
         raise UsageError(f"{' and '.join(parts)} must be Python functions.")
-    given = spec.settings.read(read_settings_file(config) if config else {}) | spec.settings.read(settings)
+    from_file = read_config(config, spec.settings, env) if config else {}
+    given = spec.settings.read(from_file) | spec.settings.read(settings)
     found = locate(start_from) if isinstance(start_from, Path | str) else start_from
-    if found and found.folder.agent != agent:
-        raise UsageError(
-            f"That model belongs to the agent {quoted(found.folder.agent)}, so {agent} cannot start from it."
-        )
 
     bare_task = Task.of(env, env_args, wrappers, imports)
+    folder, imported = _starting_point(agent, found, bare_task)
+    inherited: dict[str, Any] = {}
+    trained_spaces = None
+    if folder:
+        inherited = {"reward_unit": folder.config["reward_unit"], "source": folder.config.get("source", {})}
+        trained_spaces = Spaces.from_json(folder.config["spaces"])
+    elif imported:
+        given = continued_settings(agent, spec, imported, given, parts)
+        bare_task = imported.setup.task()
+        inherited = {"reward_unit": 1.0, "source": imported.setup.source}
+        trained_spaces = imported.spaces
     with seeded_globals(0):  # The first copy may draw its layout as it is built.
-        chosen = _choose_settings(spec, bare_task, given, found)
+        chosen = _choose_settings(spec, bare_task, given, folder)
         task = bare_task.under(chosen)
     choose_backend(backend, task, chosen)
     surveyed = survey(task, chosen)
-    spaces = _spaces_to_learn(surveyed, task, found, "encoder" in parts)
+    spaces = _spaces_to_learn(surveyed, task, trained_spaces, "encoder" in parts)
     setup = Setup(
         name=agent,
         settings=chosen,
@@ -163,12 +189,16 @@ def make(
         backend=backend,
         parts=parts,
         survey=surveyed._replace(spaces=spaces),
-        reward_unit=found.folder.config["reward_unit"] if found else None,
+        **inherited,
     )
-    if found:
-        return _with_weights(agent_class, setup, found)
+    if found and folder:
+        return _with_weights(agent_class, setup, folder, found.origin)
     _measured(agent_class, setup)
-    return agent_class(setup)
+    made = agent_class(setup)
+    if imported:
+        made.policy.adopt(imported.policy)
+        made.origin = imported.setup.source.get("name", imported.origin)
+    return made
 
 
 def _saved_setup(
@@ -182,7 +212,7 @@ def _saved_setup(
     keep_wrappers: bool = False,
     **parts: Callable[..., Any],
 ) -> tuple[type[AnyAgent], Setup]:
-    spec = agent_spec(config["agent"])
+    spec = model_spec(config["agent"])
     agent_class = spec.agent_class()
     for name in parts.keys() - {*agent_class.policy_parts, *agent_class.training_parts}:
         raise UsageError(f"{quoted(name)} is not an argument for loading a model of {config['agent']}.")
@@ -190,6 +220,10 @@ def _saved_setup(
         if name not in parts and (for_training or name in agent_class.policy_parts):
             raise UsageError(f"This model was made with its author's own {quoted(name)}. Pass the same from Python.")
     allowed = [import_named(name) for name in imports]
+    if env is not None and "source" in config and not is_made(env):
+        # Nobody chose an import's wrappers and arguments, so nobody can be asked to give them again.
+        keep_wrappers = True
+        env_args = {**trust.inert_arguments(config), **(env_args or {})} if env == config["env"] else env_args
 
     @cache
     def task() -> Task:
@@ -214,8 +248,25 @@ def _saved_setup(
         device=device,
         parts=parts,
         reward_unit=config["reward_unit"],
+        source=config.get("source", {}),
     )
     return agent_class, setup
+
+
+def _with_caution(agent: AnyAgent) -> AnyAgent:
+    if agent.name == IMPORTED and (caution := agent.setup.source.get("caution")):
+        tell(printable(caution))
+    return agent
+
+
+def _convert(foreign: Foreign, device: str, keep_wrappers: bool = True, **own: Any) -> Any:
+    from zoo.models.importers.convert import convert
+
+    for name in own.keys() - set(Request._fields):
+        raise UsageError(f"{quoted(name)} is not an argument for loading another library's model.")
+    own["imports"] = [import_named(name) for name in own.get("imports", ())]
+    own["env_args"] = own.get("env_args") or {}
+    return convert(foreign, Request(**own), device)
 
 
 def load(
@@ -229,19 +280,24 @@ def load(
 ) -> AnyAgent:
     """An agent from a model folder, a run folder, a Hub id, or an agent's name and an environment's id.
 
+    It may also be a model of Stable-Baselines3: a zip, an RL Zoo folder or their Hub id. That one acts, but only
+    `make(..., start_from=)` trains it further.
+
     What only you can supply goes in `own`. `env`, `env_args` and `wrappers` replace the saved ones; with
     `keep_wrappers=True` the saved wrappers go around the new `env`. `imports` names modules or .py files that the
     model's environment may use, and `encoder` is a custom one that the model was made with.
     """
     found = model if isinstance(model, Located) else locate(model, env_id, pretrained)
     folder = found.folder
+    if isinstance(folder, Foreign):
+        return _with_caution(_convert(folder, device, **own))
     agent_class, setup = _saved_setup(folder.config, False, device, **own)
-    agent = _with_weights(agent_class, setup, found)
+    agent = _with_weights(agent_class, setup, folder, found.origin)
     # A score belongs to the environment that it was taken in.
     agent.results = (
         dict(folder.results) if all(setup.environment[k] == folder.config[k] for k in ENVIRONMENT_KEYS) else {}
     )
-    return agent
+    return _with_caution(agent)
 
 
 def resume(run: Path | str, *, steps: int | None = None, device: str | None = None, **own: Any) -> AnyAgent:

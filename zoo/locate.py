@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from zoo.errors import UsageError, quoted, suggestion
 from zoo.models.folder import CONFIG, ModelFolder, variant
+from zoo.models.importers.sources import Foreign, find_foreign
 from zoo.registry import agent_names, agent_spec, pretrained_folders
 from zoo.training.run_folder import MODEL, RUNS, STATE, read_state
 
 
 class Located(NamedTuple):
-    folder: ModelFolder
+    folder: ModelFolder | Foreign
+    """Another library's model is converted as it is loaded."""
     source: str
     """Which model was taken, in words for the user."""
     origin: str
@@ -59,23 +61,29 @@ def _by_names(agent: str, env: str, pretrained: bool) -> Located:
 
 
 def locate(model: Path | str, env: str | None = None, pretrained: bool = False) -> Located:
-    """`model` is a run folder, a model folder, a Hub id or, with `env`, an agent's name."""
+    """`model` is a run folder, a model folder, another library's model, a Hub id or, with `env`, an agent's name."""
     if env is not None:
         return _by_names(str(model), env, pretrained)
     path = Path(model).expanduser()
     if path.exists():
         folder = path / MODEL if not (path / CONFIG).exists() and (path / MODEL).is_dir() else path
+        if not (folder != path and (folder / CONFIG).exists()) and (foreign := find_foreign(path)):
+            return Located(foreign, str(foreign.path / foreign.files.model), foreign.name, foreign.name)
         return Located(ModelFolder(folder), str(folder), "a local model")
     # runs/typo is a missing folder, not a Hub user called "runs".
     is_local = (
         isinstance(model, Path) or path.parts[:1] in (RUNS.parts, ("..",)) or str(model).startswith((".", "/", "~"))
     )
+    if path.name and (zipped := path.with_name(f"{path.name}.zip")).is_file():  # Stable-Baselines3 adds the ending.
+        return locate(zipped)
+    if path.suffix.lower() in (".zip", ".pkl"):
+        raise UsageError(f"There is no file {model}.")
     if not is_local and re.fullmatch(r"[^/\s]+/[^/@\s]+(@\S+)?", str(model)):
         from zoo.models.hub.transfer import pull
 
         pulled = pull(str(model))
         name = f"{pulled.repo}@{pulled.revision[:12]}"
         where = "the cached copy; the Hub cannot be reached" if pulled.offline else "from the Hub"
-        return Located(ModelFolder(pulled.model), f"{name} ({where})", name, str(model))
+        return Located(find_foreign(pulled.model) or ModelFolder(pulled.model), f"{name} ({where})", name, str(model))
     hint = f" Name the environment too, as in `{model} LunarLander-v3`." if model in agent_names() else ""
     raise UsageError(f"There is no folder {model}.{hint or ' A model is a folder, a Hub id USER/NAME, or AGENT ENV.'}")

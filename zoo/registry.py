@@ -50,6 +50,8 @@ class AgentSpec:
     """TOML with the value of each setting for a saved model that lacks it, so that a new default changes no model."""
     run_migrations: Mapping[int, Callable[[dict[str, Any]], None]] = field(default_factory=dict)
     """For a format version, a function that changes the agent's part of a state.json into the next version's."""
+    continues: tuple[str, ...] = ()
+    """The algorithms whose imported models it can train further. Its policy then has the method `adopt`."""
 
     def agent_class(self) -> Any:
         """Import the Agent subclass."""
@@ -69,6 +71,9 @@ class AgentSpec:
         return self.settings.layered(self.preset(task.preset_id, task.kinds(given.get("pixels", False))), given)
 
 
+IMPORTED = "imported"
+"""The agent that a model from another library names. It only acts, so it is not among `agent_names`."""
+_IMPORTED_ENTRY = EntryPoint(IMPORTED, "zoo.models.importers.settings:SPEC", "zoo.agents")
 _entry_points = cache(entry_points)
 
 
@@ -85,6 +90,11 @@ def agent_spec(name: str) -> AgentSpec:
         names = agent_names()
         raise UsageError(f"There is no agent {quoted(name)}.{suggestion(name, names)} Installed: {', '.join(names)}.")
     return _agent_entries()[name].load()
+
+
+def model_spec(name: str) -> AgentSpec:
+    """For the agent that a saved model names."""
+    return _IMPORTED_ENTRY.load() if name == IMPORTED else agent_spec(name)
 
 
 def pretrained_folders() -> list[Path]:

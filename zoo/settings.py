@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple, Self, TypeVar, dataclass_transform, get_type_hints
 
 from zoo.base.parsing import as_bool, as_float, as_int, as_items, as_text, unique
+from zoo.base.sb3_names import advice
 from zoo.errors import UsageError, quoted, suggestion
 
 T = TypeVar("T")
@@ -83,7 +84,8 @@ def _find(key: str, known: Mapping[str, Declared]) -> Declared:
     """A setting by its name, or by `topic.name`."""
     section, _, name = key.rpartition(".")
     if name not in known:
-        hint = suggestion(name, known)
+        theirs = advice(name, known)
+        hint = f" That is Stable-Baselines3's name: {theirs}." if theirs else suggestion(name, known)
         raise UsageError(f"There is no setting {quoted(name)}.{hint} `zoo settings AGENT` lists them.")
     if section and section != known[name].topic:
         raise UsageError(f"{name} is nested under {quoted(section)}. Put it under {known[name].topic}, or on its own.")
@@ -163,6 +165,22 @@ class SelfPlaySettings:
     promote_at: float = setting(0.3, "Self-play: mean result at which the weights become an opponent.", -1e9, 1e9)
     promote_games: int = setting(500, "Self-play: games over which that mean is taken.", 1, 1e6)
     opponents: int = setting(4, "Self-play: opponents in play at once; the first is always random.", 2, 64)
+
+
+@topic("network")
+class EncodingSettings:
+    """For agents that can train an imported model further. `--from` sets it."""
+
+    encoding: str = setting(
+        "own", "Read observations our way, or with an imported model's fixed statistics.", choices=("own", "imported")
+    )
+
+
+@topic("network")
+class PictureEncodingSettings(EncodingSettings):
+    """For those of them that take pictures."""
+
+    picture_features: int = setting(0, "With encoding=imported: features from each picture; 0 flattens it.", 0, 16_384)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,19 +17,29 @@ from zoo.errors import printable
 from zoo.models.commands import command, environment_flags, needed_modules, permissions
 from zoo.models.folder import CARD, CURVE, LIBRARY, REPLAY, ModelFolder, is_own_card, sealed_card
 from zoo.models.migrations import saved_settings
-from zoo.registry import agent_spec
-from zoo.settings import typed
+from zoo.registry import IMPORTED, agent_names, agent_spec, model_spec
+from zoo.settings import Settings, declared, typed
 from zoo.spaces.spaces import Spaces
+from zoo_cards.credit import credit, credit_metadata
 from zoo_cards.markdown import code_block, table, text
 
 TEMPLATE = Path(__file__).with_name("template.md")
 
 
+def _algorithm(model: ModelFolder) -> str:
+    return (
+        saved_settings(model.config).to_json()["algorithm"].replace("_", "-")
+        if model.agent == IMPORTED
+        else model.agent
+    )
+
+
 def _metadata(model: ModelFolder) -> str:
     """The Hub's conventions for reinforcement learning, which its preview and leaderboards read."""
     env, results = printable(model.env or "custom"), model.results
-    tags = [env, "reinforcement-learning", "deep-reinforcement-learning", LIBRARY, model.agent]
+    tags = [env, "reinforcement-learning", "deep-reinforcement-learning", LIBRARY, _algorithm(model)]
     metadata: dict[str, Any] = {"library_name": LIBRARY, "pipeline_tag": "reinforcement-learning", "tags": tags}
+    metadata |= credit_metadata(model.config.get("source", {}))
     if "mean_reward" in results:
         form = ".2f" if is_of_ordinary_size(results["mean_reward"]) else ".3g"
         value = f"{results['mean_reward']:{form}} +/- {results['std_reward']:{form}}"
@@ -38,7 +48,7 @@ def _metadata(model: ModelFolder) -> str:
             "dataset": {"name": env, "type": re.sub(r"[^\w./-]", "-", env, flags=re.ASCII)},
             "metrics": [{"type": "mean_reward", "value": value, "name": "mean_reward", "verified": False}],
         }
-        metadata["model-index"] = [{"name": model.agent.upper(), "results": [result]}]
+        metadata["model-index"] = [{"name": _algorithm(model).upper(), "results": [result]}]
     return yaml.safe_dump(metadata, sort_keys=False, width=1 << 20).strip()
 
 
@@ -109,6 +119,16 @@ def _requirements(model: ModelFolder) -> str:
     return "\n\n".join(lines)
 
 
+def _continue(model: ModelFolder, reference: str) -> str:
+    for agent in agent_names():
+        if _algorithm(model) in agent_spec(agent).continues:
+            line = command(
+                "train", agent, model.env or "ENV", "--from", reference, *permissions(model.config, here=False)
+            )
+            return f"It was not trained with this library. This goes on from its weights:\n\n{code_block('sh', [line])}"
+    return "It was not trained with this library, which has no agent that could train it further."
+
+
 def _retrain(model: ModelFolder, spaces: Spaces) -> str:
     config, results, spec = model.config, model.results, agent_spec(model.agent)
     if model.env is None or config["custom_parts"]:
@@ -157,7 +177,16 @@ def _facts(model: ModelFolder, spaces: Spaces) -> str:
         "Seed": str(config["seed"]),
         "Versions": ", ".join(f"{name} {version}" for name, version in config["versions"].items()),
     }
+    if model.agent == IMPORTED:
+        rows["Converted with"] = rows.pop("Versions")
+        del rows["Seed"]
     return table(("Fact", "Value"), [(name, value) for name, value in rows.items() if value])
+
+
+def _settings(model: ModelFolder) -> dict[str, Any]:
+    """An import never ran our training loop, so the loop's settings would mislead."""
+    unused = declared(Settings) if model.agent == IMPORTED else {}
+    return {key: value for key, value in model.config["settings"].items() if key not in unused}
 
 
 def _brief(space: Any) -> str:
@@ -172,17 +201,18 @@ def render(model: ModelFolder, reference: str) -> str:
     video = f"https://huggingface.co/{reference}/resolve/main/{REPLAY}" if "/" in reference else REPLAY
     filled = Template(TEMPLATE.read_text("utf-8")).substitute(
         metadata=_metadata(model),
-        title=f"{text(model.agent.upper())} on {text(model.env or 'a custom environment')}",
+        title=f"{text(_algorithm(model).upper())} on {text(model.env or 'a custom environment')}",
+        credit=credit(model.config.get("source", {}), is_conversion=model.agent == IMPORTED),
         score=_score(model),
         replay=f'<video src="{video}" controls autoplay loop muted></video>' * (model.path / REPLAY).exists(),
-        description=agent_spec(model.agent).description,
+        description=model_spec(model.agent).description,
         curve=f"![Learning curve]({CURVE})" * (model.path / CURVE).exists(),
         requirements=_requirements(model),
         watch=commands if model.env else "Its environment was made in Python, and you must supply it.",
         python=code_block("python", _python(model, reference, spaces)),
-        retrain=_retrain(model, spaces),
+        retrain=_continue(model, reference) if model.agent == IMPORTED else _retrain(model, spaces),
         facts=_facts(model, spaces),
-        settings=table(("Setting", "Value"), [(key, typed(value)) for key, value in model.config["settings"].items()]),
+        settings=table(("Setting", "Value"), [(key, typed(value)) for key, value in _settings(model).items()]),
     )
     return re.sub(r"\n{3,}", "\n\n", filled)
 

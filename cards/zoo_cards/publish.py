@@ -1,15 +1,17 @@
 """From a model to a Hub repository with a score, a replay and a card."""
 
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from zoo.base.files import slug
-from zoo.errors import printable
+from zoo.errors import UsageError, printable
 from zoo.locate import Located, locate
-from zoo.models.folder import REPLAY, ModelFolder
+from zoo.models.folder import CARD, REPLAY, ModelFolder, is_own_card
 from zoo.models.hub import transfer as hub
+from zoo.registry import IMPORTED
 from zoo.training.run_folder import RUNS, STATE, locked
 from zoo_cards.card import write_card
 
@@ -41,6 +43,23 @@ def _complete(folder: Path, agent: Any, repo: str) -> list[str]:
     return notes
 
 
+def _check_credit(folder: Path, source: Mapping[str, Any]) -> list[str]:
+    """A README of the user's own goes up in place of the card, so it must give the credit that the card would."""
+    if not source:
+        return []
+    name = source.get("repo", source["name"])
+    if is_own_card(folder / CARD) and name not in (folder / CARD).read_text("utf-8", "replace").replace("\\", ""):
+        raise UsageError(
+            f"These weights come from {printable(name)}, and your README.md does not say so. "
+            "Name it there, or delete the README to get a card that does."
+        )
+    if "license" in source or "license_text" in source:
+        return []
+    return [
+        f"These weights come from {name}, which came with no licence. If they are not yours, ask before sharing them."
+    ]
+
+
 def push(model: Any, repo: str, *, private: bool = False, dry_run: bool = False, **own: Any) -> Pushed:
     """Publish an agent, or any model that `zoo.load` takes with the keyword arguments `own`.
 
@@ -49,22 +68,25 @@ def push(model: Any, repo: str, *, private: bool = False, dry_run: bool = False,
     hub.require_repo_id(repo)
     if not dry_run:
         hub.check_can_push(repo, private)
-    from zoo import Agent, load
+    from zoo import load
+    from zoo.models.model import Model
 
-    found = None if isinstance(model, Agent) else model if isinstance(model, Located) else locate(model)
-    is_local = found and not found.reference  # A pretrained or cached model is not ours to write in.
+    found = None if isinstance(model, Model) else model if isinstance(model, Located) else locate(model)
+    # A pretrained, cached or foreign model is not ours to write in.
+    local = found.folder if found and not found.reference and isinstance(found.folder, ModelFolder) else None
     with ExitStack() as stack:
-        if found and is_local and ((run := found.folder.path.resolve().parent) / STATE).exists():
+        if local and ((run := local.path.resolve().parent) / STATE).exists():
             stack.enter_context(locked(run))  # Training would replace the model in mid-upload.
         agent = load(found, **own) if found else model
         # Other arguments make it a model of another environment.
-        in_place = found and is_local and all(found.folder.config[k] == v for k, v in agent.setup.environment.items())
-        if found and in_place:
-            folder = found.folder.path
+        in_place = local and all(local.config[k] == v for k, v in agent.setup.environment.items())
+        if local and in_place:
+            folder = local.path
         else:
             folder = RUNS / "hub" / slug(repo) if dry_run else Path(stack.enter_context(tempfile.TemporaryDirectory()))
             agent.save(folder)
-        notes = _complete(folder, agent, repo)
-        message = printable(f"Upload {agent.name} on {agent.task.name}")
+        notes = _check_credit(folder, agent.setup.source) + _complete(folder, agent, repo)
+        what = f"a conversion of {agent.setup.source.get('name')}" if agent.name == IMPORTED else agent.name
+        message = printable(f"Upload {what} on {agent.task.name}")
         revision = None if dry_run else hub.upload(folder, repo, private, message)
     return Pushed(repo, revision, folder if in_place or dry_run else None, notes)

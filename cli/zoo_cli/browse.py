@@ -4,8 +4,10 @@ from typing import Annotated
 
 from typer import Argument
 
+from zoo.errors import UsageError
 from zoo.locate import pretrained_models
 from zoo.models.commands import environment_flags
+from zoo.models.importers.sources import Foreign
 from zoo.registry import agent_names, agent_spec
 from zoo.settings import declared, typed
 from zoo_cli import options as o
@@ -15,6 +17,8 @@ from zoo_cli.output import Report, score
 def info(model: o.Model, pretrained: o.Pretrained = False, as_json: o.Json = False) -> None:
     """Describe a model without loading it."""
     report, folder = Report(as_json), o.find(model, pretrained).folder
+    if isinstance(folder, Foreign):
+        raise UsageError("This is another library's model, which must be read to be described. Run `zoo import` first.")
     config = folder.config
     results = {key: value for key, value in folder.results.items() if key not in ("curve", "figures")}
     report.json({**results, **config, **folder.summary()})
@@ -22,11 +26,14 @@ def info(model: o.Model, pretrained: o.Pretrained = False, as_json: o.Json = Fal
     report.facts(
         {
             "agent": folder.agent,
+            "algorithm": config["settings"].get("algorithm"),
             "environment": " ".join([(folder.env or "made in Python") + folder.variant, *environment_flags(config)]),
             "score": score(results.get("mean_reward"), results.get("std_reward")) + episodes,
             "training": "steps" in results and f"{results['steps']:,} steps in {results.get('seconds', 0):,.0f} s",
             "hardware": results.get("hardware"),
             "began from": results.get("origin"),
+            "source": config.get("source", {}).get("name"),
+            "licence": config.get("source", {}).get("license"),
             "seed": str(config["seed"]),
             "versions": ", ".join(f"{name} {version}" for name, version in config["versions"].items()),
             "folder": folder.path,

@@ -29,6 +29,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "eval": play.evaluate, "enjoy": play.enjoy, "record": play.record,
     "check": check.check, "info": browse.info, "list": browse.list_all, "settings": browse.settings,
     "push": share.push, "pull": share.pull, "search": share.search, "export": share.export,
+    "import": share.import_model,
     "plot": study.plot, "compare": study.compare, "tune": study.tune,
 }  # fmt: skip
 for name, function in COMMANDS.items():

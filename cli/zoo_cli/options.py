@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from zoo.base.parsing import as_int, as_literal, assignments, read_settings_file
+from zoo.base.parsing import as_int, as_literal, assignments
 from zoo.errors import UsageError, quoted
 from zoo.locate import Located, locate
 from zoo_cli.output import say
 
-_MODEL_HELP = "A run or model folder, a Hub id USER/NAME[@REVISION], or AGENT ENV."
+_MODEL_HELP = "A run or model folder, a Stable-Baselines3 zip or folder, a Hub id USER/NAME[@REVISION], or AGENT ENV."
 Model = Annotated[list[str], Argument(metavar="MODEL", help=_MODEL_HELP)]
 OptionalModel = Annotated[list[str] | None, Argument(metavar="[MODEL]", help=_MODEL_HELP)]
 AgentName = Annotated[str, Argument(metavar="AGENT", help="One of those in `zoo list`.")]
@@ -25,7 +25,7 @@ Backend = Annotated[str, Option(help="What steps the training environments: auto
 Steps = Annotated[str | None, Option(metavar="N", help="Environment steps, such as 500k or 1e6.")]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; see `zoo settings`.")]
 Pixels = Annotated[bool, Option("--pixels", help="Learn from pictures of the environment, not from its state.")]
-Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in a TOML, YAML or JSON file.")]
+Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in a TOML, YAML or JSON file, ours or RL Zoo's.")]
 EnvArgs = Annotated[list[str] | None, Option("--env-arg", metavar="KEY=VALUE", help="An argument for the environment.")]
 Wrappers = Annotated[
     list[str] | None,
@@ -75,7 +75,7 @@ def env_arguments(texts: list[str] | None) -> dict[str, Any]:
 
 
 def given_settings(
-    agent: str, config: Path | None, sets: list[str] | None, steps: str | None, pixels: bool = False
+    agent: str, env: str, config: Path | None, sets: list[str] | None, steps: str | None, pixels: bool = False
 ) -> dict[str, Any]:
     """The file's settings under those of the command line, checked for unknown names before anything slow happens."""
     from zoo.registry import agent_spec
@@ -87,7 +87,12 @@ def given_settings(
         typed["steps"] = count(steps, "--steps")
     if pixels:
         typed["pixels"] = True
-    return agent_spec(agent).settings.read({**(read_settings_file(config) if config else {}), **typed})
+    settings = agent_spec(agent).settings
+    if not config:
+        return settings.read(typed)
+    from zoo.models.importers.hyperparameters import read_config
+
+    return settings.read({**read_config(config, settings, env), **typed})
 
 
 def find(words: list[str], pretrained: bool = False) -> Located:

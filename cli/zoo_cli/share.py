@@ -1,11 +1,15 @@
-"""`zoo push`, `zoo pull`, `zoo search` and `zoo export`."""
+"""`zoo push`, `zoo pull`, `zoo search`, `zoo import` and `zoo export`."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from zoo.models.commands import command
+from zoo.errors import UsageError
+from zoo.models.commands import command, permissions
+from zoo.models.folder import CARD, ModelFolder
+from zoo.models.importers.sources import Foreign
+from zoo.registry import IMPORTED
 from zoo_cli import options as o
 from zoo_cli.output import Report, say, score
 
@@ -48,6 +52,10 @@ def pull(
     from zoo.models.hub.transfer import pull as download
 
     report, pulled = Report(as_json), download(model, out)
+    if out and ModelFolder(out).agent == IMPORTED and not (out / CARD).exists():
+        from zoo_cards import write_card
+
+        write_card(out)
     if pulled.offline:
         say("The Hub cannot be reached, so this is the cached copy, which may be out of date.", "yellow")
     report.json(pulled._asdict())
@@ -61,27 +69,58 @@ def search(
     as_json: o.Json = False,
 ) -> None:
     """Find models on the Hub, ranked by the score that their authors give."""
-    from zoo.models.hub.transfer import search as find
+    from zoo.models.hub.search import search as find
 
     report, rows = Report(as_json), find(env, limit)
     report.json({"models": rows})
     if rows:
-        cells = [(row["repo"], row["agent"], row["env"], score(row["mean_reward"], row["std_reward"])) for row in rows]
-        report.table(("model", "agent", "environment", "score"), cells, right=("score",))
+        cells = [
+            (row["repo"], row["library"], row["agent"], row["env"], score(row["mean_reward"], row["std_reward"]))
+            for row in rows
+        ]
+        report.table(("model", "library", "agent", "environment", "score"), cells, right=("score",))
     else:
-        report.line("The Hub has no such policy-zoo model yet. `zoo list` shows the ones that came with the package.")
+        report.line("The Hub has no such model yet. `zoo list` shows the ones that came with the package.")
+
+
+def import_model(
+    source: Annotated[str, Argument(metavar="SOURCE", help="A zip, a folder that holds one, or a Hub id.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The model folder to write.")],
+    env: Annotated[str | None, Option("--env", metavar="ENV", help="Its environment, if no file names it.")] = None,
+    imports: o.Imports = None,
+    env_args: o.EnvArgs = None,
+    wrappers: o.Wrappers = None,
+    as_json: o.Json = False,
+) -> None:
+    """Convert a Stable-Baselines3 model or a Q-table, without running any of its code."""
+    from zoo_cards import write_card
+
+    report, found = Report(as_json), o.find([source])
+    if not isinstance(found.folder, Foreign):
+        raise UsageError(f"{source} is a policy-zoo model already, so it needs no import.")
+    agent = o.loaded(found, "cpu", imports, env_args, env, wrappers)
+    environment = agent.setup.environment
+    if environment["env"] is None:
+        raise UsageError(f"Nothing in {source} names its environment. Add --env, as in --env LunarLander-v3.")
+    write_card(agent.save(out))
+    algorithm = agent.setup.source["algorithm"]
+    report.json({"model": out, "algorithm": algorithm, "env": environment["env"], "source": found.origin})
+    report.line(f"Saved {out}: {algorithm} on {environment['env']}.", "bold")
+    report.line(f"Next: {command('eval', out, *permissions(environment))}")
 
 
 def export(
     model: o.Model,
     out: Annotated[Path, Option(metavar="FILE", help="An .onnx file.")],
     pretrained: o.Pretrained = False,
+    imports: o.Imports = None,
+    env: Annotated[str | None, Option("--env", metavar="ENV", help="For an import: whose spaces to take.")] = None,
     as_json: o.Json = False,
 ) -> None:
     """Write the greedy policy as ONNX, normalisers included, and check it against onnxruntime."""
     from zoo.models.export import export as write
 
     report = Report(as_json)
-    exported = write(o.loaded(o.find(model, pretrained), "cpu", None, None), out)
+    exported = write(o.loaded(o.find(model, pretrained), "cpu", imports, None, env), out)
     report.json(exported._asdict())
     report.line(f"Saved {out}, which maps {', '.join(exported.inputs)} to {', '.join(exported.outputs)}.")

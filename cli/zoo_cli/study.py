@@ -98,7 +98,7 @@ def tune(
 ) -> None:
     """Search for better settings, and write a file for `zoo train --config`. Settings that you give stay fixed."""
     report = Report(as_json)
-    fixed = o.given_settings(agent, config, sets, steps, pixels)
+    fixed = o.given_settings(agent, env, config, sets, steps, pixels)
     out = out or Path(f"{run_prefix(agent, env)}.toml")
     would_overwrite_config = config is not None and out.resolve() == config.resolve()
     if out.suffix.lower() not in SETTINGS_SUFFIXES or would_overwrite_config:

@@ -143,7 +143,7 @@ def train(
     from zoo_cli.seeds import parse_seeds, train_seeds
 
     _steps_or_minutes(steps, minutes)
-    settings, arguments = o.given_settings(agent, config, sets, steps, pixels), o.env_arguments(env_args)
+    settings, arguments = o.given_settings(agent, env, config, sets, steps, pixels), o.env_arguments(env_args)
     chosen_seeds = parse_seeds(seeds) if seeds else None
     if out and is_leading_process() and not seeds:
         run_folder.require_unused(out)

@@ -18,6 +18,7 @@ SHOWN_ELSEWHERE = {
 
 # Each is the new value, or a pair of it and whatever else must hold for it to matter.
 CORE = {"steps": 700, "num_envs": 16, "episode_limit": 3, "frame_stack": 2, "action_repeat": 2}
+IMPORTED_PICTURES = {"encoding": "imported", "pixels": True, "pixel_size": 36, "steps": 160}
 ON_POLICY = {
     "collection": "episodes", "horizon": 8, "episodes": (2, EPISODES), "epochs": 3, "critic_epochs": 5, "minibatch": 32,
     "critic_minibatch": 16, "learning_rate": 1e-4, "critic_learning_rate": 1e-4, "schedule": "constant",
@@ -31,6 +32,7 @@ ON_POLICY = {
     "value_bins": (11, {"critic": "hl_gauss"}), "value_clip": "improved",
     "value_clip_width": (1e-3, {"value_clip": "classic"}), "slow_critic": 0.9,
     "curiosity": 3.0, "curiosity_until": (0.2, {"curiosity": 1.0}),
+    "critic_hidden": [8], "encoding": "imported", "picture_features": (4, IMPORTED_PICTURES),
 }  # fmt: skip
 SHARED_UPDATE = [
     "schedule", "adaptive_kl", "stop_kl", "loss", "entropy_schedule", "bounds_loss", "normalise_advantages",
@@ -42,12 +44,15 @@ REPLAY = {
     "learning_rate": 1e-4, "schedule": "constant", "gamma": 0.5, "target_decay": 0.5,
 }  # fmt: skip
 TRANSITIONS = REPLAY | {"n_step": 1, "hidden": [8], "normalise_observations": False}
+TRANSITIONS |= {"activation": "tanh", "encoding": "imported"}
 PIXELS = {"pixels": True, "pixel_size": 10}
 ADOPT, EVOLVING = {"optimiser": "adopt_atan2"}, {"evolve_every": 1, "evolve_pairs": 4, "evolve_noise": 0.5}
 CHANGES = {
-    "sac": CORE | TRANSITIONS | {"initial_temperature": 1.0, "target_entropy": 0.6},
+    "sac": CORE | TRANSITIONS | {"initial_temperature": 1.0, "target_entropy": 0.6}
+    | {"critic_hidden": [8], "mean_clip": 1e-3},
     "dqn": CORE | TRANSITIONS | {
         "double": False, "duelling": False, "final_epsilon": 0.9, "exploration": 1.0, "max_grad_norm": 0.01,
+        "picture_features": (4, IMPORTED_PICTURES),
     },
     "wm-ppo": CORE | {
         "horizon": 8, "sequence_length": 4, "epochs": 2, "minibatch": 32, "optimiser": "adopt_atan2",
@@ -87,7 +92,7 @@ INITIAL_VALUES = {"initial_std", "initial_temperature"}
 # These are proved by the size of a layer that learns.
 SIZES = {
     "frame_stack", "hidden", "core", "core_size", "head", "critic", "value_bins", "duelling", "width", "heads",
-    "head_size", "latent", "history", "channels", "gene_size",
+    "head_size", "latent", "history", "channels", "gene_size", "critic_hidden", "picture_features",
 }  # fmt: skip
 ROUNDING = 1e-6
 SHORT_RUN = {"steps": 384, "evaluations": 0, "score_episodes": 0}

@@ -139,6 +139,11 @@ def _yaml_pairs(text: str) -> list[tuple[Any, Any]]:
     return [(flat(key, 1), value_of(value)) for key, value in root.value] if root else []
 
 
+def decode_text(data: bytes) -> str:
+    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def read_settings_file(path: Path | str) -> dict[str, Any]:
     """The settings in a TOML, YAML or JSON file. They may stand alone, or in a section for their topic."""
     path = Path(path)
@@ -153,8 +158,7 @@ def read_settings_file(path: Path | str) -> dict[str, Any]:
     try:
         if len(data) > MAX_FILE_BYTES:
             raise ValueError("it is larger than 1 MiB")
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text = decode_text(data)
         if suffix == ".toml":
             pairs = list(tomllib.loads(text + "\n").items())
         elif suffix == ".json":

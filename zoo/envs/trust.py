@@ -11,12 +11,14 @@ import gymnasium
 
 from zoo.envs.sources.pettingzoo import PETTINGZOO, is_library_game
 from zoo.envs.task import Task
+from zoo.envs.wrappers import sb3
 from zoo.envs.wrappers.named import NamedWrapper, Wrapper
 from zoo.errors import UsageError, printable, quoted
 
 _PLAIN_TEXT = re.compile(r"[A-Za-z0-9_ +-]{0,200}")
 _NAMES_A_RESOURCE = re.compile(r"file|path|dir(ectory)?$|folder|url|module|entry_point|env_id|render_mode", re.I)
 _MODULE_NAME = re.compile(r"\w[\w -]*(\.\w+)*")
+_OUR_WRAPPERS = {f"{sb3.__name__}:{wrapper.__name__}" for wrapper in sb3.WRAPPERS}
 ENVIRONMENT_KEYS = ("env", "env_args", "withheld_env_args", "wrappers")
 """The entries of a config that say which environment it is."""
 
@@ -36,7 +38,8 @@ def is_inert(key: str, value: Any) -> bool:
 
 def modules_named(env_id: str | None, wrappers: Sequence[str]) -> list[str]:
     """The modules that the user must allow before this environment can be made."""
-    modules = [NamedWrapper(wrapper.partition("(")[0].strip()).module for wrapper in wrappers]
+    targets = [wrapper.partition("(")[0].strip() for wrapper in wrappers]
+    modules = [NamedWrapper(target).module for target in targets if target not in _OUR_WRAPPERS]
     if env_id and env_id.startswith(PETTINGZOO):
         if not is_library_game(game := env_id.removeprefix(PETTINGZOO)):
             modules.append(game)
@@ -60,15 +63,23 @@ def _has_inert_arguments(wrapper: NamedWrapper) -> bool:
     return by_position and all(is_inert(key, value) for key, value in wrapper.keywords.items())
 
 
+def inert_arguments(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in config["env_args"].items() if is_inert(key, value)}
+
+
+def describe_wrappers(wrappers: Sequence[Wrapper]) -> list[str]:
+    named = [NamedWrapper.of(wrapper) for wrapper in wrappers]
+    return [str(one) if _has_inert_arguments(one) else f"{one.target}(...)" for one in named]
+
+
 def describe(task: Task) -> dict[str, Any]:
     """A task as a config holds it. Arguments that may name a file or code are left out."""
     inert = {key: value for key, value in task.args.items() if is_inert(key, value)}
-    wrappers = [NamedWrapper.of(wrapper) for wrapper in task.wrappers]
     return {
         "env": task.id,
         "env_args": inert,
         "withheld_env_args": [key for key in task.args if key not in inert],
-        "wrappers": [str(one) if _has_inert_arguments(one) else f"{one.target}(...)" for one in wrappers],
+        "wrappers": describe_wrappers(task.wrappers),
         "imports": list(task.imports or task.source.modules),
     }
 
@@ -100,7 +111,8 @@ def saved_wrappers(config: Mapping[str, Any], allowed: Collection[str]) -> list[
     _require_imported(modules_named(None, config["wrappers"]))
     for text in config["wrappers"]:
         wrapper = NamedWrapper.parse(text)
-        if wrapper.module not in allowed and not _is_a_wrapper(wrapper.target):
+        is_allowed = wrapper.target in _OUR_WRAPPERS or wrapper.module in allowed
+        if not is_allowed and not _is_a_wrapper(wrapper.target):
             raise _needs_trust(f"{quoted(text)} called as a wrapper", wrapper.module, "wrappers=[...]")
         if not _has_inert_arguments(wrapper):
             raise UsageError(

@@ -36,6 +36,11 @@ _RESULT_NUMBERS = (
     "stop_at",
 )
 _RESULT_TEXTS = ("agent", "env", "method", "backend", "device", "hardware", "origin")
+_SOURCE_NUMBERS = ("steps", "mean_reward", "std_reward")
+_SOURCE_TEXTS = (
+    "name", "repo", "library", "version", "algorithm", "env", "license", "license_name", "license_link", "caution",
+)  # fmt: skip
+MAX_LICENCE = 100_000
 _OTHER_KINDS = {
     ".zip": "a Stable-Baselines3 model",
     ".cleanrl_model": "a CleanRL model",
@@ -70,7 +75,19 @@ def current_config(config: Mapping[str, Any], path: Path) -> dict[str, Any]:
         value = config.get(key, ...)
         if not isinstance(value, kind) or (kind is list and not all(isinstance(item, str) for item in value)):
             raise UsageError(f"{path} is damaged: {key} is missing or of the wrong type.")
-    return migrate(config, path)
+    current = migrate(config, path)
+    return current | {"source": checked_source(current["source"])} if "source" in current else current
+
+
+def checked_source(stored: Any) -> dict[str, Any]:
+    """Whose model an import is, and on what terms: the entries of a config's `source` that have the expected type."""
+    if not isinstance(stored, dict) or not isinstance(stored.get("name"), str):
+        return {}
+    source: dict[str, Any] = {key: stored[key][:300] for key in _SOURCE_TEXTS if isinstance(stored.get(key), str)}
+    source |= {key: stored[key] for key in _SOURCE_NUMBERS if is_number(stored.get(key))}
+    if isinstance(stored.get("license_text"), str):
+        source["license_text"] = stored["license_text"][:MAX_LICENCE]
+    return source
 
 
 def variant(config: Mapping[str, Any]) -> str:

@@ -60,6 +60,8 @@ class Setup:
     """The user's own code, such as an encoder."""
     survey: Survey | None = None
     reward_unit: float | None = None
+    source: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """Whose weights it has or began from, if they were imported."""
 
 
 class Model(Generic[SettingsT, PolicyT]):
@@ -188,6 +190,7 @@ class Model(Generic[SettingsT, PolicyT]):
             "seed": self.seed,
             "reward_unit": self.reward_unit,
             "custom_parts": sorted(self.parts),
+            **({"source": dict(self.setup.source)} if self.setup.source else {}),
             "versions": {
                 LIBRARY: __version__,
                 "torch": str(torch.__version__),

@@ -23,6 +23,18 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
     "tanh": torch.tanh,
     "elu": _elu,
+    "gelu": functional.gelu,
+    "leaky_relu": functional.leaky_relu,
+    "mish": functional.mish,
+    "selu": functional.selu,
+    "celu": functional.celu,
+    "relu6": functional.relu6,
+    "sigmoid": torch.sigmoid,
+    "softplus": functional.softplus,
+    "softsign": functional.softsign,
+    "hardtanh": functional.hardtanh,
+    "hardswish": functional.hardswish,
+    "identity": torch.clone,
 }
 
 
@@ -70,6 +82,7 @@ class MLP(nn.Module):
         sizes = [inputs + condition_size, *hidden]
         self.layers = nn.ModuleList(linear(*pair) for pair in pairwise(sizes))
         self.activation = ACTIVATIONS[activation]
+        self.hidden = tuple(hidden)
         self.size = sizes[-1]
 
     def forward(self, features: Tensor, condition: Tensor | None = None) -> Tensor:

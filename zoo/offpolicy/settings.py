@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from zoo.settings import Settings, setting, topic
+from zoo.base.activations import ACTIVATION_NAMES
+from zoo.settings import EncodingSettings, Settings, setting, topic
 
 
 @topic("replay")
@@ -45,9 +46,10 @@ class QNetworkSettings:
     """The shape of the networks."""
 
     hidden: tuple[int, ...] = setting((128, 128), "Widths of the hidden layers.", 1, 16_384)
+    activation: str = setting("relu", "Their activation.", choices=ACTIVATION_NAMES)
     normalise_observations: bool = setting(True, "Standardise observations by running statistics.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TransitionSettings(QNetworkSettings, TargetSettings, ReplaySettings):
+class TransitionSettings(EncodingSettings, QNetworkSettings, TargetSettings, ReplaySettings):
     """For those that learn action values from single transitions."""

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from gymnasium.spaces import Dict
@@ -9,8 +10,11 @@ from torch import Tensor, nn
 
 from zoo.base.team import Team
 from zoo.errors import UsageError, quoted, suggestion
+from zoo.models.importers.continuing import copy_network, has_same_widths, typical_log_std
+from zoo.models.importers.policy import ImportedPolicy
 from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory
 from zoo.nn.heads import ActionHead
+from zoo.nn.imported import make_encoder
 from zoo.nn.layers import MLP, FiLMNetwork, RecurrentCore, full_precision, linear
 from zoo.nn.normalisers import RunningMoments
 from zoo.nn.values import HistogramValue, ScalarValue
@@ -82,13 +86,13 @@ class ActorCritic(Policy):
     ) -> None:
         super().__init__(spaces)
 
-        def make_encoder(name: str, parts: list[Leaf], hidden_keys: Sequence[str]) -> Encoder:
+        def encoder_for(name: str, parts: list[Leaf], hidden_keys: Sequence[str]) -> Encoder:
             if encoder:
                 return CustomEncoder(name, spaces.observation, hidden_keys, encoder)
-            return Encoder(name, parts, settings.normalise_observations)
+            return make_encoder(name, parts, settings, settings.normalise_observations)
 
         self.head = ActionHead(spaces, settings.head, settings.temperature, settings.initial_std)
-        actor_encoder = make_encoder("actor", _actor_leaves(spaces, settings.critic_only), settings.critic_only)
+        actor_encoder = encoder_for("actor", _actor_leaves(spaces, settings.critic_only), settings.critic_only)
         self.actor = Network(actor_encoder, settings, self.head.size, 0.01, condition_size, film)
         components = spaces.reward_size
         self.value_head = (
@@ -101,11 +105,28 @@ class ActorCritic(Policy):
         self.slow_critic: Network | None = None
         if settings.critic != "none":
             parts = spaces.observation_leaves + (spaces.state_leaves if settings.critic_state else [])
+            critic_settings = replace(settings, hidden=settings.critic_hidden or settings.hidden)
             self.critic = Network(
-                make_encoder("critic", parts, ()), settings, self.value_head.size, 0.1, condition_size, film
+                encoder_for("critic", parts, ()), critic_settings, self.value_head.size, 0.1, condition_size, film
             )
             if settings.slow_critic:
                 self.slow_critic = copy.deepcopy(self.critic).requires_grad_(False)
+
+    @torch.no_grad()
+    def adopt(self, old: ImportedPolicy) -> None:
+        """Take an imported model's weights."""
+        assert isinstance(self.actor.body, MLP)
+        copy_network(old.actor, self.actor.encoder, self.actor.body)
+        self.actor.output.load_state_dict(old.actor.output.state_dict())
+        if old.settings.noise != "logits":
+            self.head.parts[0].log_std.copy_(typical_log_std(old))
+        self.returns.std.fill_(old.settings.value_scale)
+        for critic in filter(None, (self.critic, self.slow_critic)):
+            assert isinstance(critic.body, MLP)
+            critic.encoder.load_state_dict(old.actor.encoder.state_dict())
+            if has_same_widths(old, critic.body.hidden):
+                copy_network(old.critics[0], critic.encoder, critic.body)
+                critic.output.load_state_dict(old.critics[0].output.state_dict())
 
     def initial_memory(self, rows: int) -> Tensors:
         if not self.actor.core:

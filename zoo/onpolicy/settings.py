@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from zoo.base.activations import ACTIVATION_NAMES
 from zoo.errors import UsageError
 from zoo.registry import Between
-from zoo.settings import Settings, setting, topic
+from zoo.settings import PictureEncodingSettings, Settings, setting, topic
 
 MAX_ROLLOUT_STEPS = 1 << 24
 
@@ -69,7 +70,7 @@ class NetworkSettings:
     """The shape of the actor and the critic."""
 
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers of actor and critic.", 1, 16_384)
-    activation: str = setting("relu", "Their activation.", choices=("relu", "silu", "tanh", "elu"))
+    activation: str = setting("relu", "Their activation.", choices=ACTIVATION_NAMES)
     core: str = setting("none", "Memory for partly hidden states.", choices=("none", "lstm", "gru"))
     core_size: int = setting(64, "Width of that memory.", 1, 8192)
     sequence_length: int = setting(16, "Steps that gradients flow back through it.", 1, 4096)
@@ -89,6 +90,7 @@ class CriticSettings:
     critic: str = setting(
         "mse", "A regression, a histogram (HL-Gauss), or no critic.", choices=("mse", "hl_gauss", "none")
     )
+    critic_hidden: tuple[int, ...] = setting((), "Widths of its hidden layers; empty takes `hidden`.", 1, 16_384)
     critic_epochs: int = setting(0, "Passes of the critic; 0 takes `epochs`.", 0, 1000)
     critic_minibatch: int = setting(0, "The same for the critic; 0 takes `minibatch`.", 0, MAX_ROLLOUT_STEPS)
     critic_learning_rate: float = setting(0.0, "The critic's learning rate; 0 takes `learning_rate`.", 0, 1)
@@ -107,12 +109,19 @@ class CriticSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class OnPolicySettings(
-    CriticSettings, NetworkSettings, ExplorationSettings, ReturnSettings, UpdateSettings, RolloutSettings, Settings
+    CriticSettings,
+    PictureEncodingSettings,
+    NetworkSettings,
+    ExplorationSettings,
+    ReturnSettings,
+    UpdateSettings,
+    RolloutSettings,
+    Settings,
 ):
     """The settings of `ppo`, which `epo` extends."""
 
     def check(self) -> None:
-        if not self.hidden:
+        if not self.hidden and self.encoding != "imported":
             raise UsageError("The setting hidden needs at least one layer, as in hidden=64,64.")
         if self.cycle_steps > MAX_ROLLOUT_STEPS:
             raise UsageError(f"horizon times num_envs must be at most {MAX_ROLLOUT_STEPS:,}.")

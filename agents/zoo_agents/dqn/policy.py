@@ -5,8 +5,10 @@ from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from zoo.errors import UsageError
-from zoo.nn.encoders import Encoder
+from zoo.models.importers.continuing import copy_network
+from zoo.models.importers.policy import ImportedPolicy
 from zoo.nn.heads import ILLEGAL_LOGIT
+from zoo.nn.imported import make_encoder
 from zoo.nn.layers import MLP, linear
 from zoo.policy import Decision, Policy, Tensors
 from zoo.spaces.masks import MASK
@@ -22,8 +24,9 @@ def best(values: Tensor, inputs: Tensors) -> Tensor:
 class QNetwork(nn.Module):
     def __init__(self, spaces: Spaces, settings: DQNSettings) -> None:
         super().__init__()
-        self.encoder = Encoder("state", spaces.observation_leaves, settings.normalise_observations)
-        self.body, self.duelling = MLP(self.encoder.size, settings.hidden, "relu"), settings.duelling
+        self.encoder = make_encoder("state", spaces.observation_leaves, settings, settings.normalise_observations)
+        self.body = MLP(self.encoder.size, settings.hidden, settings.activation)
+        self.duelling = settings.duelling
         self.output = linear(self.body.size, spaces.mask_size + settings.duelling, 0.1)
 
     def forward(self, prepared: Tensors) -> Tensor:
@@ -41,6 +44,15 @@ class QPolicy(Policy):
             raise UsageError(f"dqn needs Discrete actions, not {type(spaces.action).__name__}. Use ppo or sac.")
         self.network, self.final_epsilon = QNetwork(spaces, settings), settings.final_epsilon
         self.slow_network = copy.deepcopy(self.network).requires_grad_(False)
+
+    @torch.no_grad()
+    def adopt(self, old: ImportedPolicy) -> None:
+        """Take an imported model's weights, with its values in the rewards' own units."""
+        network = self.network
+        copy_network(old.actor, network.encoder, network.body)
+        network.output.weight.copy_(old.actor.output.weight * old.settings.value_scale)
+        network.output.bias.copy_(old.actor.output.bias * old.settings.value_scale)
+        self.slow_network.load_state_dict(network.state_dict())
 
     def explore(self, inputs: Tensors, memory: Tensors, epsilon: float) -> Decision:
         values = self.network(self.network.encoder.prepare(inputs))

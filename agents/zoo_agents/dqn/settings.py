@@ -1,11 +1,11 @@
 from dataclasses import dataclass
 
 from zoo.offpolicy.settings import TransitionSettings
-from zoo.settings import setting
+from zoo.settings import PictureEncodingSettings, setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class DQNSettings(TransitionSettings):
+class DQNSettings(PictureEncodingSettings, TransitionSettings):
     double: bool = setting(True, "The learning network picks the next action, and the averaged one values it.")
     duelling: bool = setting(True, "An action's value is the state's plus that action's advantage.")
     final_epsilon: float = setting(0.02, "The chance of a random action, once it has fallen from 1.", 0, 1)

@@ -16,5 +16,6 @@ SPEC = AgentSpec(
     agent="zoo_agents.ppo.agent:PPO",
     presets=Path(__file__).with_name("presets.toml"),
     fallbacks=Path(__file__).with_name("fallbacks.toml"),
+    continues=("ppo", "a2c", "trpo"),
     search_space=SEARCH_SPACE,
 )

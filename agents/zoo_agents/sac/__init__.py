@@ -15,6 +15,7 @@ SPEC = AgentSpec(
     agent="zoo_agents.sac.agent:SAC",
     presets=Path(__file__).with_name("presets.toml"),
     fallbacks=Path(__file__).with_name("fallbacks.toml"),
+    continues=("sac", "tqc"),
     search_space={
         "learning_rate": Between(2e-4, 5e-3, log=True),
         "gamma": (0.95, 0.98, 0.99, 0.995),

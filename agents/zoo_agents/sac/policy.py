@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from zoo.errors import UsageError
-from zoo.nn.encoders import Encoder
+from zoo.models.importers.continuing import copy_network, has_same_widths, typical_log_std
+from zoo.models.importers.policy import ImportedPolicy
 from zoo.nn.heads import squashed_gaussian
-from zoo.nn.layers import MLP, linear, normal
+from zoo.nn.imported import make_encoder
+from zoo.nn.layers import ACTIVATIONS, MLP, linear, normal
 from zoo.policy import Decision, Policy, Tensors
 from zoo.spaces.actions import require_bounded
 from zoo.spaces.leaves import image_layout
@@ -20,8 +22,10 @@ from zoo_agents.sac.settings import SACSettings
 class TwinCritics(nn.Module):
     """Two independent networks, computed as one batched product."""
 
-    def __init__(self, inputs: int, hidden: Sequence[int]) -> None:
+    def __init__(self, inputs: int, hidden: Sequence[int], activation: str) -> None:
         super().__init__()
+        self.hidden = hidden
+        self.activation = ACTIVATIONS[activation]
         shapes = list(pairwise([inputs, *hidden, 1]))
         self.weights = nn.ParameterList(normal(2, *shape) / math.sqrt(2 * shape[0]) for shape in shapes)
         self.biases = nn.ParameterList(torch.zeros(2, 1, outputs) for _, outputs in shapes)
@@ -31,7 +35,7 @@ class TwinCritics(nn.Module):
         values = torch.cat([states, actions], -1).expand(2, -1, -1)
         for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             if index:
-                values = values.relu()
+                values = self.activation(values)
             values = torch.baddbmm(bias, values, weight)
         return values.squeeze(-1)
 
@@ -42,15 +46,41 @@ class SoftPolicy(Policy):
         self.width = require_bounded(spaces, "sac")
         if any(image_layout(leaf.space) for leaf in spaces.observation_leaves):
             raise UsageError("sac cannot take images. Use ppo.")
-        self.encoder = Encoder("state", spaces.observation_leaves, settings.normalise_observations)
-        self.body = MLP(self.encoder.size, settings.hidden, "relu")
+        self.encoder = make_encoder("state", spaces.observation_leaves, settings, settings.normalise_observations)
+        self.body = MLP(self.encoder.size, settings.hidden, settings.activation)
         self.output = linear(self.body.size, 2 * self.width, 0.01)
-        self.critics = TwinCritics(self.encoder.size + self.width, settings.hidden)
+        self.mean_clip = settings.mean_clip
+        critic_hidden = settings.critic_hidden or settings.hidden
+        self.critics = TwinCritics(self.encoder.size + self.width, critic_hidden, settings.activation)
         self.slow_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.log_temperature = nn.Parameter(torch.full((), math.log(settings.initial_temperature)))
 
     def outputs(self, states: Tensor) -> Tensor:
-        return self.output(self.body(states))
+        outputs = self.output(self.body(states))
+        if not self.mean_clip:
+            return outputs
+        mean, log_std = outputs.chunk(2, -1)
+        return torch.cat([mean.clamp(-self.mean_clip, self.mean_clip), log_std], -1)
+
+    @torch.no_grad()
+    def adopt(self, old: ImportedPolicy) -> None:
+        """Take an imported model's weights. A single critic becomes both twins."""
+        copy_network(old.actor, self.encoder, self.body)
+        means, log_stds = slice(self.width), slice(self.width, None)
+        has_gsde = old.settings.noise == "gsde"
+        self.output.weight[means] = old.actor.output.weight
+        self.output.bias[means] = old.actor.output.bias
+        self.output.weight[log_stds] = 0 if has_gsde else old.log_std_output.weight
+        self.output.bias[log_stds] = typical_log_std(old) if has_gsde else old.log_std_output.bias
+        if not has_same_widths(old, self.critics.hidden):
+            return
+        for twin, critic in enumerate([old.critics[0], old.critics[-1]]):
+            layers = [*critic.layers, critic.output]
+            for weight, bias, layer in zip(self.critics.weights, self.critics.biases, layers, strict=True):
+                scale = old.settings.value_scale if layer is critic.output else 1
+                weight[twin] = layer.weight.T * scale
+                bias[twin] = layer.bias * scale
+        self.slow_critics.load_state_dict(self.critics.state_dict())
 
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
         outputs = self.outputs(self.encoder(self.encoder.prepare(inputs)))

@@ -8,3 +8,7 @@ from zoo.settings import setting
 class SACSettings(TransitionSettings):
     initial_temperature: float = setting(0.2, "The first weight of entropy against reward.", 1e-6, 1e3)
     target_entropy: float = setting(-1.0, "The entropy that the temperature seeks, for each action element.", -20, 0.6)
+    critic_hidden: tuple[int, ...] = setting(
+        (), "Widths of the critics' hidden layers; empty takes `hidden`.", 1, 16_384
+    )
+    mean_clip: float = setting(0.0, "Clip the mean to plus or minus this before the tanh; 0 does not clip.")

@@ -1,22 +1,24 @@
 """Models to and from the Hugging Face Hub."""
 
-import itertools
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, constants, errors, get_token
 from huggingface_hub.file_download import repo_folder_name
+from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import validate_repo_id
 
 from zoo.base.files import paired_tensors, read_json, write_bytes
-from zoo.errors import UsageError, ZooError, printable, quoted
-from zoo.models.folder import CONFIG, FILES, LIBRARY, RESULTS, WEIGHTS, ModelFolder, checked_results, what_it_seems
+from zoo.errors import UsageError, ZooError, quoted
+from zoo.models.folder import CONFIG, FILES, LIBRARY, WEIGHTS, ModelFolder, what_it_seems
 from zoo.models.hub.client import LOG_IN, HubUnavailable, retried, talking_to_hub
+from zoo.models.importers.reading import require_size
+from zoo.models.importers.sources import choose_files, find_foreign, models_among, size_limits
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
-MOST_SEARCHED = 200
+FOREIGN_TAGS = ("stable-baselines3", "q-learning")
 
 
 class Pulled(NamedTuple):
@@ -47,15 +49,37 @@ def _verified(path: Path) -> ModelFolder:
     return folder
 
 
-def _download(api: HfApi, repo: str, revision: str) -> ModelFolder:
+def _fetch_foreign(api: HfApi, repo: str, commit: str, names: list[str]) -> Path:
+    """Only the files that an import reads, and none of them until all their sizes are known to be within limits."""
+    files = choose_files(names, repo)
+    listed = retried(lambda: list(api.list_repo_tree(repo, recursive=True, revision=commit)))
+    sizes = {entry.path: entry.size for entry in listed if isinstance(entry, RepoFile)}
+    limits = {name: limit for name, limit in size_limits(files).items() if name in sizes}
+    for name, limit in limits.items():
+        require_size(f"{name} in {repo}", sizes[name], limit)
+        if name == files.model and not sizes[name]:
+            raise UsageError(f"{repo} seems to be {what_it_seems([name])}, but {quoted(name)} is empty.")
+    for name in limits:
+        api.hf_hub_download(repo, name, revision=commit)
+    return _cache(repo) / "snapshots" / commit
+
+
+def _download(api: HfApi, repo: str, revision: str) -> Path:
     """Resolve the commit first and fetch exactly that, so that no failure can be papered over by a stale copy."""
     info = retried(api.model_info, repo, revision=revision)
     names = [file.rfilename for file in info.siblings or ()]
-    if CONFIG not in names or WEIGHTS not in names or info.library_name not in (None, LIBRARY):
+    is_ours = CONFIG in names and WEIGHTS in names and info.library_name in (None, LIBRARY)
+    if not is_ours and not (info.library_name in (None, *FOREIGN_TAGS) and models_among(names)):
         raise UsageError(f"{repo} is not a policy-zoo model: it seems to be {what_it_seems(names, info.library_name)}.")
     if not _COMMIT.fullmatch(commit := str(info.sha)):
         raise ZooError(f"The Hub named no commit for {repo}.")
+    path = _fetch_ours(api, repo, commit, names) if is_ours else _fetch_foreign(api, repo, commit, names)
+    if revision != commit:
+        write_bytes(_cache(repo) / "refs" / revision, commit.encode())
+    return path
 
+
+def _fetch_ours(api: HfApi, repo: str, commit: str, names: list[str]) -> Path:
     def fetch(again: bool) -> ModelFolder:
         path = Path(api.hf_hub_download(repo, CONFIG, revision=commit, force_download=again)).parent
         ModelFolder(path)  # Another library's weights may be gigabytes, so look before fetching them.
@@ -65,27 +89,30 @@ def _download(api: HfApi, repo: str, revision: str) -> ModelFolder:
         return _verified(path)
 
     try:
-        folder = fetch(again=False)
+        return fetch(again=False).path
     except UsageError:
         try:
-            folder = fetch(again=True)  # The cache itself may be what is damaged.
+            return fetch(again=True).path  # The cache itself may be what is damaged.
         except UsageError as error:
             raise UsageError(str(error).replace(str(_cache(repo) / "snapshots" / commit), repo)) from error
-    if revision != commit:
-        write_bytes(_cache(repo) / "refs" / revision, commit.encode())
-    return folder
 
 
-def _cached(repo: str, revision: str) -> ModelFolder | None:
+def _cached(repo: str, revision: str) -> Path | None:
     ref = _cache(repo) / "refs" / revision
     commit = ref.read_text().strip() if ref.is_file() else revision
+    path = _cache(repo) / "snapshots" / commit
+    if not _COMMIT.fullmatch(commit):
+        return None
     with suppress(UsageError):
-        return _verified(_cache(repo) / "snapshots" / commit) if _COMMIT.fullmatch(commit) else None
+        return path if find_foreign(path) else _verified(path).path
     return None
 
 
 def pull(model: str, out: Path | str | None = None) -> Pulled:
-    """Fetch `USER/NAME[@REVISION]` into the Hub's cache, check it, and copy it to `out` if that is given."""
+    """Fetch `USER/NAME[@REVISION]` into the Hub's cache, check it, and copy it to `out` if that is given.
+
+    Another library's model stays in the cache as it is, and `out` gets it imported.
+    """
     repo, _, revision = model.partition("@")
     require_repo_id(repo)
     revision = revision or "main"
@@ -94,28 +121,20 @@ def pull(model: str, out: Path | str | None = None) -> Pulled:
     offline = False
     try:
         with talking_to_hub(repo) as api:
-            folder = _download(api, repo, revision)
+            path = _download(api, repo, revision)
     except HubUnavailable:
         if not (cached := _cached(repo, revision)):
             raise
-        folder, offline = cached, True
-    return Pulled(repo, folder.path.name, folder.copy_to(Path(out)).path if out else folder.path, offline)
+        path = cached
+        offline = True
+    pulled = Pulled(repo, path.name, path, offline)
+    if not out:
+        return pulled
+    if foreign := find_foreign(path):
+        from zoo.models.importers.convert import convert
 
-
-def search(env: str | None = None, limit: int = 20) -> list[dict[str, Any]]:
-    """Models on the Hub, by environment and then best first. Scores are their authors' claims."""
-    found: list[dict[str, Any]] = []
-    with talking_to_hub("the model list") as api:
-        tags = [LIBRARY, *([env] if env else [])]
-        listed = retried(lambda: list(itertools.islice(api.list_models(filter=tags, sort="downloads"), MOST_SEARCHED)))
-        for model in listed:
-            results: dict[str, Any] = {}
-            with suppress(UsageError, errors.RemoteEntryNotFoundError, errors.RepositoryNotFoundError):
-                results = checked_results(read_json(Path(api.hf_hub_download(model.id, RESULTS, revision=model.sha))))
-            facts = {key: results.get(key) for key in ("agent", "env", "mean_reward", "std_reward")}
-            found.append({"repo": printable(model.id), **facts, "downloads": model.downloads})
-    found.sort(key=lambda row: (row["mean_reward"] is None, row["env"] or "", -(row["mean_reward"] or 0)))
-    return found[:limit]
+        return pulled._replace(model=convert(foreign).save(out))
+    return pulled._replace(model=ModelFolder(path).copy_to(Path(out)).path)
 
 
 def check_can_push(repo: str, private: bool) -> None:

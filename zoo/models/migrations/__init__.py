@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.errors import UsageError, first_line
-from zoo.registry import AgentSpec, agent_names, agent_spec
+from zoo.registry import AgentSpec, agent_names, agent_spec, model_spec
 from zoo.settings import Settings
 
 FORMAT_VERSION = 2
@@ -62,5 +62,5 @@ def fallbacks(spec: AgentSpec) -> dict[str, Any]:
 
 def saved_settings(config: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Settings:
     """The settings that a model was trained with, whatever today's defaults are, and then any `changes`."""
-    spec = agent_spec(config["agent"])
+    spec = model_spec(config["agent"])
     return spec.settings.layered(fallbacks(spec), config["settings"], changes or {})

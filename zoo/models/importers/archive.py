@@ -1,0 +1,108 @@
+"""The members of a Stable-Baselines3 zip, and the tensors in them. Sizes are checked before anything is unpacked."""
+
+import io
+import pickle
+import re
+import warnings
+import zipfile
+from pathlib import Path, PurePosixPath
+
+import torch
+
+from zoo.errors import UsageError, quoted
+from zoo.models.importers.pickles import PERSISTENT_ID, Reader
+from zoo.models.importers.reading import (
+    MAX_PICKLE_BYTES,
+    MAX_ZIP_BYTES,
+    read_file,
+    require_file,
+    require_size,
+)
+from zoo.models.importers.sources import DATA, MEMBERS, POLICY
+from zoo.policy import Tensors
+
+# Weights hardly compress, so a member that is both large and this much smaller when packed is a bomb.
+MAX_PACKING = 100
+HARMLESS_BYTES = 16 << 20
+_TENSOR_NAMES = re.compile(
+    r"collections\.OrderedDict|torch\._utils\._rebuild_(tensor_v2|parameter)|torch\.(cuda\.)?[A-Za-z0-9]+Storage"
+)
+_PICKLES_OF_OLD_FORMAT = 5
+
+
+def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo, limit: int) -> bytes:
+    name = f"The member {quoted(member.filename)}"
+    require_size(name, member.file_size, limit)
+    require_size(f"{name}, once unpacked,", member.file_size, max(HARMLESS_BYTES, member.compress_size * MAX_PACKING))
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # The others cannot be read in part.
+        raise ValueError(f"{quoted(member.filename)} has an unusual compression")
+    with archive.open(member) as file:
+        return file.read(member.file_size)
+
+
+def read_members(path: Path) -> dict[str, bytes]:
+    """Those members that matter, from a zip or from the folder that it was unpacked into."""
+    if path.is_dir():
+        return {name: read_file(path / name, limit) for name, limit in MEMBERS.items() if (path / name).exists()}
+    require_file(path, MAX_ZIP_BYTES)
+    with zipfile.ZipFile(path) as archive:
+        # A model that was unpacked and zipped again lies one folder down.
+        by_name = {PurePosixPath(member.filename).name: member for member in archive.infolist()}
+        if "parameter_list" in by_name:
+            raise UsageError(f"{path} is a model of Stable-Baselines 2, for TensorFlow. Only version 3 can be read.")
+        for name in (DATA, POLICY):
+            if name not in by_name:
+                raise UsageError(f"{path} is not a Stable-Baselines3 model: it holds no {name}.")
+        return {name: _unpack(archive, by_name[name], limit) for name, limit in MEMBERS.items() if name in by_name}
+
+
+def _pickles_in(data: bytes) -> Reader:
+    """A reader that has been through the pickles of a file in either of torch's formats."""
+    if not data.startswith(b"PK\x03\x04"):
+        reader = Reader(data)
+        for _ in range(_PICKLES_OF_OLD_FORMAT):
+            reader.read()
+        return reader
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        members = archive.infolist()
+        if sum(member.file_size for member in members) > len(data):
+            raise ValueError("its tensors claim more bytes than it has")
+        (index,) = [member for member in members if member.filename.lower().endswith("/data.pkl")]
+        reader = Reader(_unpack(archive, index, MAX_PICKLE_BYTES))
+    reader.read()
+    return reader
+
+
+def _require_only_tensors(name: str, data: bytes) -> None:
+    """`weights_only` runs no code, but it would still allocate whatever a file asks for."""
+    stored: dict[str, int] = {}
+    for record in _pickles_in(data).records:
+        if record.name == PERSISTENT_ID:
+            assert record.args
+            _, _, key, _, count = record.args[0][:5]
+            if not isinstance(key, str) or type(count) is not int or count < 0:
+                raise ValueError("a tensor's size is malformed")
+            stored[key] = max(count, stored.get(key, 0))
+        elif not _TENSOR_NAMES.fullmatch(record.name) or (record.args is not None and "Storage" in record.name):
+            raise UsageError(f"{name} asks for {quoted(record.name)}, which is not a tensor. Nothing was run.")
+        elif record.args and record.short_name == "OrderedDict":
+            raise ValueError("its table of tensors is malformed")
+    if sum(stored.values()) > len(data):
+        raise ValueError("its tensors claim more bytes than it has")
+
+
+def read_tensors(name: str, data: bytes) -> Tensors:
+    """On the CPU and as float32, wherever they were saved from."""
+    _require_only_tensors(name, data)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            loaded = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:  # Torch's own message advises loading it unsafely.
+        raise ValueError(f"torch cannot read {name} as plain tensors") from error
+    tensors = {key: value for key, value in loaded.items() if value is not None}
+    if not all(isinstance(key, str) and isinstance(value, torch.Tensor) for key, value in tensors.items()):
+        raise ValueError(f"{name} holds more than tensors")
+    # A view can be far larger than its storage. At four bytes a number, this allows a shared one eight names.
+    if sum(tensor.numel() for tensor in tensors.values()) > 2 * len(data):
+        raise ValueError("its tensors claim more bytes than it has")
+    return {key: tensor.detach().float() for key, tensor in tensors.items()}

@@ -1,0 +1,144 @@
+"""From another library's files to a model of ours."""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from zoo.errors import UsageError, printable, quoted, tell
+from zoo.models.folder import checked_source
+from zoo.models.importers import env_ids
+from zoo.models.importers.credit import Card, front_matter, read_card
+from zoo.models.importers.documents import read_text
+from zoo.models.importers.environment import Fitted, Fitter, Misfit, Request
+from zoo.models.importers.model import ImportedModel
+from zoo.models.importers.original import Original, parts_of
+from zoo.models.importers.reading import as_damage
+from zoo.models.importers.rl_zoo import Recorded, read_recorded, without_schedule
+from zoo.models.importers.sb3_networks import read_sb3
+from zoo.models.importers.settings import ImportedSettings
+from zoo.models.importers.sources import Foreign
+from zoo.models.importers.statistics import Statistics, read_statistics
+from zoo.models.importers.table import read_q_table
+from zoo.models.importers.weights import Converter, picture_features
+from zoo.models.model import Setup
+from zoo.registry import IMPORTED
+
+MAX_ID = 200
+_FIND_STATISTICS = "Put its vecnormalize.pkl beside it"
+_PERHAPS_NORMALISED = (
+    "This model may have been trained inside VecNormalize, and no statistics came with it. If it was, it will play "
+    f"badly. {_FIND_STATISTICS}, or a config.yml that says `normalize: false`, and import it again."
+)
+
+
+def _card(foreign: Foreign) -> Card:
+    if not foreign.files.card:
+        return read_card({})
+    path = foreign.path / foreign.files.card
+    with as_damage(path, "a model card"):
+        return read_card(front_matter(read_text(path)))
+
+
+def _statistics(foreign: Foreign, original: Original, recorded: Recorded) -> tuple[Statistics, str | None]:
+    """The statistics, and what the user must be told whenever the model is loaded."""
+    name = foreign.files.statistics
+    if name and (recorded.normalised or original.was_normalised != "no"):
+        statistics = read_statistics(foreign.path / name)
+        if not statistics.observation.keys() <= parts_of(original.observation).keys():
+            raise UsageError(f"{printable(name)} holds the statistics of another model's observations.")
+        return statistics, None
+    if name:
+        tell(f"{printable(name)} is left out, since this model was not trained inside VecNormalize.")
+    if recorded.normalised or original.was_normalised == "yes":
+        raise UsageError(
+            f"{printable(foreign.name)} was trained on normalised observations, and would play badly without the "
+            f"statistics of VecNormalize, which are missing. {_FIND_STATISTICS}."
+        )
+    is_doubtful = original.was_normalised == "perhaps" and recorded.normalised is None
+    return Statistics({}), _PERHAPS_NORMALISED if is_doubtful else None
+
+
+def _with_environment(recorded: Recorded, original: Original, card: Card) -> Recorded:
+    """args.yml and a Q-table name the very id. A card may only resemble it."""
+    card_id, card_args = env_ids.without_course_suffix(card.env) if card.env else (None, {})
+    own_id, own_args = env_ids.without_course_suffix(original.env) if original.env else (None, {})
+    if card_id and card_id.startswith("ALE-"):
+        card_id = card_id.replace("-", "/", 1)
+    env = recorded.env or own_id or card_id
+    if env and (len(env) > MAX_ID or not env.isprintable()):
+        raise UsageError(f"This model names the environment {quoted(env)}, which is not an id.")
+    args = {**card_args, **own_args, **original.env_args, **recorded.env_args}
+    if env == "FrozenLake-v1" and getattr(original.observation, "n", None) == 64:
+        args.setdefault("map_name", "8x8")
+    return recorded._replace(env=env, env_args=args)
+
+
+def _fit(original: Original, statistics: Statistics, recorded: Recorded, request: Request, name: str) -> Fitted:
+    guess = None if recorded.env else env_ids.id_in_name(name)
+    if guess and request.env is None:
+        with suppress(Misfit):
+            fitted = Fitter(original, statistics, recorded._replace(env=guess), request).fit()
+            tell(f"Only its name says that this model is for {guess}. If it is not, give --env.")
+            return fitted
+        guess = None
+    return Fitter(original, statistics, recorded._replace(env=recorded.env or guess), request).fit()
+
+
+def _settings(original: Original, statistics: Statistics, recorded: Recorded) -> ImportedSettings:
+    found = {
+        "hidden": original.actor.hidden,
+        "critics": len(original.critics),
+        "critic_hidden": original.critics[0].hidden if original.critics else [],
+        "picture_features": picture_features(original),
+    }
+    # The pickle is often that of the evaluation's copy, which never scales rewards.
+    if statistics.scaled_rewards or recorded.scaled_rewards:
+        found["value_scale"] = statistics.return_std
+    with suppress(ValueError):
+        found["learning_rate"] = min(1, abs(without_schedule(recorded.learning_rate)[0]))
+    return ImportedSettings.layered(found, original.settings)
+
+
+def _source(foreign: Foreign, original: Original, card: Card, env: str | None, caution: str | None) -> dict[str, Any]:
+    licence_text = read_text(foreign.path / foreign.files.licence) if foreign.files.licence else None
+    source = {
+        "name": foreign.name,
+        "repo": foreign.repo,
+        "library": original.library,
+        "algorithm": original.settings["algorithm"],
+        "env": env,
+        **original.facts,
+        "mean_reward": card.mean_reward,
+        "std_reward": card.std_reward,
+        **card.licence,
+        "license_text": licence_text,
+        "caution": caution,
+    }
+    return checked_source(source)
+
+
+def convert(foreign: Foreign, request: Request | None = None, device: str = "auto") -> ImportedModel:
+    path = foreign.path / foreign.files.model
+    original = read_q_table(path) if path.suffix.lower() == ".pkl" else read_sb3(path)
+    card = _card(foreign)
+    recorded = _with_environment(read_recorded(foreign.path, foreign.files), original, card)
+    statistics, caution = _statistics(foreign, original, recorded)
+    if recorded.left_out:
+        tell(f"Wrappers that only shaped its training are left out: {', '.join(recorded.left_out)}.")
+
+    with as_damage(path, "a model that can be imported"):
+        fitted = _fit(original, statistics, recorded, request or Request(), foreign.name)
+        settings = _settings(original, statistics, recorded)
+        tensors = Converter(original, statistics, fitted.spaces).tensors()
+        source = _source(foreign, original, card, recorded.env, caution)
+        setup = Setup(IMPORTED, settings, fitted.spaces, fitted.description, fitted.task, device=device, source=source)
+        with torch.device("meta"):  # Shapes first, so that nothing larger than the file is allocated.
+            expected = ImportedModel.build_policy(setup).state_dict()
+        for name in expected.keys() | tensors.keys():
+            if name not in expected or name not in tensors or expected[name].shape != tensors[name].shape:
+                raise ValueError(f"its tensors do not fit its spaces at {name}")
+    model = ImportedModel(setup)
+    model.policy.load_state_dict(tensors)
+    model.origin = foreign.name
+    return model

@@ -1,0 +1,55 @@
+"""Reading a stranger's files: limits on size, and one clear error for any damage."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from zoo.errors import UsageError, ZooError, first_line, printable, quoted
+
+MAX_TEXT_BYTES = 1 << 20
+MAX_PICKLE_BYTES = 128 << 20
+MAX_WEIGHTS_BYTES = 1 << 30
+MAX_ZIP_BYTES = 4 << 30
+_LFS_POINTER = b"version https://git-lfs"
+
+
+@contextmanager
+def as_damage(name: object, kind: str) -> Iterator[None]:
+    """Whatever goes wrong while a file is interpreted is the file's fault."""
+    try:
+        yield
+    except ZooError:
+        raise
+    except Exception as error:
+        cause = printable(first_line(error)[:200])
+        raise UsageError(f"{printable(name)} is damaged, or is not {kind} ({cause}).") from error
+
+
+def require_size(name: object, size: int, limit: int) -> None:
+    if size > limit:
+        raise UsageError(f"{printable(name)} holds {size >> 20:,} MiB or more, and the limit is {limit >> 20:,} MiB.")
+
+
+def require_file(path: Path, limit: int) -> None:
+    if not path.is_file():
+        raise UsageError(f"{path} is missing, or is not an ordinary file.")
+    require_size(path, path.stat().st_size, limit)
+    with open(path, "rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise UsageError(f"{path} is only a Git LFS pointer. Run `git lfs pull`, or give the model's Hub id.")
+
+
+def read_file(path: Path, limit: int) -> bytes:
+    try:
+        require_file(path, limit)
+        return path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def finite(value: Any, name: str) -> float:
+    if type(value) not in (int, float) or not math.isfinite(value):
+        raise ValueError(f"{name} is {quoted(value)}")
+    return float(value)

@@ -1,0 +1,155 @@
+"""Which files of a folder or a Hub repository make up another library's model."""
+
+import os
+import re
+from collections.abc import Collection
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from zoo.errors import UsageError, quoted
+from zoo.models.folder import CONFIG, WEIGHTS
+from zoo.models.importers.reading import MAX_PICKLE_BYTES, MAX_TEXT_BYTES, MAX_WEIGHTS_BYTES, MAX_ZIP_BYTES
+
+TABLE = "q-learning.pkl"
+DATA, POLICY, VERSION = "data", "policy.pth", "_stable_baselines3_version"
+VARIABLES = ("pytorch_variables.pth", "tensors.pth")
+MEMBERS = {DATA: MAX_PICKLE_BYTES, **dict.fromkeys([VERSION, *VARIABLES], MAX_TEXT_BYTES), POLICY: MAX_WEIGHTS_BYTES}
+"""The members of a zip that are read, and the most bytes that each may hold."""
+MOST_FILES = 10_000
+_ENDINGS = {".zip": MAX_ZIP_BYTES, ".pkl": MAX_PICKLE_BYTES}
+_STATISTICS = ("vecnormalize.pkl", "vec_normalize.pkl", "obs_rms.pkl")
+_LICENCES = ("LICENSE", "LICENSE.md", "LICENSE.txt", "LICENCE")
+_NOT_A_MODEL = re.compile(r"train_eval_metrics\.zip|\._.*")
+_IN_HUB_CACHE = re.compile(r".*/models--(?P<user>[^/]+)--(?P<name>[^/]+)/snapshots/(?P<commit>[0-9a-f]{40})")
+_SNAPSHOT = re.compile(r"best_model\.zip|.*_\d+_steps\.zip")
+
+
+class Files(NamedTuple):
+    """Names inside the folder. All but the model may be missing."""
+
+    model: str
+    statistics: str | None
+    arguments: str | None
+    hyperparameters: str | None
+    env_arguments: str | None
+    card: str | None
+    licence: str | None
+
+
+class Foreign(NamedTuple):
+    """Another library's model, found but not yet read."""
+
+    path: Path
+    """Its folder."""
+    files: Files
+    name: str
+    """What to call it, without any local path."""
+    repo: str | None = None
+
+
+def names_in(folder: Path) -> list[str]:
+    """A folder's files and those one level down, where RL Zoo's logs keep the settings."""
+    entries = list(islice(folder.iterdir(), MOST_FILES))
+    names = [entry.name for entry in entries if not entry.is_dir()]
+    for inner in (entry for entry in entries if entry.is_dir()):
+        wanted = ("args.yml", "config.yml", "env_kwargs.yml", DATA, POLICY, *_STATISTICS)
+        names += [f"{inner.name}/{name}" for name in wanted if _is_file(inner / name)]
+    if not models_among(names):
+        names += [path.relative_to(folder).as_posix() for path in islice(folder.glob("*/*.zip"), MOST_FILES)]
+    return sorted(names)
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # A neighbour that we may not look into.
+        return False
+
+
+def models_among(names: Collection[str]) -> list[str]:
+    """The files, or unpacked zips, that may be the model. A final model is preferred to its checkpoints."""
+    paths = [PurePosixPath(name) for name in names]
+    zips = [path for path in paths if path.suffix.lower() == ".zip" and not _NOT_A_MODEL.fullmatch(path.name)]
+    final = [path for path in zips if not _SNAPSHOT.fullmatch(path.name)]
+    best = [path for path in zips if path.name == "best_model.zip"]
+    tables = [path for path in paths if path.name == TABLE]
+    unpacked = [path.parent for path in paths if path.name == POLICY and str(path.with_name(DATA)) in names]
+    return [str(path) for path in final or best or zips or tables or unpacked]
+
+
+def _only_model(names: Collection[str], where: str) -> str:
+    models = models_among(names)
+    if len(models) > 1:
+        # On the Hub the model is usually named after its repository.
+        models = [name for name in models if PurePosixPath(name).stem == PurePosixPath(where).name] or models
+    if len(models) != 1:
+        raise UsageError(
+            f"{where} holds {len(models)} models, {quoted(models)}. "
+            "Give the path of one, after `hf download` if it is on the Hub."
+        )
+    return models[0]
+
+
+def _statistics(model: PurePosixPath, names: Collection[str], folders: list[PurePosixPath]) -> str | None:
+    """Those named after the model come first, then those under a usual name, then the only ones there are."""
+    nearby = [path for path in map(PurePosixPath, names) if path.parent in folders]
+    found = [path for path in nearby if path.suffix == ".pkl" and re.search("norm|rms|stats", path.name, re.I)]
+    label = r"[_.-]?vec_?normali[sz]e"
+    own = [path for path in found if re.sub(label, "", path.stem, flags=re.I).strip("_.-") == model.stem]
+    usual = [folder / name for folder in folders for name in _STATISTICS if folder / name in found]
+    only = found if len(found) == 1 and len(models_among(names)) == 1 else []
+    return next(map(str, own + usual + only), None)
+
+
+def choose_files(names: Collection[str], where: str, model: str | None = None) -> Files:
+    path = PurePosixPath(model or _only_model(names, where))
+    logs = [name.parent for name in map(PurePosixPath, names) if name.name == "args.yml"]
+    # RL Zoo's logs hold ENV.zip, and its settings in the folder ENV.
+    own_logs = [folder for folder in logs if folder.name == path.stem or _SNAPSHOT.fullmatch(path.name)]
+    folders = [*own_logs[:1], path.parent, PurePosixPath()]
+
+    def first(*wanted: str) -> str | None:
+        return next((str(folder / name) for folder in folders for name in wanted if str(folder / name) in names), None)
+
+    return Files(
+        model=str(path),
+        statistics=_statistics(path, names, folders),
+        arguments=first("args.yml"),
+        hyperparameters=first("config.yml"),
+        env_arguments=first("env_kwargs.yml"),
+        card="README.md" if "README.md" in names else None,
+        licence=next((name for name in _LICENCES if name in names), None),
+    )
+
+
+def size_limits(files: Files) -> dict[str, int]:
+    """The most bytes that each file may hold. The weights come last, so a download that has them is whole."""
+    limits = {name: MAX_PICKLE_BYTES if name == files.statistics else MAX_TEXT_BYTES for name in files[1:] if name}
+    model = PurePosixPath(files.model)
+    if model.suffix.lower() in _ENDINGS:
+        return limits | {files.model: _ENDINGS[model.suffix.lower()]}
+    return limits | {str(model / name): limit for name, limit in MEMBERS.items()}
+
+
+def find_foreign(path: Path) -> Foreign | None:
+    """The model of another library that a file is, or that a folder holds."""
+    try:
+        if not path.is_dir():
+            is_model = path.suffix.lower() in _ENDINGS and path.is_file()
+            folder, model = path.parent, path.name
+        else:
+            is_model = not ((path / CONFIG).exists() and (path / WEIGHTS).exists())
+            folder, model = path, None
+        names = names_in(folder) if is_model else []
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    if not is_model or not (model or models_among(names)):
+        return None
+    if cached := _IN_HUB_CACHE.fullmatch(Path(os.path.abspath(folder)).as_posix()):
+        repo = f"{cached['user']}/{cached['name']}"
+        return Foreign(folder, choose_files(names, repo, model), f"{repo}@{cached['commit'][:12]}", repo)
+    files = choose_files(names, str(path), model)
+    if files.licence and (folder / files.licence).is_symlink():  # Its text goes into the card, and it may be any file.
+        files = files._replace(licence=None)
+    return Foreign(folder, files, Path(os.path.abspath(folder / files.model)).name)

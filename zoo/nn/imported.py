@@ -1,0 +1,128 @@
+"""Observations read as an imported model read them: fixed statistics, and the convolutions of the DQN paper."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from zoo.base.team import Team
+from zoo.nn.encoders import Encoder
+from zoo.policy import Tensors
+from zoo.settings import EncodingSettings, PictureEncodingSettings
+from zoo.spaces.leaves import Leaf, choice_counts
+
+CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+"""Filters, kernel and stride."""
+SMALLEST_SIDE = 36
+NO_CLIP = float(np.finfo(np.float32).max)
+
+
+def picture_planes(shape: Sequence[int]) -> tuple[int, int, int] | None:
+    """(channels, height, width) if the convolutions fit. Channels come first only if that is the shortest axis."""
+    if len(shape) != 3:
+        return None
+    channels, height, width = shape if np.argmin(shape) == 0 else (shape[2], shape[0], shape[1])
+    return (channels, height, width) if min(height, width) >= SMALLEST_SIDE else None
+
+
+class _Numbers(nn.Module):
+    mean: Tensor
+    std: Tensor
+    clip: Tensor
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        super().__init__()
+        self.size = math.prod(shape)
+        self.register_buffer("mean", torch.zeros(self.size))
+        self.register_buffer("std", torch.ones(self.size))
+        self.register_buffer("clip", torch.full((), NO_CLIP))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return ((rows - self.mean) / self.std).to(self.std.dtype).clamp(-self.clip, self.clip)
+
+
+class _Picture(_Numbers):
+    def __init__(self, shape: Sequence[int], planes: tuple[int, int, int], features: int) -> None:
+        super().__init__(shape)
+        self.shape = tuple(shape)
+        self.channels_last = self.shape != planes
+        self.size = features
+        channels, height, width = planes
+        self.convolutions = nn.ModuleList()
+        for filters, kernel, stride in CONVOLUTIONS:
+            self.convolutions.append(nn.Conv2d(channels, filters, kernel, stride))
+            channels = filters
+            height = (height - kernel) // stride + 1
+            width = (width - kernel) // stride + 1
+        self.output = nn.Linear(channels * height * width, features)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        pictures = super().forward(rows).view(-1, *self.shape)
+        if self.channels_last:
+            pictures = pictures.permute(0, 3, 1, 2)
+        for convolution in self.convolutions:
+            pictures = convolution(pictures).relu()
+        return self.output(pictures.flatten(1)).relu()
+
+
+class _Choices(nn.Module):
+    firsts: Tensor
+
+    def __init__(self, counts: list[int]) -> None:
+        super().__init__()
+        self.size = sum(counts)
+        self.register_buffer("firsts", torch.from_numpy(np.cumsum([0, *counts[:-1]])), persistent=False)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return torch.zeros(rows.shape[0], self.size, device=rows.device).scatter(1, rows + self.firsts, 1.0)
+
+
+def _reader(space: Any, picture_features: int) -> nn.Module:
+    if counts := choice_counts(space):
+        return _Choices(counts)
+    if picture_features and (planes := picture_planes(space.shape)):
+        return _Picture(space.shape, planes, picture_features)
+    return _Numbers(space.shape)
+
+
+class ImportedEncoder(Encoder):
+    """The features of each part, side by side. With `picture_features` of 0, pictures are flattened like the rest."""
+
+    def __init__(self, name: str, parts: Sequence[Leaf], picture_features: int) -> None:
+        super().__init__(name, [], normalise=False)
+        self.leaves = list(parts)
+        self.readers = nn.ModuleList(_reader(leaf.space, picture_features) for leaf in parts)
+        self.size = sum(reader.size for reader in self.readers)  # type: ignore[misc]
+        self.has_weights = any(isinstance(reader, _Picture) for reader in self.readers)
+        self.vector_size = 0 if self.has_weights else self.size
+        self.prepared_keys = [leaf.key for leaf in parts] if self.has_weights else [self.vector_key]
+
+    def observe(self, inputs: Tensors, team: Team) -> None:
+        """The statistics stay as they came."""
+
+    def _read(self, inputs: Tensors) -> Tensor:
+        features = []
+        for leaf, reader in zip(self.leaves, self.readers, strict=True):
+            values = inputs[leaf.key]
+            batch_shape = values.shape[: values.ndim - len(leaf.space.shape)]
+            rows = values.reshape(-1, math.prod(leaf.space.shape))
+            features.append(reader(rows).view(*batch_shape, reader.size))
+        return torch.cat(features, -1).to(self._precision.dtype)
+
+    def prepare(self, inputs: Tensors) -> Tensors:
+        if self.has_weights:
+            return {key: inputs[key] for key in self.prepared_keys}
+        return {self.vector_key: self._read(inputs)}
+
+    def forward(self, prepared: Tensors) -> Tensor:
+        return self._read(prepared) if self.has_weights else prepared[self.vector_key]
+
+
+def make_encoder(name: str, parts: Sequence[Leaf], settings: EncodingSettings, normalise: bool) -> Encoder:
+    if settings.encoding == "imported":
+        picture_features = settings.picture_features if isinstance(settings, PictureEncodingSettings) else 0
+        return ImportedEncoder(name, parts, picture_features)
+    return Encoder(name, parts, normalise)
