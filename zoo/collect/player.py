@@ -10,7 +10,7 @@ from zoo.errors import UsageError, quoted, tell
 from zoo.policy import FIRST, LAST_REWARD, Policy, Tensors
 from zoo.spaces.actions import ActionDecoder
 from zoo.spaces.checks import ValueCheck
-from zoo.spaces.masks import without_mask
+from zoo.spaces.masks import mask_in, without_mask
 from zoo.spaces.spaces import Spaces
 
 
@@ -37,6 +37,8 @@ class Player:
     ) -> list[Any]:
         """An action for each observation. `rewards` and `masks` are None if the caller gave none."""
         arrays = self._read(observations, masks)
+        if not isinstance(rewards, float | None):
+            self._require_rewards(rewards, len(observations))
         if self.has_memory:
             arrays |= self._episode_inputs(len(observations), rewards)
         inputs = {key: torch.from_numpy(array) for key, array in arrays.items()}
@@ -53,6 +55,8 @@ class Player:
             tell(message)
 
     def _read(self, observations: Sequence[Any], masks: Sequence[Any] | None) -> dict[str, np.ndarray]:
+        if masks is None and self.spaces.masked and mask_in(observations[0]) is not None:
+            masks = [mask_in(observation) for observation in observations]
         try:
             arrays = self.spaces.stack(observations, masks)
         except UsageError as error:
@@ -61,6 +65,14 @@ class Player:
         if masks is None and self.spaces.masked:
             self._tell_once("This model was trained with action masks and may choose illegal actions. Pass act a mask.")
         return arrays
+
+    def _require_rewards(self, rewards: Any, rows: int) -> None:
+        given = np.asarray(rewards)
+        if given.dtype.kind not in "biuf" or (given.ndim and given.size not in (rows, rows * self.spaces.reward_size)):
+            raise UsageError(
+                f"The second argument is the last reward, a number for each observation, not {quoted(rewards)}. "
+                "Pass a mask as mask=..., and nothing of the info."
+            )
 
     def _episode_inputs(self, rows: int, rewards: Any) -> dict[str, np.ndarray]:
         if not self._memory:
@@ -74,11 +86,8 @@ class Player:
             self._tell_once(
                 "This model reads the last reward and plays worse without it. Call act(observation, reward)."
             )
-        try:
-            given = np.asarray(0.0 if rewards is None else rewards, np.float32)
-            scores = given.reshape(rows, -1)[:, 0] if given.ndim else np.full(rows, given)
-        except (TypeError, ValueError):
-            raise UsageError(f"The reward must be a number for each observation, not {quoted(rewards)}.") from None
+        given = np.asarray(0.0 if rewards is None else rewards, np.float32)
+        scores = given.reshape(rows, -1)[:, 0] if given.ndim else np.full(rows, given)
         return {FIRST: first, LAST_REWARD: scores * ~first}
 
     def act_by_name(

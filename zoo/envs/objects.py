@@ -1,6 +1,5 @@
 """What kind of object an environment is, and what it is wrapped in."""
 
-import copy
 import inspect
 import sys
 from collections.abc import Iterator
@@ -9,9 +8,11 @@ from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from zoo.errors import ZooError, first_line
+
+_RETURN_VALUES = "Check that every reset returns 2 values, and every step 5."
+DEFAULT_WRAPPERS = ("OrderEnforcing", "PassiveEnvChecker", "TimeLimit")
 
 
 def is_pettingzoo(env: Any) -> bool:
@@ -26,7 +27,8 @@ def blaming_environment() -> Iterator[None]:
     except ZooError:
         raise
     except Exception as error:
-        raise ZooError(f"The environment failed with {first_line(error)}") from error
+        hint = f". {_RETURN_VALUES}" if "values to unpack" in str(error) else ""
+        raise ZooError(f"The environment failed with {first_line(error)}{hint}") from error
 
 
 def is_gym_env(env: Any) -> bool:
@@ -40,7 +42,8 @@ def is_vector_env(env: Any) -> bool:
     if isinstance(env, VectorEnv):
         return True
     count = getattr(innermost(env), "num_envs", None)
-    return isinstance(count, int) and (count > 1 or hasattr(innermost(env), "single_observation_space"))
+    could_be_single = isinstance(env, gymnasium.Env) and not hasattr(innermost(env), "single_observation_space")
+    return isinstance(count, int) and (count > 1 or not could_be_single)
 
 
 def is_made(env: Any) -> bool:
@@ -52,32 +55,55 @@ def innermost(env: Any) -> Any:
     return getattr(env, "unwrapped", env)
 
 
+def simulator_of(env: Any) -> Any:
+    """The object that holds the state, also inside shimmy's adapter."""
+    inner = innermost(env)
+    return innermost(getattr(inner, "__dict__", {}).get("gym_env", inner))
+
+
 def layers(env: Any) -> list[Any]:
-    """An environment's wrappers, outermost first."""
+    """An environment's wrappers, outermost first. They include the old `gym`'s, and those of a vector's first copy."""
     found = []
-    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
-        found.append(env)
-        env = env.env
-    return found
+    while True:
+        if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper) or (
+            is_gym_env(env) and "env" in vars(env)
+        ):
+            found.append(env)
+            env = env.env
+        elif "gym_env" in vars(env):
+            env = env.gym_env
+        elif isinstance(env, gymnasium.vector.SyncVectorEnv):
+            env = env.envs[0]
+        else:
+            return found
+
+
+def is_named(wrapper: Any, *names: str) -> bool:
+    """Whether it is of, or extends, a class with one of these names. Gym, Gymnasium and its vectors each have one."""
+    return any(base.__name__ in names for base in type(wrapper).__mro__)
 
 
 def own_wrappers(env: Any) -> list[Any]:
     """The wrappers that neither `gymnasium.make` nor this library put on."""
-    usual = (OrderEnforcing, PassiveEnvChecker, TimeLimit)
     return [
-        layer for layer in layers(env) if type(layer) not in usual and not type(layer).__module__.startswith("zoo.")
+        layer
+        for layer in layers(env)
+        if type(layer).__name__ not in DEFAULT_WRAPPERS and not type(layer).__module__.startswith("zoo.")
     ]
 
 
-def without(env: Any, kind: Any) -> Any:
-    """The same environment but for wrappers of one kind. The given chain of wrappers is left as it is."""
-    if not any(isinstance(layer, kind) for layer in layers(env)):
+def without(env: Any, *names: str) -> Any:
+    """The same environment but for the named wrappers around it. The given chain of wrappers is left as it is."""
+    if "env" not in vars(env) or not any(is_named(layer, *names) for layer in layers(env)):
         return env
-    inner = without(env.env, kind)
-    if isinstance(env, kind):
-        return inner
-    outer = copy.copy(env)
-    outer.env = inner
+    inner = without(env.env, *names)
+    return inner if is_named(env, *names) else rewrapped(env, inner)
+
+
+def rewrapped(wrapper: Any, inner: Any) -> Any:
+    """A copy of a wrapper around another environment."""
+    outer = object.__new__(type(wrapper))
+    vars(outer).update(vars(wrapper), env=inner)
     return outer
 
 

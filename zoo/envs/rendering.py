@@ -115,7 +115,11 @@ def call_with_render_mode(make: Callable[..., Any], render_mode: str | None, tak
     if not render_mode:
         return make()
     if takes_it:
-        return make(render_mode=render_mode)
+        try:
+            return make(render_mode=render_mode)
+        except TypeError as error:  # It may only pass its keywords on, to something that does not take this one.
+            if "render_mode" not in str(error):
+                raise
     env = make()
     set_render_mode(env, render_mode)
     return env

@@ -7,18 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zoo.envs.objects import blaming_environment, innermost
+from zoo.envs.objects import blaming_environment, innermost, is_named, own_wrappers
 from zoo.envs.randomness import seed_forgotten_generators, seeded_globals
 from zoo.envs.task import Task
 from zoo.envs.trial import TRIAL_STEPS, Trial, play_trial
-from zoo.envs.vectors import mask_getter, reset_vector, vector_spaces
-from zoo.envs.wrappers.misleading import (
-    UNSAVED_STATISTICS,
-    normalises_observations,
-    recording_true_rewards,
-    reward_warning,
-    state_warning,
-)
+from zoo.envs.vectors import mask_getter, require_separate_copies, reset_vector, vector_spaces
+from zoo.envs.wrappers.misleading import recording_simulator, reward_warning, state_warning, statistics_warning
 from zoo.envs.wrappers.multiagent import ParallelGame, TwoPlayerGame
 from zoo.errors import UsageError, quoted
 from zoo.settings import Settings
@@ -36,6 +30,8 @@ class Survey(NamedTuple):
     """Whether it is a two-player game, seen by one player."""
     uses_global_random: bool = False
     warnings: tuple[str, ...] = ()
+    wrappers: tuple[str, ...] = ()
+    """The classes of the user's wrappers, however they were put on."""
 
 
 def survey(task: Task, settings: Settings) -> Survey:
@@ -50,7 +46,13 @@ def survey(task: Task, settings: Settings) -> Survey:
             task.source.hold().last_user = None
         with closing(env), seeded_globals(0) as were_globals_used:
             found = (_survey_game if isinstance(env, ParallelGame) else _survey_single)(env, task, settings)
-            return found._replace(uses_global_random=were_globals_used())
+            return found._replace(uses_global_random=were_globals_used(), wrappers=_wrapper_names(env, task))
+
+
+def _wrapper_names(env: Any, task: Task) -> tuple[str, ...]:
+    """Only those that change what a policy sees or does matter to a saved model."""
+    changing = [layer for layer in own_wrappers(env) if is_named(layer, "ObservationWrapper", "ActionWrapper")]
+    return () if task.is_trusted else tuple(type(layer).__name__ for layer in changing)
 
 
 def _reward_size(env: Any, reward: Any = 0.0) -> int:
@@ -76,25 +78,24 @@ def _as_seen(spaces: Spaces, trial: Trial, task: Task, settings: Settings) -> Sp
     return replace(spaces, masked=True, masks_bits=masks_bits)
 
 
-def _statistics_warning(env: Any) -> str | None:
-    return UNSAVED_STATISTICS if normalises_observations(env) else None
-
-
 def _survey_single(env: Any, task: Task, settings: Settings) -> Survey:
     spaces = Spaces(env.observation_space, env.action_space)  # Refuses an unsupported space before playing.
     if not task.is_trusted:
         seed_forgotten_generators(env, 0)
-    with recording_true_rewards(env) as paid:
-        trial = play_trial(env)
+    with recording_simulator(env) as beneath:
+        # A wrapper may change only an episode's last reward.
+        trial = play_trial(env, whole_episode=not task.is_trusted and bool(own_wrappers(env)))
     for reward in trial.rewards:
         if np.asarray(reward).dtype.kind not in "biuf":
             raise UsageError(f"The environment's step gave the reward {quoted(reward)}, which is not a number.")
     spaces = replace(spaces, reward_size=_reward_size(env, trial.rewards[0]))
     notes = []
     if not task.is_trusted:
-        notes = [_statistics_warning(env), reward_warning(env, trial.rewards, paid)]
-        if not task.one_copy:
-            notes.append(state_warning(env, trial, task.make))
+        notes = [
+            statistics_warning(env),
+            reward_warning(env, trial.rewards, beneath.rewards),
+            state_warning(env, trial, beneath),
+        ]
     return Survey(
         _as_seen(spaces, trial, task, settings),
         step_seconds=float(np.median(trial.seconds)),
@@ -133,24 +134,28 @@ def _survey_game(env: ParallelGame, task: Task, settings: Settings) -> Survey:
 
 
 def _on_host(value: Any) -> Any:
-    return value.detach().cpu().numpy() if hasattr(value, "cpu") else value
+    if not hasattr(value, "cpu"):
+        return value
+    is_16_bit_float = value.is_floating_point() and value.element_size() == 2  # NumPy has no bfloat16.
+    return (value.float() if is_16_bit_float else value).detach().cpu().numpy()
 
 
 def _survey_vector(task: Task, settings: Settings) -> Survey:
     env, give_back = task.make_vector()
     try:
         task.source.hold().last_user = None
+        require_separate_copies(env)
         spaces = Spaces(*vector_spaces(env), reward_size=_reward_size(env))
         with seeded_globals(0):
             observations, info = reset_vector(env, 0)
-        get_masks = mask_getter(env, info)
-        masks = get_masks(info) if get_masks else None
+        get_masks = mask_getter(env, observations, info)
+        masks = get_masks(observations, info) if get_masks else None
         trial = Trial()
         columns = [_on_host(leaf.pick(observations)) for leaf in spaces.observation_leaves]
         for row in range(min(TRIAL_STEPS, innermost(env).num_envs)):
             observation = assemble(spaces.observation, (column[row] for column in columns))
             trial.see(observation, None if masks is None else _on_host(masks[row]))
-        notes = (_statistics_warning(env), reward_warning(env))
+        notes = (statistics_warning(env), reward_warning(env))
         return Survey(_as_seen(spaces, trial, task, settings), warnings=tuple(filter(None, notes)))
     finally:
         give_back()

@@ -16,7 +16,6 @@ from zoo.envs.sources.modules import import_named
 from zoo.envs.sources.python import require_environment
 from zoo.envs.vectors import vector_spaces
 from zoo.envs.wrappers.loan import Loan
-from zoo.envs.wrappers.misleading import NORMALISES_REWARDS
 from zoo.envs.wrappers.multiagent import ParallelGame, seat_players
 from zoo.envs.wrappers.named import Wrapper, apply_wrapper, importable
 from zoo.errors import UsageError
@@ -25,7 +24,16 @@ from zoo.spaces.spaces import Spaces
 
 DISTRACTOR_FOLDER = "distractor_folder"
 """An argument of the environment rather than a setting, since a model must never hold or open a path."""
-_FROM_SETTINGS = ("episode_limit", "self_play", "frame_stack", "action_repeat", "pixels", "pixel_size", "distractor")
+_FROM_SETTINGS = (
+    "episode_limit",
+    "self_play",
+    "frame_stack",
+    "action_repeat",
+    "pixels",
+    "pixel_size",
+    "distractor",
+    "masks",
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Task:
     pixels: bool = False
     pixel_size: int = 0
     distractor: str = "none"
+    masks: bool = True
     one_copy: bool = False
     """Whether training, evaluation and recording take turns on one environment, or on one vector of them."""
     training: bool = False
@@ -124,7 +133,7 @@ class Task:
             if self.source.is_vector:
                 observation, action = vector_spaces(env)
             else:
-                game = seat_players(env, False, self.episode_limit) if is_pettingzoo(env) else env
+                game = seat_players(env, False) if is_pettingzoo(env) else env
                 observation = game.observation_space
                 action = game.action_space
         return Spaces(action if pixels else observation, action).kinds(pixels)
@@ -152,6 +161,8 @@ class Task:
 
     def _borrow(self, render_mode: str | None) -> tuple[Any, Callable[[], None]]:
         held = self.source.hold()
+        if render_mode and not self.source.is_vector:
+            held = self.source.hold_drawable(render_mode)
         stack = ExitStack()
         held.loans += 1
         stack.callback(lambda: setattr(held, "loans", held.loans - 1))
@@ -162,14 +173,14 @@ class Task:
     def _with_user_wrappers(self, env: Any) -> Any:
         for wrapper in self.wrappers:
             env = apply_wrapper(env, wrapper)
-        return env if self.training else without(env, NORMALISES_REWARDS)
+        return env if self.training else without(env, "NormalizeReward")
 
     def _wrapped(self, env: Any, render_mode: str | None) -> Any:
         env = self._with_user_wrappers(env)
         if is_pettingzoo(env):
             if self._changed_by:
                 raise UsageError(f"{self._changed_by} cannot wrap an environment of several agents.")
-            env = seat_players(env, self.self_play, self.episode_limit)
+            env = seat_players(env, self.self_play)
             if isinstance(env, ParallelGame):
                 return env
         elif self.self_play:

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from zoo.errors import UsageError
 from zoo.spaces.actions import legal_action
 from zoo.spaces.masks import mask_of
 
 TRIAL_STEPS = 16
+LONGEST_TRIAL = 1000
 TRIAL_SECONDS = 1.0
 
 
@@ -37,20 +39,25 @@ class Trial:
         return all(data_equivalence(mine, theirs) for mine, theirs in pairs)
 
 
-def play_trial(env: Any) -> Trial:
-    """Random legal actions, with a reset whenever an episode ends."""
+def play_trial(env: Any, whole_episode: bool = False) -> Trial:
+    """Random legal actions, with a reset whenever an episode ends. `whole_episode` goes on to the first end."""
     trial = Trial()
     rng = np.random.default_rng(0)
     observation, info = env.reset(seed=0)
+    awaits_end = whole_episode
     while True:
-        mask = mask_of(env, info)
+        mask = mask_of(env, info, observation)
         trial.see(observation, mask)
-        if len(trial.rewards) == TRIAL_STEPS or sum(trial.seconds) > TRIAL_SECONDS:
+        steps = LONGEST_TRIAL if awaits_end else TRIAL_STEPS
+        if len(trial.rewards) >= steps or sum(trial.seconds) > TRIAL_SECONDS:
             return trial
         action = legal_action(env.action_space, mask, rng)
         started = time.perf_counter()
         observation, reward, terminated, truncated, info = env.step(action)
         trial.seconds.append(time.perf_counter() - started)
         trial.rewards.append(reward)
+        if isinstance(reward, bool | np.bool_) and isinstance(terminated, float):
+            raise UsageError("The environment's step seems to swap two values. The reward comes before terminated.")
         if terminated or truncated:
+            awaits_end = False
             observation, info = env.reset()

@@ -1,15 +1,15 @@
 """Talking to a vector environment: Gymnasium's, or a simulator in Isaac's style that only resembles one."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Dict, Tuple
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from zoo.envs.objects import accepts, innermost
-from zoo.envs.wrappers.old_gym import is_pair_with_info
+from zoo.envs.objects import accepts, innermost, simulator_of
+from zoo.envs.wrappers.old_gym import gymnasium_space, is_pair_with_info
 from zoo.errors import UsageError
+from zoo.spaces.masks import mask_in
 
 _OBSERVATION_KEYS = ("obs", "policy")
 
@@ -20,7 +20,7 @@ def vector_spaces(env: Any) -> tuple[Any, Any]:
     def single(name: str) -> Any:
         for owner, attribute in ((env, f"single_{name}"), (innermost(env), f"single_{name}"), (env, name)):
             if (space := getattr(owner, attribute, None)) is not None:
-                return space
+                return gymnasium_space(space)
         raise UsageError(f"The vector environment has no single_{name}.")
 
     return single("observation_space"), single("action_space")
@@ -41,27 +41,36 @@ def reset_vector(env: Any, seed: int) -> tuple[Any, Mapping[str, Any]]:
             env.seed(seed)
         result = env.reset()
     space = vector_spaces(env)[0]
-    observations, info = result if is_pair_with_info(result, space) else (result, None)
-    return plain_observations(observations, space), info or {}
+    is_pair = is_pair_with_info(result, space) or (isinstance(result, tuple) and not isinstance(space, Tuple))
+    observations, info = result if is_pair else (result, None)
+    return plain_observations(observations, space), info if isinstance(info, dict) else {}
 
 
-def mask_getter(env: Any, info: Mapping[str, Any]) -> Callable[[Mapping[str, Any]], Sequence[Any]] | None:
-    """A function from a step's info to each environment's mask. None if this environment has no masks."""
+def require_separate_copies(env: Any) -> None:
+    copies = getattr(innermost(env), "envs", ())
+    if isinstance(copies, list) and len({id(simulator_of(one)) for one in copies}) < len(copies):
+        raise UsageError("The vector holds the same environment object several times. Make a new one for each copy.")
+
+
+def mask_getter(env: Any, observations: Any, info: Mapping[str, Any]) -> Callable[[Any, Any], Sequence[Any]] | None:
+    """A function from a step's observations and info to each environment's mask. None if there are no masks."""
     simulator = innermost(env)
-    if "action_mask" in info:
-        return partial(_masks_in_info, size=simulator.num_envs)
-    for owner in (env, simulator):
-        if hasattr(owner, "action_masks"):
-            return lambda info: owner.action_masks()
+    if mask_in(info) is not None:
+        return lambda observations, info: _masks_in_info(info, simulator.num_envs)
+    if mask_in(observations) is not None:
+        return lambda observations, info: mask_in(observations)
+    owner = env if hasattr(env, "action_masks") else simulator
+    if hasattr(owner, "action_masks"):
+        return lambda observations, info: owner.action_masks()
     if isinstance(simulator, SyncVectorEnv | AsyncVectorEnv) and all(
         simulator.call("has_wrapper_attr", "action_masks")
     ):
-        return lambda info: simulator.call("action_masks")
+        return lambda observations, info: simulator.call("action_masks")
     return None
 
 
 def _masks_in_info(info: Mapping[str, Any], size: int) -> Sequence[Any]:
-    masks = info.get("action_mask")
+    masks = mask_in(info)
     is_given = info.get("_action_mask")  # Gymnasium fills in zeros for the environments that gave none.
     if masks is None:
         return [None] * size

@@ -30,6 +30,11 @@ def _limits(leaf: Leaf, checks_box: bool) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
+def _has_narrow_bounds(byte_leaf: Leaf) -> bool:
+    low, high = byte_leaf.bounds
+    return bool(low.max() > 0 or high.min() < 255)
+
+
 def resting_value(leaf: Leaf) -> np.ndarray:
     """A stored value that passes the checks, for the rows of environments that have not started."""
     low, high = leaf.bounds
@@ -48,9 +53,7 @@ class ValueCheck:
     """
 
     def __init__(self, parts: Sequence[Leaf], checks_boxes: bool) -> None:
-        can_be_wrong = [
-            leaf for leaf in parts if leaf.dtype != np.uint8 or (checks_boxes and leaf.bounds[1].min() < 255)
-        ]
+        can_be_wrong = [leaf for leaf in parts if leaf.dtype != np.uint8 or (checks_boxes and _has_narrow_bounds(leaf))]
         self._leaves = {leaf.key: leaf for leaf in can_be_wrong}
         self._limits: dict[str, Any] = {leaf.key: _limits(leaf, checks_boxes) for leaf in can_be_wrong}
 

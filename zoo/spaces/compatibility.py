@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, MultiBinary
 
 from zoo.errors import UsageError, tell
 from zoo.spaces.leaves import Leaf, brief, choice_counts
+from zoo.spaces.readings import LARGE_VALUE, SMALL_BOUND
 from zoo.spaces.spaces import Spaces
 
 
@@ -29,6 +30,13 @@ def _kind(leaf: Leaf) -> tuple[Any, ...]:
     return isinstance(leaf.space, MultiBinary), leaf.dtype
 
 
+def _has_other_values(trained: Leaf, given: Leaf) -> bool:
+    if trained.offset is not None and given.offset is not None:
+        return not np.allclose(trained.offset, given.offset, rtol=0.01, atol=LARGE_VALUE)
+    is_decided_by_values = trained.dtype == np.uint8 and trained.bounds[1].max() >= SMALL_BOUND
+    return is_decided_by_values and trained.has_small_bytes != given.has_small_bytes
+
+
 def adapted(trained: Spaces, given: Spaces, env_name: str) -> Spaces:
     """The trained spaces with the given environment's masks. Refuses one that the policy would misread."""
     if _shapes(trained) != _shapes(given):
@@ -47,6 +55,10 @@ def adapted(trained: Spaces, given: Spaces, env_name: str) -> Spaces:
             raise UsageError(f"The model does not fit {env_name}: {change}.")
         if not _have_equal_bounds(before, now):
             tell(f"The model may play {env_name} badly: {change}.")
+        elif _has_other_values(before, now):
+            tell(
+                f"The model may play {env_name} badly: the values of its {before.name} are far from those in training."
+            )
     if trained.masked and not given.masked:
         tell(f"The model was trained with action masks, and {env_name} gives none. It may choose illegal actions.")
     return replace(trained, masked=given.masked, masks_bits=given.masks_bits)

@@ -104,13 +104,14 @@ class Leaf:
             if array.squeeze().shape != tuple(side for side in self.shape if side != 1):
                 raise self.misfit(f"it has the shape {array.shape}, not {self.shape}")
             array = array.reshape(self.shape)
-        if self.dtype != np.float32 and not np.can_cast(array.dtype, self.dtype):
-            self._require_whole(array)
+        whole_type = np.int64 if isinstance(self.space, MultiBinary) else self.dtype
+        if whole_type != np.float32 and not np.can_cast(array.dtype, whole_type):
+            self._require_whole(array, whole_type)
         return array
 
-    def _require_whole(self, array: np.ndarray) -> None:
+    def _require_whole(self, array: np.ndarray, dtype: type) -> None:
         with np.errstate(invalid="ignore"):
-            changed = array.astype(self.dtype) != array
+            changed: np.ndarray = array.astype(dtype) != array
         if changed.any():
             wanted = "a whole number from 0 to 255 (uint8)" if self.dtype == np.uint8 else "a whole number"
             raise self.misfit(f"{array[changed].flat[0]:g} is not {wanted}")

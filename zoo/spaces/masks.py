@@ -48,11 +48,34 @@ def with_bits_last(flat: np.ndarray, action_leaves: Sequence[Leaf], entries_per_
     return np.concatenate(choices + bits).astype(bool)
 
 
-def mask_of(env: Any, info: Mapping[str, Any]) -> Any:
-    """From `info["action_mask"]` or an `action_masks()` method. None if there is neither."""
-    if info and "action_mask" in info:
-        return info["action_mask"]
-    return env.get_wrapper_attr("action_masks")() if env.has_wrapper_attr("action_masks") else None
+def mask_in(holder: Any) -> Any:
+    """The mask in an info, or in a Dict observation. None if there is none."""
+    if not isinstance(holder, dict):
+        return None
+    return holder.get("action_mask", holder.get("action_masks"))
+
+
+def mask_of(env: Any, info: Mapping[str, Any], observation: Any = None) -> Any:
+    """From the info, the observation, or the environment's `action_masks`. None if none has one."""
+    for holder in (info, observation):
+        if (mask := mask_in(holder)) is not None:
+            return mask
+    if not env.has_wrapper_attr("action_masks"):
+        return None
+    masks = env.get_wrapper_attr("action_masks")
+    return masks() if callable(masks) else masks
+
+
+def as_legal(flat: np.ndarray) -> np.ndarray:
+    """Floats that are never positive are meant to be added to logits: 0 allows an action, and −inf forbids it."""
+    is_additive = flat.dtype.kind == "f" and flat.max(initial=0) == 0
+    return flat == 0 if is_additive else flat.astype(bool)
+
+
+LATE_MASK = (
+    "The environment has begun to give action masks, which are not obeyed because its first steps gave none. "
+    "Give a mask from reset on, all true where every action is legal."
+)
 
 
 def without_mask(observation: Any, info: dict[str, Any]) -> tuple[Any, Any]:

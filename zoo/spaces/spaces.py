@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Space, Tuple
 
 from zoo.errors import UsageError, first_line
 from zoo.spaces.leaves import LARGEST_ONE_HOT, Leaf, assemble, brief, choice_counts, image_layout, leaves
-from zoo.spaces.masks import MASK, bit_count, flat_mask, with_bits_last
+from zoo.spaces.masks import MASK, as_legal, bit_count, flat_mask, with_bits_last
 from zoo.spaces.serialise import space_from_json, space_to_json
 
 MAX_ELEMENTS = 1 << 24
@@ -83,7 +83,7 @@ class Spaces:
             return np.ones(self.mask_width, bool)
         flat = flat_mask(mask, self.action)
         if len(flat) == self.mask_size and not self.masks_bits:
-            return flat.astype(bool)
+            return as_legal(flat)
         bits = bit_count(self.action_leaves)
         if bits and len(flat) - self.mask_size in (bits, 2 * bits):
             return with_bits_last(flat, self.action_leaves, (len(flat) - self.mask_size) // bits)

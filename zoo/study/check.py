@@ -84,7 +84,8 @@ def _run_gymnasiums_checker(task: Task, findings: Findings) -> None:
     has_masks = False
     try:
         with _warnings_into(findings.notes, prefix):
-            has_masks = mask_of(env, env.reset(seed=0)[1]) is not None
+            observation, info = env.reset(seed=0)
+            has_masks = mask_of(env, info, observation) is not None
             check_env(env if own_wrappers(env) else env.unwrapped, skip_render_check=True, skip_close_check=True)
     except Exception as error:
         # The checker takes illegal actions, which an environment with masks may rightly refuse.

@@ -296,3 +296,49 @@ def test_atari_is_preprocessed_under_either_name():
 @pytest.mark.parametrize(("env", "least"), [("MiniGrid-Empty-5x5-v0", 0.9), ("MinAtar/Breakout-v1", 3)])
 def test_minigrid_and_minatar_are_learned(env, least):
     assert zoo.make("ppo", env, seed=1, evaluations=2, threads=1).train(100_000).mean_reward > least
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_what_the_old_gym_makes(shared):
+    gym = pytest.importorskip("gym")
+    env = gym.wrappers.TimeLimit(gym.wrappers.env_checker.PassiveEnvChecker(in_the_gym_package()()), 3)
+    assert score((lambda: env) if shared else env) == 3
+
+
+def test_a_reset_that_takes_no_options():
+    assert score(type("Brief", (Cue,), {"reset": lambda self, seed=None: Cue.reset(self, seed=seed)})) == 4
+
+
+def test_an_only_copy_is_opened_again_if_it_must_be_made_for_drawing():
+    class Screened(licensed()):
+        def __init__(self, render_mode=None):
+            super().__init__(render_mode)
+            self.screen = np.zeros((32, 32, 3), np.uint8) if render_mode else None
+
+        def render(self):
+            return self.screen
+
+    assert zoo.record(learner(Screened, num_envs=1), "a.mp4").frames == 5
+
+
+def test_an_object_behind_a_function_is_not_closed_even_with_one_environment():
+    env = licensed()()
+    learner(lambda: env, num_envs=1).close()
+    assert env.is_open
+
+
+def test_a_library_instance_with_a_changed_table_or_method_is_kept():
+    lake, patched = gymnasium.make("FrozenLake-v1"), gymnasium.make("FrozenLake-v1")
+    lake.unwrapped.P[14][2] = [(1.0, 15, 50, True)]
+    step = patched.unwrapped.step
+    patched.unwrapped.step = lambda action: step(action)
+    assert [Task.of(env).id for env in (lake, patched, gymnasium.make("FrozenLake-v1"))] == [
+        None,
+        None,
+        "FrozenLake-v1",
+    ]
+
+
+def test_an_argument_may_be_called_env_id():
+    gymnasium.register("Named-v0", lambda env_id: Cue())
+    assert learner("Named-v0", env_args={"env_id": "x"}).task.args == {"env_id": "x"}

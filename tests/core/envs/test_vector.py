@@ -1,5 +1,6 @@
 """Environments that are already batched."""
 
+import gymnasium
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -71,3 +72,37 @@ def test_its_time_outs_are_not_terminations(times_out, low, high, five_values):
     agent = learner(IsaacStyle(times_out, five_values), gamma=0.8, steps=5000)
     agent.train()
     assert low < agent.policy.value(torch.zeros(1, 1), None).item() < high
+
+
+def test_a_vector_of_one_object_or_of_normalised_copies_is_refused():
+    env = Cue()
+    with pytest.raises(zoo.UsageError, match="same environment object"):
+        learner(SyncVectorEnv([lambda: env] * 4))
+    with pytest.raises(zoo.UsageError, match="NormalizeObservation"):
+        learner(SyncVectorEnv([lambda: gymnasium.wrappers.NormalizeObservation(Cue())] * 4))
+    with pytest.warns(UserWarning, match="NormalizeReward changes the rewards"):
+        learner(SyncVectorEnv([lambda: gymnasium.wrappers.NormalizeReward(Cue())] * 4))
+
+
+def test_a_same_step_reset_is_recognised_without_being_declared():
+    env = SyncVectorEnv([Cue] * 8, autoreset_mode=AutoresetMode.SAME_STEP)
+    env.metadata = {}
+    lengths = set()
+    learner(env).train(callback=lambda cycle: lengths.add(cycle.metrics["episode_length"]))
+    assert lengths == {4}
+
+
+def test_legged_gyms_form():
+    gym = pytest.importorskip("gym")
+
+    class Legged(IsaacStyle):
+        observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+
+        def reset(self):
+            return super().reset()["obs"], torch.zeros(16, 5)
+
+        def step(self, actions):
+            observations, *rest = super().step(actions)
+            return observations["obs"], None, *rest
+
+    assert score(Legged(), steps=2048) == 4

@@ -258,6 +258,7 @@ def test_mistakes_in_act_are_named():
         (lambda: agent.act_batch(np.zeros(2)), "use act"),
         (lambda: agent.act_batch((np.zeros((5, 2)), {})), "the pair that reset returns"),
         (lambda: agent.act(pair[0], mask=[1, 0, 1]), "3 entries"),
+        (lambda: agent.act(pair[0], np.ones(2)), "mask=..."),
         (lambda: learner(showing(Discrete(2), lambda env: env.bit)).act(2), "it is 2"),
     ]:
         with pytest.raises(zoo.UsageError, match=words):
@@ -348,3 +349,53 @@ def test_a_model_that_reads_rewards_says_so_when_given_none():
     agent.act([0, 1], 1.0)
     with pytest.warns(UserWarning, match="reads the last reward"):
         agent.act([0, 1])
+
+
+@pytest.mark.parametrize("form", ["observation", "plural", "additive", "property"])
+def test_masks_in_other_places_and_forms(form):
+    def legal(env):
+        return np.array([env.bit == 1, env.bit == 0])
+
+    members = {
+        "observation": {
+            "observation_space": Dict(action_mask=MultiBinary(2)),
+            "show": lambda env: {"action_mask": legal(env)},
+        },
+        "plural": {
+            "reset": lambda env, **how: (Cue.reset(env, **how)[0], {"action_masks": legal(env)}),
+            "step": lambda env, action: (*Cue.step(env, action)[:4], {"action_masks": legal(env)}),
+        },
+        "additive": {"action_masks": lambda env: np.where(legal(env), 0, -np.inf)},
+        "property": {"action_masks": property(legal)},
+    }
+    assert score(type("OnlyWrong", (Cue,), members[form])) == 0
+
+
+def test_a_mask_that_first_appears_late_is_mentioned():
+    class Late(Cue):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            return *super().step(action)[:4], {"action_mask": [1, 0]} if self.steps > 40 else {}
+
+    with pytest.warns(UserWarning, match="begun to give action masks"):
+        score(Late)
+
+
+def test_a_bonus_at_the_end_of_a_long_episode_is_noticed():
+    class Bonus(gymnasium.Wrapper):
+        def step(self, action):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            return observation, reward + 100 * truncated, terminated, truncated, info
+
+    with pytest.warns(UserWarning, match="Bonus changes the rewards"):
+        learner("MountainCar-v0", wrappers=[Bonus])
+
+
+def test_equal_spaces_with_far_other_values_get_a_warning():
+    bright, dim = (
+        showing(Box(0, 255, (2,), np.uint8), lambda env, top=top: np.uint8([top * env.bit, 0])) for top in (255, 1)
+    )
+    with pytest.warns(UserWarning, match="far from those in training"):
+        zoo.evaluate(learner(bright), 1, env=dim)

@@ -5,13 +5,16 @@ from typing import Any
 
 from zoo.envs.backends.batch import TERMINATED, TRUNCATED, VALID, Arrays
 from zoo.envs.backends.buffers import Infos, StepBuffers, numbers_in
+from zoo.envs.task import Task
 from zoo.envs.wrappers.multiagent import ParallelGame
-from zoo.spaces.masks import MASK, mask_of, without_mask
+from zoo.errors import tell
+from zoo.spaces.masks import LATE_MASK, MASK, mask_in, mask_of, without_mask
 from zoo.spaces.spaces import Spaces
 
 
 class SingleDriver:
-    def __init__(self, env: Any, spaces: Spaces, buffers: StepBuffers, row: int) -> None:
+    def __init__(self, env: Any, task: Task, spaces: Spaces, buffers: StepBuffers, row: int) -> None:
+        self.watches_for_masks = task.masks and not task.is_trusted
         self.env = env
         self.spaces = spaces
         self.buffers = buffers
@@ -21,7 +24,10 @@ class SingleDriver:
         for leaf in self.spaces.observation_leaves:
             arrays[leaf.key][self.row] = leaf.read(observation)
         if self.spaces.masked:
-            arrays[MASK][self.row] = self.spaces.read_mask(mask_of(self.env, info))
+            arrays[MASK][self.row] = self.spaces.read_mask(mask_of(self.env, info, observation))
+        elif self.watches_for_masks and mask_in(info) is not None:
+            self.watches_for_masks = False
+            tell(LATE_MASK)
 
     def reset(self, seed: int | None) -> None:
         observation, info = self.env.reset(seed=seed)
@@ -48,9 +54,9 @@ class SingleDriver:
 class GameDriver:
     """An agent that has left is not VALID until the last one leaves."""
 
-    def __init__(self, env: ParallelGame, spaces: Spaces, buffers: StepBuffers, row: int) -> None:
+    def __init__(self, env: ParallelGame, task: Task, spaces: Spaces, buffers: StepBuffers, row: int) -> None:
         self.game = env.env
-        self.episode_limit = env.episode_limit
+        self.episode_limit = task.episode_limit
         self.spaces = spaces
         self.buffers = buffers
         self.rows = {name: row + seat for seat, name in enumerate(env.names)}
@@ -95,5 +101,5 @@ class GameDriver:
         return getattr(self.game.unwrapped, name)
 
 
-def driver_for(env: Any, spaces: Spaces, buffers: StepBuffers, row: int) -> SingleDriver | GameDriver:
-    return (GameDriver if isinstance(env, ParallelGame) else SingleDriver)(env, spaces, buffers, row)
+def driver_for(env: Any, task: Task, spaces: Spaces, buffers: StepBuffers, row: int) -> SingleDriver | GameDriver:
+    return (GameDriver if isinstance(env, ParallelGame) else SingleDriver)(env, task, spaces, buffers, row)

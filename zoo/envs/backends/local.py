@@ -47,7 +47,7 @@ class Shard:
             self.close()
             raise
         rows = range(indices.start * self.seats, indices.stop * self.seats, self.seats)
-        self.drivers = [driver_for(env, spaces, buffers, row) for env, row in zip(self.envs, rows, strict=True)]
+        self.drivers = [driver_for(env, task, spaces, buffers, row) for env, row in zip(self.envs, rows, strict=True)]
 
     def restart(self, seeds: Mapping[int, int]) -> None:
         with blaming_environment():

@@ -14,10 +14,10 @@ from zoo.envs.objects import blaming_environment, innermost
 from zoo.envs.randomness import seed_globals
 from zoo.envs.task import Task
 from zoo.envs.vectors import mask_getter, plain_observations, reset_vector
-from zoo.errors import UsageError
+from zoo.errors import UsageError, tell
 from zoo.spaces.actions import ActionDecoder, ActionPart
 from zoo.spaces.leaves import Leaf, assemble
-from zoo.spaces.masks import MASK
+from zoo.spaces.masks import LATE_MASK, MASK, mask_in
 from zoo.spaces.spaces import Spaces
 
 
@@ -52,11 +52,12 @@ class VectorBatch(EnvBatch):
         self.spaces = spaces
         self.size = task.batch_size(0)
         self.episode_limit = task.episode_limit
+        self.watches_for_masks = task.masks
         self.decoder = ActionDecoder(spaces)
         self.check = step_check(task, spaces)
         declared_mode = getattr(self.env, "metadata", {}).get("autoreset_mode")
         self.mode = None if declared_mode is None else AutoresetMode(declared_mode)
-        """If the environment does not say, its first step decides."""
+        """If the environment does not say, the end of its first episode decides."""
         if self.mode == AutoresetMode.DISABLED:
             raise UsageError("The vector environment must reset by itself: use NEXT_STEP or SAME_STEP autoreset.")
         self.device: torch.device | None = None
@@ -83,9 +84,10 @@ class VectorBatch(EnvBatch):
             leaf.convert(values[0].cpu())  # Raises unless they differ only by axes of length 1.
         return stored.reshape(self.size, *leaf.shape)
 
-    def _masks(self, info: Mapping[str, Any]) -> Tensor:
-        masks: Any = self._get_masks(info) if self._get_masks else [None] * self.size
+    def _masks(self, observations: Any, info: Mapping[str, Any]) -> Tensor:
+        masks: Any = self._get_masks(observations, info) if self._get_masks else [None] * self.size
         is_ready = getattr(masks, "shape", None) == (self.size, self.spaces.mask_size) and not self.spaces.masks_bits
+        is_ready = is_ready and not torch.as_tensor(masks).is_floating_point()
         if not is_ready:
             masks = np.stack(
                 [self.spaces.read_mask(mask.cpu() if isinstance(mask, Tensor) else mask) for mask in masks]
@@ -95,7 +97,10 @@ class VectorBatch(EnvBatch):
     def _inputs(self, observations: Any, info: Mapping[str, Any]) -> Arrays:
         inputs = {leaf.key: self._column(leaf, observations) for leaf in self.spaces.observation_leaves}
         if self.spaces.masked:
-            inputs[MASK] = self._masks(info)
+            inputs[MASK] = self._masks(observations, info)
+        elif self.watches_for_masks and mask_in(info) is not None:
+            self.watches_for_masks = False
+            tell(LATE_MASK)
         return inputs
 
     def restart(self, seeds: Mapping[int, int]) -> Arrays:
@@ -103,7 +108,7 @@ class VectorBatch(EnvBatch):
         with blaming_environment():
             seed_globals(seeds[0])
             observations, info = reset_vector(self.env, seeds[0])
-            self._get_masks = mask_getter(self.env, info)
+            self._get_masks = mask_getter(self.env, observations, info)
             first = self.spaces.observation_leaves[0].pick(observations)
             self.device = first.device if isinstance(first, Tensor) else None
             self._latest = self._inputs(observations, info)
@@ -123,7 +128,10 @@ class VectorBatch(EnvBatch):
 
     def _step(self) -> tuple[Any, Any, Tensor, Tensor, Mapping[str, Any]]:
         """The environment's step, in Gymnasium's form."""
-        observations, rewards, *flags, info = self.env.step(self._actions)
+        observations, *results, info = self.env.step(self._actions)
+        if len(results) == 3 and torch.as_tensor(results[1]).is_floating_point() and _is_privileged(results[0]):
+            del results[0]
+        rewards, *flags = results
         if len(flags) not in (1, 2) or not isinstance(info, Mapping | None):
             raise UsageError(
                 "A vector environment's step must return (observations, rewards, terminated, truncated, info), "
@@ -136,8 +144,9 @@ class VectorBatch(EnvBatch):
             counted_as_done = self._flags(info["time_outs"]) & ~truncated
             terminated = terminated & ~counted_as_done
             truncated = truncated | counted_as_done
-        if self.mode is None:
-            is_isaac_style = "time_outs" in info or len(flags) == 1 or not isinstance(self.env, VectorEnv)
+        if self.mode is None and (terminated | truncated).any():
+            has_finals = any(key in info for key in ("time_outs", "final_obs", "final_observation"))
+            is_isaac_style = has_finals or len(flags) == 1 or not isinstance(self.env, VectorEnv)
             self.mode = AutoresetMode.SAME_STEP if is_isaac_style else AutoresetMode.NEXT_STEP
         return plain_observations(observations, self.spaces.observation), rewards, terminated, truncated, info
 
@@ -209,6 +218,11 @@ class VectorBatch(EnvBatch):
 
     def close(self) -> None:
         self._give_back()
+
+
+def _is_privileged(second: Any) -> bool:
+    """legged_gym returns the critic's observations, or None, where Gymnasium has the rewards."""
+    return second is None or (second.ndim == 2 and second.shape[1] > 1)
 
 
 def _shifted(values: Tensor, leaf: Leaf) -> Tensor:

@@ -6,7 +6,8 @@ from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
-from zoo.envs.objects import blaming_environment, innermost, is_pettingzoo, is_vector_env
+from zoo.envs.objects import blaming_environment, is_pettingzoo, is_vector_env, simulator_of
+from zoo.envs.rendering import CannotRender, picture_of, set_render_mode
 from zoo.envs.wrappers.old_gym import modernised, speaks_old_api
 from zoo.errors import UsageError, ZooError, first_line, tell
 
@@ -16,9 +17,12 @@ class OpenCopy:
 
     def __init__(self, env: Any, is_ours: bool) -> None:
         self.env = env
+        self.is_ours = is_ours
         self.last_user: object = None
         """Whoever restarted it last. Anyone else's episode in progress is lost."""
         self.loans = 0
+        self.render_modes: set[str] = set()
+        """Those in which it is known to draw."""
         self._finaliser = weakref.finalize(self, getattr(env, "close", bool) if is_ours else bool)
 
     @property
@@ -30,6 +34,7 @@ class OpenCopy:
 
     def disown(self) -> None:
         """It turned out to be the user's own object, which is theirs to close."""
+        self.is_ours = False
         self._finaliser.detach()
         self._finaliser = weakref.finalize(self, bool)
 
@@ -47,8 +52,6 @@ class Source(ABC):
     """Whether it comes from a well-tested package. Those can be copied and seeded, and speak today's API."""
     runs_in_workers = False
     """Whether another process can make it from `reference` and `args`."""
-    is_ours = True
-    """Whether we open and close it."""
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         self.args = args
@@ -93,19 +96,49 @@ class Source(ABC):
                 self.is_old_style = speaks_old_api(env)
             return modernised(env) if self.is_old_style else env
 
-    def hold(self) -> OpenCopy:
+    def hold(self, render_mode: str | None = None) -> OpenCopy:
         """The first copy, which stays open until `release`."""
         if self._held is None or not self._held.is_open:
             key = (self._identity, repr(self.args))
             shared = _OPEN_COPIES.get(key)
             is_usable = shared is not None and shared.is_open
-            self._held = shared if shared and is_usable else OpenCopy(self._build_first(), self.is_ours)
+            if not (shared and is_usable):
+                env = self._build_first(render_mode)
+                shared = OpenCopy(env, self._owns(env))
+            self._held = shared
             _OPEN_COPIES[key] = self._held
         return self._held
 
-    def _build_first(self) -> Any:
+    def hold_drawable(self, render_mode: str) -> OpenCopy:
+        """The first copy, opened again only if it must be told as it is made that it will be drawn."""
+        held = self.hold()
+        may_reopen = render_mode not in held.render_modes and held.is_ours and not held.loans
+        if may_reopen and (render_mode == "human" or not self._draws(held)):
+            held.close()
+            held = self.hold(render_mode)
+        held.render_modes.add(render_mode)
+        return held
+
+    def _draws(self, held: OpenCopy) -> bool:
+        restore = set_render_mode(held.env, "rgb_array")
+        held.last_user = None
         try:
-            return self.build()
+            with blaming_environment():
+                held.env.reset(seed=0)
+            picture_of(held.env, self.name)
+        except CannotRender:
+            return False
+        finally:
+            restore()
+        return True
+
+    def _owns(self, env: Any) -> bool:
+        """Whether what was built is ours to close."""
+        return True
+
+    def _build_first(self, render_mode: str | None) -> Any:
+        try:
+            return self.build(render_mode)
         except ZooError:
             # An earlier agent may still hold the same simulator under another name. It will open it again if need be.
             idle = [held for held in _OPEN_COPIES.values() if held.is_open and not held.loans]
@@ -113,7 +146,7 @@ class Source(ABC):
                 raise
         for held in idle:
             held.close()
-        return self.build()
+        return self.build(render_mode)
 
     def close(self) -> None:
         """Close the first copy now, whoever else holds it."""
@@ -136,13 +169,13 @@ class Source(ABC):
         first = self.hold()
         try:
             second = self.build()
-        except ZooError as error:
+        except (ZooError, SystemExit) as error:
             tell(
                 f"A second copy of {self.name} could not be made, so one is used for everything. "
                 f"Set num_envs=1 to skip this try. {error}"
             )
             return False
-        if innermost(second) is innermost(first.env):  # As with `lambda: env`.
+        if simulator_of(second) is simulator_of(first.env):  # As with `lambda: env`.
             first.disown()
             return False
         second.close()

@@ -1,5 +1,6 @@
 """From whatever a user gives as an environment to its source. Nothing else asks what kind of thing it was."""
 
+import inspect
 import sys
 from collections.abc import Mapping
 from contextlib import closing
@@ -59,6 +60,10 @@ def _is_shadowed(env_id: str, module: str, name: str) -> bool:
 
 def _attribute(module: str, name: str, args: Mapping[str, Any]) -> Source:
     contents = vars(sys.modules[module])
+    if is_made(contents.get(name)) and not args:
+        instance = Instance(contents[name])
+        instance.reference = f"{module}:{name}"
+        return instance
     if not callable(contents.get(name)):
         raise UsageError(f"{module} has no class or function {quoted(name)}.{suggestion(name, contents)}")
     source = Factory(contents[name], args, f"{module}:{name}")
@@ -100,13 +105,19 @@ def _already_made(env: Any) -> Source:
     return Instance(env, spec.id if is_same_task else None)
 
 
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return bool(value) and all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int | float | str | np.generic | np.ndarray)
+
+
 def _behave_alike(env: Any, fresh: Any) -> bool:
     """The user may have changed it since making it, as in `env.unwrapped.gravity = 3`."""
 
     def plain_attributes(one: Any) -> dict[str, Any]:
-        kinds = (int, float, str, np.number, np.ndarray)
         attributes = vars(one.unwrapped).items()
-        return {name: value for name, value in attributes if isinstance(value, kinds) and name != "render_mode"}
+        plain = {name: value for name, value in attributes if _is_plain(value) and name != "render_mode"}
+        return plain | {name: "a patched method" for name, value in attributes if inspect.isroutine(value)}
 
     if env.action_space != fresh.action_space or env.observation_space != fresh.observation_space:
         return False

@@ -29,25 +29,25 @@ def _import_minatar(name: str) -> None:
         module.register_envs()
 
 
-def _make(env_id: str, **args: Any) -> Any:
+def _make(env_id: str, /, **args: Any) -> Any:
     return gymnasium.make(env_id, disable_env_checker=True, **args)
 
 
-def _make_atari(env_id: str, preprocess: bool = True, **args: Any) -> Any:
+def _make_atari(env_id: str, /, preprocess: bool = True, **args: Any) -> Any:
     if not preprocess or args.get("obs_type") == "ram":
         return _make(env_id, **args)
     # Pooling needs single frames, and the v5 ids skip by themselves.
     return atari.preprocess(_make(env_id, **args | {"frameskip": 1}))
 
 
-def _make_dm_control(env_id: str, **args: Any) -> Any:
+def _make_dm_control(env_id: str, /, **args: Any) -> Any:
     env = _make(env_id, **args)
     # shimmy gives the milliseconds of a step as the frame rate.
     env.metadata = {**env.metadata, "render_fps": 1 / env.get_wrapper_attr("dt")}
     return env
 
 
-def _make_minatar(env_id: str, **args: Any) -> Any:
+def _make_minatar(env_id: str, /, **args: Any) -> Any:
     env = _make(env_id, **args)
     env.metadata = {**env.metadata, "render_fps": MINATAR_FPS}
     return env

@@ -16,7 +16,8 @@ def import_named(name: str) -> str:
     try:
         imported = import_module(module)
     except Exception as error:
-        raise UsageError(f"Cannot import {quoted(name)} ({first_line(error)}).") from error
+        hint = " Name it as package.module instead." if "relative import" in str(error) else ""
+        raise UsageError(f"Cannot import {quoted(name)} ({first_line(error)}).{hint}") from error
     if name.endswith(".py"):
         if Path(imported.__file__ or "").resolve() != Path(name).expanduser().resolve():
             raise UsageError(f"Another module is already called {module}. Rename {name}.")

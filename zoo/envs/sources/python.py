@@ -1,12 +1,13 @@
 """Environments given as Python objects: a class or function that makes one, or one that is already made."""
 
+import inspect
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
 import gymnasium
 
-from zoo.envs.objects import accepts, innermost, is_gym_env, is_pettingzoo, is_vector_env
+from zoo.envs.objects import accepts, innermost, is_gym_env, is_made, is_pettingzoo, is_vector_env, simulator_of
 from zoo.envs.rendering import call_with_render_mode
 from zoo.envs.sources.base import Source, cannot_make
 from zoo.envs.sources.families import LIBRARY_PACKAGES
@@ -42,6 +43,14 @@ class Factory(Source):
     def _identity(self) -> Hashable:
         return self.factory if isinstance(self.factory, Hashable) else id(self.factory)
 
+    def _owns(self, env: Any) -> bool:
+        """Not if the function merely returns one of the user's variables, as `lambda: env` does."""
+        if not inspect.isfunction(self.factory):
+            return True
+        variables = inspect.getclosurevars(self.factory)
+        named = [*variables.nonlocals.values(), *variables.globals.values()]
+        return not any(is_made(value) and simulator_of(value) is simulator_of(env) for value in named)
+
     def _create(self, render_mode: str | None) -> Any:
         make = partial(self.factory, **self.args)
         try:
@@ -57,7 +66,6 @@ class Factory(Source):
 class Instance(Source):
     """The user's own object. It is never copied or closed, so that what they do to it between cycles takes effect."""
 
-    is_ours = False
     can_copy = False
 
     def __init__(self, env: Any, preset_id: str | None = None) -> None:
@@ -72,11 +80,14 @@ class Instance(Source):
 
     @property
     def modules(self) -> list[str]:
-        return _own_module(type(innermost(self.env)))
+        return [] if self.reference else _own_module(type(innermost(self.env)))
 
     @property
     def _identity(self) -> Hashable:
         return id(self.env)
+
+    def _owns(self, env: Any) -> bool:
+        return False
 
     def _create(self, render_mode: str | None) -> Any:
         return self.env

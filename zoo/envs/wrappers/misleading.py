@@ -1,47 +1,46 @@
 """Finds wrappers that would make a saved model play differently from how it trained, or report another score."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium import wrappers
 
-from zoo.envs.objects import innermost, layers, own_wrappers
+from zoo.envs.objects import is_named, layers, own_wrappers, simulator_of, without
 from zoo.envs.trial import Trial, play_trial
 
-NORMALISES_OBSERVATIONS = (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation)
-NORMALISES_REWARDS = (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
 UNSAVED_STATISTICS = (
     "NormalizeObservation keeps statistics that are not saved with the model, which would play badly once loaded. "
     "Leave that wrapper out: every agent here standardises observations itself, and saves the statistics."
 )
+_REWARD_WRAPPERS = ("RewardWrapper", "VectorRewardWrapper", "NormalizeReward")
 
 
-def normalises_observations(env: Any) -> bool:
-    return any(isinstance(layer, NORMALISES_OBSERVATIONS) and layer.update_running_mean for layer in layers(env))
+def statistics_warning(env: Any) -> str | None:
+    normalisers = [layer for layer in layers(env) if is_named(layer, "NormalizeObservation")]
+    return UNSAVED_STATISTICS if any(getattr(layer, "update_running_mean", True) for layer in normalisers) else None
 
 
 @contextmanager
-def recording_true_rewards(env: Any) -> Iterator[list[Any]]:
-    """Keep the rewards that the simulator beneath the user's wrappers pays during a block."""
-    simulator = innermost(env)
-    rewards: list[Any] = []
+def recording_simulator(env: Any) -> Iterator[Trial]:
+    """Keep what the simulator beneath the user's wrappers gives during a block."""
+    simulator = simulator_of(env)
+    beneath = Trial()
     if not own_wrappers(env) or "step" in vars(simulator):
-        yield rewards
+        yield beneath
         return
     step = simulator.step
 
     def recording_step(action: Any) -> Any:
         result = step(action)
-        rewards.append(result[1])
+        beneath.see(result[0], None)
+        beneath.rewards.append(result[1])
         return result
 
     simulator.step = recording_step
     try:
-        yield rewards
+        yield beneath
     finally:
         del simulator.step
 
@@ -52,26 +51,27 @@ def _names(found: Sequence[Any]) -> str:
 
 def reward_warning(env: Any, shown: Sequence[Any] = (), paid: Sequence[Any] = ()) -> str | None:
     """`shown` are the rewards of some steps, and `paid` the simulator's own for the same steps."""
-    own = own_wrappers(env)
-    rewriting = [
-        layer for layer in own if isinstance(layer, gymnasium.RewardWrapper | gymnasium.vector.VectorRewardWrapper)
-    ]
-    if not rewriting and any(isinstance(layer, NORMALISES_REWARDS) for layer in own):
+    in_scoring = without(env, "NormalizeReward")
+    if rewriting := [layer for layer in layers(in_scoring) if is_named(layer, *_REWARD_WRAPPERS)]:
+        suspects = rewriting
+    elif any(is_named(layer, "NormalizeReward") for layer in layers(env)):
         return "NormalizeReward changes the training return. Scores leave it out, and are the true return."
-    if rewriting or (paid and not np.isclose(np.sum(shown), np.sum(paid), atol=0)):
-        return f"{_names(rewriting or own)} changes the rewards, so scores are not the environment's own return."
-    return None
-
-
-def state_warning(env: Any, first: Trial, make_fresh: Callable[[], Any]) -> str | None:
-    """`first` is the trial that `env` has just played. A second one should repeat it, if a fresh copy's does."""
-    own = [layer for layer in own_wrappers(env) if not isinstance(layer, NORMALISES_REWARDS + NORMALISES_OBSERVATIONS)]
-    if not own or replace(play_trial(env), rewards=[]).is_like(first):
+    elif paid and not np.isclose(np.sum(shown), np.sum(paid), atol=0):
+        suspects = own_wrappers(env)
+    else:
         return None
-    with closing(make_fresh()) as fresh:
-        if not replace(play_trial(fresh), rewards=[]).is_like(first):
-            return None  # The environment ignores its seed, so nothing can be concluded.
+    return f"{_names(suspects)} changes the rewards, so scores are not the environment's own return."
+
+
+def state_warning(env: Any, first: Trial, first_beneath: Trial) -> str | None:
+    """Play the `first` trial again. If the simulator repeats itself and the wrappers do not, they keep state."""
+    if not first_beneath.observations or statistics_warning(env):
+        return None
+    with recording_simulator(env) as beneath:
+        second = play_trial(env)
+    if not beneath.is_like(first_beneath) or replace(second, rewards=[]).is_like(first):
+        return None
     return (
-        f"{_names(own)} seems to keep state from one episode to the next, such as running statistics. "
-        "That is not saved with the model, which may play differently once loaded."
+        f"{_names(own_wrappers(env))} seems to keep state from one episode to the next, such as running statistics, "
+        "or to be random. State is not saved with the model, which may play differently once loaded."
     )

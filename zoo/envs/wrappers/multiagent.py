@@ -14,14 +14,14 @@ Opponent = Callable[[Any, Any, bool], Any]
 """(observation, mask or None, first move of the game) -> action"""
 
 
-def seat_players(env: Any, self_play: bool, episode_limit: int) -> "ParallelGame | TwoPlayerGame":
+def seat_players(env: Any, self_play: bool) -> "ParallelGame | TwoPlayerGame":
     from pettingzoo import ParallelEnv
     from pettingzoo.utils import aec_to_parallel, parallel_to_aec
 
     if isinstance(env, ParallelEnv):
-        return TwoPlayerGame(parallel_to_aec(env)) if self_play else ParallelGame(env, episode_limit)
+        return TwoPlayerGame(parallel_to_aec(env)) if self_play else ParallelGame(env)
     if env.metadata.get("is_parallelizable") and not self_play:
-        return ParallelGame(aec_to_parallel(env), episode_limit)
+        return ParallelGame(aec_to_parallel(env))
     return TwoPlayerGame(env)
 
 
@@ -38,11 +38,10 @@ def _shared_spaces(env: Any) -> tuple[Space[Any], Space[Any]]:
 
 
 class ParallelGame:
-    """A parallel environment whose agents have the same spaces, with a time limit."""
+    """A parallel environment whose agents have the same spaces."""
 
-    def __init__(self, env: Any, episode_limit: int) -> None:
+    def __init__(self, env: Any) -> None:
         self.env = env
-        self.episode_limit = episode_limit
         self.names = list(env.possible_agents)
         self.observation_space, self.action_space = _shared_spaces(env)
         self.metadata = env.metadata

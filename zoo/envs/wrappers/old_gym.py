@@ -1,17 +1,18 @@
 """Environments in Gym's old style: `reset` without a seed or an info, `step` with four values, `render(mode)`."""
 
-import copy
 import inspect
 import sys
 import warnings
 from collections.abc import Collection
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Dict, Tuple
+from gymnasium.wrappers import TimeLimit
 
-from zoo.envs.objects import accepts, innermost, is_gym_env
+from zoo.envs.objects import DEFAULT_WRAPPERS, accepts, innermost, is_gym_env, is_named, layers, rewrapped, without
 from zoo.envs.randomness import seeded_globals
 from zoo.errors import UsageError, ZooError, import_extra, quoted
 from zoo.spaces.actions import legal_action
@@ -36,6 +37,8 @@ def is_pair_with_info(result: Any, space: Any) -> bool:
 
 def speaks_old_api(env: Any) -> bool:
     """Found by one reset and one step, since the same `gymnasium.Env` base class is used with either API."""
+    if not all(accepts(innermost(env).reset, name) for name in ("seed", "options")):
+        return True
     if is_gym_env(env) or _has_gym_spaces(env) or "mode" in inspect.signature(innermost(env).render).parameters:
         return True
     try:
@@ -43,10 +46,12 @@ def speaks_old_api(env: Any) -> bool:
             first = env.reset(seed=0)
             if not is_pair_with_info(first, env.observation_space) or first[1] is None:
                 return True
-            result = env.step(legal_action(env.action_space, mask_of(env, first[1]), np.random.default_rng(0)))
+            result = env.step(
+                legal_action(env.action_space, mask_of(env, first[1], first[0]), np.random.default_rng(0))
+            )
     except ZooError:
         return False  # The survey will report it.
-    except (TypeError, ValueError):  # A wrapper could not unpack what it was given, or reset takes no seed.
+    except (TypeError, ValueError):  # A wrapper could not unpack what it was given.
         return True
     except Exception:
         return False
@@ -55,11 +60,26 @@ def speaks_old_api(env: Any) -> bool:
 
 def modernised(env: Any) -> Any:
     """The adapter goes beneath any Gymnasium wrappers, because they expect today's API too."""
-    if not isinstance(env, gymnasium.Wrapper):
-        return OldGymAdapter(env)
-    outer = copy.copy(env)  # The user's own chain of wrappers stays as it is.
-    outer.env = modernised(env.env)
-    return outer
+    if isinstance(env, gymnasium.Wrapper):
+        return rewrapped(env, modernised(env.env))
+    # What `gym.make` adds refuses the older of its two APIs, and today's NumPy. Only its time limit matters.
+    limits = [layer._max_episode_steps for layer in layers(env) if is_named(layer, "TimeLimit")]
+    adapter = OldGymAdapter(without(env, *DEFAULT_WRAPPERS))
+    return TimeLimit(adapter, min(limits)) if limits else adapter
+
+
+def _through_shimmy(old: Any) -> Any:
+    with warnings.catch_warnings(action="ignore"):
+        shimmy = import_extra("shimmy", "gym", "An environment of the old gym package")
+    return shimmy.GymV26CompatibilityV0(env=old)
+
+
+def gymnasium_space(space: Any) -> Any:
+    """A space of either package as Gymnasium's."""
+    if not type(space).__module__.startswith("gym."):
+        return space
+    holder = SimpleNamespace(observation_space=space, action_space=space, render_mode=None)
+    return _through_shimmy(holder).observation_space
 
 
 class OldGymAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -68,9 +88,7 @@ class OldGymAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, old: Any) -> None:
         self.old = old
         if is_gym_env(old) or _has_gym_spaces(old):  # shimmy converts the spaces.
-            with warnings.catch_warnings(action="ignore"):
-                shimmy = import_extra("shimmy", "gym", "An environment of the old gym package")
-            super().__init__(shimmy.GymV26CompatibilityV0(env=old))
+            super().__init__(_through_shimmy(old))
         else:
             super().__init__(old)
         self._takes = {name: accepts(innermost(old).reset, name) for name in ("seed", "options")}
