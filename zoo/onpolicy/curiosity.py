@@ -89,6 +89,7 @@ class Exploration:
             finals = self._vectors(rollout.finals) if rollout.finals else None
             reached = successors(observations, finals, rollout.ended)
             bonus = curiosity.bonus(curiosity.cells(reached, self.team), rollout, self.team)
+            bonus = bonus * ~rollout.terminated  # Or every new way to fail would be worth finding.
             values = curiosity.returns.restore(curiosity.critic(observations))[..., 0]
             never = torch.zeros_like(rollout.ended)
             advantages = gae(bonus, values[:-1], values[1:], never, never, GAMMA, GAE_LAMBDA)
