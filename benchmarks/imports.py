@@ -49,7 +49,7 @@ def time_import(folder: Path) -> None:
     from stable_baselines3 import PPO
 
     path = folder / "model.zip"
-    PPO("MlpPolicy", "CartPole-v1").save(path)
+    PPO("MlpPolicy", "CartPole-v1").learn(2048).save(path)
     importing = ["-m", "zoo_cli", "import", path, "--env", "CartPole-v1", "--out", folder / "imported"]
     loading = ["-c", f"from stable_baselines3 import PPO; PPO.load({str(path)!r})"]
 

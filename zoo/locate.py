@@ -63,6 +63,10 @@ def _by_names(agent: str, env: str, pretrained: bool) -> Located:
 def locate(model: Path | str, env: str | None = None, pretrained: bool = False) -> Located:
     """`model` is a run folder, a model folder, another library's model, a Hub id or, with `env`, an agent's name."""
     if env is not None:
+        if str(model) not in agent_names() and Path(model).exists():
+            raise UsageError(
+                f"{model} is a model, not an agent's name. Give its environment as --env (in Python, env=)."
+            )
         return _by_names(str(model), env, pretrained)
     path = Path(model).expanduser()
     if path.exists():

@@ -175,12 +175,12 @@ def test_an_old_file_with_shared_layers_saved_from_a_gpu():
     assert zoo.load("model.zip").settings.critic_hidden == (12, 8)
 
 
-def test_a_zip_may_be_unpacked_or_packed_again():
+def test_a_zip_may_be_unpacked_packed_again_or_oddly_named():
     weights = zoo.load(cartpole_zip()).weights()
     zipfile.ZipFile("model.zip").extractall("unpacked")
     nested = {f"model/{name}": data for name, data in members_of("model.zip").items()}
     write_zip("again.zip", nested, zipfile.ZIP_DEFLATED)
-    for source in ("unpacked", "again.zip"):
+    for source in ("unpacked", "again.zip", cartpole_zip("rate-0.5"), cartpole_zip("other/model.pkl")):
         assert all(torch.equal(tensor, weights[name]) for name, tensor in zoo.load(source).weights().items())
 
 

@@ -156,6 +156,7 @@ BOMBS = {
     ),
     "nesting": lambda: Path("args.yml").write_text("a: " + "[" * 500_000),
     "stack": lambda: Path("config.yml").write_text("frame_stack: 1000000000"),
+    "skips": lambda: Path("config.yml").write_text(f"env_wrapper: {[{'rl_zoo3.FrameSkip': {'skip': 900}}] * 4}"),
     "nan": lambda: replace_members(
         "model.zip", policy=torch_bytes(tensors_of("model.zip") | {"action_net.bias": torch.full((2,), torch.nan)})
     ),

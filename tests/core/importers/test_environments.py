@@ -142,6 +142,12 @@ def test_where_the_environment_comes_from():
         zoo.load("named")
 
 
+def test_a_readme_that_cannot_be_read_is_passed_over():
+    Path("README.md").write_bytes(b"caf\xe9")
+    with pytest.warns(UserWarning, match="README.md.*passed over"):
+        assert zoo.load(cartpole_zip()).settings.algorithm == "ppo"
+
+
 def test_a_retired_id_moves_to_its_successor():
     make_sb3("ppo", "LunarLander-v3").save("model.zip")
     write_yaml("args.yml", env="LunarLander-v2")

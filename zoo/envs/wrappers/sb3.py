@@ -3,6 +3,7 @@
 A saved model may name any of `WRAPPERS` without the user's consent, so each checks its arguments.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,20 +12,29 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 from gymnasium.wrappers import FlattenObservation, GrayscaleObservation, ResizeObservation, TimeLimit
 
+from zoo.envs.objects import layers
 from zoo.envs.wrappers.atari import EPISODE_FRAMES
 from zoo.errors import UsageError, import_extra, quoted
+from zoo.spaces.spaces import MAX_ELEMENTS
 
 Env = gymnasium.Env[Any, Any]
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
 NEW_LIFE = "new_life"
 """In `info`: the game goes on, but the model was trained as if an episode began here."""
 GOAL_KEY = "observation"
+MOST_SKIPPED = 1000
 
 
 def _count(name: str, value: Any, most: int, least: int = 1) -> int:
     if type(value) is not int or not least <= value <= most:
         raise UsageError(f"A wrapper's {name} must be a whole number from {least} to {most:,}, not {quoted(value)}.")
     return value
+
+
+def _require_room(numbers: int) -> None:
+    """Wrappers that are each modest can multiply."""
+    if numbers > MAX_ELEMENTS:
+        raise UsageError(f"These wrappers would give observations of over {MAX_ELEMENTS:,} numbers.")
 
 
 def is_picture(space: Any) -> bool:
@@ -97,6 +107,7 @@ class History(_Lengthened):
         self.horizon = _count("horizon", horizon, 64)
         if not isinstance(env.action_space, Box):
             raise UsageError(f"History needs a Box of actions, not {env.action_space}.")
+        _require_room(horizon * (self.flat.low.size + env.action_space.low.size))
         self.spaces = [self.flat] * horizon + [env.action_space] * horizon
         self.set_bounds(
             [np.minimum(space.low.ravel(), 0) for space in self.spaces],
@@ -144,7 +155,9 @@ class StackFrames(gymnasium.Wrapper[Any, Any, Any, Any]):
         parts: dict[str, Any] = space.spaces if isinstance(space, Dict) else {"": space}
         if not all(isinstance(part, Box) and part.shape for part in parts.values()):
             raise UsageError(f"Only Boxes can be stacked, not {space}.")
-        numbers = np.array(blank, float) if blank else np.zeros(sum(part.low.size for part in parts.values()))
+        size = sum(part.low.size for part in parts.values())
+        _require_room(count * size)
+        numbers = np.array(blank, float) if blank else np.zeros(size)
         self.axes = {key: stacking_axis(part) for key, part in parts.items()}
         self.blank = {}
         for key, part in sorted(parts.items()):
@@ -181,7 +194,8 @@ class SkipFrames(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env, skip: int = 4) -> None:
         super().__init__(env)
-        self.skip = _count("skip", skip, 1000)
+        inner_skips = math.prod(layer.skip for layer in layers(env) if isinstance(layer, SkipFrames))
+        self.skip = _count("skip", skip, MOST_SKIPPED // inner_skips)
         if fps := env.metadata.get("render_fps"):
             self.metadata = {**env.metadata, "render_fps": fps / skip}
 

@@ -1,6 +1,7 @@
 """From another library's files to a model of ours."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from zoo.models.importers.reading import as_damage
 from zoo.models.importers.rl_zoo import Recorded, read_recorded, without_schedule
 from zoo.models.importers.sb3_networks import read_sb3
 from zoo.models.importers.settings import ImportedSettings
-from zoo.models.importers.sources import Foreign
+from zoo.models.importers.sources import Foreign, starts_as_zip
 from zoo.models.importers.statistics import Statistics, read_statistics
 from zoo.models.importers.table import read_q_table
 from zoo.models.importers.weights import Converter, picture_features
@@ -32,12 +33,28 @@ _PERHAPS_NORMALISED = (
 )
 
 
+@contextmanager
+def _passing_over() -> Iterator[None]:
+    """A README or LICENSE beside a zip may belong to something else, and the model plays as well without it."""
+    try:
+        yield
+    except UsageError as error:
+        tell(f"{error} It is passed over, with any licence that it states.")
+
+
 def _card(foreign: Foreign) -> Card:
-    if not foreign.files.card:
-        return read_card({})
-    path = foreign.path / foreign.files.card
-    with as_damage(path, "a model card"):
-        return read_card(front_matter(read_text(path)))
+    if foreign.files.card:
+        path = foreign.path / foreign.files.card
+        with _passing_over(), as_damage(path, "a model card"):
+            return read_card(front_matter(read_text(path)))
+    return read_card({})
+
+
+def _licence_text(foreign: Foreign) -> str | None:
+    if foreign.files.licence:
+        with _passing_over():
+            return read_text(foreign.path / foreign.files.licence)
+    return None
 
 
 def _statistics(foreign: Foreign, original: Original, recorded: Recorded) -> tuple[Statistics, str | None]:
@@ -50,12 +67,13 @@ def _statistics(foreign: Foreign, original: Original, recorded: Recorded) -> tup
         return statistics, None
     if name:
         tell(f"{printable(name)} is left out, since this model was not trained inside VecNormalize.")
-    if recorded.normalised or original.was_normalised == "yes":
+    if recorded.normalised or (recorded.normalised is None and original.was_normalised == "yes"):
         raise UsageError(
             f"{printable(foreign.name)} was trained on normalised observations, and would play badly without the "
             f"statistics of VecNormalize, which are missing. {_FIND_STATISTICS}."
         )
-    is_doubtful = original.was_normalised == "perhaps" and recorded.normalised is None
+    # The zip's strong sign outweighs a config.yml that denies it, and its weak one does not.
+    is_doubtful = original.was_normalised == ("perhaps" if recorded.normalised is None else "yes")
     return Statistics({}), _PERHAPS_NORMALISED if is_doubtful else None
 
 
@@ -101,7 +119,6 @@ def _settings(original: Original, statistics: Statistics, recorded: Recorded) ->
 
 
 def _source(foreign: Foreign, original: Original, card: Card, env: str | None, caution: str | None) -> dict[str, Any]:
-    licence_text = read_text(foreign.path / foreign.files.licence) if foreign.files.licence else None
     source = {
         "name": foreign.name,
         "repo": foreign.repo,
@@ -112,7 +129,7 @@ def _source(foreign: Foreign, original: Original, card: Card, env: str | None, c
         "mean_reward": card.mean_reward,
         "std_reward": card.std_reward,
         **card.licence,
-        "license_text": licence_text,
+        "license_text": _licence_text(foreign),
         "caution": caution,
     }
     return checked_source(source)
@@ -120,7 +137,8 @@ def _source(foreign: Foreign, original: Original, card: Card, env: str | None, c
 
 def convert(foreign: Foreign, request: Request | None = None, device: str = "auto") -> ImportedModel:
     path = foreign.path / foreign.files.model
-    original = read_q_table(path) if path.suffix.lower() == ".pkl" else read_sb3(path)
+    is_table = path.suffix.lower() == ".pkl" and not (path.is_file() and starts_as_zip(path))
+    original = read_q_table(path) if is_table else read_sb3(path)
     card = _card(foreign)
     recorded = _with_environment(read_recorded(foreign.path, foreign.files), original, card)
     statistics, caution = _statistics(foreign, original, recorded)

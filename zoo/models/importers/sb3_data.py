@@ -111,14 +111,15 @@ class Data:
             return any(((values < box.low - 1e-3) | (values > box.high + 1e-3)).any() for values, box in pairs)
 
         try:
-            if is_outside(seen) and not is_outside(raw):
-                return "yes"
+            has_left_its_space = is_outside(seen) and not is_outside(raw)
             pairs = list(zip(arrays(seen), arrays(raw), strict=True))
             is_close = all(np.linalg.norm(one - other) <= _ONE_STEP * np.linalg.norm(other) for one, other in pairs)
         except (ValueError, LookupError):
             return "perhaps"
         # Without `VecNormalize`, off-policy algorithms keep the observation of the step before in that field.
-        return "unknown" if is_off_policy and is_close else "perhaps"
+        if is_off_policy and is_close:
+            return "unknown"
+        return "yes" if has_left_its_space else "perhaps"
 
 
 def _kind(record: Any) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -94,7 +95,7 @@ def _only_model(names: Collection[str], where: str) -> str:
 def _statistics(model: PurePosixPath, names: Collection[str], folders: list[PurePosixPath]) -> str | None:
     """Those named after the model come first, then those under a usual name, then the only ones there are."""
     nearby = [path for path in map(PurePosixPath, names) if path.parent in folders]
-    found = [path for path in nearby if path.suffix == ".pkl" and re.search("norm|rms|stats", path.name, re.I)]
+    found = [path for path in nearby if path.suffix == ".pkl" and re.search("vec|norm|rms|stats", path.name, re.I)]
     label = r"[_.-]?vec_?normali[sz]e"
     own = [path for path in found if re.sub(label, "", path.stem, flags=re.I).strip("_.-") == model.stem]
     usual = [folder / name for folder in folders for name in _STATISTICS if folder / name in found]
@@ -132,11 +133,22 @@ def size_limits(files: Files) -> dict[str, int]:
     return limits | {str(model / name): limit for name, limit in MEMBERS.items()}
 
 
+def starts_as_zip(path: Path) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(4) == b"PK\x03\x04"
+    return False
+
+
+def _is_oddly_named(path: Path) -> bool:
+    """Stable-Baselines3 adds .zip only to a name without a dot. Torch's own files are zips too."""
+    return path.suffix.lower() not in (".pt", ".pth", ".bin") and starts_as_zip(path)
+
+
 def find_foreign(path: Path) -> Foreign | None:
     """The model of another library that a file is, or that a folder holds."""
     try:
         if not path.is_dir():
-            is_model = path.suffix.lower() in _ENDINGS and path.is_file()
+            is_model = path.is_file() and (path.suffix.lower() in _ENDINGS or _is_oddly_named(path))
             folder, model = path.parent, path.name
         else:
             is_model = not ((path / CONFIG).exists() and (path / WEIGHTS).exists())
