@@ -71,7 +71,9 @@ def _for_one_copy(settings: Settings, given: Mapping[str, Any], usual_envs: int)
     """One environment takes all the steps of a cycle, and evaluations, which it plays one by one, are fewer."""
     changes: dict[str, Any] = {"one_copy": True, "num_envs": 1}
     if horizon := declared(type(settings)).get("horizon"):
-        copies = settings.num_envs if settings.num_envs > 1 or "horizon" in given else usual_envs
+        copies = settings.num_envs if settings.num_envs > 1 else usual_envs
+        if "horizon" in given:
+            copies = given.get("num_envs", 1)
         changes["horizon"] = int(min(vars(settings)["horizon"] * copies, horizon.high))
     for name, most in ONE_COPY_EVALUATION.items():
         if name not in given:
@@ -189,6 +191,7 @@ def make(
         backend=backend,
         parts=parts,
         survey=surveyed._replace(spaces=spaces),
+        wrapper_classes=surveyed.wrappers,
         **inherited,
     )
     if found and folder:
@@ -199,6 +202,13 @@ def make(
         made.policy.adopt(imported.policy)
         made.origin = imported.setup.source.get("name", imported.origin)
     return made
+
+
+def _wrapper_classes(config: Mapping[str, Any]) -> tuple[str, ...]:
+    names = config.get("wrapper_classes", [])
+    if not isinstance(names, list):
+        raise UsageError("This model's config is damaged: wrapper_classes is not a list.")
+    return tuple(map(str, names))
 
 
 def _saved_setup(
@@ -249,6 +259,7 @@ def _saved_setup(
         parts=parts,
         reward_unit=config["reward_unit"],
         source=config.get("source", {}),
+        wrapper_classes=_wrapper_classes(config),
     )
     return agent_class, setup
 

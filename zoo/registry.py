@@ -43,7 +43,7 @@ class AgentSpec:
     """The Agent subclass, as `module:Class`; imported only to train or act."""
     presets: Path | None = None
     """TOML with the tables `[default]`; `[kind.continuous]`, `[kind.images]` and `[kind.pixels]`; and `[env."ID"]`,
-    for which `[pixels."ID"]` stands in under `--pixels`."""
+    for which `[pixels."ID"]` stands in under `--pixels`. `[tuned]` holds what all of the `[env]` tables share."""
     search_space: Mapping[str, Between | tuple[Any, ...]] = field(default_factory=dict)
     """What `zoo tune` may vary: for each setting, a range or some choices."""
     fallbacks: Path | None = None
@@ -60,10 +60,13 @@ class AgentSpec:
     def preset(self, env_id: str | None, kinds: Sequence[str] = ()) -> dict[str, Any]:
         """Settings for one environment: its own table over those for its kinds of spaces, over the default."""
         tables = tomllib.loads(self.presets.read_text("utf-8")) if self.presets else {}
+        own = tables.get("pixels" if "pixels" in kinds else "env", {}).get(env_id, {})
         values = dict(tables.get("default", {}))
+        if own:
+            values |= tables.get("tuned", {})
         for kind in kinds:
             values |= tables.get("kind", {}).get(kind, {})
-        return values | tables.get("pixels" if "pixels" in kinds else "env", {}).get(env_id, {})
+        return values | own
 
     def settings_for(self, task: HasPresets, given: Mapping[str, Any]) -> Settings:
         """The defaults, under the preset for the task, under what the user gave."""

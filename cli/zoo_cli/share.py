@@ -1,7 +1,7 @@
 """`zoo push`, `zoo pull`, `zoo search`, `zoo import` and `zoo export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -21,16 +21,17 @@ def push(
     dry_run: Annotated[bool, Option("--dry-run", help="Build the folder and stop; no network.")] = False,
     pretrained: o.Pretrained = False,
     imports: o.Imports = None,
+    env: o.OtherEnv = None,
     env_args: o.EnvArgs = None,
+    wrappers: o.Wrappers = None,
     as_json: o.Json = False,
 ) -> None:
     """Publish a model on the Hugging Face Hub, with a score, a replay and a card."""
     from zoo_cards import push as publish
 
     report, found = Report(as_json), o.find(model, pretrained)
-    pushed = publish(
-        found, repo, private=private, dry_run=dry_run, imports=imports or (), env_args=o.env_arguments(env_args)
-    )
+    own: dict[str, Any] = {"env": env, "env_args": o.env_arguments(env_args), "wrappers": wrappers or None}
+    pushed = publish(found, repo, private=private, dry_run=dry_run, imports=imports or (), keep_wrappers=True, **own)
     for note in pushed.notes:
         say(note, "yellow")
     report.json(pushed._asdict())

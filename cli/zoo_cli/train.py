@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from zoo.base.machine import is_leading_process
-from zoo.errors import Interrupted, UsageError
+from zoo.errors import Interrupted, UsageError, quoted
 from zoo.models.commands import command, permissions
 from zoo.models.folder import ModelFolder, variant
 from zoo.training import run_folder
@@ -23,6 +23,7 @@ Processes = Annotated[int | None, Option(min=1, max=256, metavar="N", help="Trai
 Track = Annotated[list[str] | None, Option(metavar="NAME", help="Also log to tensorboard or wandb.")]
 VideoEvery = Annotated[str | None, Option(metavar="N", help="Record the policy every this many steps.")]
 Minutes = Annotated[float | None, Option(metavar="N", help="Train for this long instead of a number of steps.")]
+OwnEnv = Annotated[str | None, Option("--env", metavar="ENV", help="The run's environment, if it was made in Python.")]
 StopAt = Annotated[float | None, Option(metavar="SCORE", help="End once an evaluation confirms this score.")]
 
 
@@ -189,6 +190,7 @@ def resume(
     stop_at: StopAt = None,
     device: Annotated[str | None, Option(help="By default, as before.")] = None,
     imports: o.Imports = None,
+    env: OwnEnv = None,
     env_args: o.EnvArgs = None,
     wrappers: o.Wrappers = None,
     processes: Processes = None,
@@ -198,7 +200,10 @@ def resume(
 ) -> None:
     """Continue a run from its last checkpoint."""
     _steps_or_minutes(steps, minutes)
-    before = run_folder.read_state(run).get("processes")
+    state = run_folder.read_state(run)
+    if env and state["env"] not in (None, env):
+        raise UsageError(f"A run keeps its environment, {quoted(state['env'])}. To change it, use `zoo train --from`.")
+    before = state.get("processes")
     _spread_over(processes or (min(before, os.cpu_count() or 1) if isinstance(before, int) else None))
     report = Report(as_json)
     from zoo.api import resume as reopen
@@ -206,6 +211,8 @@ def resume(
     total = None if steps is None else o.count(steps, "--steps")
     own: dict[str, Any] = {
         "imports": imports or (),
+        "env": env,
+        "keep_wrappers": True,
         "env_args": o.env_arguments(env_args),
         "wrappers": wrappers or None,
     }

@@ -22,7 +22,7 @@ from zoo.envs.survey import Survey, survey
 from zoo.envs.task import Task
 from zoo.envs.wrappers.masks import MaskInInfo
 from zoo.envs.wrappers.multiagent import ParallelGame
-from zoo.errors import tell
+from zoo.errors import quoted, tell
 from zoo.models.folder import LIBRARY
 from zoo.models.migrations import FORMAT_VERSION
 from zoo.models.saving import save_model
@@ -62,6 +62,8 @@ class Setup:
     reward_unit: float | None = None
     source: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Whose weights it has or began from, if they were imported."""
+    wrapper_classes: tuple[str, ...] = ()
+    """The wrappers that changed its observations or actions in training, so that their absence is noticed."""
 
 
 class Model(Generic[SettingsT, PolicyT]):
@@ -111,6 +113,11 @@ class Model(Generic[SettingsT, PolicyT]):
         found = survey(self.task, self.settings)
         for message in found.warnings:
             tell(message)
+        if missing := [quoted(name) for name in self.setup.wrapper_classes if name not in found.wrappers]:
+            tell(
+                f"This model was trained with the wrapper {', '.join(missing)}, which {self.task.name} lacks here, "
+                "so it may play badly. Add it with --wrapper (in Python, wrappers=[...])."
+            )
         return found._replace(spaces=adapted(self.spaces, found.spaces, self.task.name))
 
     def playing(self, task: Task) -> Self:
@@ -185,6 +192,7 @@ class Model(Generic[SettingsT, PolicyT]):
             "format_version": FORMAT_VERSION,
             "agent": self.name,
             **self.setup.environment,
+            "wrapper_classes": list(self.setup.wrapper_classes),
             "spaces": self.spaces.to_json(),
             "settings": self.settings.to_json(),
             "seed": self.seed,

@@ -342,3 +342,32 @@ def test_a_library_instance_with_a_changed_table_or_method_is_kept():
 def test_an_argument_may_be_called_env_id():
     gymnasium.register("Named-v0", lambda env_id: Cue())
     assert learner("Named-v0", env_args={"env_id": "x"}).task.args == {"env_id": "x"}
+
+
+def test_a_horizon_that_is_given_for_one_copy_is_kept():
+    assert zoo.make("ppo", Cue(), horizon=512).settings.horizon == 512
+    assert zoo.make("ppo", Cue()).settings.cycle_steps == zoo.make("ppo", Cue).settings.cycle_steps
+
+
+class Swapped(gymnasium.ObservationWrapper):
+    def observation(self, observation):
+        return observation[::-1].copy()
+
+
+def test_a_wrapper_of_training_that_is_missing_later_is_named(recwarn):
+    agent = learner(lambda: Swapped(Cue()))
+    agent.train(out="run")
+    assert zoo.evaluate(zoo.load("run", env=Cue, wrappers=[Swapped]), 5).mean_reward == 4
+    assert not recwarn
+    with pytest.warns(UserWarning, match="trained with the wrapper 'Swapped'"):
+        assert zoo.evaluate(zoo.load("run", env=Cue), 5).mean_reward == 0
+    with pytest.warns(UserWarning, match="trained with the wrapper 'Swapped'"):
+        zoo.resume("run", env=Cue, steps=1100).train()
+
+
+def test_a_run_made_in_python_is_resumed_and_pushed_from_the_command_line():
+    learner(lambda: Cue()).train(out="run")
+    assert cli("resume", "run", "--env", "own_envs:Cue", "--steps", 1200, "--json").json["steps"] >= 1200
+    assert cli("resume", "run", "--env", "CartPole-v1").refused("keeps its environment")
+    pushed = cli("push", "run", "--env", "own_envs:Cue", "--repo", "someone/cue", "--dry-run", "--json").json
+    assert "own_envs" in Path(pushed["folder"], "README.md").read_text()

@@ -195,7 +195,7 @@ class SkipFrames(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, skip: int = 4) -> None:
         super().__init__(env)
         inner_skips = math.prod(layer.skip for layer in layers(env) if isinstance(layer, SkipFrames))
-        self.skip = _count("skip", skip, MOST_SKIPPED // inner_skips)
+        self.skip: int = _count("skip", skip, MOST_SKIPPED // inner_skips)
         if fps := env.metadata.get("render_fps"):
             self.metadata = {**env.metadata, "render_fps": fps / skip}
 
