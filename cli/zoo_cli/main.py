@@ -13,7 +13,7 @@ import zoo
 from zoo import errors
 from zoo.base.machine import is_leading_process
 from zoo.errors import UsageError, ZooError, first_line
-from zoo_cli import browse, check, play, share, study, train
+from zoo_cli import browse, check, collect, play, share, study, train
 from zoo_cli.output import say
 
 app = typer.Typer(
@@ -26,7 +26,7 @@ app = typer.Typer(
 )
 COMMANDS: dict[str, Callable[..., None]] = {
     "train": train.train, "resume": train.resume,
-    "eval": play.evaluate, "enjoy": play.enjoy, "record": play.record,
+    "eval": play.evaluate, "enjoy": play.enjoy, "record": play.record, "collect": collect.collect,
     "check": check.check, "info": browse.info, "list": browse.list_all, "settings": browse.settings,
     "push": share.push, "pull": share.pull, "search": share.search, "export": share.export,
     "import": share.import_model,
