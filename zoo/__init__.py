@@ -9,7 +9,10 @@ from zoo.errors import Interrupted, UsageError, ZooError
 
 if TYPE_CHECKING:
     from zoo.agent import Agent
-    from zoo.api import evaluate, load, make, record, resume
+    from zoo.api import evaluate, load, make, record, resume, rollouts
+    from zoo.collect.inspection import Inspection
+    from zoo.collect.trajectory import Trajectory
+    from zoo.evaluation.datasets import save_dataset
     from zoo.evaluation.scores import Evaluation
     from zoo.models.export import export
     from zoo.models.hub.search import search
@@ -22,8 +25,8 @@ if TYPE_CHECKING:
 os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 __all__ = [
-    "Agent", "Cycle", "Evaluation", "Interrupted", "Policy", "UsageError", "ZooError",
-    "evaluate", "export", "load", "make", "pull", "record", "resume", "search",
+    "Agent", "Cycle", "Evaluation", "Inspection", "Interrupted", "Policy", "Trajectory", "UsageError", "ZooError",
+    "evaluate", "export", "load", "make", "pull", "record", "resume", "rollouts", "save_dataset", "search",
 ]  # fmt: skip
 
 # Looked up on first use, so that `import zoo` does not pay seconds for torch.
@@ -31,7 +34,9 @@ _HOMES = {
     "Agent": "agent",
     "Cycle": "training.callbacks",
     "Evaluation": "evaluation.scores",
+    "Inspection": "collect.inspection",
     "Policy": "policy",
+    "Trajectory": "collect.trajectory",
     "evaluate": "api",
     "export": "models.export",
     "load": "api",
@@ -39,6 +44,8 @@ _HOMES = {
     "pull": "models.hub.transfer",
     "record": "api",
     "resume": "api",
+    "rollouts": "api",
+    "save_dataset": "evaluation.datasets",
     "search": "models.hub.search",
 }
 

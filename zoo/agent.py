@@ -2,22 +2,35 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from zoo.base.machine import in_notebook, is_leading_process
+from zoo.base.seeding import derive
 from zoo.collect.collector import Collector
+from zoo.collect.demonstrations import as_rollout, field_of
 from zoo.collect.reward_unit import updated_unit
 from zoo.collect.rollout import Rollout
+from zoo.errors import UsageError, quoted
+from zoo.evaluation.datasets import episodes_in
+from zoo.evaluation.scores import running, seed_torch
 from zoo.models.model import PolicyT, SettingsT
 from zoo.models.model import Setup as Setup
-from zoo.policy import Actor, Tensors
+from zoo.models.origin import with_demonstrations
+from zoo.nn.encoders import Encoder
+from zoo.policy import Actor, Policy, Tensors
 from zoo.training.callbacks import Callback
+from zoo.training.imitation import Demonstrations, Imitation, clone, demonstrated_returns, update_count
 from zoo.training.loop import Outcome, Training
 from zoo.training.state import History, Series
 from zoo.training.trainable import Budget, Trainable
 
 FIRST_LOOK_STEPS = 8
+CLONING_RATE = 5e-3
+LARGE_CLONING_RATE = 1e-3
 
 
 class Agent(Trainable[SettingsT, PolicyT]):
@@ -56,6 +69,59 @@ class Agent(Trainable[SettingsT, PolicyT]):
             if is_leading_process():
                 callbacks.append(Progress(self))
         return Training(self, out, callbacks, started).run(steps, minutes, stop_at)
+
+    def imitate(
+        self, demonstrations: Any, *, epochs: int | None = None, learning_rate: float | None = None
+    ) -> Imitation:
+        """Clone the behaviour in some episodes, and fit the value to their returns. `train` goes on from there.
+
+        Args:
+            demonstrations: What `zoo.rollouts` returned, a Minari dataset, or one's id or folder. An episode of your
+                own is an object or dict with `observations` and `actions` and, if you have them, `rewards`.
+            epochs: Passes over them. By default 50, or as many as come to between 300 and 10,000 gradient steps.
+            learning_rate: Adam's first rate, which falls to 0. By default it suits the size of the network.
+        """
+        if type(self.policy).inspect is Policy.inspect:
+            raise UsageError(f"{self.name} cannot imitate, because its policy has no `inspect` method.")
+        if epochs is not None and not (isinstance(epochs, Integral) and epochs >= 1):
+            raise UsageError(f"The epochs must be a whole number from 1, not {quoted(epochs)}.")
+        rate = (LARGE_CLONING_RATE if self.is_large else CLONING_RATE) if learning_rate is None else learning_rate
+        if not (isinstance(rate, Real) and 0 < rate <= 1):
+            raise UsageError(f"The learning rate must be above 0 and at most 1, not {quoted(rate)}.")
+        episodes, name = episodes_in(demonstrations)
+        rollout = as_rollout(episodes, self.survey.spaces, self.settings.frame_stack)
+        has_rewards = all(field_of(episode, "rewards") is not None for episode in episodes)
+
+        self._forget_best()
+        self.begin_learning()
+        with running(self):
+            seed_torch(derive(self.seed, "imitation", self.team.rank), self.team.device)
+            steps = self._take_in(rollout, has_rewards)
+            updates = update_count(len(steps), epochs)
+            loss = clone(self.policy, steps, updates, float(rate), has_rewards, self.team)
+        self.keep_demonstrations(rollout, steps, has_rewards)
+        self.origin = with_demonstrations(self.origin, name)
+        self.reset()
+        return Imitation(len(episodes), len(steps), updates, loss)
+
+    def _forget_best(self) -> None:
+        """Learning goes on from the weights that act now, and earlier scores no longer describe them."""
+        self.run_state.best_weights = None
+        self.run_state.latest_weights = None
+        self.history.best_score = None
+        self.history.best_step = None
+        self.results = {}
+
+    def _take_in(self, episodes: Rollout, has_rewards: bool) -> Demonstrations:
+        """Let the normalisers see the episodes, and give their steps with the returns that followed."""
+        self.observe(episodes)
+        returns = demonstrated_returns(episodes, self.shaped_rewards(episodes), vars(self.settings).get("gamma", 1))
+        if has_rewards:
+            self.policy.expect_returns(returns)
+        return Demonstrations(episodes.observed(), episodes.actions[:, 0], returns)
+
+    def keep_demonstrations(self, episodes: Rollout, demonstrations: Demonstrations, has_rewards: bool) -> None:
+        """Called after cloning, for an agent that goes on learning from the same episodes."""
 
     @property
     def history(self) -> History:
@@ -100,6 +166,16 @@ class Agent(Trainable[SettingsT, PolicyT]):
         largest = max(self.team.gather(float(rollout.rewards.abs().max())))
         self.reward_unit = updated_unit(self.reward_unit, largest)
         return self.reward_unit or 1.0
+
+    def shaped_rewards(self, rollout: Rollout) -> Tensor:
+        """The rewards as the policy's values count them, [T, N, components]."""
+        return rollout.rewards / self.update_reward_unit(rollout)
+
+    def observe(self, rollout: Rollout) -> None:
+        """Add fresh experience to the normalisers."""
+        for module in self.policy.modules():
+            if isinstance(module, Encoder):
+                module.observe(rollout.observed(), self.team)
 
     def is_due(self, every: int) -> bool:
         """Whether this cycle is an `every`-th one; never, for 0."""

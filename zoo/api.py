@@ -1,4 +1,4 @@
-"""The functions that users call: make, load, resume, evaluate and record."""
+"""The functions that users call: make, load, resume, evaluate, rollouts and record."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +12,7 @@ import torch
 from zoo.agent import Agent
 from zoo.base.files import paired_tensors
 from zoo.base.seeding import MAX_SEED, SCORE_SEED
+from zoo.collect.trajectory import Trajectory
 from zoo.envs import trust
 from zoo.envs.backends.choose import choose_backend
 from zoo.envs.objects import is_made
@@ -24,6 +25,7 @@ from zoo.envs.wrappers.misleading import UNSAVED_STATISTICS
 from zoo.envs.wrappers.named import Wrapper
 from zoo.errors import UsageError, printable, quoted, tell
 from zoo.evaluation import scores, video
+from zoo.evaluation.rollouts import rollouts as play_and_keep
 from zoo.evaluation.scores import Evaluation
 from zoo.locate import Located, locate
 from zoo.models.folder import WEIGHTS, ModelFolder
@@ -378,6 +380,26 @@ def evaluate(
     if env is not None or env_args or wrappers is not None:
         agent = agent.playing(_other_task(agent, env, env_args or {}, wrappers))
     return scores.evaluate(agent, episodes, seed=seed, deterministic=deterministic, member=gene)
+
+
+def rollouts(
+    agent: AnyAgent,
+    episodes: int = 10,
+    *,
+    seed: int = SCORE_SEED,
+    deterministic: bool = True,
+    gene: int | None = None,
+    env: Any = None,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
+) -> list[Trajectory]:
+    """Play the episodes that `evaluate` would with these arguments, and keep every step of them.
+
+    In an environment of several agents, each has a `Trajectory` of its own, with its name in `infos[0]["agent"]`.
+    """
+    if env is not None or env_args or wrappers is not None:
+        agent = agent.playing(_other_task(agent, env, env_args or {}, wrappers))
+    return play_and_keep(agent, episodes, seed=seed, deterministic=deterministic, member=gene)
 
 
 def record(

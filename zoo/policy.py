@@ -32,6 +32,22 @@ class Decision(NamedTuple):
     """Whatever learning needs from this step, such as the logits. The collector keeps it in the rollout."""
 
 
+class Readout(NamedTuple):
+    """What a policy makes of some steps. Each tensor starts [rows, steps]; what the policy lacks is None."""
+
+    choices: list[Tensor]
+    """For each discrete element of the action, in order, the log-probability of each of its values."""
+    mean: Tensor | None
+    """The greedy value of each Box element, where its bounds are ±1."""
+    std: Tensor | None
+    value: Tensor | None
+    """In `value_unit`s, with a last axis for the components of the reward."""
+    q_values: Tensor | None
+    """In `value_unit`s, and −inf for illegal actions."""
+    memory: Tensors
+    """After the last step. It may hold more than acting needs, such as a critic's."""
+
+
 Actor = Callable[[Tensors, Tensors], Decision]
 """Anything that maps inputs and memory to a decision: a policy, or its way of exploring."""
 
@@ -65,6 +81,23 @@ class Policy(nn.Module, ABC):
     def initial_memory(self, rows: int) -> Tensors:
         """Tensors whose first axis is the row; empty for a policy without memory."""
         return {}
+
+    def inspect(self, inputs: Tensors, memory: Tensors, actions: Tensor) -> Readout:
+        """Read [rows, steps] raw inputs as if those `actions` were taken at them, drawing no random numbers.
+
+        `memory` comes from acting or from an earlier readout. Imitation learns through the readout's gradients.
+        """
+        raise UsageError(f"{type(self).__name__} has no `inspect` method, so it can be neither inspected nor cloned.")
+
+    def value_unit(self, reward_unit: float) -> float:
+        """The return that counts as 1 in a readout, given the agent's unit of reward."""
+        return reward_unit
+
+    def expect_returns(self, returns: Tensor) -> None:
+        """Before imitation: adapt whatever standardises values to these returns, [count, components]."""
+
+    def update_copies(self) -> None:
+        """After imitation: set each averaged or target network to the one that it follows."""
 
     def dream(self, episode: Any) -> Tensors:
         """Labelled videos that the policy makes from the `Rollout` of one episode, each [steps, height, width, 3]."""

@@ -1,17 +1,22 @@
 """Acting on raw observations, keeping the policy's memory between calls."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from zoo.errors import UsageError, quoted, tell
-from zoo.policy import FIRST, LAST_REWARD, Policy, Tensors
+from zoo.policy import FIRST, LAST_REWARD, Policy, Readout, Tensors
 from zoo.spaces.actions import ActionDecoder
 from zoo.spaces.checks import ValueCheck
-from zoo.spaces.masks import mask_in, without_mask
+from zoo.spaces.masks import MASK, mask_in, without_mask
 from zoo.spaces.spaces import Spaces
+
+RECALLED_STEPS = 200
+"""Acting does not run a critic. When one with memory is inspected, it catches up on at most this many steps."""
 
 
 class Player:
@@ -29,6 +34,8 @@ class Player:
             self._memory: Tensors = {}
             self._first = np.ones(0, bool)
             self._latest: dict[Any, Any] = {}
+            self._inspected_memory: Tensors = {}
+            self._uninspected: deque[tuple[Tensors, Tensor]] = deque(maxlen=RECALLED_STEPS)
         elif self._memory:
             self._first[np.asarray(rows, None if len(rows) else int)] = True
 
@@ -40,14 +47,50 @@ class Player:
         if not isinstance(rewards, float | None):
             self._require_rewards(rewards, len(observations))
         if self.has_memory:
-            arrays |= self._episode_inputs(len(observations), rewards)
-        inputs = {key: torch.from_numpy(array) for key, array in arrays.items()}
-        if (device := self.policy.device).type != "cpu":
-            inputs = {key: tensor.to(device) for key, tensor in inputs.items()}
+            arrays |= self._episode_inputs(self._take_starts(len(observations)), rewards)
+        inputs = self._on_device(arrays)
         with torch.inference_mode():
             decision = self.policy(inputs, self._memory, deterministic)
         self._memory = decision.memory
+        if self.has_memory:
+            self._uninspected.append((inputs, decision.actions))
         return self.decoder.each(decision.actions.cpu().numpy())
+
+    @torch.inference_mode()
+    def inspect(self, observations: Sequence[Any], rewards: Any, masks: Sequence[Any] | None) -> Readout:
+        """What the policy would make of each observation if it came next, as sequences of one step."""
+        rows = len(observations)
+        arrays = self._read(observations, masks)
+        if rewards is not None:
+            self._require_rewards(rewards, rows)
+        memory = self.policy.initial_memory(rows)
+        first = np.ones(rows, bool)
+        if self._memory and not self._first.all():
+            if len(self._first) != 1:
+                self._require_rows(rows)
+            memory = {key: part.expand(rows, *part.shape[1:]) for key, part in self._whole_memory().items()}
+            first = first & self._first
+        if self.has_memory:
+            arrays |= self._episode_inputs(first, rewards)
+        inputs = {key: values[:, None] for key, values in self._on_device(arrays).items()}
+        no_actions = torch.zeros(rows, 1, self.decoder.width, device=self.policy.device)
+        return self.policy.inspect(inputs, memory, no_actions)
+
+    def _whole_memory(self) -> Tensors:
+        """Acting's memory, and beside it the critic's."""
+        if self._uninspected:
+            steps, actions = zip(*self._uninspected, strict=True)
+            inputs = {key: torch.stack([step[key] for step in steps], 1) for key in steps[0] if key != MASK}
+            memory = self._inspected_memory or self.policy.initial_memory(len(self._first))
+            self._inspected_memory = self.policy.inspect(inputs, memory, torch.stack(actions, 1)).memory
+            self._uninspected.clear()
+        return self._inspected_memory | self._memory
+
+    def _on_device(self, arrays: dict[str, np.ndarray]) -> Tensors:
+        inputs = {key: torch.from_numpy(array) for key, array in arrays.items()}
+        if (device := self.policy.device).type != "cpu":
+            inputs = {key: tensor.to(device) for key, tensor in inputs.items()}
+        return inputs
 
     def _tell_once(self, message: str) -> None:
         if message not in self._told:
@@ -74,14 +117,22 @@ class Player:
                 "Pass a mask as mask=..., and nothing of the info."
             )
 
-    def _episode_inputs(self, rows: int, rewards: Any) -> dict[str, np.ndarray]:
+    def _require_rows(self, rows: int) -> None:
+        if len(self._first) != rows:
+            raise UsageError(f"The agent remembers {len(self._first)} episodes, not {rows}. Call reset() first.")
+
+    def _take_starts(self, rows: int) -> np.ndarray:
+        """Which rows start an episode at this step."""
         if not self._memory:
             self._memory = self.policy.initial_memory(rows)
             self._first = np.ones(rows, bool)
-        if len(self._first) != rows:
-            raise UsageError(f"The agent remembers {len(self._first)} episodes, not {rows}. Call reset() first.")
+        self._require_rows(rows)
         first = self._first
         self._first = np.zeros(rows, bool)
+        return first
+
+    def _episode_inputs(self, first: np.ndarray, rewards: Any) -> dict[str, np.ndarray]:
+        rows = len(first)
         if rewards is None and self.policy.reads_reward and not first.all():
             self._tell_once(
                 "This model reads the last reward and plays worse without it. Call act(observation, reward)."
@@ -94,16 +145,24 @@ class Player:
         self, observations: Mapping[Any, Any], rewards: Any, masks: Any, deterministic: bool
     ) -> dict[Any, Any]:
         """For a multi-agent environment's dicts. An agent that has left keeps its row, so memories stay aligned."""
-        self._latest = {**self._latest, **observations} if self.has_memory else dict(observations)
-        names = list(self._latest)
-        plain, own_masks = zip(*(without_mask(self._latest[name], {}) for name in names), strict=True)
+        self._latest = self.with_absent_agents(observations)
+        actions = self.act(*self.rows_by_name(self._latest, rewards, masks), deterministic)
+        by_name = dict(zip(self._latest, actions, strict=True))
+        return {name: by_name[name] for name in observations}
+
+    def with_absent_agents(self, observations: Mapping[Any, Any]) -> dict[Any, Any]:
+        return {**self._latest, **observations} if self.has_memory else dict(observations)
+
+    @staticmethod
+    def rows_by_name(observations: Mapping[Any, Any], rewards: Any, masks: Any) -> tuple[Sequence[Any], Any, Any]:
+        """Dicts of observations, rewards and masks as lists."""
+        names = list(observations)
+        plain, own_masks = zip(*(without_mask(observations[name], {}) for name in names), strict=True)
         chosen_masks = [masks.get(name) for name in names] if masks else list(own_masks)
         is_masked = any(mask is not None for mask in chosen_masks)
         if isinstance(rewards, Mapping):
             rewards = [np.ravel(rewards.get(name, 0.0))[0] for name in names]
-        actions = self.act(plain, rewards, chosen_masks if is_masked else None, deterministic)
-        by_name = dict(zip(names, actions, strict=True))
-        return {name: by_name[name] for name in observations}
+        return plain, rewards, chosen_masks if is_masked else None
 
 
 def _likely_cause(given: Any, spaces: Spaces) -> str:

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from zoo.base.files import read_json, slug, writing
+from zoo.collect.demonstrations import field_of
 from zoo.collect.trajectory import Trajectory
 from zoo.errors import UsageError, first_line, import_extra, quoted, tell
+from zoo.models.origin import IN_MEMORY
 from zoo.spaces.masks import flat_mask
 
 _ID = re.compile(r"(\w[-\w]+/)*[-\w]+-v\d+")
@@ -156,8 +158,8 @@ def _data_folder(name: Path | str) -> Path:
     raise UsageError(f"There is no Minari dataset {quoted(str(name))}. {hint}")
 
 
-def read_dataset(name: Path | str) -> tuple[str, list[Any]]:
-    """A dataset's id, and its episodes as Minari gives them."""
+def read_dataset(name: Path | str) -> list[Any]:
+    """A dataset's episodes, as Minari gives them."""
     minari = _minari()
     data = _data_folder(name)
     if not {"observation_space", "action_space"} <= read_json(data / METADATA).keys():
@@ -166,7 +168,17 @@ def read_dataset(name: Path | str) -> tuple[str, list[Any]]:
             "If you trust it, open it with Minari in Python and pass that to imitate."
         )
     try:
-        dataset = minari.MinariDataset(data)
-        return dataset.id, list(dataset.iterate_episodes())
+        return list(minari.MinariDataset(data))
     except Exception as error:  # Minari, h5py and pyarrow each raise their own.
         raise UsageError(f"Minari cannot read the dataset in {data} ({first_line(error)}).") from error
+
+
+def episodes_in(given: Any) -> tuple[list[Any], str]:
+    """The episodes in whatever `imitate` was given, and a name for them that holds no private path."""
+    if isinstance(given, Path | str):
+        return read_dataset(given), Path(given).name if Path(given).expanduser().is_absolute() else str(given)
+    if field_of(given, "actions") is not None:
+        return [given], IN_MEMORY
+    if not isinstance(given, Iterable) or isinstance(given, Mapping):
+        raise UsageError(f"Demonstrations are a list of episodes, a Minari dataset or its name, not {quoted(given)}.")
+    return list(given), getattr(given, "id", IN_MEMORY)

@@ -17,7 +17,10 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from zoo.base.seeding import derive
 from zoo.base.team import initialising, resolve_device
 from zoo.base.version import __version__
+from zoo.collect.demonstrations import as_rollout
+from zoo.collect.inspection import Inspection, as_batch, batch_masks, inspection, read_along, row_of
 from zoo.collect.player import Player
+from zoo.collect.trajectory import Trajectory
 from zoo.envs.survey import Survey, survey
 from zoo.envs.task import Task
 from zoo.envs.wrappers.masks import MaskInInfo
@@ -27,7 +30,7 @@ from zoo.models.folder import LIBRARY
 from zoo.models.migrations import FORMAT_VERSION
 from zoo.models.saving import save_model
 from zoo.nn.layers import copy_weights
-from zoo.policy import Policy, Tensors
+from zoo.policy import Policy, Readout, Tensors
 from zoo.settings import Settings
 from zoo.spaces.compatibility import adapted
 from zoo.spaces.spaces import Spaces
@@ -169,17 +172,42 @@ class Model(Generic[SettingsT, PolicyT]):
 
         A dict of agents gives a dict of actions; anything else gives a batch that a vector environment takes.
         """
-        space = self.spaces.observation
-        is_by_name = isinstance(observations, Mapping) and not (
-            isinstance(space, Dict) and set(observations) & set(space)
-        )
-        if is_by_name:
+        if self._is_by_name(observations):
             return self._player.act_by_name(observations, rewards, masks, deterministic)
         if not isinstance(observations, list):
             observations = self.spaces.unbatch(observations)
         actions = self._player.act(observations, rewards, masks, deterministic)
         batch: Any = create_empty_array(self.spaces.action, len(actions))
         return concatenate(self.spaces.action, actions, batch)
+
+    def _is_by_name(self, observations: Any) -> bool:
+        space = self.spaces.observation
+        is_own_dict = isinstance(space, Dict) and isinstance(observations, Mapping) and set(observations) & set(space)
+        return isinstance(observations, Mapping) and not is_own_dict
+
+    def inspect(self, observation: Any, reward: Any = None, mask: Any = None) -> Any:
+        """An `Inspection` of what the policy thinks, were `act` given these next. Memory and random state stay.
+
+        Args:
+            observation: One, or a batch with any leading axes. A dict from agents' names to theirs gives a dict.
+                An episode from `zoo.rollouts` is read from its start, and gives a row for each action.
+            reward: The last step's, which a policy with a world model reads.
+            mask: Which actions are legal: one mask, or one for each observation.
+        """
+        if isinstance(observation, Trajectory):
+            episode = as_rollout([observation], self.spaces, self.settings.frame_stack)
+            return self.described(read_along(self.policy, episode), [len(observation)])
+        if self._is_by_name(observation) and self.spaces.seats > 1:
+            everyone = self._player.with_absent_agents(observation)
+            readout = self._player.inspect(*self._player.rows_by_name(everyone, reward, mask))
+            rows = {name: row for row, name in enumerate(everyone)}
+            return {name: self.described(row_of(readout, rows[name])) for name in observation}
+        observations, shape = as_batch(observation, self.spaces)
+        return self.described(self._player.inspect(observations, reward, batch_masks(mask, shape)), shape)
+
+    def described(self, readout: Readout, shape: Sequence[int] = ()) -> Inspection:
+        """A policy's readout, in the environment's own units."""
+        return inspection(readout, self.spaces, self.policy.value_unit(self.reward_unit or 1.0), shape)
 
     def weights(self) -> Tensors:
         """A copy of the policy as it stands."""

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Space
 from torch import Tensor, nn
 
 from zoo.base.team import Team
-from zoo.errors import UsageError
+from zoo.errors import UsageError, quoted
 from zoo.nn.layers import linear, orthogonal
 from zoo.nn.normalisers import RunningMoments
 from zoo.policy import Tensors
@@ -150,9 +150,9 @@ class Encoder(nn.Module):
         return list(zip(self._vector_keys + self._picture_keys, [*self.vectors, *self.pictures], strict=True))
 
     def observe(self, inputs: Tensors, team: Team) -> None:
-        """Add a batch to the normalisers' statistics."""
+        """Add a batch to the normalisers' statistics. Demonstrations lack the parts that only a critic reads."""
         for key, part in self._parts():
-            if part.moments is not None:
+            if part.moments is not None and key in inputs:
                 part.moments.update(inputs[key], team)
 
     def prepare(self, inputs: Tensors) -> Tensors:
@@ -177,11 +177,18 @@ class CustomEncoder(Encoder):
 
     def __init__(self, name: str, space: Space[Any], hidden_keys: Sequence[str], make: EncoderFactory) -> None:
         super().__init__(name, [], normalise=False)
+        if isinstance(make, nn.Module):
+            raise UsageError("Give the encoder's class, or a function of the observation space that makes a new one.")
         if isinstance(space, Dict):
             space = Dict([(key, child) for key, child in space.spaces.items() if key not in hidden_keys])
         self.space = space
         self.parts = list(leaves(space, "observation"))
         self.network = make(space)
+        if not isinstance(self.network, nn.Module):
+            raise UsageError(
+                "An encoder is a function or class that takes the observation space and returns a torch module, "
+                f"not {quoted(self.network)}."
+            )
         self.prepared_keys = [leaf.key for leaf in self.parts]
         sample = {leaf.key: torch.as_tensor(leaf.space.sample().astype(leaf.dtype))[None] for leaf in self.parts}
         self.network.eval()  # Dropout or batch statistics would make acting and learning disagree.
@@ -203,4 +210,4 @@ class CustomEncoder(Encoder):
 
     def forward(self, prepared: Tensors) -> Tensor:
         observations, batch_shape = self._nested(prepared)
-        return self.network(observations).view(*batch_shape, self.size)
+        return self.network(observations).reshape(*batch_shape, self.size)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,17 +18,49 @@ from zoo.spaces.spaces import Spaces
 
 # Low enough to have no probability, yet finite, so that p·ln p is 0 rather than NaN.
 ILLEGAL_LOGIT = -1e9
+SQUASHED_LOG_STD_RANGE = (-8, 1.5)
+
+
+class Spread(NamedTuple):
+    """An action distribution, as the first fields of a `Readout`."""
+
+    choices: list[Tensor]
+    mean: Tensor | None = None
+    std: Tensor | None = None
 
 
 def squashed_gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
     """A differentiable sample of tanh(N(mean, std²)) and its log-probability. [..., 2·width] -> [..., width], [...]"""
     mean, log_std = outputs.chunk(2, -1)
     noise = torch.randn_like(mean)
-    log_std = log_std.clamp(-8, 1.5)
+    log_std = log_std.clamp(*SQUASHED_LOG_STD_RANGE)
     raw = torch.addcmul(mean, noise, log_std.exp())
     # −ln(1 − tanh² u) = 2·(u + softplus(−2u) − ln 2), which stays finite where tanh rounds to 1.
     fixed = noise.square().mul_(-0.5).sub_(math.log(2 * math.pi) / 2 + 2 * math.log(2))
     return raw.tanh(), (fixed - log_std).add(raw - functional.softplus(raw, beta=-2) * 2, alpha=2).sum(-1)
+
+
+def squashed_spread(mean: Tensor, std: Tensor) -> Spread:
+    """Of tanh(N(mean, std²)): the greedy action, and the standard deviation of samples by numerical integration."""
+    noise = torch.linspace(-5, 5, 101, dtype=mean.dtype, device=mean.device)
+    weights = (-noise.square() / 2).softmax(0)
+    samples = (mean.detach()[..., None] + std[..., None] * noise).tanh()
+    deviations = samples - (samples @ weights)[..., None]
+    return Spread([], mean.tanh(), (deviations.square() @ weights + 1e-12).sqrt())
+
+
+def describe_squashed_gaussian(outputs: Tensor) -> Spread:
+    """The distribution that `squashed_gaussian` samples from."""
+    mean, log_std = outputs.chunk(2, -1)
+    return squashed_spread(mean, log_std.clamp(*SQUASHED_LOG_STD_RANGE).exp())
+
+
+def epsilon_greedy(values: Tensor, epsilon: float) -> Spread:
+    """The best action, or with the chance `epsilon` any legal one. Illegal actions have the value −inf."""
+    legal = values.isfinite()
+    is_best = functional.one_hot(values.argmax(-1), values.shape[-1])
+    probabilities = (1 - epsilon) * is_best + epsilon * legal / legal.sum(-1, keepdim=True).clamp(min=1)
+    return Spread([probabilities.log()])
 
 
 class _Part(nn.Module, ABC):
@@ -50,6 +82,9 @@ class _Part(nn.Module, ABC):
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The actions' log-probability, and the entropy."""
 
+    @abstractmethod
+    def describe(self, outputs: Tensor) -> Spread: ...
+
 
 class _Categorical(_Part):
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
@@ -61,6 +96,9 @@ class _Categorical(_Part):
         log_probs = self.tempered(outputs).log_softmax(-1)
         return log_probs.gather(-1, actions.long()).squeeze(-1), -(log_probs.exp() * log_probs).sum(-1)
 
+    def describe(self, outputs: Tensor) -> Spread:
+        return Spread([self.tempered(outputs).log_softmax(-1)])
+
 
 class _Bernoulli(_Part):
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
@@ -70,6 +108,11 @@ class _Bernoulli(_Part):
         logits = self.tempered(outputs)
         log_total = functional.softplus(logits)
         return (actions * logits - log_total).sum(-1), (log_total - logits.sigmoid() * logits).sum(-1)
+
+    def describe(self, outputs: Tensor) -> Spread:
+        logits = self.tempered(outputs)
+        off_and_on = functional.logsigmoid(torch.stack([-logits, logits], -1))
+        return Spread(list(off_and_on.unbind(-2)))
 
 
 class _Gaussian(_Part):
@@ -90,6 +133,9 @@ class _Gaussian(_Part):
         log_scale = log_std.sum() + self.width * math.log(2 * math.pi) / 2
         log_prob = ((actions - outputs) / log_std.exp()).square().sum(-1) * -0.5 - log_scale
         return log_prob, (log_scale + self.width / 2).expand_as(log_prob)
+
+    def describe(self, outputs: Tensor) -> Spread:
+        return Spread([], outputs, self._log_std().exp().expand_as(outputs))
 
 
 class _Beta(_Part):
@@ -114,6 +160,9 @@ class _Beta(_Part):
         stretch = self.width * math.log(2)
         log_prob = distribution.log_prob(((actions + 1) / 2).clamp(1e-7, 1 - 1e-7))
         return log_prob.sum(-1) - stretch, distribution.entropy().sum(-1) + stretch
+
+    def describe(self, outputs: Tensor) -> Spread:
+        return Spread([], self.choose(outputs, greedy=True), 2 * self._distribution(outputs).stddev)
 
 
 class ActionHead(nn.Module):
@@ -193,6 +242,16 @@ class ActionHead(nn.Module):
         pieces = zip(self.parts, outputs.split(self.sizes, -1), actions.split(self.widths, -1), strict=True)
         log_probs, entropies = zip(*(part.score(piece, action) for part, piece, action in pieces), strict=True)
         return torch.stack(log_probs).sum(0), torch.stack(entropies).sum(0)
+
+    def describe(self, outputs: Tensor) -> Spread:
+        """The distribution that `choose` samples from."""
+        pieces = zip(self.parts, outputs.split(self.sizes, -1), strict=True)
+        spreads = [part.describe(piece) for part, piece in pieces]
+        choices = [choice for spread in spreads for choice in spread.choices]
+        boxes = [spread for spread in spreads if spread.mean is not None]
+        if not boxes:
+            return Spread(choices)
+        return Spread(choices, torch.cat([box.mean for box in boxes], -1), torch.cat([box.std for box in boxes], -1))
 
     def features(self, actions: Tensor) -> Tensor:
         """Actions as a network should read them: one-hot choices, and numbers as clipped. -> [..., feature_size]"""

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from zoo.base.team import Team
-from zoo.nn.encoders import Encoder
+from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory
 from zoo.policy import Tensors
 from zoo.settings import EncodingSettings, PictureEncodingSettings
 from zoo.spaces.leaves import Leaf, choice_counts
+from zoo.spaces.spaces import Spaces
 
 CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 """Filters, kernel and stride."""
@@ -119,6 +120,13 @@ class ImportedEncoder(Encoder):
 
     def forward(self, prepared: Tensors) -> Tensor:
         return self._read(prepared) if self.has_weights else prepared[self.vector_key]
+
+
+def state_encoder(spaces: Spaces, settings: EncodingSettings, normalise: bool, own: EncoderFactory | None) -> Encoder:
+    """The one encoder of a policy whose networks all read the whole observation."""
+    if own:
+        return CustomEncoder("state", spaces.observation, (), own)
+    return make_encoder("state", spaces.observation_leaves, settings, normalise)
 
 
 def make_encoder(name: str, parts: Sequence[Leaf], settings: EncodingSettings, normalise: bool) -> Encoder:

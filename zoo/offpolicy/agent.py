@@ -2,25 +2,31 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor
 
 from zoo.agent import Agent
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
 from zoo.nn.encoders import Encoder
-from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED, Replay
+from zoo.offpolicy.demonstrations import DemonstratedReplay, as_cycles
+from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED
 from zoo.offpolicy.settings import ReplaySettings
 from zoo.policy import Actor, Policy, Tensors
 from zoo.returns import n_step
 from zoo.spaces.actions import ActionDecoder
+from zoo.training.imitation import Demonstrations
 from zoo.training.trainable import Budget
 
 SettingsT = TypeVar("SettingsT", bound=ReplaySettings)
 PolicyT = TypeVar("PolicyT", bound=Policy)
 
 SAMPLES_AT_ONCE = 1 << 12
+REHEARSAL_UNTIL = 0.75
+"""The share of the run by which the weight of cloning has fallen to 0, so that the agent can pass its teacher."""
 
 
 class Transitions(NamedTuple):
@@ -34,6 +40,9 @@ class Transitions(NamedTuple):
 
 
 class ReplayAgent(Agent[SettingsT, PolicyT]):
+    policy_parts = ("encoder",)
+    _rehearsal_share = 1.0
+
     @abstractmethod
     def explorer(self, budget: Budget) -> Actor:
         """How to act in this cycle."""
@@ -45,9 +54,11 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
     def prepare(self) -> None:
         settings = self.settings
         width = ActionDecoder(self.spaces).width
-        self.replay = Replay(self.survey.spaces, width, settings.buffer_size, settings.buffer_mb, settings.frame_stack)
-        environments = self.task.batch_size(settings.environments)
-        self.replay.require_room(environments * self.spaces.seats, settings.horizon)
+        self.replay = DemonstratedReplay(
+            self.survey.spaces, width, settings.buffer_size, settings.buffer_mb, settings.frame_stack
+        )
+        self._rows = self.task.batch_size(settings.environments) * self.spaces.seats
+        self.replay.require_room(self._rows, settings.horizon)
 
     def is_warming_up(self, budget: Budget) -> bool:
         """Whether to play at random. A model being fine-tuned has something better to do."""
@@ -56,11 +67,42 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
     def _is_too_early(self, budget: Budget) -> bool:
         return budget.spent < min(self.settings.warmup, budget.total // 2)
 
-    def observe(self, rollout: Rollout) -> None:
-        """Add fresh experience to the normalisers."""
-        for module in self.policy.modules():
-            if isinstance(module, Encoder):
-                module.observe(rollout.observed(), self.team)
+    def shaped_rewards(self, rollout: Rollout) -> Tensor:
+        return super().shaped_rewards(rollout).sum(-1, keepdim=True)
+
+    def keep_demonstrations(self, episodes: Rollout, demonstrations: Demonstrations, has_rewards: bool) -> None:
+        self.replay.demonstrations = demonstrations
+        if not has_rewards:
+            return
+        spaces = self.survey.spaces
+        for cycle in as_cycles(episodes, self._rows, self.settings.horizon):
+            # The buffer has room for a multi-agent state, which no policy here reads.
+            states = {
+                leaf.key: torch.zeros(len(cycle.valid) + 1, self._rows, *leaf.shape) for leaf in spaces.state_leaves
+            }
+            self.replay.add(replace(cycle, inputs=cycle.inputs | states))
+
+    @property
+    def rehearsal_shape(self) -> tuple[int, int]:
+        """The rows and steps of a minibatch of demonstrations."""
+        return self.settings.minibatch, 1
+
+    def rehearsal_weight(self, typical_return: float) -> float:
+        """What brings the loss of cloning to the scale of the agent's own."""
+        return 1.0
+
+    def with_rehearsal(self, loss: Tensor) -> Tensor:
+        """Add the fading loss of cloning, if there are demonstrations.
+
+        Without it, values that are still wrong for the actions that no teacher took would soon undo the clone.
+        """
+        demonstrations = self.replay.demonstrations
+        if demonstrations is None or self._rehearsal_share <= 0:
+            return loss
+        rows, steps = self.rehearsal_shape
+        indices = demonstrations.windows(torch.randint(len(demonstrations), (rows,)), steps)
+        action_loss = demonstrations.losses(self.policy, indices, self.policy.initial_memory(rows)).action
+        return loss + self._rehearsal_share * self.rehearsal_weight(demonstrations.typical_return) * action_loss
 
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
         settings = self.settings
@@ -75,6 +117,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         taken = len(rollout.valid) * collector.batch.size * collector.repeat
         updates = int((spent + taken) * settings.updates_per_step) - int(spent * settings.updates_per_step)
         rate = settings.learning_rate * (1 - budget.progress if settings.schedule == "linear" else 1)
+        self._rehearsal_share = 1 - budget.progress / REHEARSAL_UNTIL
         metrics = self.learn(updates, rate) if updates else {}
         return {name: value.item() for name, value in metrics.items()} | {"learning_rate": rate, "updates": updates}
 

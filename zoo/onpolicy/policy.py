@@ -19,7 +19,7 @@ from zoo.nn.layers import MLP, FiLMNetwork, RecurrentCore, full_precision, linea
 from zoo.nn.normalisers import RunningMoments
 from zoo.nn.values import HistogramValue, ScalarValue
 from zoo.onpolicy.settings import NetworkSettings, OnPolicySettings
-from zoo.policy import FIRST, Decision, Policy, Tensors
+from zoo.policy import FIRST, Decision, Policy, Readout, Tensors
 from zoo.spaces.leaves import Leaf
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
@@ -58,6 +58,15 @@ class Network(nn.Module):
             return encoded
         return self.remember(encoded, inputs[FIRST], memory[self.memory_key], 1)[0]
 
+    def read(self, inputs: Tensors, memory: Tensors) -> tuple[Tensor, Tensors]:
+        """The features of [rows, steps] raw inputs, and the memory after them. A missing memory is blank."""
+        encoded = self.encoder(self.encoder.prepare(inputs))
+        if self.core is None:
+            return encoded, {}
+        start = memory.get(self.memory_key, encoded.new_zeros(len(encoded), self.core.state_size))
+        features, memories = self.remember(encoded, inputs[FIRST], start, 1)
+        return features, {self.memory_key: memories[:, -1]}
+
     def forward(self, features: Tensor, condition: Tensor | None) -> Tensor:
         return self.output(self.body(features, condition))
 
@@ -91,6 +100,12 @@ class ActorCritic(Policy):
                 return CustomEncoder(name, spaces.observation, hidden_keys, encoder)
             return make_encoder(name, parts, settings, settings.normalise_observations)
 
+        self.condition_size = condition_size
+        self.normalises_values = settings.normalise_values
+        is_shaped = (settings.reward_shift, settings.reward_scale, settings.reward_clip) != (0, 1, 0)
+        self.shaped_unit = 1 / settings.reward_scale if is_shaped else None
+        self.state_keys = [leaf.key for leaf in spaces.state_leaves if settings.critic_state and not encoder]
+        """What the critic reads beside the observation."""
         self.head = ActionHead(spaces, settings.head, settings.temperature, settings.initial_std)
         actor_encoder = encoder_for("actor", _actor_leaves(spaces, settings.critic_only), settings.critic_only)
         self.actor = Network(actor_encoder, settings, self.head.size, 0.01, condition_size, film)
@@ -147,7 +162,10 @@ class ActorCritic(Policy):
             features = sequence[0]
             memory = {actor.memory_key: memories[0]}
         outputs = self.outputs(features, condition, inputs.get(MASK))
-        return Decision(self.head.choose(outputs, greedy), memory, {"outputs": outputs})
+        notes = {"outputs": outputs}
+        if greedy and condition is not None:
+            notes["condition"] = condition
+        return Decision(self.head.choose(outputs, greedy), memory, notes)
 
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
         return self.decide(inputs, memory, deterministic, None)
@@ -155,6 +173,36 @@ class ActorCritic(Policy):
     def explore(self, inputs: Tensors, memory: Tensors) -> Decision:
         """Act as in training."""
         return self.decide(inputs, memory, False, None)
+
+    def _acting_condition(self, inputs: Tensors) -> Tensor | None:
+        """The condition that `forward` acts under, for each of [rows, steps] inputs."""
+        if not self.condition_size:
+            return None
+        rows, steps = next(iter(inputs.values())).shape[:2]
+        first_step = {key: values[:1, 0] for key, values in inputs.items()}
+        return self(first_step, self.initial_memory(1)).notes["condition"].detach().expand(rows, steps, -1)
+
+    def inspect(self, inputs: Tensors, memory: Tensors, actions: Tensor) -> Readout:
+        condition = self._acting_condition(inputs)
+        features, next_memory = self.actor.read(inputs, memory)
+        spread = self.head.describe(self.outputs(features, condition, inputs.get(MASK)))
+        value = None
+        if self.critic and all(key in inputs for key in self.state_keys):
+            critic_features, critic_memory = self.critic.read(inputs, memory)
+            value = self.returns.restore(self.value_head(self.critic(critic_features, condition)))
+            next_memory |= critic_memory
+        return Readout(*spread, value, None, next_memory)
+
+    def value_unit(self, reward_unit: float) -> float:
+        return self.shaped_unit or reward_unit
+
+    def expect_returns(self, returns: Tensor) -> None:
+        if self.normalises_values:
+            self.returns.update(returns)
+
+    def update_copies(self) -> None:
+        if self.slow_critic and self.critic:
+            self.slow_critic.load_state_dict(self.critic.state_dict())
 
     @property
     def target_critic(self) -> Network | None:

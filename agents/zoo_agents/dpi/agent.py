@@ -58,6 +58,14 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
         self.policy.senses.observe(rollout.observed(), self.team)
         self.policy.rewards.update(rollout.rewards.sum(-1)[rollout.valid], self.team)
 
+    def shaped_rewards(self, rollout: Rollout) -> Tensor:
+        """The policy scales them itself."""
+        return rollout.rewards.sum(-1, keepdim=True)
+
+    @property
+    def rehearsal_shape(self) -> tuple[int, int]:
+        return self.settings.minibatch, self.settings.sequence_length
+
     def sequences(self) -> tuple[Observations, Tensors]:
         """A minibatch from the replay buffer: [B, T + 1] observations, and the [B, T] steps between them."""
         replay = self.replay
@@ -84,7 +92,7 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
             observations, steps = self.sequences()
             with mixed_precision(self.team.device, precision):
                 world = self.world(policy, observations, steps)
-            grad_norm = optimisers["world"].minimise(world.total, rate)
+            grad_norm = optimisers["world"].minimise(self.with_rehearsal(world.total), rate)
             optimisers["club"].minimise(world.club_fit, rate)
 
             start_indices = torch.multinomial(steps[REAL].flatten().float(), settings.dreams, replacement=True)
@@ -92,7 +100,7 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
             with mixed_precision(self.team.device, precision):
                 actor_loss, value_loss, metrics = self.behaviour(policy, start_states, self.team)
             warmup = min(1, optimisers["actor"].steps / ACTOR_WARMUP_STEPS) ** 2
-            optimisers["actor"].minimise(actor_loss, actor_rate * warmup)
+            optimisers["actor"].minimise(self.with_rehearsal(actor_loss), actor_rate * warmup)
             optimisers["value"].minimise(value_loss, rate)
 
             for average in self.averages:

@@ -51,8 +51,7 @@ def imagine(policy: ImaginingPolicy, starts: Tensor, length: int) -> ImaginedRol
 
     trajectory = torch.stack(states)
     standardised_rewards, continuation_logits = policy.outcome(trajectory[1:])
-    reward_rms = torch.hypot(policy.rewards.mean, policy.rewards.std)
-    rewards = policy.rewards.restore(standardised_rewards) / reward_rms
+    rewards = policy.rewards.restore(standardised_rewards) / policy.reward_rms
     return ImaginedRollout(trajectory, log_probs, entropies, rewards, continuation_logits.sigmoid())
 
 
@@ -77,7 +76,6 @@ class BehaviourObjective(nn.Module):
     def __init__(self, settings: DPISettings) -> None:
         super().__init__()
         self.settings = settings
-        self.value_scale = max(1 - settings.gamma, 1e-3) ** -0.5  # It keeps the value network's outputs small.
         self.register_buffer("spread", torch.ones(()))
 
     def forward(self, policy: ImaginingPolicy, starts: Tensor, team: Team) -> tuple[Tensor, Tensor, Tensors]:
@@ -85,9 +83,9 @@ class BehaviourObjective(nn.Module):
         settings = self.settings
         rollout = imagine(policy, starts, settings.imagination)
         discounts = settings.gamma * rollout.continuations
-        next_values = policy.slow_value(rollout.states[1:])[..., 0] * self.value_scale
+        next_values = policy.slow_value(rollout.states[1:])[..., 0] * policy.value_scale
         returns = lambda_returns(rollout.rewards, discounts, next_values, settings.return_lambda)
-        values = policy.value(rollout.states[:-1].detach())[..., 0] * self.value_scale
+        values = policy.value(rollout.states[:-1].detach())[..., 0] * policy.value_scale
         with torch.no_grad():
             # A step counts by the discounted probability that the episode lasts until then.
             weights = torch.cat([torch.ones_like(discounts[:1]), discounts[:-1]]).cumprod(0)
@@ -100,6 +98,6 @@ class BehaviourObjective(nn.Module):
             objective = advantages * rollout.log_probs
         objective = objective / self.spread.clamp(min=1) + settings.entropy * rollout.entropies
         actor_loss = -masked_mean(objective, weights)
-        value_loss = masked_mean(((values - returns.detach()) / self.value_scale).square(), weights)
+        value_loss = masked_mean(((values - returns.detach()) / policy.value_scale).square(), weights)
         metrics = {"critic_loss": value_loss, "value": values[0].mean(), "entropy": rollout.entropies.mean()}
         return actor_loss, value_loss, metrics

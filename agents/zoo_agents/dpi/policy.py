@@ -7,15 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from zoo.collect.rollout import Rollout
-from zoo.nn.heads import ActionHead, squashed_gaussian
+from zoo.nn.encoders import EncoderFactory
+from zoo.nn.heads import ActionHead, describe_squashed_gaussian, squashed_gaussian
 from zoo.nn.layers import MLP, full_precision, linear
 from zoo.nn.normalisers import RunningMoments
-from zoo.policy import FIRST, Decision, Policy, Tensors
+from zoo.policy import FIRST, Decision, Policy, Readout, Tensors
 from zoo.spaces.actions import is_bounded
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
 from zoo_agents.dpi.gaussian import Gaussian
-from zoo_agents.dpi.senses import Decoder, LatentEncoder, Senses
+from zoo_agents.dpi.senses import Decoder, LatentEncoder, OwnLatentEncoder, Senses
 from zoo_agents.dpi.settings import DPISettings
 
 HISTORY = "history"
@@ -72,19 +73,20 @@ class Transition(nn.Module):
 
 
 class ImaginingPolicy(Policy):
-    def __init__(self, spaces: Spaces, settings: DPISettings) -> None:
+    def __init__(self, spaces: Spaces, settings: DPISettings, encoder: EncoderFactory | None = None) -> None:
         super().__init__(spaces)
         self.sizes = [settings.latent, settings.history]
         self.imagination_length = settings.imagination
         self.is_differentiable = all(is_bounded(leaf.space) for leaf in spaces.action_leaves)
         """Whether gradients can pass through actions. If not, the actor learns by REINFORCE."""
+        self.value_scale = max(1 - settings.gamma, 1e-3) ** -0.5  # It keeps the value network's outputs small.
         state_size = sum(self.sizes)
         hidden = [settings.width] * 2
 
         self.head = ActionHead(spaces)
-        self.senses = Senses(spaces, settings.frame_stack)
+        self.senses = Senses(spaces, settings.frame_stack, has_own_encoder=encoder is not None)
         self.can_dream = self.senses.camera is not None
-        self.encoder = LatentEncoder(self.senses, settings)
+        self.encoder = OwnLatentEncoder(spaces, settings, encoder) if encoder else LatentEncoder(self.senses, settings)
         self.decoder = Decoder(self.senses, settings)
         self.momentum_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
         self.transition = Transition(self.head.feature_size, settings)
@@ -100,6 +102,11 @@ class ImaginingPolicy(Policy):
     def initial_memory(self, rows: int) -> Tensors:
         _, history_size = self.sizes
         return {HISTORY: torch.zeros(rows, history_size, device=self.device, dtype=self.dtype)}
+
+    @property
+    def reward_rms(self) -> Tensor:
+        """The real rewards' root mean square, which is the unit of imagined rewards and of values."""
+        return torch.hypot(self.rewards.mean, self.rewards.std)
 
     def outcome(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """For the step that led to each state: its standardised reward, and the logit that the episode continues."""
@@ -128,6 +135,33 @@ class ImaginingPolicy(Policy):
         actions = self.choose(torch.cat([latent, history], -1), deterministic, inputs.get(MASK)).actions
         next_history = self.transition(latent, self.features(actions), history)
         return Decision(actions, {HISTORY: next_history}, {})
+
+    def inspect(self, inputs: Tensors, memory: Tensors, actions: Tensor) -> Readout:
+        """For the likeliest latents."""
+        latents = self.encoder(self.senses(inputs)).mean
+        action_features = self.features(actions)
+        history = memory[HISTORY]
+        histories = []
+        for step in range(latents.shape[1]):
+            history = history.masked_fill(inputs[FIRST][:, step, None], 0)
+            histories.append(history)
+            history = self.transition(latents[:, step], action_features[:, step], history)
+        states = torch.cat([latents, torch.stack(histories, 1)], -1)
+
+        outputs = self.actor(states)
+        if self.is_differentiable:
+            spread = describe_squashed_gaussian(outputs)
+        else:
+            spread = self.head.describe(self.head.restrict(outputs, inputs.get(MASK)))
+        value = self.value(states) * self.value_scale * self.reward_rms
+        return Readout(*spread, value, None, {HISTORY: history})
+
+    def value_unit(self, reward_unit: float) -> float:
+        return 1.0
+
+    def update_copies(self) -> None:
+        self.momentum_encoder.load_state_dict(self.encoder.state_dict())
+        self.slow_value.load_state_dict(self.value.state_dict())
 
     @torch.no_grad()
     def dream(self, episode: Rollout) -> Tensors:

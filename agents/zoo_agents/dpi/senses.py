@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from zoo.base.team import Team
 from zoo.errors import UsageError
-from zoo.nn.encoders import Encoder
+from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory
 from zoo.nn.layers import MLP, linear, orthogonal
 from zoo.nn.normalisers import RunningMoments
 from zoo.policy import Tensors
@@ -30,6 +30,8 @@ class Observations(NamedTuple):
     vectors: Tensor | None
     frames: Tensor | None
     """[B, T + stack − 1, channels, height, width]: a frame that several stacks share is here once."""
+    raw: Tensors | None = None
+    """As they came, for a user's own encoder."""
 
 
 class Camera(nn.Module):
@@ -83,10 +85,10 @@ class Camera(nn.Module):
 class Senses(nn.Module):
     """Standardises vectors and pictures. It has running statistics, and no weights."""
 
-    def __init__(self, spaces: Spaces, stack: int) -> None:
+    def __init__(self, spaces: Spaces, stack: int, has_own_encoder: bool = False) -> None:
         super().__init__()
         pictures = [leaf for leaf in spaces.observation_leaves if image_layout(leaf.space)]
-        if len(pictures) > 1:
+        if len(pictures) > 1 and not has_own_encoder:
             raise UsageError(f"dpi takes one picture in an observation, not {len(pictures)}. Use ppo.")
         vectors = [leaf for leaf in spaces.observation_leaves if leaf not in pictures]
         self.vectors = Encoder("state", vectors, normalise=True)
@@ -100,7 +102,7 @@ class Senses(nn.Module):
     def forward(self, inputs: Tensors) -> Observations:
         vectors = self.vectors(self.vectors.prepare(inputs)) if self.vectors.size else None
         frames = self.camera(inputs) if self.camera else None
-        return Observations(vectors, frames)
+        return Observations(vectors, frames, inputs)
 
 
 def random_shift(observations: Observations, max_shift: int) -> Observations:
@@ -171,9 +173,7 @@ class LatentEncoder(nn.Module):
         """InfoNCE's targets for the last `steps`: the vectors, and the latest frame's standardised feature map."""
         parts = [] if observations.vectors is None else [observations.vectors[:, -steps:]]
         if observations.frames is not None:
-            maps = self._feature_maps(observations.frames[:, -steps:])
-            maps = maps - maps.mean((0, 1))
-            parts.append(maps / (maps.square().mean().sqrt() + 1e-6))
+            parts.append(_standardised(self._feature_maps(observations.frames[:, -steps:])))
         return torch.cat(parts, -1)
 
     def forward(self, observations: Observations) -> Gaussian:
@@ -184,6 +184,31 @@ class LatentEncoder(nn.Module):
             steps = summaries.shape[1] - self.stack + 1
             features += [summaries[:, first : first + steps] for first in range(self.stack)]
         return Gaussian.of(self.output(self.body(torch.cat(features, -1))))
+
+
+class OwnLatentEncoder(nn.Module):
+    """q(z | o) on the features of a user's own network."""
+
+    def __init__(self, spaces: Spaces, settings: DPISettings, make: EncoderFactory) -> None:
+        super().__init__()
+        if settings.shift:
+            raise UsageError("shift moves pictures for dpi's own convolutions. With an encoder, set shift=0.")
+        self.own = CustomEncoder("state", spaces.observation, (), make)
+        self.feature_size = self.own.size
+        self.body = MLP(self.own.size, [2 * settings.width], "silu")
+        self.output = linear(self.body.size, 2 * settings.latent, 1.0)
+
+    def features(self, observations: Observations, steps: int) -> Tensor:
+        """InfoNCE's targets for the last `steps`."""
+        return _standardised(self.own(observations.raw)[:, -steps:])
+
+    def forward(self, observations: Observations) -> Gaussian:
+        return Gaussian.of(self.output(self.body(self.own(observations.raw))))
+
+
+def _standardised(features: Tensor) -> Tensor:
+    centred = features - features.mean((0, 1))
+    return centred / (centred.square().mean().sqrt() + 1e-6)
 
 
 class Decoder(nn.Module):

@@ -14,6 +14,9 @@ from zoo.training.trainable import Budget
 from zoo_agents.dqn.policy import QPolicy, best
 from zoo_agents.dqn.settings import DQNSettings
 
+REHEARSAL_SCALE = 0.2
+"""A nat of cloning weighs as much as an error in value of this share of a typical return."""
+
 
 class Exploration:
     epsilon = 1.0
@@ -44,6 +47,9 @@ class DQN(ReplayAgent[DQNSettings, QPolicy]):
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
         return super().cycle(collector, budget) | {"epsilon": self.exploration.epsilon}
 
+    def rehearsal_weight(self, typical_return: float) -> float:
+        return (REHEARSAL_SCALE * typical_return) ** 2
+
     def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
         settings, network, slow_network = self.settings, self.policy.network, self.policy.slow_network
         for batch in self.transitions(updates, settings.n_step, network.encoder):
@@ -53,7 +59,7 @@ class DQN(ReplayAgent[DQNSettings, QPolicy]):
                 targets = torch.addcmul(batch.reward, batch.discount, next_values.gather(1, next_actions)[:, 0])
             values = network(batch.now).gather(1, batch.action.long()).squeeze(1)
             loss = functional.mse_loss(values, targets)
-            norm = self.optimiser.minimise(loss, rate)
+            norm = self.optimiser.minimise(self.with_rehearsal(loss), rate)
             self.average.step()
         return {"critic_loss": loss, "value": values.mean(), "grad_norm": norm}
 

@@ -1,4 +1,5 @@
 import copy
+import math
 
 import torch
 from gymnasium.spaces import Discrete
@@ -7,10 +8,11 @@ from torch import Tensor, nn
 from zoo.errors import UsageError
 from zoo.models.importers.continuing import copy_network
 from zoo.models.importers.policy import ImportedPolicy
-from zoo.nn.heads import ILLEGAL_LOGIT
-from zoo.nn.imported import make_encoder
+from zoo.nn.encoders import EncoderFactory
+from zoo.nn.heads import ILLEGAL_LOGIT, epsilon_greedy
+from zoo.nn.imported import state_encoder
 from zoo.nn.layers import MLP, linear
-from zoo.policy import Decision, Policy, Tensors
+from zoo.policy import Decision, Policy, Readout, Tensors
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
 from zoo_agents.dqn.settings import DQNSettings
@@ -22,9 +24,9 @@ def best(values: Tensor, inputs: Tensors) -> Tensor:
 
 
 class QNetwork(nn.Module):
-    def __init__(self, spaces: Spaces, settings: DQNSettings) -> None:
+    def __init__(self, spaces: Spaces, settings: DQNSettings, encoder: EncoderFactory | None = None) -> None:
         super().__init__()
-        self.encoder = make_encoder("state", spaces.observation_leaves, settings, settings.normalise_observations)
+        self.encoder = state_encoder(spaces, settings, settings.normalise_observations, encoder)
         self.body = MLP(self.encoder.size, settings.hidden, settings.activation)
         self.duelling = settings.duelling
         self.output = linear(self.body.size, spaces.mask_size + settings.duelling, 0.1)
@@ -38,11 +40,12 @@ class QNetwork(nn.Module):
 
 
 class QPolicy(Policy):
-    def __init__(self, spaces: Spaces, settings: DQNSettings) -> None:
+    def __init__(self, spaces: Spaces, settings: DQNSettings, encoder: EncoderFactory | None = None) -> None:
         super().__init__(spaces)
         if not isinstance(spaces.action, Discrete):
             raise UsageError(f"dqn needs Discrete actions, not {type(spaces.action).__name__}. Use ppo or sac.")
-        self.network, self.final_epsilon = QNetwork(spaces, settings), settings.final_epsilon
+        self.network = QNetwork(spaces, settings, encoder)
+        self.final_epsilon = settings.final_epsilon
         self.slow_network = copy.deepcopy(self.network).requires_grad_(False)
 
     @torch.no_grad()
@@ -52,7 +55,10 @@ class QPolicy(Policy):
         copy_network(old.actor, network.encoder, network.body)
         network.output.weight.copy_(old.actor.output.weight * old.settings.value_scale)
         network.output.bias.copy_(old.actor.output.bias * old.settings.value_scale)
-        self.slow_network.load_state_dict(network.state_dict())
+        self.update_copies()
+
+    def update_copies(self) -> None:
+        self.slow_network.load_state_dict(self.network.state_dict())
 
     def explore(self, inputs: Tensors, memory: Tensors, epsilon: float) -> Decision:
         values = self.network(self.network.encoder.prepare(inputs))
@@ -62,3 +68,10 @@ class QPolicy(Policy):
 
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
         return self.explore(inputs, memory, 0 if deterministic else self.final_epsilon)
+
+    def inspect(self, inputs: Tensors, memory: Tensors, actions: Tensor) -> Readout:
+        q_values = self.network(self.network.encoder.prepare(inputs))
+        if MASK in inputs:
+            q_values = q_values.masked_fill(~inputs[MASK], -math.inf)
+        spread = epsilon_greedy(q_values, self.final_epsilon)
+        return Readout(*spread, q_values.amax(-1, keepdim=True), q_values, memory)

@@ -22,7 +22,7 @@ class SAC(ReplayAgent[SACSettings, SoftPolicy]):
         policy = self.policy
         acting = [*policy.body.parameters(), *policy.output.parameters(), policy.log_temperature]
         self.actor_optimiser = FlatAdam(acting, team=self.team)
-        self.critic_optimiser = FlatAdam(policy.critics.parameters(), team=self.team)
+        self.critic_optimiser = FlatAdam([*policy.critics.parameters(), *policy.encoder.parameters()], team=self.team)
         self.average = PolyakAverage(policy.slow_critics, policy.critics, self.settings.target_decay)
 
     def explorer(self, budget: Budget) -> Actor:
@@ -31,12 +31,16 @@ class SAC(ReplayAgent[SACSettings, SoftPolicy]):
 
         return at_random if self.is_warming_up(budget) else partial(self.policy, deterministic=False)
 
+    def rehearsal_weight(self, typical_return: float) -> float:
+        """As in TD3+BC (arXiv 2106.06860), a squared error of 1 costs about as much as the whole value."""
+        return typical_return
+
     def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
         policy, settings = self.policy, self.settings
         for batch in self.transitions(updates, settings.n_step, policy.encoder):
             states = policy.encoder(batch.now)
-            next_states = policy.encoder(batch.following)
             with torch.no_grad():
+                next_states = policy.encoder(batch.following)
                 temperature = policy.log_temperature.exp()
                 next_actions, next_log_probs = squashed_gaussian(policy.outputs(next_states))
                 soft_values = policy.slow_critics(next_states, next_actions).amin(0) - temperature * next_log_probs
@@ -45,11 +49,13 @@ class SAC(ReplayAgent[SACSettings, SoftPolicy]):
             self.critic_optimiser.minimise(critic_loss, rate)
             self.average.step()
 
+            states = states.detach()  # Only the critics train an encoder that has weights (arXiv 1910.01741).
             actions, log_probs = squashed_gaussian(policy.outputs(states))
             value = policy.critics(states, actions).min(0).values.mean()
             entropy = -log_probs.mean()
             surplus = entropy.detach() - settings.target_entropy * policy.width
-            self.actor_optimiser.minimise(policy.log_temperature * surplus - value - temperature * entropy, rate)
+            actor_loss = policy.log_temperature * surplus - value - temperature * entropy
+            self.actor_optimiser.minimise(self.with_rehearsal(actor_loss), rate)
         return {"critic_loss": critic_loss, "value": value, "entropy": entropy, "temperature": temperature}
 
     def learning_state(self) -> dict[str, Any]:

@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from zoo.errors import UsageError
 from zoo.models.importers.continuing import copy_network, has_same_widths, typical_log_std
 from zoo.models.importers.policy import ImportedPolicy
-from zoo.nn.heads import squashed_gaussian
-from zoo.nn.imported import make_encoder
+from zoo.nn.encoders import EncoderFactory
+from zoo.nn.heads import describe_squashed_gaussian, squashed_gaussian
+from zoo.nn.imported import state_encoder
 from zoo.nn.layers import ACTIVATIONS, MLP, linear, normal
-from zoo.policy import Decision, Policy, Tensors
+from zoo.policy import Decision, Policy, Readout, Tensors
 from zoo.spaces.actions import require_bounded
 from zoo.spaces.leaves import image_layout
 from zoo.spaces.spaces import Spaces
@@ -41,12 +42,12 @@ class TwinCritics(nn.Module):
 
 
 class SoftPolicy(Policy):
-    def __init__(self, spaces: Spaces, settings: SACSettings) -> None:
+    def __init__(self, spaces: Spaces, settings: SACSettings, encoder: EncoderFactory | None = None) -> None:
         super().__init__(spaces)
         self.width = require_bounded(spaces, "sac")
-        if any(image_layout(leaf.space) for leaf in spaces.observation_leaves):
-            raise UsageError("sac cannot take images. Use ppo.")
-        self.encoder = make_encoder("state", spaces.observation_leaves, settings, settings.normalise_observations)
+        if not encoder and any(image_layout(leaf.space) for leaf in spaces.observation_leaves):
+            raise UsageError("sac cannot take images. Use ppo, or give it an encoder of your own.")
+        self.encoder = state_encoder(spaces, settings, settings.normalise_observations, encoder)
         self.body = MLP(self.encoder.size, settings.hidden, settings.activation)
         self.output = linear(self.body.size, 2 * self.width, 0.01)
         self.mean_clip = settings.mean_clip
@@ -80,9 +81,20 @@ class SoftPolicy(Policy):
                 scale = old.settings.value_scale if layer is critic.output else 1
                 weight[twin] = layer.weight.T * scale
                 bias[twin] = layer.bias * scale
+        self.update_copies()
+
+    def update_copies(self) -> None:
         self.slow_critics.load_state_dict(self.critics.state_dict())
 
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
         outputs = self.outputs(self.encoder(self.encoder.prepare(inputs)))
         actions = outputs[:, : self.width].tanh() if deterministic else squashed_gaussian(outputs)[0]
         return Decision(actions, memory, {})
+
+    def inspect(self, inputs: Tensors, memory: Tensors, actions: Tensor) -> Readout:
+        """The value is the more cautious critic's, for the greedy action."""
+        states = self.encoder(self.encoder.prepare(inputs))
+        spread = describe_squashed_gaussian(self.outputs(states))
+        assert spread.mean is not None
+        values = self.critics(states.flatten(0, 1), spread.mean.detach().flatten(0, 1)).amin(0)
+        return Readout(*spread, values.view(*states.shape[:2], 1), None, memory)

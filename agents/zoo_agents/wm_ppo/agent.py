@@ -19,6 +19,7 @@ from zoo_agents.wm_ppo.settings import WorldModelSettings
 
 class WorldModelPPO(Agent[WorldModelSettings, WorldModelPolicy]):
     policy_class = WorldModelPolicy
+    policy_parts = ("encoder",)
 
     def prepare(self) -> None:
         self.batch_maker = BatchMaker(self.policy, self.settings)
@@ -28,13 +29,14 @@ class WorldModelPPO(Agent[WorldModelSettings, WorldModelPolicy]):
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
         settings, policy = self.settings, self.policy
         if first_steps := self.first_look(collector, budget, policy.explore):
-            self._observe(first_steps)
+            self.observe(first_steps)
         horizon = self.affordable(collector, budget, settings.horizon)
         rollout = collector.collect(policy.explore, horizon, settings.sequence_length)
         batch = self.batch_maker.make(rollout, self.update_reward_unit(rollout))
-        self._keep_predictions(batch)
+        if policy.encoder.size:
+            self._keep_predictions(batch)
         metrics = self.learner.learn(batch, budget.progress)
-        self._observe(rollout)
+        self.observe(rollout)
         if policy.averaged and self.is_due(settings.copy_back_every):
             policy.actor.load_state_dict(policy.averaged.state_dict())
         if self.is_due(settings.evolve_every) and self._can_afford_evolution(rollout, budget):
@@ -49,7 +51,10 @@ class WorldModelPPO(Agent[WorldModelSettings, WorldModelPolicy]):
         evolution_steps = 2 * self.settings.evolve_pairs * episode_length
         return sum(self.team.gather(rollout_steps + evolution_steps)) <= budget.remaining
 
-    def _observe(self, rollout: Rollout) -> None:
+    def shaped_rewards(self, rollout: Rollout) -> torch.Tensor:
+        return super().shaped_rewards(rollout)[..., :1]
+
+    def observe(self, rollout: Rollout) -> None:
         self.policy.encoder.observe(rollout.observed(), self.team)
         self.policy.rewards.update(rollout.rewards[rollout.valid][:, 0], self.team)
 

@@ -43,9 +43,13 @@ class BatchMaker:
             VECTOR: policy.transition_vector(rollout.inputs, rollout.inputs[LAST_REWARD], rollout.inputs[FIRST]),
             LAST_ACTION: torch.cat([rollout.memory[LAST_ACTION][:1], rollout.actions]),
             FIRST: rollout.inputs[FIRST],
+            **policy.actor.raw_inputs(rollout.inputs),
         }
         finals = policy.transition_vector(rollout.finals, rewards[rollout.ended]) if rollout.finals else None
         next_vectors = successors(steps[VECTOR], finals, rollout.ended)
+        following = {VECTOR: next_vectors}
+        for key in policy.actor.raw_inputs(rollout.inputs):
+            following[key] = successors(steps[key], rollout.finals.get(key), rollout.ended)
 
         memory = {key: rollout.memory[key] for key in (AGE, BACKBONE, ACTOR)}
         memory[CRITIC] = torch.empty_like(memory[ACTOR])
@@ -68,8 +72,8 @@ class BatchMaker:
             forecast = policy.predict(tokens.transpose(0, 1)[:-1], rollout.actions[span], steps[VECTOR][:-1][span])
             predicted[span] = forecast.mean
             if (cut := timed_out[span].T).any():
-                final_vectors = next_vectors[span].transpose(0, 1)
-                next_values[span].T[cut] = self._values_at_time_limits(sequence, caches, cut, final_vectors)
+                true_next = {key: column[span].transpose(0, 1) for key, column in following.items()}
+                next_values[span].T[cut] = self._values_at_time_limits(sequence, caches, cut, true_next)
 
         ended = rollout.ended | ~rollout.valid
         advantages = gae(
@@ -97,16 +101,16 @@ class BatchMaker:
         """Values [B, n] in the rewards' units, with the backbone's tokens and the critic's keys and values."""
         policy = self.policy
         features = policy.actor.features(sequence, caches)
-        critic_tokens, keys_and_values = policy.critic(features.tokens, caches[CRITIC], features.mask)
-        values = policy.returns.restore(policy.value_head(policy.value_logits(critic_tokens)))
+        values, keys_and_values = policy.values(features.tokens, caches[CRITIC], features.mask)
         return values[..., 0], features.tokens, keys_and_values
 
-    def _values_at_time_limits(self, sequence: Tensors, caches: Tensors, cut: Tensor, finals: Tensor) -> Tensor:
+    def _values_at_time_limits(self, sequence: Tensors, caches: Tensors, cut: Tensor, finals: Tensors) -> Tensor:
         """Where a time limit `cut` an episode, read its sequence again with the true last state put next."""
         rows, times = cut.nonzero().unbind(1)
         again = {key: column[rows] for key, column in sequence.items()}
         after_cut = (torch.arange(len(rows)), times + 1)
-        again[VECTOR][after_cut] = finals[rows, times]
+        for key, column in finals.items():
+            again[key][after_cut] = column[rows, times]
         again[FIRST][after_cut] = False
         values, _, _ = self._values(again, {key: part[rows] for key, part in caches.items()})
         return values[after_cut]

@@ -72,6 +72,8 @@ class WorldModelLearner(PPOUpdate[WorldBatch]):
 
 def world_metrics(batch: WorldBatch) -> dict[str, float]:
     """The squared error of the predicted next state, beside that of predicting no change."""
+    if batch.next_vectors.shape[-1] == 1:  # The observations are only pictures, so only the reward is predicted.
+        return {}
 
     def error_of(vectors: Tensor) -> float:
         return float(batch.mean((vectors - batch.next_vectors)[..., :-1].square()))

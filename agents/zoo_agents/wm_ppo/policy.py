@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from zoo.errors import UsageError
-from zoo.nn.encoders import Encoder
+from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory
 from zoo.nn.heads import ActionHead
 from zoo.nn.layers import MLP, linear
 from zoo.nn.normalisers import RunningMoments
 from zoo.nn.values import HistogramValue
-from zoo.policy import FIRST, LAST_REWARD, Decision, Policy, Tensors
+from zoo.policy import FIRST, LAST_REWARD, Decision, Policy, Readout, Tensors
 from zoo.spaces.leaves import image_layout
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
@@ -57,15 +57,29 @@ class Forecast(NamedTuple):
 class Actor(nn.Module):
     """All the weights that choose an action, so that an averaged copy can stand in for them."""
 
-    def __init__(self, spaces: Spaces, settings: WorldModelSettings, vector_size: int) -> None:
+    def __init__(
+        self, spaces: Spaces, settings: WorldModelSettings, vector_size: int, encoder: EncoderFactory | None = None
+    ) -> None:
         super().__init__()
+        self.encoder = CustomEncoder("state", spaces.observation, (), encoder) if encoder else None
+        """A user's own network. Its features take the standardised state's place in a token."""
         self.head = ActionHead(spaces, initial_std=settings.initial_std)
-        self.embed_percept = linear(vector_size, settings.width, 1.0)
+        self.embed_percept = linear(self.encoder.size + 1 if self.encoder else vector_size, settings.width, 1.0)
         self.embed_action = linear(self.head.feature_size, settings.width, 0.5)
         self.backbone = Stack(settings)
         self.stack = Stack(settings)
         self.hidden = linear(settings.width, HIDDEN)
         self.output = linear(HIDDEN, self.head.size, 0.01)
+
+    def raw_inputs(self, inputs: Tensors) -> Tensors:
+        """What a user's own encoder reads, if there is one."""
+        return self.encoder.prepare(inputs) if self.encoder else {}
+
+    def _percept(self, steps: Tensors) -> Tensor:
+        if not self.encoder:
+            return steps[VECTOR]
+        last_reward = steps[VECTOR][..., -1:]
+        return torch.cat([self.encoder(steps), last_reward], -1)
 
     def features(self, steps: Tensors, memory: Tensors) -> Features:
         """The backbone over [B, n] steps that follow `memory`."""
@@ -73,7 +87,7 @@ class Actor(nn.Module):
         mask = attention_mask(age, self.backbone.cached_steps)
         last_action = self.embed_action(self.head.features(steps[LAST_ACTION]))
         last_action = last_action.masked_fill(steps[FIRST][..., None], 0)  # It belongs to the episode before.
-        embedded = self.embed_percept(steps[VECTOR]) + last_action
+        embedded = self.embed_percept(self._percept(steps)) + last_action
         tokens, keys_and_values = self.backbone(embedded, memory[BACKBONE], mask)
         return Features(tokens, mask, age, keys_and_values)
 
@@ -117,15 +131,19 @@ class WorldModelPolicy(Policy):
     is_exportable = False
     reads_reward = True
 
-    def __init__(self, spaces: Spaces, settings: WorldModelSettings) -> None:
+    def __init__(self, spaces: Spaces, settings: WorldModelSettings, encoder: EncoderFactory | None = None) -> None:
         super().__init__(spaces)
-        if any(image_layout(leaf.space) for leaf in spaces.observation_leaves):
-            raise UsageError("wm-ppo predicts state vectors, so it cannot take images. Use ppo or epo.")
-        self.encoder = Encoder("state", spaces.observation_leaves, normalise=True)
+        vectors = [leaf for leaf in spaces.observation_leaves if not image_layout(leaf.space)]
+        if len(vectors) < len(spaces.observation_leaves) and not encoder:
+            raise UsageError(
+                "wm-ppo predicts state vectors, so it cannot take images. Use ppo or epo, or an encoder of your own."
+            )
+        self.encoder = Encoder("state", vectors, normalise=True)
+        """It gives the state that the world model predicts, which leaves out pictures."""
         vector_size = self.encoder.size + 1
         self.rewards = RunningMoments(1)
         self.returns = RunningMoments(1)
-        self.actor = Actor(spaces, settings, vector_size)
+        self.actor = Actor(spaces, settings, vector_size, encoder)
         self.averaged = copy.deepcopy(self.actor).requires_grad_(False) if settings.averaging else None
         self.world = WorldHeads(settings.width, vector_size)
         self.critic = Stack(settings)
@@ -150,6 +168,8 @@ class WorldModelPolicy(Policy):
         reward = self.rewards(reward[..., None])
         if first is not None:
             reward = reward.masked_fill(first[..., None], 0)
+        if not self.encoder.size:
+            return reward
         state = self.encoder(self.encoder.prepare(inputs))
         return torch.cat([state, reward], -1)
 
@@ -160,6 +180,7 @@ class WorldModelPolicy(Policy):
         vector = self.transition_vector(inputs, inputs[LAST_REWARD], inputs[FIRST])
         # One step is a sequence of length 1.
         step = {VECTOR: vector[:, None], LAST_ACTION: memory[LAST_ACTION][:, None], FIRST: inputs[FIRST][:, None]}
+        step |= {key: values[:, None] for key, values in actor.raw_inputs(inputs).items()}
         features = actor.features(step, memory)
         tokens, keys_and_values = actor.stack(features.tokens, memory[ACTOR], features.mask)
         action_mask = inputs[MASK][:, None] if MASK in inputs else None
@@ -175,6 +196,41 @@ class WorldModelPolicy(Policy):
 
     def explore(self, inputs: Tensors, memory: Tensors) -> Decision:
         return self(inputs, memory, deterministic=False)
+
+    def values(self, tokens: Tensor, cache: Tensor, mask: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The critic's values [B, n, 1] of the backbone's tokens, and its keys and values."""
+        critic_tokens, keys_and_values = self.critic(tokens, cache, mask)
+        return self.returns.restore(self.value_head(self.value_logits(critic_tokens))), keys_and_values
+
+    def inspect(self, inputs: Tensors, memory: Tensors, actions: Tensor) -> Readout:
+        # An averaged copy has no gradients, so learning reads the actor that it follows.
+        actor = self.actor if torch.is_grad_enabled() else self.acting
+        steps = {
+            VECTOR: self.transition_vector(inputs, inputs[LAST_REWARD], inputs[FIRST]),
+            LAST_ACTION: torch.cat([memory[LAST_ACTION][:, None], actions[:, :-1]], 1),
+            FIRST: inputs[FIRST],
+        }
+        features = actor.features(steps | actor.raw_inputs(inputs), memory)
+        tokens, actor_keys_and_values = actor.stack(features.tokens, memory[ACTOR], features.mask)
+        spread = actor.head.describe(actor.outputs(tokens, inputs.get(MASK)))
+        critic_cache = memory.get(CRITIC, torch.zeros_like(memory[ACTOR]))
+        values, critic_keys_and_values = self.values(features.tokens, critic_cache, features.mask)
+        length = actions.shape[1]
+        next_memory = {
+            AGE: features.age[:, -1] + 1,
+            LAST_ACTION: actions[:, -1],
+            BACKBONE: actor.backbone.cache_after(features.keys_and_values, length),
+            ACTOR: actor.stack.cache_after(actor_keys_and_values, length),
+            CRITIC: self.critic.cache_after(critic_keys_and_values, length),
+        }
+        return Readout(*spread, values, None, next_memory)
+
+    def expect_returns(self, returns: Tensor) -> None:
+        self.returns.update(returns)
+
+    def update_copies(self) -> None:
+        if self.averaged:
+            self.averaged.load_state_dict(self.actor.state_dict())
 
     def predict(self, tokens: Tensor, actions: Tensor, vector: Tensor) -> Forecast:
         """What the world model expects after these actions."""

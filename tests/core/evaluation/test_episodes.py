@@ -11,8 +11,7 @@ import zoo
 from sb3_models import cartpole_zip
 from support import AGENTS, cli, small
 from toy_envs import Wander
-from zoo.evaluation.datasets import read_dataset, save_dataset
-from zoo.evaluation.rollouts import rollouts
+from zoo.evaluation.datasets import read_dataset
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +38,7 @@ class Thrifty(Wander):
 @pytest.mark.parametrize("name", [*AGENTS, "imported"])
 def test_episodes_are_those_of_the_score_and_replay_in_the_environment(name):
     agent = zoo.load(cartpole_zip(), env="CartPole-v1") if name == "imported" else small(name)
-    episodes = rollouts(agent, 3, seed=7, deterministic=False)
+    episodes = zoo.rollouts(agent, 3, seed=7, deterministic=False)
     scored = zoo.evaluate(agent, 3, seed=7, deterministic=False)
     assert [episode.episode_return for episode in episodes] == pytest.approx(scored.returns)
     env = agent.make_env()
@@ -54,7 +53,7 @@ def test_episodes_are_those_of_the_score_and_replay_in_the_environment(name):
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_a_vector_environment_gives_the_same_episodes_as_a_single_one(mode):
     vector = gymnasium.vector.SyncVectorEnv([Wander] * 2, autoreset_mode=mode)
-    pairs = zip(rollouts(small("ppo", vector), 5), rollouts(small("ppo"), 5), strict=True)
+    pairs = zip(zoo.rollouts(small("ppo", vector), 5), zoo.rollouts(small("ppo"), 5), strict=True)
     for ours, single in pairs:
         for field in ("observations", "rewards", "terminations", "truncations"):
             assert np.allclose(getattr(ours, field), getattr(single, field))
@@ -62,15 +61,15 @@ def test_a_vector_environment_gives_the_same_episodes_as_a_single_one(mode):
 
 def test_each_of_several_agents_has_an_episode():
     agent = small("ppo", "pettingzoo:mpe2.simple_spread_v4")
-    episodes = rollouts(agent, 1)
+    episodes = zoo.rollouts(agent, 1)
     assert [episode.infos[0]["agent"] for episode in episodes] == ["agent_0", "agent_1", "agent_2"]
     assert np.mean([episode.episode_return for episode in episodes]) == pytest.approx(zoo.evaluate(agent, 1).returns[0])
 
 
 @pytest.mark.parametrize("env", ["Everything", "Spot", "Masked", "TwoRewards"])
 def test_minari_reads_back_exactly_what_was_played(env):
-    episodes = rollouts(small("ppo", env), 2)
-    save_dataset(episodes, "tests/kept-v0")
+    episodes = zoo.rollouts(small("ppo", env), 2)
+    zoo.save_dataset(episodes, "tests/kept-v0")
     dataset = minari.load_dataset("tests/kept-v0")
     assert dataset.total_steps == sum(map(len, episodes)) and dataset.action_space == episodes[0].action_space
     for ours, theirs in zip(episodes, dataset, strict=True):
@@ -79,11 +78,11 @@ def test_minari_reads_back_exactly_what_was_played(env):
 
 
 def test_what_an_environment_reuses_is_copied_and_odd_infos_are_named():
-    (episode,) = rollouts(small("ppo", Thrifty), 1)
+    (episode,) = zoo.rollouts(small("ppo", Thrifty), 1)
     steps = list(range(len(episode) + 1))
     assert [info["t"] for info in episode.infos] == steps and len(np.unique(episode.observations, axis=0)) > 1
     with pytest.warns(UserWarning, match=r"left out: \['handle'\]"):
-        folder = save_dataset([episode], "my demos")
+        folder = zoo.save_dataset([episode], "my demos")
     infos = minari.MinariDataset(folder / "data")[0].infos
     assert infos["t"].tolist() == steps and np.isnan(infos["started"][0]) and infos["started"][1] == 1
     assert infos["name"][0].decode() == "é" and len(infos["nested"]["cue"]) == len(steps)
@@ -101,7 +100,7 @@ def test_the_command_writes_a_dataset_and_overwrites_nothing():
 def test_a_missing_damaged_or_code_running_dataset_is_refused():
     with pytest.raises(zoo.UsageError, match="no Minari dataset"):
         read_dataset("absent-v0")
-    data = save_dataset(rollouts(small("ppo", "CartPole-v1"), 1), "kept") / "data"
+    data = zoo.save_dataset(zoo.rollouts(small("ppo", "CartPole-v1"), 1), "kept") / "data"
     Path(data, "main_data.hdf5").write_bytes(b"cut short")
     with pytest.raises(zoo.UsageError, match="cannot read"):
         read_dataset("kept")

@@ -36,6 +36,9 @@ class ImportedModel(Model[ImportedSettings, ImportedPolicy]):
     ) -> Any:
         return super().act_batch(self._in_own_layout(observations), rewards, masks, deterministic=deterministic)
 
+    def inspect(self, observation: Any, reward: Any = None, mask: Any = None) -> Any:
+        return super().inspect(self._in_own_layout(observation), reward, mask)
+
     def how_to_continue(self) -> str:
         algorithm = self.settings.algorithm
         for name in agent_names():
@@ -45,6 +48,8 @@ class ImportedModel(Model[ImportedSettings, ImportedPolicy]):
 
     def train(self, *args: Any, **keywords: Any) -> NoReturn:
         raise UsageError(f"An imported model only acts. {self.how_to_continue()}")
+
+    imitate = train
 
 
 def _transposed_to(space: Any, values: Any) -> Any:

@@ -1,5 +1,6 @@
 """The one policy that every imported model becomes: encoder → hidden layers → output."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -9,10 +10,11 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from zoo.models.importers.settings import ImportedSettings
-from zoo.nn.heads import ActionHead
+from zoo.nn.heads import ActionHead, Spread, epsilon_greedy, squashed_spread
 from zoo.nn.imported import ImportedEncoder
 from zoo.nn.layers import ACTIVATIONS
-from zoo.policy import Decision, Policy, Tensors
+from zoo.policy import Decision, Policy, Readout, Tensors
+from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
 
 LOG_STD_RANGE = (-20, 2)
@@ -66,7 +68,7 @@ class ImportedPolicy(Policy):
     def std(self, latent: Tensor) -> Tensor:
         """Of continuous actions, before any tanh. With gSDE it is that of noise drawn afresh at each step."""
         if self.settings.noise == "fixed":
-            return self.log_std.exp().expand(len(latent), -1)
+            return self.log_std.exp().expand(*latent.shape[:-1], -1)
         if self.settings.noise == "output":
             return self.log_std_output(latent).clamp(*LOG_STD_RANGE).exp()
         return (latent.square() @ self.gsde_std.square() + GSDE_VARIANCE_FLOOR).sqrt()
@@ -81,9 +83,48 @@ class ImportedPolicy(Policy):
             if noise == "epsilon":
                 is_random = torch.rand_like(outputs[:, :1]) < settings.epsilon
                 outputs = torch.where(is_random, torch.rand_like(outputs), outputs)
+            outputs = self.head.restrict(outputs, inputs.get(MASK))
             return Decision(self.head.choose(outputs, noise != "logits"), memory, {})
         if settings.mean_clip:
             outputs = outputs.clamp(-settings.mean_clip, settings.mean_clip)
         if noise in ("fixed", "output", "gsde"):
             outputs = outputs + torch.randn_like(outputs) * self.std(latent)
         return Decision(outputs.tanh() if settings.squash else outputs, memory, {})
+
+    def inspect(self, inputs: Tensors, memory: Tensors, actions: Tensor) -> Readout:
+        encoder = self.actor.encoder
+        latent = self.actor.latent(encoder(encoder.prepare(inputs)))
+        outputs = self.actor.output(latent)
+        if self.settings.noise == "epsilon":
+            q_values = outputs.masked_fill(~inputs[MASK], -math.inf) if MASK in inputs else outputs
+            spread = epsilon_greedy(q_values, self.settings.epsilon)
+            return Readout(*spread, q_values.amax(-1, keepdim=True), q_values, memory)
+        spread = self._choices(outputs, inputs.get(MASK)) if self.head else self._numbers(outputs, latent)
+        return Readout(*spread, self._value(inputs, spread.mean), None, memory)
+
+    def _choices(self, outputs: Tensor, mask: Tensor | None) -> Spread:
+        assert self.head
+        spread = self.head.describe(self.head.restrict(outputs, mask))
+        if self.settings.noise == "logits":
+            return spread
+        return Spread([epsilon_greedy(choice, 0).choices[0] for choice in spread.choices])  # It never samples.
+
+    def _numbers(self, outputs: Tensor, latent: Tensor) -> Spread:
+        settings = self.settings
+        mean = outputs.clamp(-settings.mean_clip, settings.mean_clip) if settings.mean_clip else outputs
+        if settings.noise == "none":
+            return Spread([], mean.tanh() if settings.squash else mean)
+        return squashed_spread(mean, self.std(latent)) if settings.squash else Spread([], mean, self.std(latent))
+
+    def _value(self, inputs: Tensors, greedy_actions: Tensor | None) -> Tensor | None:
+        """The lowest of the critics' estimates."""
+        values = []
+        for critic in self.critics:
+            features = critic.encoder(critic.encoder.prepare(inputs))
+            if self.settings.algorithm in SOFT_ALGORITHMS and greedy_actions is not None:
+                features = torch.cat([features, greedy_actions], -1)
+            values.append(critic.output(critic.latent(features)))
+        return torch.stack(values).amin(0) if values else None
+
+    def value_unit(self, reward_unit: float) -> float:
+        return self.settings.value_scale
