@@ -8,6 +8,7 @@ from torch import Tensor
 from zoo.collect.rollout import Rollout, successors
 from zoo.nn.encoders import Encoder
 from zoo.onpolicy.batch import Batch
+from zoo.onpolicy.discount import Discount
 from zoo.onpolicy.policy import ActorCritic, Network
 from zoo.onpolicy.settings import OnPolicySettings
 from zoo.policy import FIRST, Tensors
@@ -62,9 +63,10 @@ def rollout_features(network: Network, rollout: Rollout, memory: Tensor | None) 
 class AdvantageEstimator:
     """It keeps a recurrent critic's memory from one rollout to the next."""
 
-    def __init__(self, policy: ActorCritic, settings: OnPolicySettings) -> None:
+    def __init__(self, policy: ActorCritic, settings: OnPolicySettings, discount: Discount) -> None:
         self.policy = policy
         self.settings = settings
+        self.discount = discount
         self._critic_memory: Tensor | None = None
 
     @torch.no_grad()
@@ -73,6 +75,7 @@ class AdvantageEstimator:
     ) -> tuple[Batch, Features | None]:
         """The rollout as a batch of shape [T, N], and the critic's features of it."""
         policy = self.policy
+        self.discount.observe(rollout)
         observations = {key: values[:-1] for key, values in rollout.inputs.items()}
         inputs = policy.actor.encoder.prepare(observations)
         inputs |= {key: observations[key] for key in (MASK, FIRST) if key in observations}
@@ -114,14 +117,15 @@ class AdvantageEstimator:
     ) -> tuple[Tensor, Tensor]:
         """Advantages and returns, for each component of the reward."""
         settings = self.settings
+        gamma = self.discount.gamma
         terminated = rollout.terminated[..., None]
         ended = (rollout.ended | ~rollout.valid)[..., None]
         if values is None or next_values is None:
-            returns = discounted_sums(rewards, ended, settings.gamma)
+            returns = discounted_sums(rewards, ended, gamma)
             advantages = returns
         else:
             gae_lambda = settings.gae_lambda if settings.advantage == "gae" else 1.0
-            advantages = gae(rewards, values, next_values, terminated, ended, settings.gamma, gae_lambda)
+            advantages = gae(rewards, values, next_values, terminated, ended, gamma, gae_lambda)
             returns = advantages + values
         if settings.advantage == "episode_return":
             advantages = episode_totals(rewards, ended)

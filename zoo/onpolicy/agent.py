@@ -1,7 +1,10 @@
 """What agents with a separate actor and critic do alike: collecting a cycle's rollout within the budget."""
 
+import math
+from dataclasses import replace
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 from zoo.agent import Agent
@@ -9,7 +12,9 @@ from zoo.base.seeding import training_seed
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
 from zoo.onpolicy.advantages import AdvantageEstimator
+from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.curiosity import Exploration
+from zoo.onpolicy.discount import Discount
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.settings import OnPolicySettings
 from zoo.training.trainable import Budget
@@ -23,17 +28,33 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
 
     def prepare(self) -> None:
         encoder = self.policy.actor.encoder
-        self.estimator = AdvantageEstimator(self.policy, self.settings)
+        self.discount = Discount(self.settings, self.team)
+        self.estimator = AdvantageEstimator(self.policy, self.settings, self.discount)
         is_curious = self.settings.curiosity and encoder.vector_size
         self.exploration = Exploration(encoder, self.seed, self.team) if is_curious else None
 
     def learning_state(self) -> dict[str, Any]:
-        return {"exploration": self.exploration} if self.exploration else {}
+        parts = {"exploration": self.exploration, "discount": self.discount if self.settings.gamma_limit else None}
+        return {name: part for name, part in parts.items() if part}
 
-    def curiosity(self, rollout: Rollout, budget: Budget) -> Tensor | None:
-        """The weighted advantages of the exploration bonus, [T, N]. None once it has faded out."""
-        weight = self.settings.curiosity * (1 - budget.progress / self.settings.curiosity_until)
-        return weight * self.exploration.advantages(rollout) if self.exploration and weight > 0 else None
+    def curiosity_share(self, budget: Budget) -> float:
+        """It falls to 0 by `curiosity_until`."""
+        fade = max(0, 1 - budget.progress / self.settings.curiosity_until)
+        return self.settings.curiosity * fade if self.exploration else 0
+
+    def with_curiosity(self, steps: Batch, rollout: Rollout, share: Tensor | float) -> Batch:
+        """Add the exploration bonus to a batch of shape [T, N]."""
+        assert self.exploration
+        advantages = self.exploration.advantages(rollout)
+        return replace(steps, curiosity=advantages, curiosity_share=share * torch.ones_like(advantages))
+
+    @torch.no_grad()
+    def keep_noise(self, budget: Budget) -> None:
+        """While curious, a Gaussian may not narrow much. A small cost of moving would soon leave it no noise."""
+        if share := self.curiosity_share(budget):
+            lowest = math.log(self.settings.initial_std * share / self.settings.curiosity)
+            for log_std in self.policy.head.parameters():
+                log_std.clamp_(min=lowest)
 
     def collect_rollout(self, collector: Collector, budget: Budget, episodes: int, repeats: int = 1) -> Rollout:
         """A horizon or, with collection=episodes, that many episodes, each seed being played `repeats` times."""

@@ -111,7 +111,9 @@ class Batch(Samples):
     importance: Tensor | None = None
     """Multiplies the normalised advantage of a step that another policy took."""
     curiosity: Tensor | None = None
-    """The advantage of an exploration bonus, added to the normalised advantage."""
+    """The standardised advantage of an exploration bonus."""
+    curiosity_share: Tensor | None = None
+    """How much of a step's advantage is that one instead of the task's, from 0 to 1."""
     entropy_scale: Tensor | None = None
     """Multiplies a step's entropy bonus."""
 

@@ -100,6 +100,7 @@ class Exploration:
     def _vectors(self, inputs: Tensors) -> Tensor:
         return self.encoder.prepare(inputs)[self.encoder.vector_key]
 
+    @torch.enable_grad()
     def _train_critic(self, observations: Tensor, returns: Tensor) -> None:
         curiosity = self.curiosity
         curiosity.returns.update(returns, self.team)

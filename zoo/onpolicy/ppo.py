@@ -62,7 +62,8 @@ class PPOUpdate(ABC, Generic[BatchT]):
     def update(self, batch: BatchT, progress: float, generator: torch.Generator) -> dict[str, float]:
         """Take several epochs of gradient steps on a batch. `progress` runs from 0 to 1 over the whole run."""
         settings = self.settings
-        batch = replace(batch, advantages=self._normalised_advantages(batch), importance=None, curiosity=None)
+        batch = replace(batch, advantages=self._normalised_advantages(batch))
+        batch = replace(batch, importance=None, curiosity=None, curiosity_share=None)  # No need to shuffle these.
         minibatch_count = batch.minibatch_count(settings.minibatch, self.team)
         entropy_weight = scheduled(settings.entropy, settings.entropy_schedule, progress)
         policy_loss = POLICY_LOSSES[settings.loss]  # By default −min(ratio·A, clip(ratio, 1 ± ε)·A).
@@ -107,8 +108,8 @@ class PPOUpdate(ABC, Generic[BatchT]):
         if self.settings.normalise_advantages != "none":
             mean, variance = self._update_advantage_moments(batch)
             advantages = (advantages - mean) / (math.sqrt(variance) + 1e-6 * abs(mean) + 1e-20)
-        if batch.curiosity is not None:
-            advantages = advantages + batch.curiosity
+        if batch.curiosity is not None and batch.curiosity_share is not None:
+            advantages = advantages.lerp(batch.curiosity, batch.curiosity_share)
         return advantages if batch.importance is None else advantages * batch.importance
 
     def _update_advantage_moments(self, batch: BatchT) -> list[float]:

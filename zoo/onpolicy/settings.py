@@ -1,6 +1,8 @@
 """Settings of the actor-critic and its learner."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 from zoo.base.activations import ACTIVATION_NAMES
 from zoo.errors import UsageError
@@ -48,6 +50,9 @@ class ReturnSettings:
     """From rewards to advantages."""
 
     gamma: float = setting(0.99, "Discount factor.", 0, 1)
+    gamma_limit: float = setting(
+        0.0, "If above `gamma`, the discount rises towards it as episodes lengthen. Setting `gamma` clears it.", 0, 1
+    )
     gae_lambda: float = setting(0.95, "GAE's trade between bias (0) and variance (1).", 0, 1)
     advantage: str = setting("gae", "How advantages are estimated.", choices=("gae", "reward_to_go", "episode_return"))
     reward_shift: float = setting(0.0, "Added to rewards for learning; reported returns never change.", -1e12)
@@ -60,9 +65,9 @@ class ExplorationSettings:
     """A bonus for reaching rarely seen observations."""
 
     curiosity: float = setting(
-        0.0, "Weight of a bonus for rarely seen observations, against the task's. Not for pictures.", 0, 100
+        0.0, "Share of the advantage that goes to reaching rarely seen observations. Not for pictures.", 0, 1
     )
-    curiosity_until: float = setting(0.6, "Share of the run by which that weight has fallen to 0.", 1e-6, 1)
+    curiosity_until: float = setting(0.6, "Share of the run by which that has fallen to 0.", 1e-6, 1)
 
 
 @topic("network")
@@ -119,6 +124,12 @@ class OnPolicySettings(
     Settings,
 ):
     """The settings of `ppo`, which `epo` extends."""
+
+    @classmethod
+    def layered(cls, *layers: Mapping[str, Any]) -> Self:
+        """Whoever names a discount means that very one."""
+        given = [cls.read(layer) for layer in layers]
+        return super().layered(*({"gamma_limit": 0} | layer if "gamma" in layer else layer for layer in given))
 
     def check(self) -> None:
         if not self.hidden and self.encoding != "imported":

@@ -1,5 +1,4 @@
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,9 @@ from zoo_agents.epo.policy import GenePolicy
 from zoo_agents.epo.population import Population
 from zoo_agents.epo.settings import EPOSettings
 
+EXPLORER_SHARE = 0.5
+"""A gene that is this curious is never replaced: its fitness is low on purpose."""
+
 
 class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
     policy_class = GenePolicy
@@ -41,11 +43,13 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         rollout = self.collect_rollout(collector, budget, settings.episodes, repeats=settings.population)
 
         # PPO trains the networks.
-        batch = self._make_batch(rollout, self.curiosity(rollout, budget))
+        curiosity_shares = self._curiosity_shares(budget)
+        batch = self._make_batch(rollout, curiosity_shares)
         metrics: dict[str, Any] = self.diversity.update(batch) if self.diversity else {}
         if settings.master:
-            batch = with_borrowed(batch, self.policy, settings.gamma)
+            batch = with_borrowed(batch, self.policy, self.discount.gamma)
         metrics |= self.learner.learn(batch, budget.progress)
+        self.keep_noise(budget)
         self.policy.observe(rollout.observed(), self.team)  # Last, so that learning saw what acting saw.
 
         # The genetic algorithm selects the genes.
@@ -54,7 +58,7 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         self.population.record(self.team.pool(results), len(rollout.ended))
         fitness = self.population.so_far()
         if self.is_due(settings.evolve_every):
-            self._evolve()
+            self._evolve(explorers=np.flatnonzero(curiosity_shares >= EXPLORER_SHARE))
         if self.is_due(settings.shrink_every) and budget.progress < 0.5:  # Later, the learning rate is too low.
             self._shrink_and_perturb()
         return metrics | {
@@ -64,7 +68,7 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         }
 
     @torch.no_grad()
-    def _make_batch(self, rollout: Rollout, curiosity: Tensor | None) -> GeneBatch:
+    def _make_batch(self, rollout: Rollout, curiosity_shares: np.ndarray) -> GeneBatch:
         policy = self.policy
         genes = policy.gene_of(rollout.inputs[JOB][:-1])
         task_rewards = self.shaped_rewards(rollout)
@@ -76,8 +80,8 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
             if self.diversity:  # Fitness is taken from the episodes, so it never sees this bonus.
                 rewards[..., 0] += self.diversity.bonus(actor, genes) * self._is_follower(genes)
         steps, critic = self.estimator.estimate(rollout, rewards, torch.embedding(policy.genes, genes))
-        if curiosity is not None:
-            steps = replace(steps, curiosity=curiosity * self._curiosity_share(genes))
+        if curiosity_shares.any():
+            steps = self.with_curiosity(steps, rollout, rewards.new_tensor(curiosity_shares)[genes])
         batch = GeneBatch(
             **vars(steps),
             genes=genes,
@@ -94,14 +98,15 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         """The master learns from the task's reward alone."""
         return genes != MASTER if self.settings.master else torch.ones_like(genes, dtype=torch.bool)
 
-    def _curiosity_share(self, genes: Tensor) -> Tensor:
-        """From none for the first gene to twice the usual weight for the last."""
+    def _curiosity_shares(self, budget: Budget) -> np.ndarray:
+        """For each gene: from none for the first to twice the usual share for the last."""
         population = self.settings.population
-        return 2 * genes / (population - 1) if population > 1 else torch.ones_like(genes)
+        grades = np.linspace(0, 2, population) if population > 1 else np.ones(1)
+        return np.minimum(1, self.curiosity_share(budget) * grades)
 
-    def _evolve(self) -> None:
+    def _evolve(self, explorers: np.ndarray) -> None:
         fitness = self.population.fitness()
-        changed = self.population.evolve()
+        changed = self.population.evolve(explorers)
         if not changed:
             return
         summary = [float(np.nanmax(fitness)), float(np.nanmean(fitness)), float(np.nanmin(fitness))]

@@ -69,7 +69,7 @@ def with_borrowed(batch: GeneBatch, policy: GenePolicy, gamma: float) -> GeneBat
         genes=genes,
         conditions=master,
         importance=(log_probs - borrowed.log_probs).exp().clamp(max=MAX_IMPORTANCE),
-        curiosity=None if borrowed.curiosity is None else torch.zeros_like(borrowed.curiosity),
+        curiosity_share=None if borrowed.curiosity is None else torch.zeros_like(borrowed.curiosity),
         log_probs=log_probs,
         values=values,
         returns=returns,

@@ -1,6 +1,6 @@
 """The genetic step, as pure functions. Genes are rows; a fitness of NaN marks a gene that cannot be judged yet."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -71,10 +71,11 @@ def _ranked(island: np.ndarray, fitness: np.ndarray) -> np.ndarray:
     return judged[np.argsort(-fitness[judged], kind="stable")]
 
 
-def _exposed(ranked: np.ndarray, settings: EPOSettings) -> np.ndarray:
-    """The judged genes that may change or move: neither elite nor master."""
+def _exposed(ranked: np.ndarray, settings: EPOSettings, protected: Collection[int]) -> np.ndarray:
+    """The judged genes that may change or move: not the elites, the master or the protected."""
     rest = ranked[max(1, round(settings.elites * len(ranked))) :]
-    return rest[rest != MASTER] if settings.master else rest
+    kept = [*protected, MASTER] if settings.master else [*protected]
+    return rest[~np.isin(rest, kept)]
 
 
 def next_generation(
@@ -84,6 +85,7 @@ def next_generation(
     migrate: bool,
     settings: EPOSettings,
     rng: np.random.Generator,
+    protected: Collection[int] = (),
 ) -> Generation | None:
     """None if no island's gate opens."""
     bred = genes.copy()
@@ -91,7 +93,7 @@ def next_generation(
     islands = [_ranked(island, fitness) for island in np.array_split(np.arange(len(genes)), settings.islands)]
     opened = False
     for ranked in islands:
-        exposed = _exposed(ranked, settings)
+        exposed = _exposed(ranked, settings, protected)
         if not len(exposed) or not gate_opens(fitness[ranked], standard_error, settings):
             continue
         opened = True
@@ -109,7 +111,7 @@ def next_generation(
     if settings.unit_genes:
         changed = origins == NEW
         bred[changed] /= np.maximum(np.linalg.norm(bred[changed], axis=1, keepdims=True), 1e-12)
-    pools = [pool for ranked in islands if len(pool := _exposed(ranked, settings))]
+    pools = [pool for ranked in islands if len(pool := _exposed(ranked, settings, protected))]
     if migrate and len(pools) > 1:
         moving = max(1, round(settings.migrants * min(map(len, pools))))
         leaving = np.array([rng.choice(pool, moving, replace=False) for pool in pools])

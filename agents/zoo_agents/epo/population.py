@@ -1,6 +1,6 @@
 """Keeps each gene's record, and applies the genetic step to a policy's genes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,8 +63,8 @@ class Population:
         """NaN for a gene with too few episodes to be judged."""
         return np.where([len(scores) >= self.window for scores in self.scores], np.array(self.so_far(), float), np.nan)
 
-    def evolve(self) -> list[int]:
-        """Try a genetic step, and return the places whose gene changed."""
+    def evolve(self, protected: Collection[int] = ()) -> list[int]:
+        """Try a genetic step, and return the places whose gene changed. `protected` ones never do."""
         settings = self.settings
         genes = self.policy.genes
         fitness = self.fitness()
@@ -76,7 +76,7 @@ class Population:
         if settings.gate == "significance" and chance_of_difference(judged, rng) > settings.gate_rate:
             return []
         error = pooled_standard_error([scores for scores in self.scores if len(scores) >= self.window])
-        outcome = next_generation(genes.detach().cpu().numpy(), fitness, error, migrate, settings, rng)
+        outcome = next_generation(genes.detach().cpu().numpy(), fitness, error, migrate, settings, rng, protected)
         if outcome is None:
             return []
         genes.detach().copy_(torch.from_numpy(outcome.genes))

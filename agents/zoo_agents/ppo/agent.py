@@ -1,4 +1,3 @@
-from dataclasses import replace
 from typing import Any
 
 from zoo.collect.collector import Collector
@@ -23,8 +22,10 @@ class PPO(OnPolicyAgent[PPOSettings, ActorCritic]):
         settings = self.settings
         rollout = self.collect_rollout(collector, budget, settings.episodes * collector.batch.size)
         batch, _ = self.estimator.estimate(rollout, self.shaped_rewards(rollout))
-        batch = replace(batch, curiosity=self.curiosity(rollout, budget))
+        if share := self.curiosity_share(budget):
+            batch = self.with_curiosity(batch, rollout, share)
         metrics = self.learner.learn(batch.as_samples(settings.training_sequence), budget.progress)
+        self.keep_noise(budget)
         self.policy.observe(rollout.observed(), self.team)  # Last, so that learning saw what acting saw.
         return metrics
 
