@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from zoo.models.hub.search import search
     from zoo.models.hub.transfer import pull
     from zoo.policy import Policy
+    from zoo.study.compare import Comparison, compare
+    from zoo.study.plot import plot
     from zoo.training.callbacks import Cycle
 
 # Read when torch loads. By default its idle threads spin for so long that, beside any other busy program, training
@@ -25,22 +27,27 @@ if TYPE_CHECKING:
 os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 __all__ = [
-    "Agent", "Cycle", "Evaluation", "Inspection", "Interrupted", "Policy", "Trajectory", "UsageError", "ZooError",
-    "evaluate", "export", "load", "make", "pull", "record", "resume", "rollouts", "save_dataset", "search",
+    "Agent", "Comparison", "Cycle", "Evaluation", "Inspection", "Interrupted", "Policy", "Trajectory",
+    "UsageError", "ZooError",
+    "compare", "evaluate", "export", "load", "make", "plot", "pull", "record", "resume", "rollouts",
+    "save_dataset", "search",
 ]  # fmt: skip
 
 # Looked up on first use, so that `import zoo` does not pay seconds for torch.
 _HOMES = {
     "Agent": "agent",
+    "Comparison": "study.compare",
     "Cycle": "training.callbacks",
     "Evaluation": "evaluation.scores",
     "Inspection": "collect.inspection",
     "Policy": "policy",
     "Trajectory": "collect.trajectory",
+    "compare": "study.compare",
     "evaluate": "api",
     "export": "models.export",
     "load": "api",
     "make": "api",
+    "plot": "study.plot",
     "pull": "models.hub.transfer",
     "record": "api",
     "resume": "api",

@@ -3,13 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from zoo.base.markup import markdown_table, markdown_text
 from zoo.errors import printable
 
-
-def text(value: object) -> str:
-    plain = printable(value).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    # The colon and dot are escaped where they would turn a name into a link.
-    return re.sub(r"([\\`*\[\]|~$!#@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//)|(?<=www)\.)", r"\\\1", plain)
+text = markdown_text
 
 
 def code_block(language: str, lines: Iterable[str]) -> str:
@@ -19,4 +16,4 @@ def code_block(language: str, lines: Iterable[str]) -> str:
 
 
 def table(header: tuple[str, str], rows: Iterable[tuple[object, object]]) -> str:
-    return "\n".join([f"| {header[0]} | {header[1]} |", "|---|---|", *(f"| {text(a)} | {text(b)} |" for a, b in rows)])
+    return markdown_table(header, rows, left_columns=2)

@@ -17,46 +17,57 @@ from zoo_cli.output import Report, say
 Runs = Annotated[
     list[Path], Argument(metavar="RUN...", help="Runs, or folders of them. Seeds of one recipe are pooled.")
 ]
+Labels = Annotated[
+    list[str] | None, Option("--label", metavar="TEXT", help="A name for each RUN, in order. Give it once for each.")
+]
 
 
 def plot(
     runs: Runs,
-    out: Annotated[Path, Option(metavar="FILE", help="A .png, .svg or .pdf.")],
+    out: Annotated[Path, Option(metavar="FILE", help="A .png, .svg or .pdf, or a .csv for the numbers.")],
     x: Annotated[str, Option("--x", help="steps or seconds.")] = "steps",
     metric: Annotated[str, Option(help="Any number in metrics.jsonl.")] = "episode_return",
+    labels: Labels = None,
+    title: Annotated[str | None, Option(metavar="TEXT", help="By default, the environment.")] = None,
+    xlabel: Annotated[str | None, Option(metavar="TEXT", help="The name of the x axis.")] = None,
+    ylabel: Annotated[str | None, Option(metavar="TEXT", help="The name of the y axis.")] = None,
+    smooth: Annotated[
+        float, Option(metavar="N", help="Average over this many logged points or, below 1, this share of each run.")
+    ] = 0,
+    band: Annotated[str, Option(help="Across seeds: range, std, or the 95% interval.")] = "range",
     as_json: o.Json = False,
 ) -> None:
     """Draw learning curves, with a band across seeds."""
     from zoo.study.plot import plot as draw
 
     report = Report(as_json)
-    report.json({"plot": draw(runs, out, x, metric)})
+    draw(runs, out, x, metric, labels=labels, title=title, xlabel=xlabel, ylabel=ylabel, smooth=smooth, band=band)
+    report.json({"plot": out})
     report.line(f"Saved {out}")
 
 
-def compare(runs: Runs, as_json: o.Json = False) -> None:
-    """Compare final scores across seeds: interquartile means with 95% bootstrap intervals."""
+def compare(
+    runs: Runs,
+    labels: Labels = None,
+    form: Annotated[str | None, Option("--format", help="Print the table as markdown, latex or csv.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Also write the table to a .md, .tex or .csv.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Compare scores across seeds: interquartile means with 95% confidence intervals."""
+    from zoo.study.compare import HEADER, TEXT_COLUMNS
     from zoo.study.compare import compare as summarise
 
     report = Report(as_json)
-    rows = summarise(runs)
-    report.json({"groups": rows})
-    header = ("environment", "recipe", "seeds", "IQM", "95% interval", "worst", "steps", "seconds")
-    report.table(header, [_comparison_cells(row) for row in rows], right=header[2:])
-
-
-def _comparison_cells(row: Mapping[str, Any]) -> tuple[Any, ...]:
-    interval = "{:,.2f} to {:,.2f}".format(*row["interval"]) if row["interval"] else None
-    return (
-        row["env"],
-        row["name"],
-        len(row["scores"]),
-        f"{row['iqm']:,.2f}",
-        interval,
-        f"{row['worst']:,.2f}",
-        f"{row['steps']:,.0f}",
-        f"{row['seconds']:,.0f}",
-    )
+    comparison = summarise(runs, labels=labels)
+    formatted = comparison.table(form) if form else None
+    if out:
+        say(f"Saved {comparison.save(out, form)}")
+    report.json({"groups": comparison})
+    if formatted is None:
+        report.table(HEADER, comparison.cells(), right=HEADER[TEXT_COLUMNS:])
+        report.line(comparison.caption, "dim")
+    elif not as_json:
+        print(formatted, end="")
 
 
 def _say_trial(number: int, state: str, value: float | None, settings: Mapping[str, Any]) -> None:
@@ -80,6 +91,7 @@ def tune(
     ] = None,
     trials: Annotated[int, o.counted("Stop when the study has this many, counting earlier ones.")] = 30,
     seeds: Annotated[int, Option(min=1, help="Training seeds in each trial.")] = 2,
+    seed: Annotated[int, Option(help="The same seed tries the same settings.")] = 0,
     storage: Annotated[
         str | None, Option(metavar="URL", help="A database to share; by default SQLite in runs/.")
     ] = None,
@@ -106,22 +118,23 @@ def tune(
     from zoo.study.tune import tune as search
     from zoo.study.tune import write_settings
 
-    make_options: dict[str, Any] = {
+    options: dict[str, Any] = {
         "env_args": o.env_arguments(env_args),
         "wrappers": wrappers or (),
         "device": device,
         "backend": backend,
+        "seed": seed,
     }
     result: dict[str, Any]
     if pbt:
         from zoo.study.pbt import train_population
 
-        winner = train_population(agent, env, fixed, members=members, rounds=rounds, report=_say_round, **make_options)
+        winner = train_population(agent, env, fixed, members=members, rounds=rounds, report=_say_round, **options)
         model = winner.agent.save(claim_new(f"pbt-{agent}", env) / "model")
         result = {"settings": winner.settings, "value": winner.value, "takeovers": winner.takeovers, "model": model}
         report.line(f"The winner, which is the main result, is in {model}.")
     else:
-        best = search(agent, env, fixed, trials=trials, seeds=seeds, storage=storage, report=_say_trial, **make_options)
+        best = search(agent, env, fixed, trials=trials, seeds=seeds, storage=storage, report=_say_trial, **options)
         result = best._asdict()
     write_settings(out, result["settings"])
     report.json({"config": out, **result})

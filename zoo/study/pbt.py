@@ -81,6 +81,7 @@ def train_population(
     *,
     members: int = 8,
     rounds: int = 10,
+    seed: int = 0,
     report: Callable[[int, list[float], list[tuple[int, int]]], None] = lambda *round: None,
     **options: Any,
 ) -> Winner:
@@ -88,7 +89,7 @@ def train_population(
     if members < 2 or rounds < 1:
         raise UsageError("Population-based training needs at least two members and one round.")
     space = agent_spec(agent).search_space
-    rng = random.Random(0)
+    rng = random.Random(seed)
     preset = make(agent, env, **options, **settings).settings.to_json()
     continuous = [name for name in space if isinstance(space[name], Between) or name == "gamma"]
     preset_values = {name: preset[name] for name in continuous if name not in settings}

@@ -1,57 +1,170 @@
 """Learning curves, with a band across seeds."""
 
+import io
+import os
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
+from numbers import Real
+from pathlib import Path, PosixPath, WindowsPath
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from zoo.base.charts import chart, label
-from zoo.errors import UsageError, quoted, suggestion
-from zoo.models.folder import is_number
-from zoo.study.groups import group_runs
-from zoo.training.run_folder import read_metrics
+from zoo.base.charts import PICTURE_SUFFIXES, chart, label
+from zoo.base.files import write_bytes
+from zoo.base.markup import csv_table
+from zoo.errors import UsageError, printable, quoted
+from zoo.study.curves import BANDS, on_common_x, read_curve, smoothed, summarised
+from zoo.study.groups import Group, Runs, group_runs
 
 AXES = {"steps": "step", "seconds": "seconds"}
-POINTS = 300
+AXIS_LABELS = {
+    "steps": "environment steps",
+    "episode_return": "return in training",
+    "eval_return": "return in evaluation",
+}
 LEGEND_CHARACTERS = 45
+PANEL_INCHES = (6, 3.8)
+PANELS_IN_A_ROW = 3
+PRINT_DPI = 300
+SCREEN_DPI = 110
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+"""Okabe and Ito's, which colour-blind readers can tell apart."""
+LINE_STYLES = ("-", "--", ":", "-.")
+
+_Path = PosixPath if TYPE_CHECKING or os.name != "nt" else WindowsPath
 
 
-def _curve(run: Path, x_key: str, metric: str) -> np.ndarray:
-    rows = list(read_metrics(run))
-    points = [(row[x_key], row[metric]) for row in rows if is_number(row.get(x_key)) and is_number(row.get(metric))]
-    if not points:
-        names = {name for row in rows for name, value in row.items() if is_number(value)}
-        raise UsageError(f"{run} has logged no {quoted(metric)}.{suggestion(metric, names)}")
-    return np.array(points, float)
+class Plot(_Path):  # type: ignore[valid-type, misc]
+    """The path of a plot. As a notebook cell's last line, it shows the picture."""
+
+    figure: Any = None
+    """The matplotlib figure, for last changes of your own. None for a CSV file."""
+
+    def _repr_png_(self) -> bytes | None:
+        if self.figure is None:
+            return None
+        file = io.BytesIO()
+        self.figure.savefig(file, format="png", dpi=SCREEN_DPI)
+        return file.getvalue()
+
+
+class _Line(NamedTuple):
+    group: Group
+    x: np.ndarray
+    low_middle_high: np.ndarray
+    seeds: list[int]
+    """How many runs reach each x."""
 
 
 def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """A common x, and the lowest, median and highest y there. A run counts only over the span that it covers."""
-    first = min(curve[0, 0] for curve in curves)
-    last = max(curve[-1, 0] for curve in curves)
-    x = np.linspace(first, last, POINTS)
-    ys = np.array([np.interp(x, curve[:, 0], curve[:, 1], left=np.nan, right=np.nan) for curve in curves])
-    covered = ~np.isnan(ys).all(0)
-    return x[covered], np.nanpercentile(ys[:, covered], [0, 50, 100], axis=0)
+    x, columns = on_common_x(curves)
+    return x, summarised(columns, "range")
 
 
-def plot(paths: Sequence[Path | str], out: Path | str, x: str = "steps", metric: str = "episode_return") -> Path:
-    """A panel for each environment, and in it the median and range of each group of runs."""
+def _line(group: Group, x: str, metric: str, smooth: float, kind: str) -> _Line:
+    curves = [smoothed(read_curve(run, AXES[x], metric), smooth) for run in group.runs]
+    xs, columns = on_common_x(curves)
+    return _Line(group, xs, summarised(columns, kind), [len(column) for column in columns])
+
+
+def _as_csv(lines: list[_Line], x: str, metric: str, kind: str) -> bytes:
+    rows = [
+        (line.group.env, line.group.name, place, middle, low, high, seeds, BANDS[kind].meaning)
+        for line in lines
+        for place, low, middle, high, seeds in zip(
+            line.x.tolist(), *line.low_middle_high.tolist(), line.seeds, strict=True
+        )
+    ]
+    return csv_table(("environment", "recipe", x, metric, "low", "high", "seeds", "band"), rows).encode()
+
+
+def _meaning(seeds: int, kind: str) -> str:
+    return f"{BANDS[kind].meaning} of {seeds} seeds" if seeds > 1 else "one seed"
+
+
+def _draw_panel(axes: Any, lines: list[_Line], places: dict[str, int], kind: str) -> None:
+    """The legend says once what the bands are, unless the recipes have different numbers of seeds."""
+    meanings = [_meaning(len(line.group.runs), kind) for line in lines]
+    is_alike = len(set(meanings)) == 1
+    handles = []
+    names = []
+    for line, meaning in zip(lines, meanings, strict=True):
+        turn, place = divmod(places[line.group.name], len(COLOURS))
+        low, middle, high = line.low_middle_high
+        marker = "o" if line.x[0] == line.x[-1] else None
+        style = LINE_STYLES[turn % len(LINE_STYLES)]
+        handles += axes.plot(line.x, middle, color=COLOURS[place], linestyle=style, marker=marker)
+        axes.fill_between(line.x, low, high, color=COLOURS[place], alpha=0.2, linewidth=0)
+        name = textwrap.fill(line.group.name, LEGEND_CHARACTERS)
+        names.append(name if is_alike else f"{name}\n{meaning}")
+    legend = axes.legend(handles, ["."] * len(handles), title=meanings[0] if is_alike else None, alignment="left")
+    legend.get_title().set(color="dimgrey", fontsize="small")
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set_text(name)  # Given at first, a name that starts with an underscore may be hidden.
+
+
+def _y_label(metric: str, smooth: float) -> str:
+    name = AXIS_LABELS.get(metric, metric.replace("_", " "))
+    return f"{name}, smoothed" if smooth not in (0, 1) else name
+
+
+def _require_known(out: Path, x: str, smooth: float, kind: str) -> None:
     if x not in AXES:
         raise UsageError(f"The x axis must be steps or seconds, not {quoted(x)}.")
-    groups = group_runs(paths)
-    envs = list(dict.fromkeys(group.env for group in groups))
-    with chart(Path(out), len(envs)) as panels:
-        for group in groups:
-            axes = panels[envs.index(group.env)]
-            xs, (low, median, high) = band([_curve(run, AXES[x], metric) for run in group.runs])
-            name = textwrap.fill(group.name, LEGEND_CHARACTERS)
-            if len(group.runs) > 1:
-                name += f"\nmedian and range of {len(group.runs)}"
-            is_one_point = xs[0] == xs[-1]
-            (line,) = axes.plot(xs, median, label=name, marker="o" if is_one_point else None)
-            axes.fill_between(xs, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    if kind not in BANDS:
+        raise UsageError(f"The band must be one of {', '.join(BANDS)}, not {quoted(kind)}.")
+    if not isinstance(smooth, Real) or not 0 <= float(smooth) < 1e9:
+        raise UsageError(f"Smooth over a number of points, or over a share of the run below 1, not {quoted(smooth)}.")
+    if out.suffix.lower() not in (*PICTURE_SUFFIXES, ".csv"):
+        raise UsageError(f"The plot's name must end in .png, .svg, .pdf or .csv, not {out.name}.")
+
+
+def plot(
+    paths: Runs,
+    out: Path | str,
+    x: str = "steps",
+    metric: str = "episode_return",
+    *,
+    labels: Sequence[str] | None = None,
+    title: str | None = None,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+    smooth: float = 0,
+    band: str = "range",
+) -> Plot:
+    """Draw learning curves: a panel for each environment, and in it a line and a band for each recipe.
+
+    Args:
+        paths: Run folders or folders of them, or a dict from labels to those.
+        out: A .png, .svg or .pdf file, or a .csv file for the numbers.
+        x: `steps` or `seconds`.
+        metric: Any number in metrics.jsonl.
+        labels: A name for each of the paths.
+        title: In place of the environment's name, or above several panels.
+        xlabel: In place of the name of `x`.
+        ylabel: In place of the name of the metric.
+        smooth: Average each run over this many logged points or, below 1, over this share of it.
+        band: `range` around the median, `std` around the mean, or the 95% `interval` around the interquartile mean.
+    """
+    path = Plot(out)
+    _require_known(path, x, smooth, band)
+    lines = [_line(group, x, metric, smooth, band) for group in group_runs(paths, labels)]
+    if path.suffix.lower() == ".csv":
+        write_bytes(path, _as_csv(lines, x, metric, band))
+        return path
+
+    envs = list(dict.fromkeys(line.group.env for line in lines))
+    # A recipe has the same colour in every panel.
+    places = {name: place for place, name in enumerate(dict.fromkeys(line.group.name for line in lines))}
+    x_text = AXIS_LABELS.get(x, x) if xlabel is None else xlabel
+    y_text = _y_label(metric, smooth) if ylabel is None else ylabel
+    with chart(path, len(envs), PANEL_INCHES, PANELS_IN_A_ROW, PRINT_DPI) as panels:
         for axes, env in zip(panels, envs, strict=True):
-            label(axes, env, x, metric.replace("_", " "))
-    return Path(out)
+            _draw_panel(axes, [line for line in lines if line.group.env == env], places, band)
+            label(axes, env if title is None or len(envs) > 1 else title, x_text, y_text)
+        path.figure = panels[0].figure
+        if title and len(envs) > 1:
+            path.figure.suptitle(printable(title))
+    return path

@@ -83,6 +83,7 @@ def tune(
     *,
     trials: int = 30,
     seeds: int = 2,
+    seed: int = 0,
     storage: str | None = None,
     report: Callable[[int, str, float | None, Mapping[str, Any]], None] = lambda *trial: None,
     **options: Any,
@@ -90,7 +91,7 @@ def tune(
     """Run until the study has `trials` ended trials. `settings` stay fixed; `options` go to `zoo.make`.
 
     A trial's value is the mean, over its seeds, of the evaluations in the second half of training. Those use
-    selection seeds, so the scores taken afterwards are still held out.
+    selection seeds, so the scores taken afterwards are still held out. The same `seed` tries the same settings.
     """
     optuna = import_extra("optuna", "tune", "Tuning")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -107,6 +108,10 @@ def tune(
         storage = f"sqlite:///{RUNS / f'tune-{prefix}.db'}"
 
     def objective(trial: Any) -> float:
+        # Seeded by the trial's number, a resumed search goes on as it would have, and other processes do not repeat it.
+        trial.study.sampler = optuna.samplers.TPESampler(
+            n_startup_trials=8, multivariate=True, constant_liar=True, seed=derive(seed, trial.number) % 2**32
+        )
         chosen = _suggest(trial, space, preset)
         trial.set_user_attr("settings", chosen)
         scores: list[float] = []
@@ -124,9 +129,9 @@ def tune(
                 raise optuna.TrialPruned
 
         trial_settings = {**settings, **chosen, "evaluations": EVALUATIONS, "score_episodes": 0}
-        for seed in range(FIRST_SEED, FIRST_SEED + seeds):
+        for training_seed in range(FIRST_SEED, FIRST_SEED + seeds):
             try:
-                make(agent, env, seed=seed, **options, **trial_settings).train(callback=watch, progress=False)
+                make(agent, env, seed=training_seed, **options, **trial_settings).train(callback=watch, progress=False)
             except Diverged:
                 raise optuna.TrialPruned from None
         return statistics.fmean(late_scores)
@@ -143,10 +148,10 @@ def tune(
             study.stop()
 
     # Trials are comparable only under the same fixed settings, so those are part of the study's name.
-    digest = derive(json.dumps([preset, seeds, first.setup.environment], sort_keys=True)) % 16**8
+    identity = [preset, seeds, first.setup.environment, *([seed] if seed else [])]
+    digest = derive(json.dumps(identity, sort_keys=True)) % 16**8
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         study = _open_study(optuna, storage, f"{prefix}-{digest:08x}")
-        study.sampler = optuna.samplers.TPESampler(n_startup_trials=8, multivariate=True, constant_liar=True)
         optuna.storages.fail_stale_trials(study)
         has_preset = any(trial.user_attrs.get("preset") and trial.state != states.FAIL for trial in study.trials)
         if not has_preset:
