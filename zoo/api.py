@@ -412,6 +412,7 @@ def record(
     gene: int | None = None,
     population: bool = False,
     dream: bool = False,
+    overlay: bool = False,
 ) -> video.Recording:
     """Record an agent to a video.
 
@@ -424,9 +425,10 @@ def record(
         gene: The member of a population that acts, instead of the best.
         population: Show up to 16 members side by side, on the same seeds.
         dream: Show the real frames beside what a world model makes of them.
+        overlay: Show what `inspect` gives beside each frame.
     """
-    if dream and population:
-        raise UsageError("Choose either --dream or --population.")
+    if dream and (population or overlay):
+        raise UsageError(f"Choose either --dream or {'--population' if population else '--overlay'}.")
     if dream and not agent.policy.can_dream:
         raise UsageError("--dream needs an agent with a world model that was trained with --pixels.")
     return video.record(
@@ -438,4 +440,5 @@ def record(
         member=gene,
         population=population,
         own_frames=dream,
+        overlay=overlay,
     )

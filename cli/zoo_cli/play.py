@@ -125,6 +125,7 @@ def record(
     gene: o.Gene = None,
     population: Annotated[bool, Option("--population", help="Show up to 16 genes side by side.")] = False,
     dream: Annotated[bool, Option("--dream", help="Show frames as seen, reconstructed and imagined.")] = False,
+    overlay: Annotated[bool, Option("--overlay", help="Show the value and the action's odds beside it.")] = False,
     device: o.Device = "auto",
     pretrained: o.Pretrained = False,
     imports: o.Imports = None,
@@ -138,4 +139,4 @@ def record(
     report = Report(as_json)
     agent = o.loaded(o.find(model, pretrained), device, imports, env_args, env, wrappers)
     how = {"seed": seed, "deterministic": not stochastic, "gene": gene, "population": population, "dream": dream}
-    _record(agent, out, report, episodes, **how)
+    _record(agent, out, report, episodes, overlay=overlay, **how)

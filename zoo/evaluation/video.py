@@ -13,6 +13,7 @@ import numpy as np
 
 from zoo.base.seeding import SCORE_SEED
 from zoo.collect.collector import Collector
+from zoo.collect.inspection import row_of
 from zoo.envs.backends.choose import open_batch
 from zoo.envs.rendering import CannotRender, picture_of
 from zoo.envs.wrappers.pixels import enlarged
@@ -20,6 +21,8 @@ from zoo.errors import UsageError, ZooError
 from zoo.evaluation.scores import running, seed_range, seed_torch
 from zoo.evaluation.video_files import side_by_side, write_video
 from zoo.models.model import Model
+from zoo.policy import Actor, Decision, Tensors
+from zoo.spaces.actions import ActionDecoder
 
 DEFAULT_FPS = 30
 MAX_TILES = 16
@@ -53,6 +56,7 @@ class _Playback:
 
     def __init__(self, model: Model[Any, Any], member: int | None, render_mode: str) -> None:
         self.policy = copy.deepcopy(model.policy)
+        self.model = model
         self.name = model.task.name
         self.policy.select(self.policy.member if member is None else member)
         found = model.survey
@@ -67,11 +71,11 @@ class _Playback:
     def close(self) -> None:
         self.batch.close()
 
-    def steps(self, seed: int, deterministic: bool, before_step: Callable[[], None]) -> Iterator[None]:
+    def steps(self, seed: int, actor: Actor, before_step: Callable[[], None]) -> Iterator[None]:
         """Play one episode, yielding after each step."""
         collector = Collector(self.batch, self.policy, check=before_step)
         rewards = []
-        for episodes in collector.play(partial(self.policy, deterministic=deterministic), [seed]):
+        for episodes in collector.play(actor, [seed]):
             rewards += [episode.reward for episode in episodes]
             yield
         self.returns.append(sum(rewards) / len(rewards))
@@ -82,10 +86,32 @@ class _Playback:
 
     def frames(self, seed: int, deterministic: bool) -> Iterator[np.ndarray]:
         """The first state, and the state after every step."""
+        return self._frames(seed, partial(self.policy, deterministic=deterministic))
+
+    def _frames(self, seed: int, actor: Actor) -> Iterator[np.ndarray]:
+        """Each but the last comes once the actor has answered it."""
         before: list[np.ndarray] = []
-        for _ in self.steps(seed, deterministic, lambda: before.append(self._picture())):
+        for _ in self.steps(seed, actor, lambda: before.append(self._picture())):
             yield before.pop()
         yield self._picture()
+
+    def overlaid_frames(self, seed: int, deterministic: bool) -> Iterator[np.ndarray]:
+        """The frames, beside what the policy thought of each. Of several agents, the first is shown."""
+        from zoo.evaluation.overlay import Overlay
+
+        overlay = Overlay(self.policy.spaces)
+        decoder = ActionDecoder(self.policy.spaces)
+        inspected_memory: Tensors = {}
+
+        def act_and_inspect(inputs: Tensors, memory: Tensors) -> Decision:
+            decision = self.policy(inputs, memory, deterministic)
+            sequences = {key: values[:, None] for key, values in inputs.items()}
+            readout = self.policy.inspect(sequences, inspected_memory | memory, decision.actions[:, None])
+            inspected_memory.update(readout.memory)
+            overlay.see(self.model.described(row_of(readout, 0)), decoder.each(decision.actions.cpu().numpy())[0])
+            return decision
+
+        return map(overlay.beside, self._frames(seed, act_and_inspect))
 
     def own_frames(self, seed: int, deterministic: bool) -> Iterator[np.ndarray]:
         """The videos that the policy itself makes of an episode, side by side."""
@@ -112,8 +138,12 @@ def record(
     member: int | None = None,
     population: bool = False,
     own_frames: bool = False,
+    overlay: bool = False,
 ) -> Recording:
-    """`population` shows up to 16 members side by side. `own_frames` shows the policy's pictures of an episode."""
+    """`population` shows up to 16 members side by side.
+
+    `own_frames` shows the policy's pictures of an episode, and `overlay` what it thinks at each step.
+    """
     path = Path(out)
     seeds = seed_range(episodes, seed)
     policy = model.policy
@@ -132,7 +162,7 @@ def record(
         playbacks = [stack.enter_context(closing(_Playback(model, one, "rgb_array"))) for one in members]
 
         def frames() -> Iterator[np.ndarray]:
-            play = _Playback.own_frames if own_frames else _Playback.frames
+            play = _Playback.own_frames if own_frames else _Playback.overlaid_frames if overlay else _Playback.frames
             for episode_seed in seeds:
                 streams = [play(playback, episode_seed, deterministic) for playback in playbacks]
                 yield from side_by_side(streams, labels) if population else streams[0]
@@ -158,8 +188,9 @@ def watch(
     """Play in a window until the episodes end or it is closed, yielding each return."""
     seeds = seed_range(episodes, seed)
     playback = _Playback(model, member, "human")
+    actor = partial(playback.policy, deterministic=deterministic)
     with running(model), closing(playback):
         for episode_seed in seeds:
-            if any(_window_was_closed() for _ in playback.steps(episode_seed, deterministic, lambda: None)):
+            if any(_window_was_closed() for _ in playback.steps(episode_seed, actor, lambda: None)):
                 return
             yield playback.returns[-1]

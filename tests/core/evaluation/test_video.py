@@ -3,9 +3,11 @@ import subprocess
 import numpy as np
 import pytest
 from moviepy.config import FFMPEG_BINARY
+from PIL import ImageColor
 
 import zoo
-from support import small
+from support import AGENTS, small
+from zoo.evaluation.overlay import BLUE, Overlay
 
 
 def ffmpeg(path, *words):
@@ -34,3 +36,25 @@ def test_an_environment_that_cannot_be_drawn_says_so_and_leaves_no_file(tmp_path
     with pytest.raises(zoo.UsageError, match="cannot be drawn"):
         zoo.record(small("ppo", "Match"), "video.mp4")
     assert not list(tmp_path.glob("*mp4"))
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_an_overlay_shows_what_inspect_says_of_each_frame(name, monkeypatch):
+    shown = []
+    real_see = Overlay.see
+    monkeypatch.setattr(Overlay, "see", lambda self, *step: (shown.append(step), real_see(self, *step)))
+    agent = small(name, **({"core": "gru"} if name == "ppo" else {}))
+    recording = zoo.record(agent, "thoughts.mp4", overlay=True)
+    (episode,) = zoo.rollouts(agent, 1)
+    assert recording.frames == len(episode) + 1 and recording.returns == [pytest.approx(episode.episode_return)]
+    assert [seen.value for seen, _ in shown] == pytest.approx(agent.inspect(episode).value, abs=1e-4)
+    assert np.allclose([action for _, action in shown], episode.actions)
+
+
+def test_an_overlay_draws_the_likelier_action_longer():
+    overlay = Overlay(small("ppo").spaces)
+    overlay.see(zoo.Inspection(np.array([0.1, 0.0, 0.9]), None, None, None, None), 2)
+    frame = overlay.beside(np.full((40, 50, 3), 7, np.uint8))
+    lengths = (frame == ImageColor.getrgb(BLUE)).all(-1).sum(1)
+    first, last = lengths[lengths > 0][[0, -1]]
+    assert (frame[:, :400] == 7).all() and 8 * first < last < 10 * first
