@@ -1,7 +1,8 @@
 """The Agent contract: a policy, its optimisers, and one cycle of collecting and learning."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from zoo.collect.collector import Collector
 from zoo.collect.demonstrations import as_rollout, field_of
 from zoo.collect.reward_unit import updated_unit
 from zoo.collect.rollout import Rollout
+from zoo.envs.backends.choose import choose_backend
 from zoo.errors import UsageError, quoted
 from zoo.evaluation.datasets import episodes_in
 from zoo.evaluation.scores import running, seed_torch
@@ -22,15 +24,28 @@ from zoo.models.model import Setup as Setup
 from zoo.models.origin import with_demonstrations
 from zoo.nn.encoders import Encoder
 from zoo.policy import Actor, Policy, Tensors
+from zoo.training.advice import InfoWatch
 from zoo.training.callbacks import Callback
 from zoo.training.imitation import Demonstrations, Imitation, clone, demonstrated_returns, update_count
 from zoo.training.loop import Outcome, Training
+from zoo.training.metrics import run_facts
+from zoo.training.run_folder import claim_new
 from zoo.training.state import History, Series
 from zoo.training.trainable import Budget, Trainable
 
 FIRST_LOOK_STEPS = 8
 CLONING_RATE = 5e-3
 LARGE_CLONING_RATE = 1e-3
+
+
+@contextmanager
+def new_run_folder(agent: str, env: str | None) -> Iterator[Path]:
+    folder = claim_new(agent, env)
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):  # Succeeds only if the run failed before it wrote anything.
+            folder.rmdir()
 
 
 class Agent(Trainable[SettingsT, PolicyT]):
@@ -47,6 +62,8 @@ class Agent(Trainable[SettingsT, PolicyT]):
         out: Path | str | None = None,
         stop_at: float | None = None,
         callback: Callback | Sequence[Callback] = (),
+        track: str | Sequence[str] | None = None,
+        video_every: int | None = None,
         progress: bool | None = None,
         started: float | None = None,
     ) -> Outcome:
@@ -59,16 +76,28 @@ class Agent(Trainable[SettingsT, PolicyT]):
             out: A run folder to keep up to date.
             stop_at: A score that ends the run once an evaluation confirms it.
             callback: Called with a `Cycle` after each cycle.
+            track: `tensorboard`, `wandb` or both, to log there too.
+            video_every: Record the policy every this many steps. Without `out`, this and `track` make a run folder
+                under runs/.
             progress: Whether to draw a display. By default it is drawn only in a notebook.
             started: The `time.time()` from which to count seconds.
         """
         callbacks = [callback] if callable(callback) else list(callback)
-        if progress or (progress is None and in_notebook()):
+        has_reporters = bool(track) or video_every is not None
+        if has_reporters:
+            from zoo.training.trackers import reporters
+
+            callbacks += reporters(self, track, video_every)
+        if self.settings.log_info and is_leading_process():
+            callbacks.append(InfoWatch(self.settings.log_info))
+        if (in_notebook() if progress is None else progress) and is_leading_process():
             from zoo.training.progress import Progress
 
-            if is_leading_process():
-                callbacks.append(Progress(self))
-        return Training(self, out, callbacks, started).run(steps, minutes, stop_at)
+            callbacks.append(Progress(self, under_way=lambda: training.collector.steps - training.collector.counted))
+        needs_folder = has_reporters and out is None and self.run is None and is_leading_process()
+        with new_run_folder(self.name, self.task.id) if needs_folder else nullcontext(out) as folder:
+            training: Training = Training(self, folder, callbacks, started)
+            return training.run(steps, minutes, stop_at)
 
     def imitate(
         self, demonstrations: Any, *, epochs: int | None = None, learning_rate: float | None = None
@@ -81,16 +110,12 @@ class Agent(Trainable[SettingsT, PolicyT]):
             epochs: Passes over them. By default 50, or as many as come to between 300 and 10,000 gradient steps.
             learning_rate: Adam's first rate, which falls to 0. By default it suits the size of the network.
         """
-        if type(self.policy).inspect is Policy.inspect:
-            raise UsageError(f"{self.name} cannot imitate, because its policy has no `inspect` method.")
         if epochs is not None and not (isinstance(epochs, Integral) and epochs >= 1):
             raise UsageError(f"The epochs must be a whole number from 1, not {quoted(epochs)}.")
         rate = (LARGE_CLONING_RATE if self.is_large else CLONING_RATE) if learning_rate is None else learning_rate
         if not (isinstance(rate, Real) and 0 < rate <= 1):
             raise UsageError(f"The learning rate must be above 0 and at most 1, not {quoted(rate)}.")
-        episodes, name = episodes_in(demonstrations)
-        rollout = as_rollout(episodes, self.survey.spaces, self.settings.frame_stack)
-        has_rewards = all(field_of(episode, "rewards") is not None for episode in episodes)
+        rollout, name, has_rewards = self.read_demonstrations(demonstrations)
 
         self._forget_best()
         self.begin_learning()
@@ -100,9 +125,18 @@ class Agent(Trainable[SettingsT, PolicyT]):
             updates = update_count(len(steps), epochs)
             loss = clone(self.policy, steps, updates, float(rate), has_rewards, self.team)
         self.keep_demonstrations(rollout, steps, has_rewards)
-        self.origin = with_demonstrations(self.origin, name)
+        self.origin = with_demonstrations(self.origin, name, epochs=epochs, learning_rate=learning_rate)
+        self.results = {"origin": self.origin}
         self.reset()
-        return Imitation(len(episodes), len(steps), updates, loss)
+        return Imitation(int(rollout.ended.sum()), len(steps), updates, loss)
+
+    def read_demonstrations(self, demonstrations: Any) -> tuple[Rollout, str, bool]:
+        """Check what `imitate` takes, and give it as a rollout, with its name and whether it has rewards."""
+        if type(self.policy).inspect is Policy.inspect:
+            raise UsageError(f"{self.name} cannot imitate, because its policy has no `inspect` method.")
+        episodes, name = episodes_in(demonstrations)
+        rollout = as_rollout(episodes, self.survey.spaces, self.settings.frame_stack)
+        return rollout, name, all(field_of(episode, "rewards") is not None for episode in episodes)
 
     def _forget_best(self) -> None:
         """Learning goes on from the weights that act now, and earlier scores no longer describe them."""
@@ -122,6 +156,15 @@ class Agent(Trainable[SettingsT, PolicyT]):
 
     def keep_demonstrations(self, episodes: Rollout, demonstrations: Demonstrations, has_rewards: bool) -> None:
         """Called after cloning, for an agent that goes on learning from the same episodes."""
+
+    def save(self, folder: Path | str) -> Path:
+        """Write a model folder holding what `act` uses. Other files in the folder stay."""
+        history = self.history
+        if history.steps:  # In the middle of a run, `results` may describe earlier weights.
+            holds_best = self.best_weights is not None and self._holds(self.best_weights)
+            backend = choose_backend(self.setup.backend, self.task, self.settings)
+            self.results |= run_facts(self, backend) | ({} if holds_best else {"best_step": history.steps})
+        return super().save(folder)
 
     @property
     def history(self) -> History:

@@ -22,6 +22,7 @@ from zoo.settings import Settings, declared, typed
 from zoo.spaces.spaces import Spaces
 from zoo_cards.credit import credit, credit_metadata
 from zoo_cards.markdown import code_block, table, text
+from zoo_cards.retrain import retrain
 
 TEMPLATE = Path(__file__).with_name("template.md")
 
@@ -129,38 +130,15 @@ def _continue(model: ModelFolder, reference: str) -> str:
     return "It was not trained with this library, which has no agent that could train it further."
 
 
-def _retrain(model: ModelFolder, spaces: Spaces) -> str:
-    config, results, spec = model.config, model.results, agent_spec(model.agent)
-    if model.env is None or config["custom_parts"]:
-        return "It was trained from Python with its author's own code. Pass the settings below to `zoo.make`."
-    pixels = config["settings"].get("pixels") is True
-    preset = spec.settings.layered(spec.preset(model.env, spaces.kinds(pixels)), {"pixels": pixels}).to_json()
-    settings = saved_settings(config).to_json()
-    settings["steps"] = results.get("total_steps", settings["steps"])
-    words = [
-        "train",
-        model.agent,
-        model.env,
-        "--seed",
-        config["seed"],
-        *["--pixels"] * pixels,
-        *environment_flags(config),
-    ]
-    words += [
-        word
-        for key, value in settings.items()
-        if value != preset.get(key)
-        for word in ("--set", f"{key}={typed(value)}")
-    ]
-    for flag, key in (("--backend", "backend"), ("--stop-at", "stop_at"), ("--processes", "processes")):
-        if key in results and (key, results[key]) != ("processes", 1):
-            words += [flag, results[key]]
-    origin = (
-        f"\n\nIt began from the weights of {text(results['origin'])}, which `--from` takes."
-        if "origin" in results
-        else ""
-    )
-    return code_block("sh", [command(*words)]) + origin
+def _steps(results: Mapping[str, Any]) -> dict[str, str]:
+    """The steps behind these very weights, and then those of their run."""
+    if "steps" not in results:
+        return {}
+    own = results.get("best_step", results["steps"])
+    start = f", after starting from {results['origin']}" if "origin" in results else ""
+    time = f" in {duration(results['seconds'])}" if "seconds" in results else ""
+    chosen = "; these weights did best in its evaluations" if own != results["steps"] else ""
+    return {"Steps": f"{own:,}{start}", "Run": f"{results['steps']:,} steps{time}{chosen}"}
 
 
 def _facts(model: ModelFolder, spaces: Spaces) -> str:
@@ -169,9 +147,7 @@ def _facts(model: ModelFolder, spaces: Spaces) -> str:
         "Environment": " ".join([(model.env or "made in Python") + model.variant, *environment_flags(config)]),
         "Observations": _brief(spaces.observation),
         "Actions": _brief(spaces.action),
-        "Steps": "steps" in results
-        and f"{results['steps']:,}; these are the weights at {results.get('best_step', 0):,}",
-        "Time": "seconds" in results and duration(results["seconds"]),
+        **_steps(results),
         "Hardware": "hardware" in results and f"{results['hardware']}; device {results.get('device')}",
         "Training back end": results.get("backend"),
         "Seed": str(config["seed"]),
@@ -210,7 +186,7 @@ def render(model: ModelFolder, reference: str) -> str:
         requirements=_requirements(model),
         watch=commands if model.env else "Its environment was made in Python, and you must supply it.",
         python=code_block("python", _python(model, reference, spaces)),
-        retrain=_continue(model, reference) if model.agent == IMPORTED else _retrain(model, spaces),
+        retrain=_continue(model, reference) if model.agent == IMPORTED else retrain(model, spaces),
         facts=_facts(model, spaces),
         settings=table(("Setting", "Value"), [(key, typed(value)) for key, value in _settings(model).items()]),
     )

@@ -30,6 +30,7 @@ def info(model: o.Model, pretrained: o.Pretrained = False, as_json: o.Json = Fal
             "environment": " ".join([(folder.env or "made in Python") + folder.variant, *environment_flags(config)]),
             "score": score(results.get("mean_reward"), results.get("std_reward")) + episodes,
             "training": "steps" in results and f"{results['steps']:,} steps in {results.get('seconds', 0):,.0f} s",
+            "weights": "best_step" in results and f"from step {results['best_step']:,}",
             "hardware": results.get("hardware"),
             "began from": results.get("origin"),
             "source": config.get("source", {}).get("name"),

@@ -15,7 +15,7 @@ from zoo.models.commands import command, permissions
 from zoo.models.folder import ModelFolder, variant
 from zoo.training import run_folder
 from zoo_cli import options as o
-from zoo_cli.output import Report, console, say, score, stdout_to_stderr
+from zoo_cli.output import Report, say, score, stdout_to_stderr
 
 STARTED = time.time()
 
@@ -58,17 +58,19 @@ def _saying_how_to_resume(agent: Any) -> Iterator[None]:
 
 
 def _callbacks(agent: Any, track: list[str] | None, video_every: str | None) -> list[Any]:
-    from zoo.training.progress import Progress
+    if not (track or video_every):
+        return []
+    from zoo.training.trackers import reporters
 
-    callbacks: list[Any] = []
-    if track or video_every:
-        from zoo.training.trackers import Tracker, Videos
+    return reporters(agent, track, o.count(video_every, "--video-every") if video_every else None)
 
-        trackers = [Tracker(kind, agent) for kind in dict.fromkeys(track or ())]
-        callbacks = (
-            [*trackers, Videos(o.count(video_every, "--video-every"), agent, trackers)] if video_every else trackers
-        )
-    return [*callbacks, Progress(agent, console(True))] if is_leading_process() else []
+
+def _imitate(agent: Any, demos: str) -> None:
+    if is_leading_process():
+        say(f"Cloning {demos}")
+    cloned = agent.imitate(demos)
+    if is_leading_process():
+        say(f"Cloned {cloned.episodes:,} episodes of {cloned.steps:,} steps, to a loss of {cloned.loss:.3g}.")
 
 
 def _run(
@@ -83,7 +85,9 @@ def _run(
         copies = ", one copy of it," if agent.settings.one_copy else ""
         say(f"Training {agent.name} on {agent.task.name}{copies} in {out}")
     with _saying_how_to_resume(agent):
-        outcome = agent.train(minutes=minutes, out=out, stop_at=stop_at, callback=callbacks, started=STARTED)
+        outcome = agent.train(
+            minutes=minutes, out=out, stop_at=stop_at, callback=callbacks, progress=True, started=STARTED
+        )
     if is_leading_process():
         _conclude(outcome._asdict(), agent.results, agent.setup.environment, report)
 
@@ -134,6 +138,9 @@ def train(
     start_from: Annotated[
         str | None, Option("--from", metavar="MODEL", help='Fine-tune a folder, a Hub id, "AGENT ENV" or `pretrained`.')
     ] = None,
+    demos: Annotated[
+        str | None, Option(metavar="DATASET", help="First clone a Minari dataset, named by its id or folder.")
+    ] = None,
     processes: Processes = None,
     seeds: Annotated[str | None, Option(metavar="1-5", help="Train one run for each of these seeds.")] = None,
     track: Track = None,
@@ -162,7 +169,10 @@ def train(
 
     if chosen_seeds or _would_spread(processes):
         with stdout_to_stderr():  # Once here, so that a mistake is not reported by every seed or rank.
-            task = prepare()[0].task
+            checked = prepare()[0]
+            if demos is not None:
+                checked.read_demonstrations(demos)
+        task = checked.task
         if task.one_copy and not task.source.is_vector:
             raise UsageError("--seeds and --processes run several copies at once, and this environment has only one.")
         env_id = task.id
@@ -174,6 +184,8 @@ def train(
         return
     _spread_over(processes)
     report, (made, callbacks) = Report(as_json), prepare()
+    if demos is not None:
+        _imitate(made, demos)
     folder = out or (run_folder.claim_new(agent, made.task.id) if is_leading_process() else None)
     try:
         _run(made, folder, minutes, stop_at, callbacks, report)

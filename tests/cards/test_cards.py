@@ -3,6 +3,7 @@ import re
 import shlex
 from pathlib import Path
 
+import gymnasium
 import pytest
 import yaml
 from markdown_it import MarkdownIt
@@ -10,7 +11,7 @@ from markdown_it import MarkdownIt
 import zoo
 from support import cli, same_weights, small, trained
 from zoo.base.files import checksum
-from zoo.locate import pretrained_models
+from zoo.locate import locate, pretrained_models
 from zoo.models.folder import ModelFolder, is_generated_card
 from zoo_cards import PRETRAINED, write_card
 
@@ -36,6 +37,50 @@ def test_the_cards_own_commands_load_the_model_and_train_it_again(monkeypatch):
     exec(re.search(r"```python\n(.*?)```", body, re.S)[1], {})
     _, *words = shlex.split(re.search(r"^zoo train .*", body, re.M)[0])
     assert same_weights(original, zoo.load(cli(*words, "--json").json["model"]))
+
+
+@pytest.mark.parametrize("how", ["one copy", "fine-tuned", "cloned"])
+def test_the_command_repeats_a_run_however_it_began(how):
+    settings = {"steps": 192, "score_episodes": 0}
+    if how == "one copy":  # These two are the preset's, which one copy would otherwise change.
+        settings |= {"num_envs": 1, "evaluations": zoo.make("ppo", "CartPole-v1").settings.evaluations}
+    if how == "fine-tuned":
+        settings |= {"start_from": locate("ppo", "CartPole-v1", pretrained=True), "evaluations": 0, "gamma": 0.99}
+        original = zoo.make("ppo", "CartPole-v1", **settings)
+    else:
+        original = small("ppo", "CartPole-v1", eval_episodes=1, **settings)
+    if how == "cloned":
+        zoo.save_dataset(zoo.rollouts(small("ppo", "CartPole-v1", seed=5), 2), "demos")
+        original.imitate("demos")
+    _, body = card(original.train(out="run").model)
+    _, *words = shlex.split(re.search(r"^zoo train .*", body, re.M)[0])
+    assert same_weights(original, zoo.load(cli(*words, "--json").json["model"]))
+
+
+def test_a_model_of_an_environment_made_in_python_carries_python_that_repeats_it():
+    def make_env():
+        return gymnasium.make("CartPole-v1")
+
+    original = small("dqn", make_env, steps=192, seed=3)
+    episodes = zoo.rollouts(small("ppo", "CartPole-v1"), 2)
+    original.imitate(episodes, epochs=2)
+    _, body = card(original.train(out="run").model)
+    exec(re.findall(r"```python\n(.*?)```", body, re.S)[-1], names := {"make_env": make_env, "episodes": episodes})
+    assert same_weights(original, names["agent"])
+
+
+def test_the_step_count_is_that_of_the_weights_on_the_card():
+    def spoil_after_the_first_evaluation(cycle):
+        step = cycle.metrics["step"]
+        cycle.agent.save(f"at-{step}")
+        cycle.agent.policy.actor.output.bias.data[0] = 1e3
+
+    start = locate("ppo", "CartPole-v1", pretrained=True)
+    brief = {"steps": 192, "num_envs": 4, "horizon": 16, "evaluations": 3, "eval_episodes": 1, "score_episodes": 0}
+    agent = zoo.make("ppo", "CartPole-v1", start_from=start, learning_rate=0, **brief)
+    model = agent.train(out="run", callback=spoil_after_the_first_evaluation).model
+    counts = [re.search(r"\| Steps \| (\d+)", card(folder)[1])[1] for folder in (model, agent.save("end"), "at-128")]
+    assert counts == ["64", "64", "128"]
 
 
 def test_text_from_a_model_stays_text():

@@ -1,16 +1,29 @@
 """A model's `origin`: one line that says what its weights began from, and which demonstrations they cloned."""
 
-_CLONED = "demonstrations: "
-_THEN = "; then "
+import re
+from typing import Any, NamedTuple
+
 IN_MEMORY = "episodes given in Python"
+_THEN = "; then "
+_ARGUMENT = r"(?:epochs|learning_rate)=[\d.e-]+"
+_CLONING = re.compile(rf"demonstrations: (.*?)(?: with ({_ARGUMENT}(?:, {_ARGUMENT})?))?")
 
 
-def with_demonstrations(origin: str | None, name: str) -> str:
-    return _THEN.join(filter(None, [origin, _CLONED + name]))
+class Cloning(NamedTuple):
+    name: str
+    arguments: str | None
+    """Those that `imitate` was given, as Python."""
 
 
-def split_origin(origin: str | None) -> tuple[str | None, list[str]]:
-    """The model that it began from, if any, and the names of the demonstrations."""
+def with_demonstrations(origin: str | None, name: str, **arguments: Any) -> str:
+    given = ", ".join(f"{key}={value}" for key, value in arguments.items() if value is not None)
+    cloning = f"demonstrations: {name} with {given}" if given else f"demonstrations: {name}"
+    return f"{origin}{_THEN}{cloning}" if origin else cloning
+
+
+def split_origin(origin: str | None) -> tuple[str | None, list[Cloning]]:
+    """The model that it began from, if any, and what it cloned."""
     parts = origin.split(_THEN) if origin else []
-    models = [part for part in parts if not part.startswith(_CLONED)]
-    return next(iter(models), None), [part.removeprefix(_CLONED) for part in parts if part.startswith(_CLONED)]
+    models = [part for part in parts if not _CLONING.fullmatch(part)]
+    matches = filter(None, map(_CLONING.fullmatch, parts))
+    return next(iter(models), None), [Cloning(match[1], match[2]) for match in matches]

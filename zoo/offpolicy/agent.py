@@ -83,6 +83,10 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
             self.replay.add(replace(cycle, inputs=cycle.inputs | states))
 
     @property
+    def is_rehearsing(self) -> bool:
+        return self.replay.demonstrations is not None and self._rehearsal_share > 0
+
+    @property
     def rehearsal_shape(self) -> tuple[int, int]:
         """The rows and steps of a minibatch of demonstrations."""
         return self.settings.minibatch, 1
@@ -97,12 +101,13 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         Without it, values that are still wrong for the actions that no teacher took would soon undo the clone.
         """
         demonstrations = self.replay.demonstrations
-        if demonstrations is None or self._rehearsal_share <= 0:
+        if demonstrations is None or not self.is_rehearsing:
             return loss
         rows, steps = self.rehearsal_shape
         indices = demonstrations.windows(torch.randint(len(demonstrations), (rows,)), steps)
-        action_loss = demonstrations.losses(self.policy, indices, self.policy.initial_memory(rows)).action
-        return loss + self._rehearsal_share * self.rehearsal_weight(demonstrations.typical_return) * action_loss
+        cloning = demonstrations.losses(self.policy, indices, self.policy.initial_memory(rows))
+        weight = self._rehearsal_share * self.rehearsal_weight(demonstrations.typical_return)
+        return loss + weight * (cloning.action + cloning.spread)
 
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
         settings = self.settings

@@ -1,11 +1,13 @@
-"""What to say of a run that has learned nothing."""
+"""What to say of a run that has learned nothing, or has not logged what it was asked to."""
 
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from zoo.base.text import number
+from zoo.errors import quoted, tell
+from zoo.training.callbacks import Cycle
 from zoo.training.trainable import Trainable
 
 FEWEST_POINTS = 10
@@ -39,3 +41,25 @@ def advice_on(agent: Trainable[Any, Any]) -> str | None:
         f"This run shows no gain: its return went from {number(returns[0])} to {number(returns[-1])}. Try more steps, "
         f"{explore}frame_stack if one observation does not tell all, or `zoo tune`. `zoo check ENV` looks for faults."
     )
+
+
+class InfoWatch:
+    """A callback that reports the `log_info` keys that no episode gave. It waits for the end, as some are rare."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self.missing = list(keys)
+        self.has_seen_episodes = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __call__(self, cycle: Cycle) -> None:
+        self.missing = [key for key in self.missing if f"info/{key}" not in cycle.metrics]
+        self.has_seen_episodes |= cycle.metrics["episode_length"] is not None
+
+    def __exit__(self, *exception: object) -> None:
+        if self.missing and self.has_seen_episodes:
+            tell(
+                f"log_info: {', '.join(map(quoted, self.missing))} never appeared as a number in an episode's last "
+                "info, so nothing was logged. `zoo eval` shows the keys that do."
+            )

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from zoo.base.files import slug
+from zoo.base.machine import is_leading_process
 from zoo.base.seeding import SELECTION_SEED
 from zoo.errors import UsageError, import_extra, quoted
 from zoo.evaluation.video import record, require_drawable
 from zoo.evaluation.video_files import shrunk_gif
-from zoo.training.callbacks import Cycle
+from zoo.training.callbacks import Callback, Cycle
 from zoo.training.trainable import Trainable
 
 TRACKERS = ("tensorboard", "wandb")
@@ -115,3 +116,11 @@ class Videos:
             record(cycle.agent, path, seed=SELECTION_SEED)
             for tracker in self.trackers:
                 tracker.show(path, step)
+
+
+def reporters(agent: Trainable[Any, Any], track: str | Sequence[str] | None, video_every: int | None) -> list[Callback]:
+    """The callbacks for these trackers and videos. Only the leading process has any."""
+    kinds: Any = track if isinstance(track, list | tuple) else [track] if track else []
+    trackers = [Tracker(kind, agent) for kind in dict.fromkeys(kinds)]
+    videos = [] if video_every is None else [Videos(video_every, agent, trackers)]
+    return [*trackers, *videos] if is_leading_process() else []

@@ -54,6 +54,8 @@ class SAC(ReplayAgent[SACSettings, SoftPolicy]):
             value = policy.critics(states, actions).min(0).values.mean()
             entropy = -log_probs.mean()
             surplus = entropy.detach() - settings.target_entropy * policy.width
+            if self.is_rehearsing:  # Cloning holds the entropy down, and the temperature would rise without end.
+                surplus = surplus.clamp(min=0)
             actor_loss = policy.log_temperature * surplus - value - temperature * entropy
             self.actor_optimiser.minimise(self.with_rehearsal(actor_loss), rate)
         return {"critic_loss": critic_loss, "value": value, "entropy": entropy, "temperature": temperature}
