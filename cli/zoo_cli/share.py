@@ -9,9 +9,12 @@ from zoo.errors import UsageError
 from zoo.models.commands import command, permissions
 from zoo.models.folder import CARD, ModelFolder
 from zoo.models.importers.sources import Foreign
+from zoo.models.replacing import save_import
 from zoo.registry import IMPORTED
 from zoo_cli import options as o
 from zoo_cli.output import Report, say, score
+
+Force = Annotated[bool, Option("--force", help="Replace a model that is in that folder.")]
 
 
 def push(
@@ -47,12 +50,13 @@ def push(
 def pull(
     model: Annotated[str, Argument(metavar="USER/NAME[@REVISION]")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Also copy it here from the Hub's cache.")] = None,
+    force: Force = False,
     as_json: o.Json = False,
 ) -> None:
     """Download a model from the Hub and check it."""
     from zoo.models.hub.transfer import pull as download
 
-    report, pulled = Report(as_json), download(model, out)
+    report, pulled = Report(as_json), download(model, out, force=force)
     if out and ModelFolder(out).agent == IMPORTED and not (out / CARD).exists():
         from zoo_cards import write_card
 
@@ -91,6 +95,7 @@ def import_model(
     imports: o.Imports = None,
     env_args: o.EnvArgs = None,
     wrappers: o.Wrappers = None,
+    force: Force = False,
     as_json: o.Json = False,
 ) -> None:
     """Convert a Stable-Baselines3 model or a Q-table, without running any of its code."""
@@ -103,7 +108,7 @@ def import_model(
     environment = agent.setup.environment
     if environment["env"] is None:
         raise UsageError(f"Nothing in {source} names its environment. Add --env, as in --env LunarLander-v3.")
-    write_card(agent.save(out))
+    write_card(save_import(agent, out, force))
     algorithm = agent.setup.source["algorithm"]
     report.json({"model": out, "algorithm": algorithm, "env": environment["env"], "source": found.origin})
     report.line(f"Saved {out}: {algorithm} on {environment['env']}.", "bold")

@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import matplotlib
@@ -15,9 +16,11 @@ import zoo
 from hub_standin import Blob, Repo, StandIn
 from support import cli, connect, environment, same_weights, small, trained
 from zoo.training.run_folder import locked
+from zoo_cards import write_card
 
 REPO = "tester/wander"
 OURS = {"config.json", "model.safetensors", "results.json", "README.md", "curve.png", "replay.mp4"}
+SCORE = b"model-index: [{name: PPO, results: [{dataset: {name: CartPole-v1}, metrics: [{value: 12.5 +/- 1}]}]}]\n"
 
 
 def push(model="model", *more, repo=REPO):
@@ -186,3 +189,66 @@ def test_search_ranks_by_score(hub):
     found = cli("search", "CartPole-v1", "--json").json["models"]
     assert [row["repo"] for row in found] == ["tester/good", "tester/a-poor"]
     assert found[1]["mean_reward"] == json.loads(Path("poor/results.json").read_text())["mean_reward"]
+
+
+def test_search_reads_scores_from_the_listing_and_survives_bad_repositories(hub):
+    small("ppo", "CartPole-v1").save("poor")
+    write_card("poor")
+    card = Path("poor/README.md").read_bytes()
+    scored = card.replace(b"---\n", b"---\n" + SCORE, 1)
+    for index in range(5):
+        plant(hub, f"tester/good-{index}", {"README.md": scored})
+    plant(hub, "tester/bad-card", {"README.md": card.replace(b"---\n", b"---\nmodel-index: text\nself: 1\n", 1)})
+    plant(hub, "tester/bad-results", {"README.md": card, "results.json": b"[1]"})
+    rows = cli("search", "CartPole-v1", "--json").json["models"]
+    assert [row["mean_reward"] for row in rows] == [12.5] * 5 + [None] * 2
+    assert (rows[0]["agent"], rows[0]["env"]) == ("ppo", "CartPole-v1")
+    assert sorted(path.split("/")[2] for _, path, _ in hub.log if "/resolve/" in path) == ["bad-card", "bad-results"]
+
+
+def test_a_captive_portal_is_named_and_the_cache_is_used(stocked):
+    cli("pull", REPO)
+    stocked.fail(200, times=-1, html=True)
+    assert cli("search").refused("sign-in page", status=1)
+    assert cli("pull", REPO, "--json").json["offline"]
+
+
+@pytest.mark.parametrize(("status", "headers"), [(403, None), (400, {})])
+def test_the_servers_reason_is_passed_on_as_text(stocked, status, headers):
+    stocked.fail(status, times=-1, message="Your quota is [red]full\x1b[2J", headers=headers)
+    ran = cli("pull", REPO)
+    assert ran.refused("Your quota is [red]full", status=ran.status) and ran.status and "\x1b" not in ran.err
+
+
+def test_a_rate_limit_is_waited_out_or_its_length_is_told(stocked):
+    stocked.fail(429, headers={"RateLimit": '"api";r=0;t=2'})
+    started = time.monotonic()
+    ran = cli("pull", REPO)
+    assert ran.status == 0 and "pause of 2s" in ran.err and time.monotonic() - started > 2
+    shutil.rmtree("hf")
+    stocked.log.clear()
+    stocked.fail(429, "/resolve/", times=-1, headers={"RateLimit": '"resolvers";r=0;t=290'})
+    assert cli("pull", REPO).refused("Try again in 4m50s", status=1)
+    assert sum(status == 429 for *_, status in stocked.log) == 1
+
+
+def test_a_push_leaves_visibility_to_the_owners_default(hub):
+    hub.private_by_default = True
+    assert push().status == 0 and hub.repos[REPO].private
+
+
+def test_a_pull_replaces_only_its_own_earlier_copy_unless_forced(stocked):
+    small("ppo").train(out="run")
+    mine = zoo.load("run")
+    mine.save("mine")
+    for folder in ("run/model", "mine"):
+        assert cli("pull", REPO, "--out", folder).refused("--force") and same_weights(zoo.load(folder), mine)
+    assert cli("pull", REPO, "--out", "run", "--force").refused("run's folder")
+    assert cli("pull", REPO, "--out", "mine", "--force").status == 0 and not same_weights(zoo.load("mine"), mine)
+    plant(stocked, REPO, {path.name: path.read_bytes() for path in Path("run/model").iterdir()})
+    assert cli("pull", REPO, "--out", "mine").status == 0 and same_weights(zoo.load("mine"), mine)
+
+
+def test_a_card_that_the_client_cannot_read_does_not_stop_a_pull(stocked):
+    plant(stocked, REPO, stocked.files(REPO) | {"README.md": b"---\nself: 1\ntags: 5\n---\n"})
+    assert cli("pull", REPO).status == 0

@@ -75,7 +75,17 @@ def test_a_file_over_the_limit_is_not_fetched(hub):
     assert not any("/resolve/" in path for _, path, _ in hub.log)
 
 
-def test_search_finds_them_under_retired_ids_too(hub):
+def test_an_import_does_not_replace_a_model_unasked(hub):
+    zoo.make("ppo", "CartPole-v1").save("mine")
+    assert cli("import", REPO, "--out", "mine").refused("--force")
+    assert cli("pull", REPO, "--out", "mine").refused("--force") and zoo.load("mine").name == "ppo"
+    assert cli("import", REPO, "--out", "mine", "--force").status == 0
+    assert cli("pull", REPO, "--out", "mine").status == 0
+
+
+@pytest.mark.parametrize("lists_cards", [True, False])
+def test_search_finds_them_under_retired_ids_too(hub, lists_cards):
+    hub.lists_cards = lists_cards
     plant(hub, "bob/old", {"README.md": card("CartPole-v0", "199.00 +/- 1.00")})
     plant(hub, "bob/odd", {"README.md": card(score="high")})
     plant(hub, "bob/lander", {"README.md": card("LunarLander-v2")})

@@ -1,19 +1,26 @@
 """Atomic writes, which survive a kill, and reads that check what they are given."""
 
 import hashlib
+import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from zoo.errors import UsageError, ZooError
+from zoo.base.text import size_in_bytes
+from zoo.errors import UsageError, ZooError, quoted
 
 MAX_JSON_BYTES = 4 << 20
 MAX_JSON_DEPTH = 64
 CHECKSUM = "weights_sha256"
+READER_SECONDS = 5.0
+_HELD_OPEN = (5, 32)
+"""Windows' codes for a denied access and a sharing violation."""
+_LFS_POINTER = b"version https://git-lfs"
 Writer = Callable[[Path], object]
 """Writes a file at the path that it is given."""
 
@@ -32,6 +39,18 @@ def writing(path: Path) -> Iterator[None]:
         raise ZooError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
+def _replace(source: Path, target: Path) -> None:
+    """Windows refuses for as long as a reader or a virus scanner has either file open, so that is waited out."""
+    deadline = time.monotonic() + READER_SECONDS
+    while True:
+        try:
+            return os.replace(source, target)
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _HELD_OPEN or time.monotonic() > deadline:
+                raise
+        time.sleep(0.02)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a scratch path to write; it takes the place of `path` only if the block succeeds."""
@@ -40,7 +59,7 @@ def replacing(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
-            os.replace(scratch, path)
+            _replace(scratch, path)
         finally:
             scratch.unlink(missing_ok=True)
 
@@ -52,8 +71,8 @@ def remove_scratch(folder: Path) -> None:
             continue
         if path.suffix == ".incoming":  # safetensors made a scratch file of its own in the same write.
             for leftover in folder.glob(".tmp??????"):
-                leftover.unlink()
-        path.unlink()
+                leftover.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
 
 
 def write_with(path: Path, write: Writer) -> None:
@@ -67,10 +86,34 @@ def write_bytes(path: Path, data: bytes) -> None:
     write_with(path, lambda scratch: scratch.write_bytes(data))
 
 
-def write_json(path: Path, value: Any) -> None:
+def json_bytes(path: Path, value: Mapping[str, Any], spare: int = 0) -> bytes:
+    """What `write_json` writes. It refuses what `read_json` would, or what leaves less than `spare` bytes to grow."""
+    if _depth(dict(value)) > MAX_JSON_DEPTH:
+        raise UsageError(f"{path} would be nested more than {MAX_JSON_DEPTH} deep, which is the limit.")
+    lines = {key: f"  {json.dumps(key)}: {json.dumps(item, allow_nan=False)}" for key, item in value.items()}
+    data = ("{\n" + ",\n".join(lines.values()) + "\n}\n").encode()
+    if len(data) + spare > MAX_JSON_BYTES:
+        largest = max(lines, key=lambda key: len(lines[key]))
+        raise UsageError(
+            f"{path} would take {size_in_bytes(len(data))}, and the limit is {size_in_bytes(MAX_JSON_BYTES - spare)}. "
+            f"Its largest entry is {quoted(largest)}."
+        )
+    return data
+
+
+def write_json(path: Path, value: Mapping[str, Any]) -> None:
     """One top-level key to a line: readable, and short even with long lists."""
-    lines = (f"  {json.dumps(key)}: {json.dumps(item, allow_nan=False)}" for key, item in value.items())
-    write_bytes(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+    write_bytes(path, json_bytes(path, value))
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """A clone made without Git LFS has a few lines of text in place of each large file."""
+    with suppress(OSError), open(path, "rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise UsageError(
+                f"{path} is only a Git LFS pointer, not the file itself. Run `git lfs install` and `git lfs pull` in "
+                "its repository, or give the model's Hub id."
+            )
 
 
 def _depth(value: Any) -> int:
@@ -92,6 +135,7 @@ def read_json(path: Path) -> dict[str, Any]:
             raise UsageError(f"{path} is missing.")
         if path.stat().st_size > MAX_JSON_BYTES:
             raise UsageError(f"{path} is larger than the limit of {MAX_JSON_BYTES >> 20} MiB.")
+        refuse_lfs_pointer(path)
         value = json.loads(path.read_text("utf-8-sig"))
     except UsageError:
         raise
@@ -123,18 +167,21 @@ def write_pair(json_path: Path, document: dict[str, Any], tensors_path: Path, wr
     with writing(tensors_path):
         # Finish an earlier write that was killed after its commit, before its tensors are overwritten.
         if incoming.is_file() and json_path.exists() and checksum(incoming) == read_json(json_path).get(CHECKSUM):
-            os.replace(incoming, tensors_path)
+            _replace(incoming, tensors_path)
         write_with(incoming, write_tensors)
         digest = checksum(incoming)
         write_json(json_path, {**document, CHECKSUM: digest})
-        os.replace(incoming, tensors_path)
+        _replace(incoming, tensors_path)
     return digest
 
 
 def paired_tensors(document: dict[str, Any], tensors_path: Path) -> Path:
     """The file whose checksum `document` holds."""
-    for path in (tensors_path, _incoming(tensors_path)):
+    of_other_ranks = tensors_path.parent.glob(f"*{tensors_path.stem}.rank-*")
+    for path in itertools.chain([tensors_path, _incoming(tensors_path)], of_other_ranks):
         if path.is_file() and checksum(path) == document.get(CHECKSUM):
             return path
+    if tensors_path.is_file():
+        refuse_lfs_pointer(tensors_path)
     problem = "fails its checksum: it is corrupt or incomplete" if tensors_path.exists() else "is missing"
     raise UsageError(f"{tensors_path} {problem}. Fetch or save it again.")

@@ -1,4 +1,9 @@
-"""Numbers and durations as people read them."""
+"""Numbers, durations and command lines as people read them."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterable
 
 
 def duration(seconds: float) -> str:
@@ -17,3 +22,21 @@ def number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,.1f}" if 10 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def size_in_bytes(count: int) -> str:
+    return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{count / 2**20:,.1f} MiB"
+
+
+def _quoted_for_windows(word: str) -> str:
+    """One word for both cmd and PowerShell. What either would expand even inside quotes becomes a question mark."""
+    if re.fullmatch(r"[\w./\\:+=-][\w./\\:+=@-]*", word):
+        return word
+    # A doubled quote is a plain one to both shells, and backslashes before a quote must be doubled.
+    inert = re.sub("[%$`\u201c\u201d\u201e]", "?", word)
+    return '"' + re.sub(r'(\\*)("|$)', r"\1\1\2\2", inert) + '"'
+
+
+def shell_line(words: Iterable[str]) -> str:
+    """A command line to paste into this system's shell."""
+    return " ".join(map(_quoted_for_windows, words)) if sys.platform == "win32" else shlex.join(words)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.base.files import CHECKSUM, paired_tensors, read_json, write_bytes, write_json, write_pair
-from zoo.errors import UsageError, quoted
+from zoo.errors import UsageError, quoted, tell
 from zoo.models.migrations import FORMAT_VERSION, migrate
 
 LIBRARY = "policy-zoo"
@@ -16,6 +16,8 @@ CONFIG, WEIGHTS, RESULTS = "config.json", "model.safetensors", "results.json"
 CARD, CURVE, REPLAY = "README.md", "curve.png", "replay.mp4"
 FILES = (CONFIG, WEIGHTS, RESULTS, CARD, CURVE, REPLAY)
 """Every name that is ours. Nothing else is ever fetched, uploaded or removed."""
+RUN_STATE = "state/state.json"
+"""What marks a folder as a run's."""
 
 _SEAL = b"\n<!-- Generated; once edited, it is never replaced. "
 SCORE_KEYS = ("mean_reward", "std_reward", "episodes", "eval_seed", "method")
@@ -165,11 +167,15 @@ class ModelFolder:
 
     @cached_property
     def results(self) -> dict[str, Any]:
-        """Only entries of the expected type, and nothing at all if the file is about other weights."""
+        """Only entries of the expected type, and nothing at all if the file is damaged or about other weights."""
         return self._read_results()
 
     def _read_results(self, without: Collection[str] = ()) -> dict[str, Any]:
-        stored = read_json(self.path / RESULTS) if (self.path / RESULTS).exists() else {}
+        try:
+            stored = read_json(self.path / RESULTS) if (self.path / RESULTS).exists() else {}
+        except UsageError as error:
+            tell(f"{error} The model works without it, but has no stored score or learning curve.")
+            return {}
         stored = {key: value for key, value in stored.items() if key not in without}
         return checked_results(stored) if stored.get(CHECKSUM) == self.config.get(CHECKSUM) else {}
 

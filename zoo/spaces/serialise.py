@@ -1,6 +1,8 @@
 """Gymnasium's spaces as JSON, and back."""
 
+import base64
 import math
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,9 +12,34 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 from zoo.errors import quoted
 from zoo.spaces.sentences import Sentence, is_sentence_space
 
+LONGEST_LIST = 4096
+"""More bounds than this are packed. As text, each takes some twenty bytes."""
+MAX_AXES = 16
+
+
+def _stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype.newbyteorder("<")
+
+
+def _pack(values: np.ndarray) -> str:
+    """Every number's first byte, then every second one and so on, because those of neighbours are alike."""
+    planes = values.astype(_stored_type(values.dtype)).view(np.uint8).reshape(len(values), -1).T
+    return base64.b64encode(zlib.compress(planes.tobytes(), 1)).decode()
+
+
+def _unpack(text: str, dtype: np.dtype[Any], count: int) -> np.ndarray:
+    try:
+        data = zlib.decompressobj().decompress(base64.b64decode(text), count * dtype.itemsize)
+    except zlib.error as error:
+        raise ValueError("bad packed bounds") from error
+    planes = np.frombuffer(data, np.uint8).reshape(dtype.itemsize, count)
+    return planes.T.copy().view(_stored_type(dtype)).ravel()
+
 
 def _bounds(array: np.ndarray) -> Any:
     values = array.ravel()[:1] if (array == array.flat[0]).all() else array.ravel()
+    if len(values) > LONGEST_LIST:
+        return {"packed": _pack(values)}
     return [value if math.isfinite(value) else str(value) for value in values.tolist()]
 
 
@@ -46,14 +73,16 @@ def space_from_json(data: Mapping[str, Any], allowance: list[int]) -> Space[Any]
         return Discrete(data["n"], start=data["start"])
     shape = tuple(data["shape"])
     dtype = np.dtype(str(data["dtype"]))
-    if len(shape) > 16 or not all(type(side) is int and side > 0 for side in shape) or dtype.kind not in "biuf":
+    if len(shape) > MAX_AXES or not all(type(side) is int and side > 0 for side in shape) or dtype.kind not in "biuf":
         raise ValueError(f"bad shape or type {quoted(shape)}")
     allowance[0] -= math.prod(shape)
     if allowance[0] < 0:
         raise ValueError("the spaces are too large")
 
     def array(name: str) -> np.ndarray:
-        return np.broadcast_to(np.array(data[name], dtype), math.prod(shape)).reshape(shape).copy()
+        count = math.prod(shape)
+        values = _unpack(data[name]["packed"], dtype, count) if isinstance(data[name], dict) else data[name]
+        return np.broadcast_to(np.array(values, dtype), count).reshape(shape).copy()
 
     if kind == "Box":
         return Box(array("low"), array("high"), dtype=dtype.type)

@@ -243,3 +243,17 @@ def test_an_environment_from_a_function_must_be_supplied_again():
     with pytest.raises(zoo.UsageError, match="env="):
         zoo.evaluate(zoo.load("model"))
     assert zoo.evaluate(zoo.load("model", env=toy("Steady")), 2).returns == [2, 2]
+
+
+def test_damaged_results_cost_only_the_stored_score(model):
+    (model / "results.json").write_text('{"mean_reward": 1')
+    with pytest.warns(UserWarning, match=r"results\.json is damaged.*works without it"):
+        agent = zoo.load(model)
+    assert agent.results == {} and zoo.evaluate(agent, 1).episodes == 1
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "config.json"])
+def test_a_git_lfs_pointer_is_named(model, name):
+    (model / name).write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n")
+    with pytest.raises(zoo.UsageError, match=r"Git LFS pointer.*git lfs pull"):
+        zoo.load(model)

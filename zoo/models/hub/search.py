@@ -1,38 +1,69 @@
 """Finding models on the Hub: ours, and those that can be imported."""
 
 import itertools
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+import json
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
-from huggingface_hub import HfApi, ModelInfo, errors
+from huggingface_hub import constants, get_session, hf_hub_url
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, paginate
 
-from zoo.base.files import read_json
-from zoo.errors import UsageError, printable
+from zoo.base.parsing import decode_text
+from zoo.errors import printable
 from zoo.models.folder import CARD, LIBRARY, RESULTS, checked_results
-from zoo.models.hub.client import retried, talking_to_hub
+from zoo.models.hub.client import not_the_hub, retried, talking_to_hub
 from zoo.models.hub.transfer import FOREIGN_TAGS
-from zoo.models.importers.credit import front_matter, read_card
-from zoo.models.importers.documents import read_text
+from zoo.models.importers.credit import front_matter, read_card, read_own_card
+from zoo.models.importers.reading import MAX_TEXT_BYTES, require_size
 
 MOST_SEARCHED = 200
 """For each library and id."""
 EARLIER_VERSIONS = 3
-_UNREADABLE = (UsageError, ValueError, errors.RemoteEntryNotFoundError, errors.RepositoryNotFoundError)
+REQUESTS_AT_ONCE = 8
 
 
-def _our_facts(api: HfApi, model: ModelInfo) -> dict[str, Any]:
-    return checked_results(read_json(Path(api.hf_hub_download(model.id, RESULTS, revision=model.sha))))
+class _Listed(NamedTuple):
+    library: str
+    entry: dict[str, Any]
+    """As the server sent it, with a text for its `id`."""
 
 
-def _foreign_facts(api: HfApi, model: ModelInfo) -> dict[str, Any]:
+def _fetch_text(repo: str, name: str) -> str:
+    """One request, where a download into the cache would make two."""
+    data = b""
+    with get_session().stream("GET", hf_hub_url(repo, name), headers=build_hf_headers()) as response:
+        hf_raise_for_status(response)
+        for chunk in response.iter_bytes():
+            data += chunk
+            require_size(name, len(data), MAX_TEXT_BYTES)
+    return decode_text(data)
+
+
+def _facts(model: _Listed) -> dict[str, Any]:
     """From the card's metadata, which the listing holds unless the server leaves it out."""
-    if model.card_data:
-        metadata = model.card_data.to_dict()
+    repo = model.entry["id"]
+    metadata = model.entry.get("cardData")
+    if model.library == LIBRARY:
+        card = read_own_card(metadata or {})
+        if card.mean_reward is None:  # Its README may be the author's own.
+            return checked_results(json.loads(retried(_fetch_text, repo, RESULTS)))
     else:
-        metadata = front_matter(read_text(Path(api.hf_hub_download(model.id, CARD, revision=model.sha))))
-    card = read_card(metadata)
+        card = read_card(front_matter(retried(_fetch_text, repo, CARD)) if metadata is None else metadata)
     return {"agent": card.algorithm, "env": card.env, "mean_reward": card.mean_reward, "std_reward": card.std_reward}
+
+
+def _row(model: _Listed) -> dict[str, Any]:
+    try:
+        facts = _facts(model)
+    except Exception:  # Whatever is wrong with one stranger's repository, it is listed without a score.
+        facts = {}
+    downloads = model.entry.get("downloads")
+    return {
+        "repo": printable(model.entry["id"]),
+        **{key: facts.get(key) for key in ("agent", "env", "mean_reward", "std_reward")},
+        "downloads": downloads if isinstance(downloads, int) else None,
+        "library": model.library,
+    }
 
 
 def _tags_for(env: str) -> list[str]:
@@ -47,28 +78,27 @@ def _tags_for(env: str) -> list[str]:
     return [env, *earlier, *(lakes if stem == "FrozenLake" else [])]
 
 
-def _listed(api: HfApi, library: str, env: str | None) -> list[ModelInfo]:
-    tags = [library, env] if env else [library]
-    models = api.list_models(filter=tags, sort="downloads", cardData=library != LIBRARY)
-    return list(itertools.islice(models, MOST_SEARCHED))
+def _listed(library: str, env: str | None) -> list[_Listed]:
+    """Not `list_models`, which gives up on the whole listing at one card that it cannot read."""
+    query = {"filter": [library, env] if env else [library], "sort": "downloads", "cardData": True}
+    pages = paginate(f"{constants.ENDPOINT}/api/models", query | {"limit": MOST_SEARCHED}, build_hf_headers())
+    entries = list(itertools.islice(pages, MOST_SEARCHED))
+    if entries and not any(isinstance(entry, dict) for entry in entries):
+        raise not_the_hub()
+    return [_Listed(library, entry) for entry in entries if isinstance(entry, dict) and type(entry.get("id")) is str]
 
 
 def search(env: str | None = None, limit: int = 20) -> list[dict[str, Any]]:
     """Models on the Hub, best first for each environment. Scores are their authors' claims."""
     queries = [(LIBRARY, env), *itertools.product(FOREIGN_TAGS, _tags_for(env) if env else [None])]
-    found: dict[str, dict[str, Any]] = {}
-    with talking_to_hub("the model list") as api:
+    found: dict[str, _Listed] = {}
+    with talking_to_hub("the model list"), ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
         for library, tag in queries:
-            for model in retried(_listed, api, library, tag):
-                facts: dict[str, Any] = {}
-                with suppress(*_UNREADABLE):
-                    facts = _our_facts(api, model) if library == LIBRARY else _foreign_facts(api, model)
-                row = {key: facts.get(key) for key in ("agent", "env", "mean_reward", "std_reward")}
-                found.setdefault(
-                    model.id, {"repo": printable(model.id), **row, "downloads": model.downloads, "library": library}
-                )
+            for model in retried(_listed, library, tag):
+                found.setdefault(model.entry["id"], model)
+        rows = list(threads.map(_row, found.values()))
 
     def rank(row: dict[str, Any]) -> tuple[bool, str, float]:
         return row["mean_reward"] is None, "" if env else row["env"] or "", -(row["mean_reward"] or 0)
 
-    return sorted(found.values(), key=rank)[:limit]
+    return sorted(rows, key=rank)[:limit]

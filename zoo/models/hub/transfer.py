@@ -5,17 +5,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, constants, errors, get_token
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ModelInfo, constants, errors, get_token
 from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import validate_repo_id
 
-from zoo.base.files import paired_tensors, read_json, write_bytes
+from zoo.base.files import CHECKSUM, paired_tensors, read_json, write_bytes
 from zoo.errors import UsageError, ZooError, quoted
 from zoo.models.folder import CONFIG, FILES, LIBRARY, WEIGHTS, ModelFolder, what_it_seems
 from zoo.models.hub.client import LOG_IN, HubUnavailable, retried, talking_to_hub
 from zoo.models.importers.reading import require_size
 from zoo.models.importers.sources import choose_files, find_foreign, models_among, size_limits
+from zoo.models.replacing import require_replaceable, save_import
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 FOREIGN_TAGS = ("stable-baselines3", "q-learning")
@@ -42,10 +43,14 @@ def _cache(repo: str) -> Path:
     return Path(constants.HF_HUB_CACHE) / repo_folder_name(repo_id=repo, repo_type="model")
 
 
+def _model_info(api: HfApi, repo: str, revision: str | None = None) -> ModelInfo:
+    """Without the card's metadata, which the client fails to read if its author got it wrong."""
+    return api.model_info(repo, revision=revision, expand=["library_name", "private", "sha", "siblings"])
+
+
 def _verified(path: Path) -> ModelFolder:
     folder = ModelFolder(path)
     paired_tensors(folder.config, path / WEIGHTS)
-    folder.results  # noqa: B018  Reading it is the check.
     return folder
 
 
@@ -66,7 +71,7 @@ def _fetch_foreign(api: HfApi, repo: str, commit: str, names: list[str]) -> Path
 
 def _download(api: HfApi, repo: str, revision: str) -> Path:
     """Resolve the commit first and fetch exactly that, so that no failure can be papered over by a stale copy."""
-    info = retried(api.model_info, repo, revision=revision)
+    info = retried(_model_info, api, repo, revision)
     names = [file.rfilename for file in info.siblings or ()]
     is_ours = CONFIG in names and WEIGHTS in names and info.library_name in (None, LIBRARY)
     if not is_ours and not (info.library_name in (None, *FOREIGN_TAGS) and models_among(names)):
@@ -108,10 +113,29 @@ def _cached(repo: str, revision: str) -> Path | None:
     return None
 
 
-def pull(model: str, out: Path | str | None = None) -> Pulled:
+def _cached_checksums(repo: str) -> list[object]:
+    """Of the weights of every revision that has been pulled. A copy of one can be had again."""
+    checksums = []
+    for path in _cache(repo).glob(f"snapshots/*/{CONFIG}"):
+        with suppress(UsageError):
+            checksums.append(read_json(path).get(CHECKSUM))
+    return checksums
+
+
+def _copy(path: Path, repo: str, out: Path, force: bool) -> Path:
+    if foreign := find_foreign(path):
+        from zoo.models.importers.convert import convert
+
+        return save_import(convert(foreign), out, force)
+    require_replaceable(out, _cached_checksums(repo), force)
+    return ModelFolder(path).copy_to(out).path
+
+
+def pull(model: str, out: Path | str | None = None, *, force: bool = False) -> Pulled:
     """Fetch `USER/NAME[@REVISION]` into the Hub's cache, check it, and copy it to `out` if that is given.
 
-    Another library's model stays in the cache as it is, and `out` gets it imported.
+    Another library's model stays in the cache as it is, and `out` gets it imported. A model that is in `out`
+    already is replaced only if it is a copy from the same repository, or with `force`.
     """
     repo, _, revision = model.partition("@")
     require_repo_id(repo)
@@ -128,13 +152,7 @@ def pull(model: str, out: Path | str | None = None) -> Pulled:
         path = cached
         offline = True
     pulled = Pulled(repo, path.name, path, offline)
-    if not out:
-        return pulled
-    if foreign := find_foreign(path):
-        from zoo.models.importers.convert import convert
-
-        return pulled._replace(model=convert(foreign).save(out))
-    return pulled._replace(model=ModelFolder(path).copy_to(Path(out)).path)
+    return pulled._replace(model=_copy(path, repo, Path(out), force)) if out else pulled
 
 
 def check_can_push(repo: str, private: bool) -> None:
@@ -145,7 +163,7 @@ def check_can_push(repo: str, private: bool) -> None:
     with talking_to_hub(repo) as api:
         retried(api.whoami)
         with suppress(errors.RepositoryNotFoundError):
-            info = retried(api.model_info, repo)
+            info = retried(_model_info, api, repo)
             if private and not info.private:
                 raise UsageError(f"{repo} is already public. Make it private on the Hub first, or choose another name.")
             names, library = [file.rfilename for file in info.siblings or ()], info.library_name
@@ -159,10 +177,11 @@ def check_can_push(repo: str, private: bool) -> None:
 def upload(folder: Path, repo: str, private: bool, message: str) -> str:
     """One commit that makes our files in `repo` those in `folder`, and touches no others. Returns the commit."""
     with talking_to_hub(repo) as api:
-        retried(api.create_repo, repo, private=private, exist_ok=True)
+        # False would overrule an organisation whose repositories are private by default.
+        retried(api.create_repo, repo, private=private or None, exist_ok=True)
 
         def commit() -> str:
-            there = {file.rfilename for file in api.model_info(repo).siblings or ()}
+            there = {file.rfilename for file in _model_info(api, repo).siblings or ()}
             operations: list[CommitOperationAdd | CommitOperationDelete] = []
             for name in FILES:
                 if (folder / name).is_file():

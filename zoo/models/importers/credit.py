@@ -62,3 +62,14 @@ def read_card(metadata: Mapping[str, Any]) -> Card:
         if names:
             licence[key] = printable(", ".join(names[:8])[:300])
     return Card(env, algorithm, *_score(_at(result, "metrics", 0, "value")), licence)
+
+
+def read_own_card(metadata: Mapping[str, Any]) -> Card:
+    """One of our cards, which may name any agent and any environment."""
+    entry = _at(metadata, "model-index", 0)
+    agent = _at(entry, "name")
+    env = _at(entry, "results", 0, "dataset", "name")
+    return read_card(metadata)._replace(
+        algorithm=agent[:300].lower() if isinstance(agent, str) else None,
+        env=env[:300] if isinstance(env, str) else None,
+    )

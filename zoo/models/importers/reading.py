@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from zoo.base.files import refuse_lfs_pointer
 from zoo.errors import UsageError, ZooError, first_line, printable, quoted
 
 MAX_TEXT_BYTES = 1 << 20
 MAX_PICKLE_BYTES = 128 << 20
 MAX_WEIGHTS_BYTES = 1 << 30
 MAX_ZIP_BYTES = 4 << 30
-_LFS_POINTER = b"version https://git-lfs"
 
 
 @contextmanager
@@ -36,9 +36,7 @@ def require_file(path: Path, limit: int) -> None:
     if not path.is_file():
         raise UsageError(f"{path} is missing, or is not an ordinary file.")
     require_size(path, path.stat().st_size, limit)
-    with open(path, "rb") as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise UsageError(f"{path} is only a Git LFS pointer. Run `git lfs pull`, or give the model's Hub id.")
+    refuse_lfs_pointer(path)
 
 
 def read_file(path: Path, limit: int) -> bytes:
