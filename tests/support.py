@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -119,7 +120,7 @@ class Ran(NamedTuple):
 
 def environment():
     kept = {key: value for key, value in os.environ.items() if key not in ("DISPLAY", "WAYLAND_DISPLAY")}
-    return kept | {"PYTHONPATH": str(TESTS)}
+    return kept | {"PYTHONPATH": os.pathsep.join(filter(None, [str(TESTS), kept.get("PYTHONPATH")]))}
 
 
 def connect(hub, patch):
@@ -141,17 +142,32 @@ def _run_main(words, folder, variables, output):
     main()
 
 
-def cli(*words):
-    """Run `zoo` in a fork of a process that has already imported torch, which saves seconds each time."""
+@contextmanager
+def forked(*words):
+    """Run `zoo` in a fork of a process that has already imported torch, which saves seconds each time.
+
+    It gives the process's id, and a function that waits for its result.
+    """
+
+    def result():
+        process.join(240)
+        return Ran(process.exitcode, *(Path(output, name).read_text() for name in "12"))
+
     context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
     if sys.platform == "linux":
         context.set_forkserver_preload(["torch", "gymnasium", "typer", "rich.console", "matplotlib.figure"])
     with tempfile.TemporaryDirectory() as output:
         process = context.Process(target=_run_main, args=(list(map(str, words)), os.getcwd(), environment(), output))
         process.start()
-        process.join(240)
-        process.kill()
-        return Ran(process.exitcode, *(Path(output, name).read_text() for name in "12"))
+        try:
+            yield process.pid, result
+        finally:
+            process.kill()
+
+
+def cli(*words):
+    with forked(*words) as (_, result):
+        return result()
 
 
 def start(*words, **variables):

@@ -8,31 +8,31 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import IO, Any
+from typing import IO, Any, Self
 
-from zoo.errors import Interrupted, ZooError
+from zoo.base import processes
+from zoo.errors import ZooError
 from zoo.training.signals import Signals
 
+Child = subprocess.Popen[bytes]
 _IS_CHILD = "ZOO_CHILD"
 POLL_SECONDS = 0.05
-GRACE_SECONDS = 20
-"""How long the other ranks have to save after one has failed, before they are killed."""
+GRACE_SECONDS = 30
+"""How long children have to save once they are asked to stop, before they are killed."""
 
 
 def stop_with_parent() -> None:
     """In a child, stop when stdin closes. It is a pipe from the parent, so it closes however the parent ends."""
 
-    def wait() -> None:
-        os.read(0, 1)
+    def wait(pipe: int) -> None:
+        os.read(pipe, 1)
         signal.raise_signal(signal.SIGTERM)
 
     if os.environ.pop(_IS_CHILD, None):
-        threading.Thread(target=wait, daemon=True).start()
+        threading.Thread(target=wait, args=(processes.private_stdin(),), daemon=True).start()
 
 
-def start(
-    extra: Sequence[object], variables: Mapping[str, object], log: IO[Any] | None = None
-) -> subprocess.Popen[bytes]:
+def start(extra: Sequence[object], variables: Mapping[str, object], log: IO[Any] | None = None) -> Child:
     """Run this command again with `extra` arguments. An option that is given twice takes its later value."""
     environment = {**os.environ, _IS_CHILD: "1"} | {name: str(value) for name, value in variables.items()}
     return subprocess.Popen(
@@ -41,66 +41,96 @@ def start(
         stdout=log,
         stderr=log,
         env=environment,
-        start_new_session=True,  # Ctrl-C reaches it once, through its parent.
+        **processes.OWN_GROUP,  # Ctrl-C reaches it once, through its parent.
     )
 
 
-def _ask_to_stop(children: Sequence[subprocess.Popen[bytes]]) -> None:
-    for child in children:
-        assert child.stdin
-        child.stdin.close()
+class _Family:
+    """Running children, by number. However its `with` block ends, they are gone afterwards."""
+
+    def __init__(self) -> None:
+        self.running: dict[int, Child] = {}
+        self._deadline: float | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *rest: object) -> None:
+        try:
+            while self.running and kind is not KeyboardInterrupt:  # A second Ctrl-C does not wait.
+                self.ask_to_stop()
+                self.ended()
+        finally:
+            self._kill()
+
+    def _kill(self) -> None:
+        for child in self.running.values():
+            processes.kill_family(child)
+
+    def ask_to_stop(self) -> None:
+        self._deadline = self._deadline or time.monotonic() + GRACE_SECONDS
+        for child in self.running.values():
+            assert child.stdin
+            child.stdin.close()
+
+    def ended(self) -> dict[int, int]:
+        """Wait for a moment, and give the exit statuses of those that have ended."""
+        time.sleep(POLL_SECONDS)
+        if self._deadline and time.monotonic() > self._deadline:
+            self._kill()
+        numbers = [number for number, child in self.running.items() if child.poll() is not None]
+        return {number: self.running.pop(number).returncode for number in numbers}
 
 
-def run_ranks(count: int, extra: Sequence[object] = ()) -> int:
-    """Start what torchrun would on this machine, and give the exit status."""
+def _rank_variables(count: int) -> dict[str, object]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    shared = {
+    return {
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": port,
         "WORLD_SIZE": count,
         "LOCAL_WORLD_SIZE": count,
         "OMP_NUM_THREADS": 1,
+        "USE_LIBUV": int(sys.platform != "win32"),  # Torch for Windows is built without it.
     }
-    with Signals() as signals:
-        ranks = [start(extra, {**shared, "RANK": rank, "LOCAL_RANK": rank}) for rank in range(count)]
-        deadline = None
-        while None in (statuses := [rank.poll() for rank in ranks]):
-            has_failure = any(statuses)
-            if signals.caught or has_failure:
-                _ask_to_stop(ranks)
-            if has_failure and deadline is None:
-                deadline = time.monotonic() + GRACE_SECONDS
-            if deadline is not None and time.monotonic() > deadline:
-                for rank in ranks:
-                    rank.kill()
-            time.sleep(POLL_SECONDS)
-    if signals.caught:
+
+
+def run_ranks(count: int, extra: Sequence[object] = ()) -> int:
+    """Start what torchrun would on this machine, and give the exit status."""
+    shared = _rank_variables(count)
+    failures: dict[int, int] = {}
+    with Signals() as signals, _Family() as family:
+        for rank in range(count):
+            family.running[rank] = start(extra, {**shared, "RANK": rank, "LOCAL_RANK": rank})
+        while family.running:
+            if signals.caught or failures:
+                family.ask_to_stop()
+            failures |= {rank: status for rank, status in family.ended().items() if status}
+
+    # The others' statuses may only say that they were asked to stop.
+    asked = {128 + signal.SIGTERM, -signal.SIGTERM}
+    causes = {rank: status for rank, status in failures.items() if status not in asked}
+    for rank, status in causes.items():
+        if status < 0 and -status != signals.caught:  # It printed no error of its own.
+            raise ZooError(
+                f"Process {rank} died with {processes.how_it_ended(status)}. "
+                "`zoo resume` continues from the last checkpoint."
+            )
+    if signals.caught and causes.get(0) not in (1, 2):  # Unless the leader could not save.
         return 128 + signals.caught
-    leader_status = ranks[0].returncode
-    if leader_status < 0:  # A signal killed it, so it printed no error of its own.
-        raise ZooError("The leading process died. `zoo resume` continues from its last checkpoint.")
-    if leader_status:
-        return leader_status
-    return 1 if any(statuses) else 0
+    return next(iter(causes.values()), 128 + signal.SIGTERM if failures else 0)
 
 
-def run_in_turns(
-    jobs: Sequence[Callable[[], subprocess.Popen[bytes]]], at_once: int, ended: Callable[[int, int], None]
-) -> None:
+def run_in_turns(jobs: Sequence[Callable[[], Child]], at_once: int, ended: Callable[[int, int], None]) -> None:
     """Keep `at_once` jobs going, telling `ended` each one's index and exit status."""
     waiting = list(enumerate(jobs))
-    running: dict[int, subprocess.Popen[bytes]] = {}
-    with Signals() as signals:
-        while running or (waiting and not signals.caught):
+    with Signals() as signals, _Family() as family:
+        while family.running or (waiting and not signals.caught):
             if signals.caught:
-                _ask_to_stop(list(running.values()))
-            elif waiting and len(running) < at_once:
+                family.ask_to_stop()
+            elif waiting and len(family.running) < at_once:
                 index, job = waiting.pop(0)
-                running[index] = job()
-            finished = [index for index, child in running.items() if child.poll() is not None]
-            for index in finished:
-                ended(index, running.pop(index).returncode)
-            time.sleep(POLL_SECONDS)
-    if signals.caught:
-        raise Interrupted(signals.caught)
+                family.running[index] = job()
+            for index, status in family.ended().items():
+                ended(index, status)
+    signals.check()

@@ -1,5 +1,6 @@
-"""The commands, and how their failures reach the user."""
+"""The commands, and the start of the program."""
 
+import faulthandler
 import gc
 import os
 import sys
@@ -12,9 +13,10 @@ import typer
 import zoo
 from zoo import errors
 from zoo.base.machine import is_leading_process
-from zoo.errors import UsageError, ZooError, first_line
 from zoo_cli import browse, check, collect, play, share, study, train
+from zoo_cli.failures import ending_on_signal, reporting_failure
 from zoo_cli.output import say
+from zoo_cli.streams import guard_standard_streams
 
 app = typer.Typer(
     help="Train, watch and share reinforcement-learning agents. Start with `zoo enjoy`.",
@@ -33,7 +35,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "plot": study.plot, "compare": study.compare, "tune": study.tune,
 }  # fmt: skip
 for name, function in COMMANDS.items():
-    app.command(name)(function)
+    app.command(name)(ending_on_signal(function))
 
 
 def _show_version(asked: bool) -> None:
@@ -68,18 +70,12 @@ def main() -> None:
     gc.set_threshold(200_000, 20, 100)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy does no large products here, and its idle threads spin.
     sys.path.append(os.getcwd())  # For `module:Name-v0` and wrappers beside the user. Last, so it shadows nothing.
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    guard_standard_streams()
+    faulthandler.enable()  # A simulator that crashes in native code would otherwise end us without a word.
     _show_our_warnings_plainly()
     try:
-        app([word for word in sys.argv[1:] if word != "--debug"], prog_name="zoo")
-    except Exception as error:
-        if "--debug" in sys.argv:
-            raise
-        say(f"Error: {error if isinstance(error, ZooError) else first_line(error) + ' (--debug shows where)'}", "red")
-        for note in getattr(error, "__notes__", ()):
-            say(note)
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+        with reporting_failure(debug="--debug" in sys.argv):
+            app([word for word in sys.argv[1:] if word != "--debug"], prog_name="zoo")
     finally:
         if "ale_py" not in sys.modules:  # It would report its uncollected objects as leaks.
             gc.freeze()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from zoo.base.text import is_of_ordinary_size
 from zoo.errors import printable
+from zoo_cli.streams import Output
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -60,7 +61,7 @@ class Report:
         self.as_json = as_json
         if as_json:  # At the level of descriptors, because a simulator written in C prints too.
             sys.stdout.flush()
-            self._stdout = os.fdopen(os.dup(1), "w")
+            self._stdout = Output(os.fdopen(os.dup(1), "w"))
             os.dup2(2, 1)
 
     def json(self, value: Any) -> None:

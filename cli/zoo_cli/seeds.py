@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from zoo.base.machine import cores
+from zoo.base.processes import how_it_ended
 from zoo.errors import UsageError, ZooError, quoted
 from zoo.models.commands import command
 from zoo.models.folder import ModelFolder
-from zoo.training.run_folder import MODEL, require_unused
+from zoo.training.run_folder import MODEL, STATE, read_state, require_unused
 from zoo_cli import children
 from zoo_cli.output import Report, say, score
 
 MAX_SEEDS = 1000
 LOG = "train.log"
+MOST_LINES = 30
 
 
 def parse_seeds(text: str) -> list[int]:
@@ -32,10 +34,20 @@ def parse_seeds(text: str) -> list[int]:
     return list(dict.fromkeys(seeds))
 
 
-def _end_of_log(run: Path) -> str:
-    """A failed run's error message: the last lines of its log that are not progress."""
-    lines = (run / LOG).read_text(errors="replace").splitlines()
-    return " ".join(line for line in lines[-2:] if not line.startswith("step "))
+def _last_words(run: Path, status: int) -> list[str]:
+    """Why a run stopped: its log from the error on, or else the last lines that are not progress."""
+    lines = (run / LOG).read_text("utf-8", "replace").splitlines()
+    errors = [index for index, line in enumerate(lines) if line.startswith("Error: ")]
+    if errors and status > 0:
+        return lines[errors[-1] :][:MOST_LINES]
+    if status > 128 and lines:
+        return lines[-1:]
+    return [f"It ended with {how_it_ended(status)}.", *(line for line in lines[-2:] if not line.startswith("step "))]
+
+
+def _is_finished(run: Path) -> bool:
+    """Status 0 does not prove it, since an environment can end the process with any status."""
+    return (run / STATE).exists() and read_state(run)["state"]["history"]["finished"]
 
 
 def train_seeds(seeds: list[int], folder: Path, report: Report, started: float) -> None:
@@ -44,17 +56,21 @@ def train_seeds(seeds: list[int], folder: Path, report: Report, started: float) 
     for run in runs:
         require_unused(run)
     results: dict[int, dict[str, Any]] = {}
+    variables = {"ZOO_PARALLEL_RUNS": at_once, "PYTHONIOENCODING": "utf-8"}
 
     def start(seed: int, run: Path) -> subprocess.Popen[bytes]:
         run.mkdir(parents=True, exist_ok=True)
         with open(run / LOG, "w") as log:
-            return children.start(["--seeds", "", "--seed", seed, "--out", run], {"ZOO_PARALLEL_RUNS": at_once}, log)
+            return children.start(["--seeds", "", "--seed", seed, "--out", run], variables, log)
 
     def ended(index: int, status: int) -> None:
         seed = seeds[index]
         run = runs[index]
-        if status:
-            say(f"seed {seed} stopped: {_end_of_log(run)}", "red")
+        if status or not _is_finished(run):
+            first, *rest = _last_words(run, status)
+            say(f"seed {seed} stopped: {first}", "red")
+            for line in rest:
+                say(line)
             return
         saved = ModelFolder(run / MODEL).results
         figures = {key: saved.get(key) for key in ("steps", "seconds", "mean_reward", "std_reward")}

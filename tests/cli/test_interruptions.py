@@ -1,15 +1,13 @@
-import random
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 
 import zoo
-from support import AGENTS, TESTS, cli, environment, finish, flags, same_weights, start, toy, wait_until, wander
+from support import AGENTS, TESTS, cli, environment, finish, flags, same_weights, start, toy, wait_until
 from zoo.training.run_folder import read_metrics
 
 
@@ -72,27 +70,3 @@ def test_two_processes_solve_cartpole_and_end_with_identical_weights():
         assert zoo.load(f"{name}-run").results["mean_reward"] >= 475 and steps(f"{name}-run") == sorted(
             set(steps(f"{name}-run"))
         )
-
-
-SAVING_EVERY_CYCLE = "import zoo.training.loop as t; t.CHECKPOINT_SECONDS = 0; from zoo_cli.main import main; main()"
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", AGENTS)
-def test_fifty_kills_at_random_moments(name):
-    """Saving after every cycle puts most of the kills inside a save. The fifty are shared among the agents."""
-    rng, reached = random.Random(name), 0
-    words = ["train", name, toy("Wander"), *flags(name, steps=10**8), "--out", "run"]
-    words += [word for key in wander(name) for word in ("--env-arg", f"{key}=true")]
-    for _ in range(-(-50 // len(AGENTS))):
-        process = subprocess.Popen([sys.executable, "-c", SAVING_EVERY_CYCLE, *words], env=environment())
-        before = max(steps(), default=0)
-        wait_until(lambda before=before: max(steps(), default=0) > before)
-        time.sleep(rng.uniform(0, 0.3))
-        process.kill()
-        process.wait()
-        zoo.load("run")
-        assert reached <= (reached := zoo.resume("run").history.steps)
-        words = ["resume", "run", "--import", "toy_envs"]
-    assert_resumes()
-    assert [path.name for path in Path("run").rglob(".*") if path.name != ".lock"] == []

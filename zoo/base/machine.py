@@ -4,14 +4,48 @@ import os
 import platform
 import re
 import sys
+import warnings
+from contextlib import suppress
 from pathlib import Path
+
+
+def _sharers() -> int:
+    """How many runs or ranks were started together on this machine."""
+    sharers = os.environ.get("ZOO_PARALLEL_RUNS") or os.environ.get("LOCAL_WORLD_SIZE") or ""
+    return max(1, int(sharers)) if sharers.isdecimal() else 1
 
 
 def cores() -> int:
     """The cores that this process should use: its share, when several runs or ranks were started together."""
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    sharers = os.environ.get("ZOO_PARALLEL_RUNS") or os.environ.get("LOCAL_WORLD_SIZE") or ""
-    return max(1, available // max(1, int(sharers))) if sharers.isdecimal() else available
+    return max(1, available // _sharers())
+
+
+def _group_limits() -> list[int]:
+    """The memory that a container or a scheduler allows, under either version of Linux's control groups."""
+    limits = []
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            file = "memory.limit_in_bytes" if controllers else "memory.max"
+            group = Path(name.lstrip("/"))
+            for folder in (group, *group.parents):
+                with suppress(OSError, ValueError):
+                    limits.append(int(Path("/sys/fs/cgroup", controllers, folder, file).read_text()))
+    return limits
+
+
+def memory() -> int:
+    """The most bytes that this process could hold: its share of the machine's, or less under a limit."""
+    import psutil
+
+    with warnings.catch_warnings(action="ignore"):  # psutil warns of figures that a container hides.
+        installed = psutil.virtual_memory().total + psutil.swap_memory().total
+    share = min([installed, *_group_limits()]) // _sharers()
+    if sys.platform == "linux":
+        address_space, _ = psutil.Process().rlimit(psutil.RLIMIT_AS)
+        return min(share, address_space) if address_space > 0 else share
+    return share
 
 
 def hardware() -> str:
@@ -36,9 +70,25 @@ def in_notebook() -> bool:
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
+def process_count() -> int:
+    """How many processes train together, on all machines."""
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def process_rank() -> int:
+    """Which of its run's processes this is."""
+    rank = os.environ.get("RANK", "")
+    return int(rank) if rank.isdecimal() else 0
+
+
 def is_leading_process() -> bool:
     """Whether this is the only process of its run, or the first of several."""
     return os.environ.get("RANK", "0") == "0"
+
+
+def is_on_leading_machine() -> bool:
+    """False on all but the first of the machines that torchrun joins."""
+    return os.environ.get("GROUP_RANK", "0") == "0"
 
 
 def keep_freed_memory() -> None:

@@ -11,14 +11,21 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from zoo.base.machine import cores
+from zoo.base.machine import cores, process_count
 from zoo.errors import UsageError, ZooError, quoted
 
 
+def _has_one_for_each_process(device: torch.device) -> bool:
+    """Processes cannot exchange gradients on MPS, nor share a GPU."""
+    if device.type == "cpu" or process_count() == 1:
+        return True
+    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return device.type == "cuda" and neighbours <= (torch.cuda.device_count() if device.index is None else 1)
+
+
 def _best_device() -> str:
-    if torch.cuda.is_available():
-        return "cuda"
-    return "mps" if torch.mps.is_available() else "cpu"
+    name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    return name if _has_one_for_each_process(torch.device(name)) else "cpu"
 
 
 def resolve_device(name: str, large: bool = False) -> torch.device:
@@ -32,6 +39,11 @@ def resolve_device(name: str, large: bool = False) -> torch.device:
         raise UsageError(f"There is no {name} device: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu.")
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise UsageError("There is no mps device here. Use --device cpu.")
+    if not _has_one_for_each_process(device):
+        raise UsageError(
+            f"Several processes cannot share {name}: each needs a CUDA GPU of its own. "
+            "Use --device cpu, or fewer --processes."
+        )
     return device
 
 
@@ -72,7 +84,7 @@ class Team:
     @classmethod
     def join(cls, device: torch.device) -> "Team":
         """Join the processes that torchrun or `--processes` started, if any."""
-        if device.type == "cpu" and int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        if device.type == "cpu" and process_count() == 1:
             return cls(device)  # accelerate would add a second to the start and have nothing to do.
         from accelerate import PartialState
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,6 +102,11 @@ class Collector:
         """The same, keeping nothing: yields after every step, with the episodes that it finished."""
         return (timestep.episodes for timestep in self._episodes(actor, seeds))
 
+    def cut_short(self) -> list[Episode]:
+        """The episodes in progress, with what they have earned so far."""
+        rows = self._lengths.nonzero()[0].tolist()
+        return [self._episode(row, {}) for row in rows]
+
     def play_aside(self, actor: Actor, seeds: Sequence[int]) -> list[Episode]:
         """`play` on spare environments, so that episodes in progress go on afterwards. The steps count as ours."""
         other = Collector(self.spare(), self.policy, check=self.check, repeat=self.repeat)
@@ -191,14 +196,12 @@ class Collector:
         if step.finals is None:
             return []
         rows = (flags[TERMINATED] | flags[TRUNCATED]).nonzero()[0]
-        episodes = [
-            Episode(
-                int(self._jobs[row]), float(self._returns[row]), int(self._lengths[row]), step.infos.get(row, {}), row
-            )
-            for row in rows.tolist()
-        ]
+        episodes = [self._episode(row, step.infos.get(row, {})) for row in rows.tolist()]
         self._returns[rows] = self._lengths[rows] = 0
         return episodes
+
+    def _episode(self, row: int, info: Mapping[str, float]) -> Episode:
+        return Episode(int(self._jobs[row]), float(self._returns[row]), int(self._lengths[row]), info, row)
 
     def _stacked(self, stream: Iterator[_Timestep], memory_every: int, restarted: bool) -> Rollout:
         timesteps = []

@@ -13,6 +13,9 @@ import torch
 
 from zoo.base.machine import cores, keep_freed_memory
 from zoo.base.seeding import MAX_SEED, SCORE_SEED
+from zoo.base.shortage import naming_shortage
+from zoo.base.silence import reporting_silence
+from zoo.base.stacks import refusing_exit
 from zoo.base.team import using_threads
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Episode
@@ -23,6 +26,10 @@ from zoo.errors import UsageError
 from zoo.models.model import Model
 
 EPISODES_AT_ONCE = 50
+
+
+class NothingEnded(Exception):
+    """`play` lost patience."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,15 @@ class Evaluation:
     def standard_error(self) -> float:
         return self.std_reward / math.sqrt(max(1, self.episodes - 1))
 
+    def followed_by(self, later: "Evaluation") -> "Evaluation":
+        """These episodes and those of the next seeds."""
+        share = self.episodes / (self.episodes + later.episodes)
+        common = self.info.keys() & later.info.keys()
+        means = {key: share * self.info[key] + (1 - share) * later.info[key] for key in common}
+        return Evaluation(
+            self.returns + later.returns, self.lengths + later.lengths, self.info | later.info | means, self.seed
+        )
+
     def to_json(self) -> dict[str, Any]:
         names = ("mean_reward", "std_reward", "episodes", "returns", "lengths", "info", "seed")
         return {name: getattr(self, name) for name in names}
@@ -72,7 +88,10 @@ def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
 
 @contextmanager
 def running(model: Model[Any, Any]) -> Iterator[None]:
-    """Use the threads that suit the model, and leave the thread count and every random state as they were found."""
+    """Use the threads that suit the model, and name the cause of a silence, an exit or a lack of memory.
+
+    The thread count and every random state are left as they were found.
+    """
     threads = model.settings.threads or (cores() if model.is_large else 1)
     device = model.policy.device
     keep_freed_memory()
@@ -80,6 +99,9 @@ def running(model: Model[Any, Any]) -> Iterator[None]:
         using_threads(threads),
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
         seeded_globals(model.seed),
+        reporting_silence(),
+        refusing_exit(),
+        naming_shortage(vars(model.settings)),
     ):
         yield
 
@@ -106,11 +128,23 @@ def play(
     seeds: range,
     deterministic: bool = True,
     check: Callable[[], None] = lambda: None,
+    patience: int = 0,
+    longest: int = 0,
 ) -> Evaluation:
-    """Every episode is played to its end, however long, so short ones are not favoured."""
+    """Every episode is played to its end, however long, so short ones are not favoured.
+
+    It raises NothingEnded if no episode has ended after `patience` actions. With one seed, `longest` cuts its episode.
+    """
     collector = Collector(batch, model.policy, check=check)
     actor = partial(model.policy, deterministic=deterministic)
-    finished = [episode for step in collector.play(actor, seeds) for episode in step]
+    finished: list[Episode] = []
+    for actions, episodes in enumerate(collector.play(actor, seeds), 1):
+        finished += episodes
+        if actions == patience and not finished:
+            raise NothingEnded
+        if actions == longest:
+            finished += collector.cut_short()
+            break
     by_job: list[list[Episode]] = [[] for _ in seeds]
     for episode in finished:
         by_job[episode.job].append(episode)

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.base.shortage import OutOfMemory
+from zoo.base.text import size_in_bytes
 from zoo.collect.rollout import Rollout, successors
 from zoo.errors import UsageError
 from zoo.policy import Tensors
@@ -33,6 +35,9 @@ class Replay:
     With `stacked` frames in an observation, only the latest is kept, and stacks are rebuilt from earlier slots.
     """
 
+    is_per_process = True
+    """Each process of a run has its own, and saves it."""
+
     def __init__(self, spaces: Spaces, action_width: int, size: int, megabytes: int, stacked: int = 1) -> None:
         self.stacked = stacked
         self.inputs = list(spaces.layout())
@@ -47,8 +52,8 @@ class Replay:
             TERMINATED: ((), np.bool_),
             REAL: ((), np.bool_),
         }
-        slot_bytes = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in self._layout.values())
-        self.size = min(size, megabytes * 2**20 // slot_bytes)
+        self._slot_bytes = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in self._layout.values())
+        self.size = min(size, megabytes * 2**20 // self._slot_bytes)
         self.columns: Tensors = {}
         """[slots, rows], made when the first rollout shows how many rows there are."""
         self.heads = torch.zeros(0, dtype=torch.int64)
@@ -59,14 +64,24 @@ class Replay:
         if self.size // rows < max(MIN_SLOTS, 2 * horizon + 2) + self.stacked:
             raise UsageError("The replay buffer is too small for a cycle. Raise buffer_size or buffer_mb.")
 
+    def bytes_after(self, transitions: int) -> int:
+        """The least memory that it takes once that many have been added."""
+        return self._slot_bytes * min(self.size, transitions)
+
     def _allocate(self, rows: int) -> None:
         self.slots = self.size // rows
-        self.heads = torch.zeros(rows, dtype=torch.int64)
         # NumPy's zeros take no memory until they are written.
-        self.columns = {
-            key: torch.from_numpy(np.zeros((self.slots, rows, *shape), dtype))
-            for key, (shape, dtype) in self._layout.items()
-        }
+        try:
+            self.columns = {
+                key: torch.from_numpy(np.zeros((self.slots, rows, *shape), dtype))
+                for key, (shape, dtype) in self._layout.items()
+            }
+        except MemoryError as error:
+            size = size_in_bytes(self.bytes_after(self.size))
+            raise OutOfMemory(
+                f"There is no memory for a replay buffer of {size}. Lower buffer_size or buffer_mb."
+            ) from error
+        self.heads = torch.zeros(rows, dtype=torch.int64)
 
     def add(self, rollout: Rollout) -> None:
         valid = rollout.valid.cpu()

@@ -1,16 +1,18 @@
 """A run's state on disk: all that resuming needs, as state.json and the tensors that it refers to."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from zoo.base.files import paired_tensors, write_pair
+from zoo.base.files import paired_tensors, read_json, write_pair
 from zoo.errors import UsageError, first_line
+from zoo.models.folder import current_config
 from zoo.models.tensors import read_tensors, tensor_writer
 from zoo.policy import Tensors
-from zoo.training.run_folder import STATE, STATE_TENSORS
+from zoo.training.run_folder import STATE, STATE_TENSORS, state_files
 from zoo.training.trainable import Trainable
 
 _TENSOR_REFERENCE = "$tensor"
@@ -37,6 +39,11 @@ def _stateful(agent: Trainable[Any, Any]) -> dict[str, Any]:
     return {"history": agent.run_state.history, "curve": agent.run_state.curve, **agent.learning_state()}
 
 
+def own_parts(agent: Trainable[Any, Any]) -> dict[str, Any]:
+    """The parts of the learning state that differ between a run's processes, such as a replay buffer."""
+    return {name: part for name, part in agent.learning_state().items() if getattr(part, "is_per_process", False)}
+
+
 def snapshot(agent: Trainable[Any, Any]) -> dict[str, Any]:
     """All that resuming needs. It includes the best weights, so it does not depend on model/ being as new."""
     run = agent.run_state
@@ -44,16 +51,36 @@ def snapshot(agent: Trainable[Any, Any]) -> dict[str, Any]:
     return state | {name: part.state_dict() for name, part in _stateful(agent).items()}
 
 
-def load_snapshot(agent: Trainable[Any, Any], state: Mapping[str, Any]) -> None:
-    agent.begin_learning()
+def shared_snapshot(agent: Trainable[Any, Any]) -> dict[str, Any]:
+    """What all of a run's processes have in common, ready to be sent to them."""
+    own = own_parts(agent)
+    tensors: Tensors = {}
+    state = _split({name: part for name, part in snapshot(agent).items() if name not in own}, "state", tensors)
+    on_host = {name: tensor.cpu() for name, tensor in tensors.items()}
+    return _join(state, on_host) | {"reward_unit": agent.reward_unit}
+
+
+def _load(agent: Trainable[Any, Any], state: Mapping[str, Any], without: Collection[str] = ()) -> None:
     agent.policy.load_state_dict(state["policy"])
     agent.run_state.best_weights = state["best"]
     agent.run_state.opponents = state["opponents"]
     for name, part in _stateful(agent).items():
-        part.load_state_dict(state[name])
+        if name not in without:
+            part.load_state_dict(state[name])
+
+
+def load_snapshot(agent: Trainable[Any, Any], state: Mapping[str, Any]) -> None:
+    agent.begin_learning()
+    _load(agent, state)
+
+
+def load_shared(agent: Trainable[Any, Any], state: Mapping[str, Any]) -> None:
+    _load(agent, state, without=own_parts(agent))
+    agent.reward_unit = state["reward_unit"]
 
 
 def save_state(agent: Trainable[Any, Any], run: Path) -> None:
+    """Each process writes files of its own, so it can save when the others are gone."""
     tensors: Tensors = {}
     document = {
         **agent.describe(),
@@ -63,14 +90,36 @@ def save_state(agent: Trainable[Any, Any], run: Path) -> None:
         "origin": agent.origin,
         "state": _split(snapshot(agent), "state", tensors),
     }
-    write_pair(run / STATE, document, run / STATE_TENSORS, tensor_writer(tensors))
+    json_path, tensors_path = state_files(run, agent.team.rank)
+    write_pair(json_path, document, tensors_path, tensor_writer(tensors))
+
+
+@contextmanager
+def _as_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"{path} is damaged ({first_line(error)}).") from error
 
 
 def restore_state(agent: Trainable[Any, Any], document: dict[str, Any], run: Path) -> None:
     tensors = read_tensors(paired_tensors(document, run / STATE_TENSORS))
     agent.begin_learning()  # Outside the block below, because its refusals are no sign of damage.
-    try:
+    with _as_damage(run / STATE):
         load_snapshot(agent, _join(document["state"], tensors))
         agent.origin = document["origin"]
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise UsageError(f"{run / STATE} is damaged ({first_line(error)}).") from error
+    agent.run_state.lacks_leaders_state = not (run / STATE).exists()
+    if not agent.team.leads and not agent.run_state.lacks_leaders_state:
+        del tensors  # They may hold the leader's whole replay buffer.
+        _restore_own_parts(agent, run)
+
+
+def _restore_own_parts(agent: Trainable[Any, Any], run: Path) -> None:
+    """A process that the run did not have before keeps its copy of the leader's."""
+    json_path, tensors_path = state_files(run, agent.team.rank)
+    if own_parts(agent) and json_path.exists():
+        document = current_config(read_json(json_path), json_path)
+        tensors = read_tensors(paired_tensors(document, tensors_path))
+        with _as_damage(json_path):
+            for name, part in own_parts(agent).items():
+                part.load_state_dict(_join(document["state"][name], tensors))

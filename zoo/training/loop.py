@@ -4,35 +4,34 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from zoo.base.files import CHECKSUM
+from zoo.base.machine import process_count
 from zoo.base.seeding import derive, training_seed
+from zoo.base.shortage import naming_shortage
 from zoo.collect.collector import Collector
 from zoo.collect.selfplay import League
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.choose import choose_backend, open_batch
-from zoo.errors import Diverged, Interrupted, UsageError, ZooError
+from zoo.errors import Diverged, Interrupted, UsageError, ZooError, first_line
 from zoo.evaluation.scores import EPISODES_AT_ONCE, Evaluation, running, seed_torch
-from zoo.models.saving import save_model
+from zoo.models.saving import require_loadable, save_model
 from zoo.models.tensors import fingerprint
 from zoo.settings import Settings
-from zoo.training import run_folder
+from zoo.training import memory, ranks, run_folder
 from zoo.training.advice import advice_on
 from zoo.training.callbacks import Callback, Cycle
 from zoo.training.checkpoint import save_state
 from zoo.training.metrics import episode_metrics, record_episodes, run_facts, speed_metrics
 from zoo.training.selection import Evaluator
-from zoo.training.signals import Signals
 from zoo.training.trainable import Budget, Trainable
+from zoo.training.watchdog import Watchdog, call_back
 
 CHECKPOINT_SECONDS = 30
-MAX_CYCLE_GB = 32
 MAX_MINUTES = 1_000_000
 
 
@@ -49,15 +48,6 @@ class Outcome(NamedTuple):
     """Whether `stop_at` was confirmed; None if there was no target."""
 
 
-def _require_cycle_fits(agent: Trainable[Any, Any]) -> None:
-    row = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in agent.spaces.layout().values())
-    if (gigabytes := row * agent.spaces.seats * agent.settings.cycle_steps >> 30) >= MAX_CYCLE_GB:
-        raise UsageError(
-            f"A cycle's observations would take {gigabytes:,} GiB, and the limit is {MAX_CYCLE_GB}. "
-            "Lower num_envs or horizon."
-        )
-
-
 class Training:
     """One call of `train`."""
 
@@ -72,17 +62,25 @@ class Training:
         self.out = self.state.folder if out is None else Path(out)
         self.zero_time = (started or time.time()) - self.history.seconds
         self.backend = choose_backend(agent.setup.backend, agent.task, agent.settings)
-        self.signals = Signals()
+        self.signals = Watchdog(self._save_from_outside)
         self.confirmation: Evaluation | None = None
         self.saved_at = -math.inf
-        _require_cycle_fits(agent)
+        self.saved_step = self.history.steps
+        self.state_folder: Path | None = None
+        """Where this process saves its state. Only the leading one has `folder` too, and writes the rest."""
 
     def run(self, steps: int | None, minutes: float | None, stop_at: float | None) -> Outcome:
         agent, history = self.agent, self.history
         self._set_goal(steps, minutes, stop_at)
-        agent.begin_learning()
+        with naming_shortage(vars(self.settings)):
+            memory.require_room_to_prepare(agent, (history.total - history.steps) // process_count())
+            agent.begin_learning()
+        ranks.follow_leader(agent)
+        memory.require_room_to_finish(agent)
         self.team = agent.team
         self.folder = self.out if self.team.leads else None
+        if self.folder:
+            require_loadable(agent.describe(), self.folder / run_folder.MODEL)
         history.finished = False
         with ExitStack() as stack:
             self._open(stack)
@@ -120,13 +118,18 @@ class Training:
                 run_folder.require_unused(self.folder)
             else:
                 run_folder.require_not_past(self.folder, self.history.steps)
+        self.state_folder = ranks.folder_to_save_in(self.agent, self.out)
         stack.enter_context(running(self.agent))
         stack.enter_context(self.signals)
         stack.callback(self._act_with_best)
-        self._open_environments(stack)
-        if self.folder:
+        try:
+            self._open_environments(stack)
+        except Interrupted:
             self._checkpoint()
-            self.state.folder = self.folder
+            raise
+        stack.callback(setattr, self.signals, "is_closing", True)
+        self._checkpoint()
+        if self.folder:
             run_folder.rewind_metrics(self.folder, self.history.steps)
         for callback in self.callbacks:
             if isinstance(callback, AbstractContextManager):
@@ -134,8 +137,7 @@ class Training:
 
     def _open_environments(self, stack: ExitStack) -> None:
         agent, settings = self.agent, self.settings
-        # Several processes may stop only together, at the end of a cycle.
-        check = self.signals.check if self.team.size == 1 else lambda: None
+        check = self.signals.check if self.team.size == 1 else self.signals.check_overdue
 
         self.evaluator = None
         if self.team.leads:
@@ -160,13 +162,28 @@ class Training:
             yield
         except Diverged:
             raise
-        except Interrupted:
-            self._checkpoint()
-            raise
-        except Exception:
-            with suppress(ZooError):  # The first failure is the one to report; an older checkpoint is still whole.
+        except BaseException as error:
+            if type(error) is KeyboardInterrupt and self.signals.caught:
+                raise  # A second Ctrl-C, which may have come in the middle of an update.
+            try:
                 self._checkpoint()
+            except Exception as failure:
+                if isinstance(error, Interrupted):
+                    raise
+                error.add_note(f"The latest cycles could not be saved ({first_line(failure)}).")
+                raise error from error.__cause__
+            if self.signals.caught and isinstance(error, ZooError):
+                # The same signal has ended a simulator or another process, so it is the true cause.
+                raise Interrupted(self.signals.caught) from error
             raise
+
+    def _save_from_outside(self) -> str:
+        """For the watchdog, while this thread is stuck."""
+        if not self.signals.is_closing:
+            self._checkpoint()
+        if not self.folder:
+            return "Stopped."
+        return f"Stopped and saved at step {self.saved_step:,}. `zoo resume` continues the run in {self.folder}."
 
     def _cycle(self) -> bool:
         """Learn, evaluate, report and save. Returns whether to go on."""
@@ -178,12 +195,11 @@ class Training:
 
         cycle = Cycle(self.agent, metrics, history.total, self.collector)
         try:
-            if self._evaluations_due() > evaluations_before:
+            if self._evaluations_due() > evaluations_before and self._can_afford_evaluation():
                 metrics["eval_return"] = self._keep_if_best()
             if history.stop_at is not None:
                 self.confirmation = self._evaluated(lambda evaluator: evaluator.confirm(metrics.get("eval_return")))
-            for callback in self.callbacks:
-                callback(cycle)
+            call_back(self.callbacks, cycle)
         finally:
             if self.folder:
                 run_folder.append_metrics(self.folder, metrics)
@@ -203,6 +219,11 @@ class Training:
     def _evaluations_due(self) -> int:
         """How many of the evaluations, which are spread evenly over the run, its steps so far have reached."""
         return self.settings.evaluations * self.history.steps // self.history.total
+
+    def _can_afford_evaluation(self) -> bool:
+        """The last one is never left out."""
+        is_last = self.history.steps >= self.history.total
+        return is_last or not self._evaluated(lambda evaluator: evaluator.is_overspent)
 
     def _learn(self) -> dict[str, Any]:
         """Run the agent's cycle, count it, and give its metrics."""
@@ -225,6 +246,8 @@ class Training:
         history.cycles += 1
         history.seconds = time.time() - self.zero_time
         record_episodes(self.state, episodes)
+        if self.evaluator:
+            self.evaluator.player.saw(episode.length for episode in episodes)
 
         metrics = episode_metrics(history, episodes, self.settings.log_info)
         metrics |= speed_metrics(steps, time.perf_counter() - started, collector.seconds)
@@ -260,7 +283,11 @@ class Training:
             save_model(self.folder / run_folder.MODEL, agent.describe(), weights, agent.results)
             if history.finished:
                 save_state(agent, self.folder)
+            self.state.folder = self.folder
+        elif self.state_folder:
+            save_state(agent, self.state_folder)
         self.saved_at = time.monotonic()
+        self.saved_step = history.steps
 
     def _act_with_best(self) -> None:
         state = self.state
@@ -286,8 +313,12 @@ class Training:
         if evaluation:
             agent.results = evaluation.as_score("confirmation" if self.confirmation else "held_out")
             agent.results[CHECKSUM] = fingerprint(agent.weights())
+        if not self.team.leads:
+            self.team.gather(None)  # No process may save "finished" before the leader has.
         history.finished = True
         self._checkpoint()
+        if self.team.leads:
+            self.team.gather(None)
         agent.results |= run_facts(agent, self.backend)
         if self.team.leads and (advice := advice_on(agent)):
             logging.getLogger("zoo").warning(advice)

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from zoo.base.files import read_json, remove_scratch, slug, write_bytes, writing
+from zoo.base.machine import process_rank
 from zoo.errors import UsageError
-from zoo.models.folder import current_config, is_number
+from zoo.models.folder import RUN_STATE, current_config, is_number
 
 RUNS = Path("runs")
 MODEL = "model"
 METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
-STATE = "state/state.json"
+STATE = RUN_STATE
 STATE_TENSORS = "state/state.safetensors"
 _LOCK = ".lock"
 
@@ -81,11 +82,21 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def state_files(folder: Path, rank: int = 0) -> tuple[Path, Path]:
+    """The JSON and the tensors in which one of a run's processes saves its state."""
+    document, tensors = folder / STATE, folder / STATE_TENSORS
+    if not rank:
+        return document, tensors
+    return document.with_suffix(f".rank-{rank}.json"), tensors.with_suffix(f".rank-{rank}.safetensors")
+
+
 def read_state(folder: Path) -> dict[str, Any]:
-    if not (folder / STATE).exists():
+    """The leading process's state or, on a machine that cannot see it, this process's own."""
+    path = next((path for path in (folder / STATE, state_files(folder, process_rank())[0]) if path.exists()), None)
+    if path is None:
         hint = "To train a model further, use `zoo train --from`." if folder.is_dir() else "Check the path."
         raise UsageError(f"{folder} is not a run: it has no {STATE}. {hint}")
-    return current_config(read_json(folder / STATE), folder / STATE)
+    return current_config(read_json(path), path)
 
 
 def read_metrics(folder: Path) -> Iterator[dict[str, Any]]:

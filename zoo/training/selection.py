@@ -5,9 +5,11 @@ from contextlib import closing
 from typing import Any
 
 from zoo.base.seeding import SCORE_SEED, SELECTION_SEED, derive
+from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.choose import open_batch
-from zoo.evaluation.scores import Evaluation, open_evaluation_batch, play
+from zoo.evaluation.scores import Evaluation, open_evaluation_batch
 from zoo.models.model import Model
+from zoo.training.endless import BoundedPlay
 from zoo.training.state import History
 
 CONFIRMING_EPISODES = 100
@@ -26,18 +28,26 @@ class Evaluator:
         self.model = model
         self.history = history
         self.backend = backend
-        self.check = check
+        self.player = BoundedPlay(model, check)
         self.batch = open_evaluation_batch(model, max(model.settings.eval_episodes, model.settings.score_episodes))
 
     def close(self) -> None:
         self.batch.close()
 
-    def _play(self, seed: int, episodes: int) -> Evaluation:
-        return play(self.model, self.batch, range(seed, seed + episodes), check=self.check)
+    @property
+    def is_overspent(self) -> bool:
+        """Whether evaluation has spent more steps on episodes that do not end than training has taken."""
+        return self.player.endless_steps > self.history.steps
+
+    def _play(self, seed: int, episodes: int, parts: int = 1, batch: EnvBatch | None = None) -> Evaluation:
+        """Episodes that do not end may take half the run's budget, in that many `parts`."""
+        budget = self.history.total
+        return self.player.play(batch or self.batch, range(seed, seed + episodes), budget // (2 * parts), budget)
 
     def compare(self) -> float:
         """Always on the same seeds, so that luck is the same for every candidate."""
-        return self._play(SELECTION_SEED, self.model.settings.eval_episodes).mean_reward
+        settings = self.model.settings
+        return self._play(SELECTION_SEED, settings.eval_episodes, settings.evaluations).mean_reward
 
     def score(self) -> Evaluation:
         return self._play(SCORE_SEED, self.model.settings.score_episodes)
@@ -51,6 +61,8 @@ class Evaluator:
         target = history.stop_at
         assert target is not None
         if known is None:
+            if self.is_overspent:
+                return None
             recent = history.episode_return
             lowest = history.lowest_return
             if recent is None or lowest is None or history.steps - history.checked_step < history.total / CHECKS:
@@ -69,9 +81,9 @@ class Evaluator:
         """A cautious guess, since a failed confirmation costs seconds. It is not reported, so EnvPool may give it."""
         model = self.model
         if self.backend != "envpool":
-            sample = self._play(seed, SCREENING_EPISODES)
+            sample = self._play(seed, SCREENING_EPISODES, CHECKS)
         else:
             pool = open_batch(model.task, model.survey, SCREENING_EPISODES, "envpool", model.settings.workers)
             with closing(pool):
-                sample = play(model, pool, range(seed, seed + SCREENING_EPISODES), check=self.check)
+                sample = self._play(seed, SCREENING_EPISODES, CHECKS, pool)
         return sample.mean_reward - sample.standard_error

@@ -101,3 +101,5 @@ class RunState:
     opponents: dict[str, Any] = field(default_factory=dict)
     """In self-play: past weights, and the latest results."""
     folder: Path | None = None
+    lacks_leaders_state: bool = False
+    """Whether it was resumed on a machine that cannot see the leading process's folder."""

@@ -12,7 +12,7 @@ from zoo.envs.backends.drivers import driver_for
 from zoo.envs.objects import blaming_environment
 from zoo.envs.randomness import seed_forgotten_generators, seed_globals, seeded_globals
 from zoo.envs.task import Task
-from zoo.errors import ZooError
+from zoo.errors import ZooError, first_line, tell
 from zoo.spaces.actions import ActionDecoder
 from zoo.spaces.spaces import Spaces
 
@@ -85,8 +85,12 @@ class Shard:
             return [member(*args, **kwargs) if callable(member) else member for member in found]
 
     def close(self) -> None:
+        """A failure here must neither leave the other copies open nor hide why the run ended."""
         for env in self.envs:
-            env.close()
+            try:
+                env.close()
+            except (Exception, SystemExit) as error:
+                tell(f"The environment failed to close ({first_line(error)}).")
 
 
 class LocalBatch(EnvBatch):

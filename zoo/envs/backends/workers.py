@@ -15,12 +15,16 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import pairwise
 from typing import IO, Any
 
 import gymnasium
 
+from zoo.base import processes
+from zoo.base.shortage import as_shortage
+from zoo.base.silence import reporting_silence
+from zoo.base.stacks import exit_as_error, users_lines
 from zoo.envs.backends.batch import Arrays, EnvBatch, Step, checked, step_check
 from zoo.envs.backends.buffers import Infos, StepBuffers
 from zoo.envs.backends.local import Shard
@@ -29,6 +33,8 @@ from zoo.errors import UsageError, ZooError, first_line
 from zoo.spaces.spaces import Spaces
 
 AWAKE_SECONDS = 1e-3
+BUSY_SECONDS = 0.05
+CLOSING_SECONDS = 2
 
 
 def _next_line(pipe: IO[bytes]) -> bytes:
@@ -51,11 +57,11 @@ class _Worker:
     def __init__(self, indices: range, setup: dict[str, Any]) -> None:
         self.indices = indices
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-m", __name__, str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"},
-            start_new_session=True,  # Ctrl-C is for the trainer, which saves first.
+            **processes.OWN_GROUP,  # Ctrl-C is for the trainer, which saves first.
         )
         self.unanswered = 0
         self.ask({**setup, "indices": [indices.start, indices.stop]})
@@ -73,20 +79,23 @@ class _Worker:
         assert self.process.stdout
         while self.unanswered:
             if not (line := _next_line(self.process.stdout)):
-                raise ZooError(f"An environment worker died with exit status {self.process.wait()}.")
+                raise ZooError(f"An environment worker died with {processes.how_it_ended(self.process.wait())}.")
             self.unanswered -= 1
         reply = json.loads(line)
         if "error" in reply:
-            raise ZooError(reply["error"])
+            error = ZooError(reply["error"])
+            for note in reply["lines"]:
+                error.add_note(note)
+            raise error
         return reply["value"]
 
     def close(self) -> None:
-        if self.unanswered:
-            self.process.kill()
-        with suppress(subprocess.TimeoutExpired, OSError):
-            self.process.communicate(timeout=2)
-        self.process.kill()
-        self.process.wait()
+        """An idle worker closes its environments. One that is busy may be stuck, so it gets only a moment."""
+        try:
+            with suppress(subprocess.TimeoutExpired, OSError):
+                self.process.communicate(timeout=BUSY_SECONDS if self.unanswered else CLOSING_SECONDS)
+        finally:
+            processes.kill_family(self.process)
 
 
 class WorkerBatch(EnvBatch):
@@ -94,7 +103,7 @@ class WorkerBatch(EnvBatch):
 
     backend = "gymnasium"
 
-    def __init__(self, task: Task, spaces: Spaces, size: int, processes: int, uses_global_random: bool) -> None:
+    def __init__(self, task: Task, spaces: Spaces, size: int, count: int, uses_global_random: bool) -> None:
         self.task = task
         self.spaces = spaces
         self.size = size
@@ -105,7 +114,7 @@ class WorkerBatch(EnvBatch):
             file.truncate(StepBuffers.bytes_needed(spaces, size))
             self.buffers = StepBuffers(spaces, size, mmap.mmap(file.fileno(), 0))
         self.buffers.fill_with_valid_inputs()
-        own, *others = (range(*ends) for ends in pairwise(size * part // processes for part in range(processes + 1)))
+        own, *others = (range(*ends) for ends in pairwise(size * part // count for part in range(count + 1)))
         setup = {
             "task": task.to_recipe(),
             "path": list(map(str, sys.path)),
@@ -177,10 +186,11 @@ class WorkerBatch(EnvBatch):
         return [result for start in sorted(results) for result in results[start]]
 
     def close(self) -> None:
-        for worker in self.workers:
-            worker.close()
-        for shard in self.shards:
-            shard.close()
+        with ExitStack() as stack:  # Each is closed even if another's closing is interrupted.
+            for shard in self.shards:
+                stack.callback(shard.close)
+            for worker in self.workers:
+                stack.callback(worker.close)
         with suppress(OSError):
             os.unlink(self._path)
 
@@ -191,18 +201,26 @@ def _as_json(value: Any) -> Any:
 
 def _end_with(parent: int) -> None:
     """For a worker stuck in its environment, which would never notice its input closing."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(1)
+    processes.wait_for_end(parent)
+    time.sleep(CLOSING_SECONDS)
+    processes.leave_now(1)
+
+
+def _failure(error: Exception) -> dict[str, Any]:
+    message = str(error) if isinstance(error, ZooError) else first_line(error)
+    return {"error": message, "lines": [*users_lines(error), *getattr(error, "__notes__", ())]}
 
 
 def _serve() -> None:
-    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=_end_with, args=(int(sys.argv[1]),), daemon=True).start()
+    requests = os.fdopen(processes.private_stdin(), "rb")
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What an environment prints must not be taken for a reply.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # A scheduler signals every process, and the trainer decides. A simulator would inherit SIG_IGN, but not this.
+    for number in processes.STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
     shard = None
-    while line := _next_line(sys.stdin.buffer):
+    while line := _next_line(requests):
         request = json.loads(line)
         value: Any
         try:
@@ -222,17 +240,21 @@ def _serve() -> None:
             else:
                 value = shard.call(*request[1:])
             reply = {"value": value}
+        except SystemExit as error:
+            reply = _failure(exit_as_error(error))
         except Exception as error:
-            reply = {"error": str(error) if isinstance(error, ZooError) else first_line(error)}
+            reply = _failure(as_shortage(error) or error)
         try:
             print(json.dumps(reply, default=_as_json), file=replies, flush=True)
-        except BrokenPipeError:
+        except OSError:
             break
     if shard:
         shard.close()
-    sys.stdout.flush()
-    os._exit(0)  # The trainer is waiting, and tearing the interpreter down takes a tenth of a second.
+    with suppress(OSError):
+        sys.stdout.flush()
+    processes.leave_now(0)  # The trainer is waiting, and tearing the interpreter down takes a tenth of a second.
 
 
 if __name__ == "__main__":
-    _serve()
+    with reporting_silence(("zoo.envs.backends.local.",)):
+        _serve()
