@@ -14,6 +14,7 @@ import zoo
 from zoo import errors
 from zoo.base.machine import is_leading_process
 from zoo_cli import browse, check, collect, play, share, study, train
+from zoo_cli.doctor import doctor
 from zoo_cli.failures import ending_on_signal, reporting_failure
 from zoo_cli.output import say
 from zoo_cli.streams import guard_standard_streams
@@ -33,6 +34,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "push": share.push, "pull": share.pull, "search": share.search, "export": share.export,
     "import": share.import_model,
     "plot": study.plot, "compare": study.compare, "tune": study.tune,
+    "doctor": doctor,
 }  # fmt: skip
 for name, function in COMMANDS.items():
     app.command(name)(ending_on_signal(function))

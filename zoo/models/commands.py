@@ -1,15 +1,15 @@
 """The command lines that cards and messages offer, quoted so that no name in them can become a command."""
 
-import shlex
 from collections.abc import Mapping
 from json import dumps
 from typing import Any
 
+from zoo.base.text import shell_line
 from zoo.errors import printable
 
 
 def command(*words: object) -> str:
-    return shlex.join(["zoo", *map(printable, words)])
+    return shell_line(["zoo", *map(printable, words)])
 
 
 def needed_modules(config: Mapping[str, Any]) -> list[str]:
