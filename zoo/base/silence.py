@@ -15,6 +15,7 @@ from zoo.errors import printable
 SILENCE_SECONDS = 30.0
 LOOKS = 30
 """How often the thread is looked at in that time."""
+LAST_LOOK_SECONDS = 2.0
 _watched: set[int] = set()
 
 
@@ -30,8 +31,9 @@ class Wait:
 
     def look(self) -> float:
         """For how many seconds every look has found the thread in one and the same call."""
-        self._stack = stacks.stack_of(sys._current_frames().get(self.thread))
-        call = stacks.call_into(self.names, self._stack)
+        stack = stacks.stack_of(sys._current_frames().get(self.thread))
+        call = stacks.call_into(self.names, stack)
+        self._stack = stack if call else []  # A frame keeps its tensors alive.
         if call is None or call is not self._call:
             self._call = call
             self._since = time.monotonic()
@@ -65,9 +67,11 @@ def reporting_silence(names: tuple[str, ...] = stacks.ENVIRONMENT) -> Iterator[N
         return
     done = threading.Event()
     _watched.add(wait.thread)
-    threading.Thread(target=_report_silences, args=(wait, done), daemon=True).start()
+    watcher = threading.Thread(target=_report_silences, args=(wait, done), daemon=True)
+    watcher.start()
     try:
         yield
     finally:
         done.set()
         _watched.remove(wait.thread)
+        watcher.join(LAST_LOOK_SECONDS)  # A thread that frees a tensor while Python shuts down aborts the process.

@@ -22,6 +22,13 @@ def test_a_long_silence_is_reported_with_its_stack(monkeypatch, caplog):
     assert "has not answered" in caplog.text and "in doze" in caplog.text and "time.sleep(1)" in caplog.text
 
 
+def test_no_watching_thread_outlives_training():
+    before = threading.enumerate()
+    with silence.reporting_silence():
+        small("ppo", steps=64).train()
+    assert set(threading.enumerate()) <= set(before)
+
+
 def test_a_signal_breaks_into_a_stuck_callback(monkeypatch):
     def stuck(cycle):
         signal.raise_signal(signal.SIGTERM)
