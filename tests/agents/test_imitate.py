@@ -6,6 +6,7 @@ import torch
 import zoo
 from sb3_models import cartpole_zip
 from support import AGENTS, metrics_of, same_weights, small, toy
+from zoo.offpolicy.rehearsal import Rehearsal
 from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED
 from zoo.training import imitation
 
@@ -116,7 +117,21 @@ def test_replay_holds_each_demonstrated_step_and_a_resumed_run_still_rehearses()
         expected += zip(seen, seen[1:], episode.actions, episode.rewards, episode.terminations, strict=False)
     assert sorted(zip(before, after, *steps, strict=True)) == sorted(expected)
     agent.train(64, out="run")
-    assert torch.equal(zoo.resume("run").replay.demonstrations.actions, replay.demonstrations.actions)
+    resumed = zoo.resume("run").replay
+    assert torch.equal(resumed.demonstrations.actions, replay.demonstrations.actions)
+    assert resumed.rehearsal == replay.rehearsal != Rehearsal()
+
+
+def test_rehearsal_fades_while_play_is_no_worse_and_returns_after_a_setback():
+    rng = np.random.default_rng(0)
+    rehearsal = Rehearsal()
+    for _ in range(10):
+        rehearsal.update(rng.normal(200, 20, 8), share_of_run=0.1)
+    assert rehearsal.has_faded
+    for _ in range(4):
+        rehearsal.update(rng.normal(100, 20, 8), share_of_run=0.01)
+        assert not rehearsal.has_faded
+    assert rehearsal.weight == 1
 
 
 def test_cloning_is_seeded_and_outlasts_an_earlier_best():
@@ -158,9 +173,17 @@ def test_an_imported_model_says_how_it_could_learn():
 
 
 @pytest.mark.slow
-def test_a_clone_of_the_pretrained_lander_lands_and_goes_on_landing():
-    agent = zoo.make("ppo", "LunarLander-v3", steps=100_000, **NO_SCORES)
-    agent.imitate(zoo.rollouts(zoo.load("ppo", "LunarLander-v3", pretrained=True), 50, seed=1000))
+@pytest.mark.parametrize(
+    "name, env, steps",
+    [
+        ("ppo", "LunarLander-v3", 100_000),
+        ("dqn", "LunarLander-v3", 50_000),
+        ("sac", "LunarLanderContinuous-v3", 30_000),
+    ],
+)
+def test_a_clone_of_the_pretrained_lander_lands_and_goes_on_landing(name, env, steps):
+    agent = zoo.make(name, env, seed=1, steps=steps, **NO_SCORES)
+    agent.imitate(zoo.rollouts(zoo.load("ppo", env, pretrained=True), 50, seed=1000))
     assert zoo.evaluate(agent).mean_reward > 230
-    returns = [row["episode_return"] for row in metrics_of(agent) if row["episode_return"] is not None]
+    returns = [row["episode_return"] for row in metrics_of(agent) if row["episodes"] >= 10]
     assert min(returns) > 150

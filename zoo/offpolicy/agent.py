@@ -13,6 +13,7 @@ from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
 from zoo.nn.encoders import Encoder
 from zoo.offpolicy.demonstrations import DemonstratedReplay, as_cycles
+from zoo.offpolicy.rehearsal import Rehearsal
 from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED
 from zoo.offpolicy.settings import ReplaySettings
 from zoo.policy import Actor, Policy, Tensors
@@ -25,8 +26,6 @@ SettingsT = TypeVar("SettingsT", bound=ReplaySettings)
 PolicyT = TypeVar("PolicyT", bound=Policy)
 
 SAMPLES_AT_ONCE = 1 << 12
-REHEARSAL_UNTIL = 0.75
-"""The share of the run by which the weight of cloning has fallen to 0, so that the agent can pass its teacher."""
 
 
 class Transitions(NamedTuple):
@@ -41,7 +40,6 @@ class Transitions(NamedTuple):
 
 class ReplayAgent(Agent[SettingsT, PolicyT]):
     policy_parts = ("encoder",)
-    _rehearsal_share = 1.0
 
     @abstractmethod
     def explorer(self, budget: Budget) -> Actor:
@@ -72,6 +70,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
 
     def keep_demonstrations(self, episodes: Rollout, demonstrations: Demonstrations, has_rewards: bool) -> None:
         self.replay.demonstrations = demonstrations
+        self.replay.rehearsal = Rehearsal()
         if not has_rewards:
             return
         spaces = self.survey.spaces
@@ -84,7 +83,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
 
     @property
     def is_rehearsing(self) -> bool:
-        return self.replay.demonstrations is not None and self._rehearsal_share > 0
+        return self.replay.demonstrations is not None and not self.replay.rehearsal.has_faded
 
     @property
     def rehearsal_shape(self) -> tuple[int, int]:
@@ -106,7 +105,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         rows, steps = self.rehearsal_shape
         indices = demonstrations.windows(torch.randint(len(demonstrations), (rows,)), steps)
         cloning = demonstrations.losses(self.policy, indices, self.policy.initial_memory(rows))
-        weight = self._rehearsal_share * self.rehearsal_weight(demonstrations.typical_return)
+        weight = self.replay.rehearsal.weight * self.rehearsal_weight(demonstrations.typical_return)
         return loss + weight * (cloning.action + cloning.spread)
 
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
@@ -115,14 +114,16 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         self.replay.add(rollout)
         self.update_reward_unit(rollout)
         self.observe(rollout)
+        taken = len(rollout.valid) * collector.batch.size * collector.repeat
+        if self.replay.demonstrations:
+            returns = [episode.reward for episode in rollout.episodes]
+            self.replay.rehearsal.update(returns, taken * self.team.size / budget.total)
         if self._is_too_early(budget):
             return {}
         # The same in every process, and fractions carry over from one cycle to the next.
         spent = budget.spent // self.team.size
-        taken = len(rollout.valid) * collector.batch.size * collector.repeat
         updates = int((spent + taken) * settings.updates_per_step) - int(spent * settings.updates_per_step)
         rate = settings.learning_rate * (1 - budget.progress if settings.schedule == "linear" else 1)
-        self._rehearsal_share = 1 - budget.progress / REHEARSAL_UNTIL
         metrics = self.learn(updates, rate) if updates else {}
         return {name: value.item() for name, value in metrics.items()} | {"learning_rate": rate, "updates": updates}
 
