@@ -120,8 +120,8 @@ def test_an_imported_model_thinks_what_its_own_library_says(algorithm, actions):
         elif algorithm == "sac":
             pairs = [(seen.value, torch.minimum(*theirs.critic(tensor, theirs.actor(tensor, True)))[:, 0])]
         else:
-            pairs = []
-            assert seen.std is None and seen.value is None
+            pairs = [(seen.value, torch.minimum(*theirs.critic(tensor, theirs.actor(tensor)))[:, 0])]
+            assert seen.std is None
     if actions == "box":
         pairs.append((seen.mean, theirs.predict(observations, deterministic=True)[0]))
     for ours, expected in pairs:

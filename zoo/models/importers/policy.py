@@ -19,7 +19,7 @@ from zoo.spaces.spaces import Spaces
 
 LOG_STD_RANGE = (-20, 2)
 GSDE_VARIANCE_FLOOR = 1e-6
-SOFT_ALGORITHMS = ("sac", "tqc")
+Q_CRITIC_ALGORITHMS = ("sac", "tqc", "td3", "ddpg")
 """Their critics read an action too."""
 
 
@@ -53,7 +53,7 @@ class ImportedPolicy(Policy):
             return Network(encoder, [encoder.size + more_inputs, *hidden, outputs], settings.activation)
 
         self.actor = network(0, settings.hidden, width)
-        action_inputs = width if settings.algorithm in SOFT_ALGORITHMS else 0
+        action_inputs = width if settings.algorithm in Q_CRITIC_ALGORITHMS else 0
         self.critics: Any = nn.ModuleList(
             network(action_inputs, settings.critic_hidden, 1) for _ in range(settings.critics)
         )
@@ -121,7 +121,7 @@ class ImportedPolicy(Policy):
         values = []
         for critic in self.critics:
             features = critic.encoder(critic.encoder.prepare(inputs))
-            if self.settings.algorithm in SOFT_ALGORITHMS and greedy_actions is not None:
+            if self.settings.algorithm in Q_CRITIC_ALGORITHMS and greedy_actions is not None:
                 features = torch.cat([features, greedy_actions], -1)
             values.append(critic.output(critic.latent(features)))
         return torch.stack(values).amin(0) if values else None

@@ -22,7 +22,7 @@ from zoo.policy import Tensors
 LIBRARY = "stable-baselines3"
 _ON_POLICY = ("ppo", "a2c", "trpo")
 _PICTURE_LAYERS = ("cnn.0", "cnn.2", "cnn.4", "linear.0")
-# Copies, and critics that no agent of ours could go on training.
+# Copies, and the critics that are left out: any past the second, and those that read pictures and an action.
 _UNUSED = re.compile(r"(\w+_target|critic|(pi_|vf_)?features_extractor)\.")
 
 
@@ -124,6 +124,13 @@ def _q_network(reader: _Reader) -> Original:
     return reader.original(actor, noise="epsilon", epsilon=min(1, reader.data.number("exploration_rate") or 0))
 
 
+def _action_critics(reader: _Reader, actor: Stack) -> list[Stack]:
+    if actor.pictures:  # Our SAC takes no pictures.
+        return []
+    found = [reader.layers(f"critic.{name}") for name in ("qf0", "qf1", "q1_net", "q2_net")]
+    return [Stack({}, [*layers[:-1], _mean_of_quantiles(layers[-1], 1)]) for layers in found if layers]
+
+
 def _soft_actor(reader: _Reader) -> Original:
     (output,) = reader.layers("actor.mu")
     actor = Stack(reader.pictures("actor.features_extractor"), [*reader.layers("actor.latent_pi"), output])
@@ -135,14 +142,15 @@ def _soft_actor(reader: _Reader) -> Original:
         original = reader.original(actor, squash=True, noise="output")
         log_std = reader.layer("actor.log_std")
         original.noise = {"log_std_output.weight": log_std.weight, "log_std_output.bias": log_std.bias}
-    if not actor.pictures:  # Our SAC takes no pictures.
-        found = [reader.layers(f"critic.{name}") for name in ("qf0", "qf1", "q1_net", "q2_net")]
-        original.critics = [Stack({}, [*layers[:-1], _mean_of_quantiles(layers[-1], 1)]) for layers in found if layers]
+    original.critics = _action_critics(reader, actor)
     return original
 
 
 def _deterministic_actor(reader: _Reader) -> Original:
-    return reader.original(Stack(reader.pictures("actor.features_extractor"), reader.layers("actor.mu")), squash=True)
+    actor = Stack(reader.pictures("actor.features_extractor"), reader.layers("actor.mu"))
+    original = reader.original(actor, squash=True)
+    original.critics = _action_critics(reader, actor)
+    return original
 
 
 def _random_search(reader: _Reader) -> Original:
