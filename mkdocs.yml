@@ -28,6 +28,8 @@ nav:
       - docs/environments.md
       - docs/own-environment.md
       - docs/models.md
+      - docs/inspecting.md
+      - docs/demonstrations.md
       - docs/study.md
       - docs/speed.md
   - Agents:

@@ -82,6 +82,37 @@ def test_an_example_does_what_it_says(script, capsys):
     assert EXAMPLES[script.name](runpy.run_path(script, run_name="__main__")), capsys.readouterr().out
 
 
+@pytest.mark.slow
+def test_the_notebook_does_its_study_through_public_names():
+    import nbformat
+    from nbclient import NotebookClient
+
+    notebook = nbformat.read(ROOT / "examples/study.ipynb", 4)
+    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    assert set(re.findall(r"\bzoo\.(\w+)", code)) <= set(zoo.__all__) and "from zoo" not in code
+    NotebookClient(notebook, timeout=1800).execute()
+
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
+    html = "".join(data.get("text/html", "") for data in shown)
+    assert "<progress" in html and "image/gif" in html
+    assert sum("image/png" in data for data in shown) == 2 and any("text/markdown" in data for data in shown)
+    (folder,) = Path("runs").glob("marsh-*")
+    scores = {row["name"]: row["scores"] for row in zoo.compare({path.name: path for path in folder.glob("*/")})}
+    assert [len(some) for some in scores.values()] == [5] * 4
+    assert min(scores["ppo after cloning"] + scores["dqn after cloning"]) > -30  # Never arriving costs 80 or more.
+    assert {"README.md", "replay.mp4"} <= {path.name for path in Path("runs/hub").glob("*/*")}
+
+
+@pytest.mark.slow
+def test_the_pages_on_inspecting_and_demonstrations():
+    exec(*blocks("docs/inspecting.md", "python"), names := {})
+    assert names["value_map"].shape == (20, 30) and len(names["values"]) == len(names["episode"])
+    run_commands("docs/inspecting.md")
+    exec(*blocks("docs/demonstrations.md", "python"), names)
+    assert names["agent"].results["mean_reward"] > 400
+    assert float(re.search(r"Score: ([\d.]+)", run_commands("docs/demonstrations.md")[-1].out)[1]) > 400
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/training.md"])
 def test_python_examples(page):
     (code,) = blocks(page, "python")
