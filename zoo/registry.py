@@ -43,7 +43,7 @@ class AgentSpec:
     """The Agent subclass, as `module:Class`; imported only to train or act."""
     presets: Path | None = None
     """TOML with the tables `[default]`; `[kind.continuous]`, `[kind.images]` and `[kind.pixels]`; and `[env."ID"]`,
-    for which `[pixels."ID"]` stands in under `--pixels`. `[tuned]` holds what all of the `[env]` tables share."""
+    for which `[pixels."ID"]` stands in under `--pixels`. `[untuned]` adds to the default for any other environment."""
     search_space: Mapping[str, Between | tuple[Any, ...]] = field(default_factory=dict)
     """What `zoo tune` may vary: for each setting, a range or some choices."""
     fallbacks: Path | None = None
@@ -62,8 +62,8 @@ class AgentSpec:
         tables = tomllib.loads(self.presets.read_text("utf-8")) if self.presets else {}
         own = tables.get("pixels" if "pixels" in kinds else "env", {}).get(env_id, {})
         values = dict(tables.get("default", {}))
-        if own:
-            values |= tables.get("tuned", {})
+        if not own:
+            values |= tables.get("untuned", {})
         for kind in kinds:
             values |= tables.get("kind", {}).get(kind, {})
         return values | own

@@ -72,6 +72,10 @@ class Collector:
         """Make the next `collect` start afresh, because someone else has used the environments."""
         self._under_way = False
 
+    def start_over(self, indices: Sequence[int]) -> None:
+        """Between rollouts, drop the episodes of these environments and start new ones."""
+        self._restart({index: self.seed + self.steps + index for index in indices})
+
     def collect(self, actor: Actor, horizon: int, memory_every: int = 0, jobs: int = 0) -> Rollout:
         """The next `horizon` steps of every environment.
 

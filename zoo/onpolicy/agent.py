@@ -17,6 +17,7 @@ from zoo.onpolicy.curiosity import Exploration
 from zoo.onpolicy.discount import Discount
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.settings import OnPolicySettings
+from zoo.onpolicy.stagger import Stagger
 from zoo.training.trainable import Budget
 
 SettingsT = TypeVar("SettingsT", bound=OnPolicySettings)
@@ -29,6 +30,7 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
     def prepare(self) -> None:
         encoder = self.policy.actor.encoder
         self.discount = Discount(self.settings, self.team)
+        self.stagger = Stagger()
         self.estimator = AdvantageEstimator(self.policy, self.settings, self.discount)
         is_curious = self.settings.curiosity and encoder.vector_size
         self.exploration = Exploration(encoder, self.seed, self.team) if is_curious else None
@@ -38,9 +40,9 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
         return {name: part for name, part in parts.items() if part}
 
     def curiosity_share(self, budget: Budget) -> float:
-        """It falls to 0 by `curiosity_until`."""
+        """It falls to 0 by `curiosity_until`. It would only undo what a fine-tuned or cloned policy starts with."""
         fade = max(0, 1 - budget.progress / self.settings.curiosity_until)
-        return self.settings.curiosity * fade if self.exploration else 0
+        return self.settings.curiosity * fade if self.exploration and self.origin is None else 0
 
     def with_curiosity(self, steps: Batch, rollout: Rollout, share: Tensor | float) -> Batch:
         """Add the exploration bonus to a batch of shape [T, N]."""
@@ -63,11 +65,20 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
             policy.observe(first_steps.observed(), self.team)
         if settings.collection == "horizon":
             horizon = self.affordable(collector, budget, settings.horizon)
-            return collector.collect(policy.explore, horizon, settings.training_sequence, settings.jobs)
+            rollout = collector.collect(policy.explore, horizon, settings.training_sequence, settings.jobs)
+            self._stagger(collector, rollout)
+            return rollout
         first_seed = training_seed(self.seed, self.team.rank, budget.spent)
         episodes = min(episodes, max(1, budget.remaining // repeats))
         seeds = [first_seed + job // repeats for job in range(episodes * repeats)]
         return collector.collect_episodes(policy.explore, seeds, settings.training_sequence)
+
+    def _stagger(self, collector: Collector, rollout: Rollout) -> None:
+        batch = collector.batch
+        if not (self.settings.stagger and batch.restarts_singly):
+            return
+        if copies := self.stagger.copies_to_restart(rollout, batch.size):
+            collector.start_over(copies)
 
     def shaped_rewards(self, rollout: Rollout) -> Tensor:
         """The rewards that learning sees. A user who shapes them has chosen their scale."""

@@ -19,6 +19,7 @@ class RolloutSettings:
     collection: str = setting("horizon", "Collect a fixed horizon, or whole episodes.", choices=("horizon", "episodes"))
     horizon: int = setting(64, "Steps of each environment in a cycle.", 1, 1e6)
     episodes: int = setting(4, "With collection=episodes: episodes a cycle, for each environment or gene.", 1, 1e4)
+    stagger: bool = setting(False, "If the copies' long episodes all end together, cut some short once to spread them.")
 
 
 @topic("update")
@@ -65,7 +66,10 @@ class ExplorationSettings:
     """A bonus for reaching rarely seen observations."""
 
     curiosity: float = setting(
-        0.0, "Share of the advantage that goes to reaching rarely seen observations. Not for pictures.", 0, 1
+        0.0,
+        "Share of the advantage for reaching rare observations. Not for pictures, --from or --demos.",
+        0,
+        1,
     )
     curiosity_until: float = setting(0.6, "Share of the run by which that has fallen to 0.", 1e-6, 1)
 

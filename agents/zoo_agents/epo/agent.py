@@ -22,9 +22,6 @@ from zoo_agents.epo.policy import GenePolicy
 from zoo_agents.epo.population import Population
 from zoo_agents.epo.settings import EPOSettings
 
-EXPLORER_SHARE = 0.5
-"""A gene that is this curious is never replaced: its fitness is low on purpose."""
-
 
 class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
     policy_class = GenePolicy
@@ -43,7 +40,7 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         rollout = self.collect_rollout(collector, budget, settings.episodes, repeats=settings.population)
 
         # PPO trains the networks.
-        curiosity_shares = self._curiosity_shares(budget)
+        curiosity_shares = np.minimum(1, self.curiosity_share(budget) * self.population.curiosity)
         batch = self._make_batch(rollout, curiosity_shares)
         metrics: dict[str, Any] = self.diversity.update(batch) if self.diversity else {}
         if settings.master:
@@ -58,7 +55,7 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         self.population.record(self.team.pool(results), len(rollout.ended))
         fitness = self.population.so_far()
         if self.is_due(settings.evolve_every):
-            self._evolve(explorers=np.flatnonzero(curiosity_shares >= EXPLORER_SHARE))
+            self._evolve(protects_explorers=bool(curiosity_shares.any()))
         if self.is_due(settings.shrink_every) and budget.progress < 0.5:  # Later, the learning rate is too low.
             self._shrink_and_perturb()
         return metrics | {
@@ -98,15 +95,9 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         """The master learns from the task's reward alone."""
         return genes != MASTER if self.settings.master else torch.ones_like(genes, dtype=torch.bool)
 
-    def _curiosity_shares(self, budget: Budget) -> np.ndarray:
-        """For each gene: from none for the first to twice the usual share for the last."""
-        population = self.settings.population
-        grades = np.linspace(0, 2, population) if population > 1 else np.ones(1)
-        return np.minimum(1, self.curiosity_share(budget) * grades)
-
-    def _evolve(self, explorers: np.ndarray) -> None:
+    def _evolve(self, protects_explorers: bool = False) -> None:
         fitness = self.population.fitness()
-        changed = self.population.evolve(explorers)
+        changed = self.population.evolve(protects_explorers)
         if not changed:
             return
         summary = [float(np.nanmax(fitness)), float(np.nanmean(fitness)), float(np.nanmin(fitness))]

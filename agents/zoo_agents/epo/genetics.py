@@ -17,6 +17,8 @@ class Generation(NamedTuple):
     genes: np.ndarray
     origins: np.ndarray
     """For each row, the old row whose gene it holds unchanged, or NEW."""
+    parents: np.ndarray
+    """For each row, the two old rows that it comes from. They are the same one unless it is a child."""
 
 
 def chance_of_difference(scores: Sequence[Sequence[float]], rng: np.random.Generator) -> float:
@@ -90,6 +92,7 @@ def next_generation(
     """None if no island's gate opens."""
     bred = genes.copy()
     origins = np.arange(len(genes))
+    parents = np.stack([origins, origins], 1)
     islands = [_ranked(island, fitness) for island in np.array_split(np.arange(len(genes)), settings.islands)]
     opened = False
     for ranked in islands:
@@ -102,6 +105,7 @@ def next_generation(
             first, second = pick_parents(survivors, settings.tournament, rng)
             bred[row] = cross(genes[first], genes[second], settings.crossover, rng)
             origins[row] = NEW
+            parents[row] = first, second
         if settings.mutation:
             noise = rng.standard_normal((len(exposed), genes.shape[1]))
             bred[exposed] += mutation_sizes(len(exposed), settings, rng)[:, None] * noise
@@ -118,4 +122,5 @@ def next_generation(
         arriving = np.roll(leaving, -1, axis=0)
         bred[arriving] = bred[leaving]
         origins[arriving] = origins[leaving]
-    return Generation(bred, origins)
+        parents[arriving] = parents[leaving]
+    return Generation(bred, origins, parents)

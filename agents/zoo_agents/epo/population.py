@@ -1,6 +1,6 @@
 """Keeps each gene's record, and applies the genetic step to a policy's genes."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ FitnessFunction = Callable[[Episode], float]
 """Scores one episode. A gene's fitness is the mean over its latest ones."""
 MOST_TESTED = 32
 """Episodes of each gene that the gate's test takes, which bounds its cost."""
+EXPLORERS = 0.25
+"""The share of the genes that are protected while curiosity lasts."""
 
 
 class Population:
@@ -27,6 +29,8 @@ class Population:
         self.score: FitnessFunction = score or (lambda episode: episode.reward)
         self.window = settings.episodes if settings.collection == "episodes" else settings.fitness_episodes
         self.scores: list[list[float]] = [[] for _ in range(settings.population)]
+        self.curiosity = np.linspace(0, 2, settings.population) if settings.population > 1 else np.ones(1)
+        """Each gene's multiple of the `curiosity` setting. A child takes the mean of its parents'."""
         self.generation = 0
         self.changed_at = [0] * settings.population
         """When each gene took its present value, on `clock`."""
@@ -63,8 +67,13 @@ class Population:
         """NaN for a gene with too few episodes to be judged."""
         return np.where([len(scores) >= self.window for scores in self.scores], np.array(self.so_far(), float), np.nan)
 
-    def evolve(self, protected: Collection[int] = ()) -> list[int]:
-        """Try a genetic step, and return the places whose gene changed. `protected` ones never do."""
+    def explorers(self) -> np.ndarray:
+        """The places of the most curious genes. Their fitness is low on purpose, so selection would soon end them."""
+        count = int(EXPLORERS * len(self.curiosity))
+        return np.argsort(-self.curiosity, kind="stable")[:count]
+
+    def evolve(self, protects_explorers: bool = False) -> list[int]:
+        """Try a genetic step, and return the places whose gene changed."""
         settings = self.settings
         genes = self.policy.genes
         fitness = self.fitness()
@@ -76,11 +85,13 @@ class Population:
         if settings.gate == "significance" and chance_of_difference(judged, rng) > settings.gate_rate:
             return []
         error = pooled_standard_error([scores for scores in self.scores if len(scores) >= self.window])
+        protected = self.explorers().tolist() if protects_explorers else []
         outcome = next_generation(genes.detach().cpu().numpy(), fitness, error, migrate, settings, rng, protected)
         if outcome is None:
             return []
         genes.detach().copy_(torch.from_numpy(outcome.genes))
         self.scores = [[] if origin == NEW else self.scores[origin] for origin in outcome.origins]
+        self.curiosity = self.curiosity[outcome.parents].mean(1)
         self.generation += 1
         changed = [place for place, origin in enumerate(outcome.origins) if origin != place]
         for place in changed:
@@ -88,8 +99,9 @@ class Population:
         return changed
 
     def state_dict(self) -> dict[str, Any]:
-        return {"scores": self.scores, "generation": self.generation}
+        return {"scores": self.scores, "generation": self.generation, "curiosity": self.curiosity.tolist()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.scores = [[float(score) for score in scores] for scores in state["scores"]]
         self.generation = int(state["generation"])
+        self.curiosity = np.array(state.get("curiosity", self.curiosity), float)  # Format 1 has none.
