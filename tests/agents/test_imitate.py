@@ -122,16 +122,19 @@ def test_replay_holds_each_demonstrated_step_and_a_resumed_run_still_rehearses()
     assert resumed.rehearsal == replay.rehearsal != Rehearsal()
 
 
-def test_rehearsal_fades_while_play_is_no_worse_and_returns_after_a_setback():
-    rng = np.random.default_rng(0)
+def test_rehearsal_fades_only_on_good_episodes_and_late_enough_and_returns_after_a_setback():
     rehearsal = Rehearsal()
-    for _ in range(10):
-        rehearsal.update(rng.normal(200, 20, 8), share_of_run=0.1)
-    assert rehearsal.has_faded
-    for _ in range(4):
-        rehearsal.update(rng.normal(100, 20, 8), share_of_run=0.01)
-        assert not rehearsal.has_faded
-    assert rehearsal.weight == 1
+
+    def weight_after(returns, progress):
+        for _ in range(30):
+            rehearsal.update(returns, progress)
+        return rehearsal.weight
+
+    rehearsal.update([180, 220] * 8, 0)
+    assert weight_after([], 1) == weight_after([195] * 8, 1) == 1
+    assert 0.01 < weight_after([210] * 8, 0.3) < 0.2
+    assert weight_after([210] * 8, 0.8) < 0.01 and rehearsal.has_faded
+    assert weight_after([100] * 8, 0.9) == 1
 
 
 def test_cloning_is_seeded_and_outlasts_an_earlier_best():

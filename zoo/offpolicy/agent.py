@@ -114,14 +114,13 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         self.replay.add(rollout)
         self.update_reward_unit(rollout)
         self.observe(rollout)
-        taken = len(rollout.valid) * collector.batch.size * collector.repeat
         if self.replay.demonstrations:
-            returns = [episode.reward for episode in rollout.episodes]
-            self.replay.rehearsal.update(returns, taken * self.team.size / budget.total)
+            self.replay.rehearsal.update([episode.reward for episode in rollout.episodes], budget.progress)
         if self._is_too_early(budget):
             return {}
         # The same in every process, and fractions carry over from one cycle to the next.
         spent = budget.spent // self.team.size
+        taken = len(rollout.valid) * collector.batch.size * collector.repeat
         updates = int((spent + taken) * settings.updates_per_step) - int(spent * settings.updates_per_step)
         rate = settings.learning_rate * (1 - budget.progress if settings.schedule == "linear" else 1)
         metrics = self.learn(updates, rate) if updates else {}

@@ -6,22 +6,24 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-LEAST_WEIGHT = 1e-3
-"""At this weight, cloning stops."""
-FADED_BY = 0.75
-"""The share of a run that it takes to get there without a setback."""
-RETREAT = 10
-"""A setback multiplies the weight by this."""
 FIRST_EPISODES = 16
 RECENT_EPISODES = 8
+FADE = 0.7
+"""Multiplies the weight when the recent episodes are as good as the first."""
+RETREAT = 10
+"""Multiplies it when they are clearly worse."""
 STANDARD_ERRORS = 3
+LEAST_WEIGHT = 1e-3
+"""At this weight, cloning stops."""
+EARLIEST_END = 0.75
+"""The share of a run that it takes at least to get there."""
 
 
 @dataclass
 class Rehearsal:
-    """The weight fades, so that the agent can pass a poor teacher, and returns when it plays worse than it began.
+    """The weight fades while the agent plays as well as it began, so that it can pass its teacher.
 
-    Fading alone frees the policy faster than the values can learn what lies beyond a good teacher's actions.
+    Fading by the clock alone frees the policy faster than the values can learn what lies beyond the teacher's actions.
     """
 
     weight: float = 1.0
@@ -32,22 +34,22 @@ class Rehearsal:
     def has_faded(self) -> bool:
         return self.weight <= LEAST_WEIGHT
 
-    def update(self, returns: Iterable[float], share_of_run: float) -> None:
-        """After a cycle that took this share of the run, and finished episodes with these returns."""
-        self.weight = max(LEAST_WEIGHT, self.weight * LEAST_WEIGHT ** (share_of_run / FADED_BY))
+    def update(self, returns: Iterable[float], progress: float) -> None:
+        """After a cycle that finished episodes with these returns, at this share of the run."""
         for episode_return in returns:
             is_early = len(self.first_returns) < FIRST_EPISODES
             (self.first_returns if is_early else self.recent_returns).append(float(episode_return))
-        if len(self.recent_returns) < RECENT_EPISODES:
-            return
-        if self._is_setback():
-            self.weight = min(1.0, self.weight * RETREAT)
-        self.recent_returns = []
-
-    def _is_setback(self) -> bool:
         first, recent = self.first_returns, self.recent_returns
+        if len(recent) < RECENT_EPISODES:
+            return
+        self.recent_returns = []
+        gain = statistics.fmean(recent) - statistics.fmean(first)
         standard_error = statistics.stdev(first) * math.sqrt(1 / len(first) + 1 / len(recent))
-        return statistics.fmean(recent) < statistics.fmean(first) - STANDARD_ERRORS * standard_error
+        if gain >= 0:
+            lowest = LEAST_WEIGHT ** min(1, progress / EARLIEST_END)
+            self.weight = max(lowest, self.weight * FADE)
+        elif gain < -STANDARD_ERRORS * standard_error:
+            self.weight = min(1.0, self.weight * RETREAT)
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)
