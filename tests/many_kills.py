@@ -44,7 +44,7 @@ def launch(words, saves_every_cycle):
         os.dup2(writer, 1)
         os.dup2(writer, 2)
         loop.CHECKPOINT_SECONDS = 0 if saves_every_cycle else 1000
-        progress.PLAIN_LINE_SECONDS = 0
+        progress.PLAIN_LINES = 10**6  # A line in every cycle, so that a closed pipe is noticed.
         sys.argv = ["zoo", *words]
         os.write(writer, b"\n")
         main()
@@ -125,6 +125,8 @@ def one_run(agent, lives, workers, rng):
 
 if __name__ == "__main__":
     name, count = sys.argv[1], int(sys.argv[2])
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup or in the background, these would be ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     trained(name)
     gc.freeze()
     generator = random.Random(name)

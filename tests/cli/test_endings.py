@@ -90,7 +90,7 @@ def test_a_closed_terminal_and_a_schedulers_warning_save(number):
 @pytest.mark.parametrize("kind", ["pipe", "terminal"])
 def test_a_run_whose_output_closes_saves_and_stops(kind):
     reader, writer = os.pipe() if kind == "pipe" else pty.openpty()
-    code = "import zoo.training.progress as p; p.PLAIN_LINE_SECONDS = 0.1; from zoo_cli.main import main; main()"
+    code = "import zoo.training.progress as p; p.PLAIN_LINES = 10**6; from zoo_cli.main import main; main()"
     command = [sys.executable, "-c", code, *training()]
     process = subprocess.Popen(command, env=environment() | {"TERM": "xterm"}, stdout=writer, stderr=writer)
     os.close(writer)
