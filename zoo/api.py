@@ -142,7 +142,7 @@ def make(
     Args:
         agent: Its name, such as `ppo`.
         env: A Gymnasium id, `module:Name`, a class, a function that makes an environment, or one that is made.
-        seed: The same seed gives the same weights.
+        seed: On a CPU, the same seed gives the same weights.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         backend: What steps the training environments: `auto`, `gymnasium` or `envpool`.
         env_args: Keyword arguments for the environment.

@@ -123,7 +123,7 @@ def train(
     agent: o.AgentName,
     env: o.EnvId,
     steps: o.Steps = None,
-    seed: Annotated[int, Option(help="The same seed gives the same weights.")] = 0,
+    seed: Annotated[int, Option(help="On a CPU, the same seed gives the same weights.")] = 0,
     out: Annotated[Path | None, Option(metavar="DIR", help="The run's folder; by default a new one in runs/.")] = None,
     minutes: Minutes = None,
     stop_at: StopAt = None,

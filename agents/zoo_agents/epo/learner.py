@@ -20,7 +20,9 @@ SLOW_COPY_DECAY = 0.99
 
 def repulsion(genes: Tensor) -> Tensor:
     """mean exp(−‖φ_i − φ_j‖) over pairs of different genes."""
-    return (-functional.pdist(genes)).exp().mean() if len(genes) > 1 else genes.new_zeros(())
+    distances = torch.linalg.vector_norm(genes[:, None] - genes, dim=-1)  # MPS has no pdist.
+    pairs = len(genes) * (len(genes) - 1) // 2
+    return (-distances).exp().triu(1).sum() / max(pairs, 1)
 
 
 class GeneLearner(ActorCriticLearner[GeneBatch]):
