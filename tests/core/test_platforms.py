@@ -60,6 +60,7 @@ def test_two_processes_take_a_gpu_only_if_each_has_one(gpus, mps, chosen, monkey
     alone = resolve_device("auto", large=True).type
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
-    assert alone != "cpu" and resolve_device("auto", large=True).type == chosen
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    assert alone != "cpu" and str(resolve_device("auto", large=True)) == chosen
     with pytest.raises(zoo.UsageError, match="cannot share"):
         resolve_device(alone if chosen == "cpu" else "cuda:0")

@@ -44,6 +44,8 @@ def resolve_device(name: str, large: bool = False) -> torch.device:
             f"Several processes cannot share {name}: each needs a CUDA GPU of its own. "
             "Use --device cpu, or fewer --processes."
         )
+    if name == "cuda" and process_count() > 1:
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     return device
 
 
@@ -84,13 +86,11 @@ class Team:
     @classmethod
     def join(cls, device: torch.device) -> "Team":
         """Join the processes that torchrun or `--processes` started, if any."""
-        if device.type == "cpu" and process_count() == 1:
+        if process_count() == 1:
             return cls(device)  # accelerate would add a second to the start and have nothing to do.
         from accelerate import PartialState
 
         state = PartialState(cpu=device.type == "cpu")
-        if device.index is None and state.device.type == device.type:
-            device = state.device  # The user named no particular GPU, so each process takes its own.
         return cls(device, state.process_index, state.num_processes)
 
     @property
