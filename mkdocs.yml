@@ -24,6 +24,7 @@ validation:
 nav:
   - Home: README.md
   - Manual:
+      - docs/installing.md
       - docs/training.md
       - docs/environments.md
       - docs/own-environment.md

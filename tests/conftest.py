@@ -1,8 +1,12 @@
 import os
+import sys
+from importlib.util import find_spec
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+from zoo.errors import causes
 
 settings.register_profile(
     "seeded",
@@ -15,6 +19,22 @@ settings.register_profile(
 settings.load_profile("seeded")
 os.environ |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "WANDB_MODE": "offline"}
 torch.set_num_threads(1)
+
+collect_ignore = ["cli/test_endings.py", "cli/test_interruptions.py"] if sys.platform == "win32" else []
+"""They send POSIX signals."""
+NOT_EVERYWHERE = {"Box2D": "Box2D", "dm_control": "installs only on Python"}
+"""Modules without wheels for some systems, and words of the error that their absence gives."""
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except Exception as error:
+        for module, words in NOT_EVERYWHERE.items():
+            if not find_spec(module) and any(words in str(cause) for cause in causes(error)):
+                pytest.skip(f"{module} is not installed")
+        raise
 
 
 @pytest.fixture(autouse=True)

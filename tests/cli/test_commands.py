@@ -1,5 +1,4 @@
 import os
-import pty
 import shlex
 import subprocess
 import sys
@@ -105,7 +104,7 @@ def test_list_and_settings_as_json():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
 def test_a_terminal_gets_the_live_display(encoding):
-    screen, terminal = pty.openpty()
+    screen, terminal = pytest.importorskip("pty", exc_type=ImportError).openpty()
     variables = environment() | {"TERM": "xterm", "PYTHONIOENCODING": encoding}
     command = [sys.executable, "-m", "zoo_cli", "train", "epo", "CartPole-v1", *flags("epo")]
     process, shown = subprocess.Popen(command, stdout=terminal, stderr=terminal, env=variables), b""

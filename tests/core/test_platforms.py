@@ -52,7 +52,15 @@ def test_a_command_is_quoted_for_windows_shells(word, shown, monkeypatch):
     assert line == f"zoo {shown}"
 
 
-@pytest.mark.parametrize(("gpus", "mps", "chosen"), [(0, True, "cpu"), (1, False, "cpu"), (2, False, "cuda")])
+def test_without_box2d_the_lander_says_what_is_missing(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith(("Box2D.", "gymnasium.envs.box2d"))]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "Box2D", None)
+    with pytest.raises(zoo.UsageError, match=r"needs Box2D.*\[box2d\]"):
+        zoo.make("epo", "LunarLander-v3")
+
+
+@pytest.mark.parametrize(("gpus", "mps", "chosen"), [(0, True, "cpu"), (1, False, "cpu"), (2, False, "cuda:1")])
 def test_two_processes_take_a_gpu_only_if_each_has_one(gpus, mps, chosen, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)

@@ -1,8 +1,10 @@
 """Well-known families of environments: the extra that each needs, and what each needs done to it."""
 
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -10,13 +12,15 @@ import gymnasium
 from zoo.envs.rendering import choose_opengl
 from zoo.envs.sources import variants
 from zoo.envs.wrappers import atari
-from zoo.errors import import_extra
+from zoo.errors import UsageError, import_extra, missing_extra
 
 LIBRARY_PACKAGES = ("gymnasium", "ale_py", "shimmy", "minigrid", "minatar", "zoo")
 MINATAR_FPS = 10
 
 
 def _import_dm_control(name: str) -> None:
+    if sys.version_info >= (3, 13) and not find_spec("dm_control"):
+        raise UsageError(f"{name} needs the extra `dm-control`, which installs only on Python 3.11 and 3.12.")
     choose_opengl()
     with warnings.catch_warnings(action="ignore"):  # GLFW warns of a missing display, drawn or not.
         for package in ("dm_control", "shimmy"):
@@ -77,10 +81,25 @@ def family_of(name: str) -> Family:
     return next((family for family in _FAMILIES if name.startswith(family.prefixes)), Family(()))
 
 
+def _entry_point(name: str) -> str:
+    return str(getattr(gymnasium.registry.get(name), "entry_point", ""))
+
+
 def extra_for(env_id: str) -> str | None:
     """The extra of this package that an environment needs, if any."""
     if env_id.startswith("pettingzoo:"):
         return "pettingzoo"
     name = env_id.rpartition(":")[2]
-    is_mujoco = "envs.mujoco" in str(getattr(gymnasium.registry.get(name), "entry_point", ""))
-    return "mujoco" if is_mujoco else family_of(name).extra
+    return "mujoco" if "envs.mujoco" in _entry_point(name) else family_of(name).extra
+
+
+def missing_package(env_id: str, name: str) -> UsageError | None:
+    """What to install for an environment whose import failed, if we know. `name` is how to call it."""
+    if "envs.box2d" in _entry_point(env_id) and not find_spec("Box2D"):
+        return UsageError(
+            f"{name} needs Box2D, which has no wheels for Python 3.14 or for Linux on Arm. With SWIG and a C++ "
+            'compiler installed, run this in the policy-zoo folder: pip install ".[box2d]". '
+            "Or try a task that does not need it, such as `zoo enjoy epo Acrobot-v1`."
+        )
+    extra = extra_for(env_id)
+    return missing_extra(name, extra) if extra else None

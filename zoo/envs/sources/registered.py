@@ -13,9 +13,9 @@ from gymnasium.wrappers import TimeLimit
 from zoo.envs.objects import accepts
 from zoo.envs.rendering import call_with_render_mode, choose_opengl
 from zoo.envs.sources.base import Source, cannot_make
-from zoo.envs.sources.families import LIBRARY_PACKAGES, extra_for, family_of
+from zoo.envs.sources.families import LIBRARY_PACKAGES, extra_for, family_of, missing_package
 from zoo.envs.wrappers.old_gym import OldGymAdapter
-from zoo.errors import UsageError, ZooError, missing_extra, quoted, suggestion
+from zoo.errors import UsageError, ZooError, quoted, suggestion
 
 
 def full_id(name: str) -> str | None:
@@ -86,8 +86,8 @@ class Registered(Source):
         if isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled):
             if (newest := _newest(self.spec.id)) and newest != self.spec.id:
                 return UsageError(f"{self.name} cannot be made here. Use {newest}.")
-            if extra := extra_for(self.spec.id):
-                return missing_extra(self.name, extra)
+            if missing := missing_package(self.spec.id, self.name):
+                return missing
         return cannot_make(self, error)
 
 

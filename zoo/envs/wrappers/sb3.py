@@ -305,21 +305,21 @@ class SmoothActions(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.env.step(self.average)
 
 
-class Resize(ResizeObservation[Any, Any]):
+class Resize(ResizeObservation):
     def __init__(self, env: Env, shape: int | Sequence[int]) -> None:
         height, width = (shape, shape) if isinstance(shape, int) else shape
         super().__init__(env, (_count("height", height, 1024), _count("width", width, 1024)))
 
 
-class Grey(GrayscaleObservation[Any, Any, Any]):
+class Grey(GrayscaleObservation):
     pass
 
 
-class Flatten(FlattenObservation[Any, Any, Any]):
+class Flatten(FlattenObservation):
     pass
 
 
-class LimitTime(TimeLimit[Any, Any]):
+class LimitTime(TimeLimit):
     pass
 
 

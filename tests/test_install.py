@@ -1,0 +1,118 @@
+"""Installing the package as users do. These tests fetch packages, among them several GB of torch."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from hub_standin import StandIn
+from support import ROOT, SMALL, TESTS, flags
+
+pytestmark = pytest.mark.slow
+
+PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
+LATE_PATCH = ".9"
+"""Some tools refuse the first releases of a Python."""
+PLATFORMS = ["x86_64-manylinux_2_28", "aarch64-manylinux_2_28", "x86_64-pc-windows-msvc", "aarch64-apple-darwin"]
+PROJECT = ROOT / "pyproject.toml"
+PROGRAMS = Path("venv", "Scripts" if sys.platform == "win32" else "bin")
+EVERY_AGENT = """
+import sys, support, zoo
+for name in support.AGENTS:
+    support.small(name).train(out=name)
+    assert zoo.resume(name, steps=600, imports=["toy_envs"]).train().steps >= 600
+assert zoo.evaluate(zoo.load("epo", sys.argv[1], pretrained=True), 5).mean_reward > 200
+"""
+
+
+def run(*words, **variables):
+    """Without PYTHONPATH, so that only what was installed can be imported."""
+    kept = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    ran = subprocess.run(list(map(str, words)), env=kept | variables, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    return ran.stdout
+
+
+def uv(*words):
+    return run(shutil.which("uv", path=Path(sys.executable).parent) or "uv", *words, MACOSX_DEPLOYMENT_TARGET="15.0")
+
+
+def resolved(*words):
+    lines = uv("pip", "compile", PROJECT, "--no-annotate", "--no-header", *words).splitlines()
+    return dict(line.split("==") for line in lines)
+
+
+def install(python, *words):
+    uv("venv", "venv", "--python", python)
+    uv("pip", "install", "--python", "venv", *words)
+
+
+def do_the_main_job():
+    """Train, publish, fetch and score the lander, or the pole where there is no Box2D. Then train every agent."""
+
+    def zoo(*words):
+        return json.loads(run(PROGRAMS / "zoo", *words, "--json", **hub.env(), HF_HUB_OFFLINE="0"))
+
+    with StandIn() as hub:
+        packages = zoo("doctor")["packages"]
+        env = "LunarLander-v3" if "box2d" in packages else "CartPole-v1"
+        trained = zoo("train", "epo", env, *flags("epo"), "--out", "run")
+        small = ["--episodes", SMALL["epo"]["score_episodes"]]
+        zoo("push", "run", "--repo", "tester/mine")
+        assert "replay.mp4" in hub.files("tester/mine")
+        assert zoo("eval", "tester/mine", *small)["mean_reward"] == pytest.approx(trained["mean_reward"])
+    run(PROGRAMS / "python", "-c", EVERY_AGENT, env, PYTHONPATH=str(TESTS))
+    print(packages)
+    return packages
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_nothing_needs_a_compiler(platform, python):
+    """The old `gym` package has no wheel, and is plain Python."""
+    target = ["--python-version", python + LATE_PATCH, "--python-platform", platform, "--only-binary", ":all:"]
+    has_box2d = python != "3.14" and platform != "aarch64-manylinux_2_28"
+    assert ("box2d" in resolved(*target)) == has_box2d
+    for_contributors = resolved(*target, "--extra", "dev", "--no-binary", "gym", "-c", ROOT / "constraints.txt")
+    assert "envpool" in for_contributors
+
+
+def test_the_lowest_stated_versions():
+    lowest = resolved("--python-version", PYTHONS[0], "--resolution", "lowest-direct")
+    for requirement in map(Requirement, tomllib.loads(PROJECT.read_text())["project"]["dependencies"]):
+        (floor,) = requirement.specifier
+        name = canonicalize_name(requirement.name)
+        assert Version(lowest.get(name, floor.version)) == Version(floor.version), name
+    install(PYTHONS[0], ROOT, *(f"{name}=={version}" for name, version in lowest.items()))
+    assert do_the_main_job()["huggingface-hub"].startswith("1.")
+
+
+def test_beside_the_newest_transformers_and_stable_baselines3():
+    neighbours = ["transformers", "stable-baselines3"]
+    Path("alone.txt").write_text("\n".join(neighbours))
+    alone = uv("pip", "compile", "alone.txt", "--no-annotate", "--no-header", "--python-version", PYTHONS[0]).split()
+    install(PYTHONS[0], ROOT, *(pin for pin in alone if pin.partition("==")[0] in neighbours))
+    run(PROGRAMS / "python", "-c", "import zoo.api, stable_baselines3; from transformers import AutoModel")
+    do_the_main_job()
+
+
+@pytest.mark.parametrize("python", PYTHONS[1:])
+def test_a_later_python(python):
+    install(python, ROOT)
+    do_the_main_job()
+
+
+def test_uv_add_and_uvx():
+    uv("init", "--python", PYTHONS[0], "project")
+    uv("add", "--project", "project", ROOT)
+    code = "import zoo; print(zoo.load('ppo', 'CartPole-v1').name)"
+    assert uv("run", "--project", "project", "python", "-c", code).strip() == "ppo"
+    assert "LunarLander-v3" in uv("tool", "run", "--python", PYTHONS[0], ROOT, "list")
