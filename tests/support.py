@@ -34,7 +34,7 @@ SMALL = {
     | {"horizon": 8, "warmup": 64, "minibatch": 4, "sequence_length": 3, "updates_per_step": 0.02, "dreams": 8}
     | {"imagination": 2, "latent": 4, "history": 6, "width": 8, "channels": 2},
     "ppo": BRIEF | _SMALL_PPO,
-    "epo": BRIEF | _SMALL_PPO | {"fitness_episodes": 2, "evolve_every": 1, "gate": "open"},
+    "epo": BRIEF | _SMALL_PPO | {"fitness_episodes": 2, "evolve_every": 1, "gate": "open", "master": True},
 }
 """Settings under which each agent runs every part of itself in a moment."""
 

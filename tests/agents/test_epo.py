@@ -76,7 +76,7 @@ def test_the_gate_opens_on_a_real_difference():
 
 
 def test_the_masters_targets_hold_the_tasks_reward_alone():
-    settings = {"diversity": 100, "curiosity": 5, "gene_spread": 2, "evolve_every": 0, "steps": 1000}
+    settings = {"diversity": 100, "curiosity": 1, "gene_spread": 2, "evolve_every": 0, "steps": 1000}
     agent = small("epo", "Steady", {"terminates": True, "length": 1}, **settings)
     calls = spy(agent, "learner", "learn")
     agent.train()
@@ -84,18 +84,19 @@ def test_the_masters_targets_hold_the_tasks_reward_alone():
     by_master = batch.genes == MASTER
     torch.testing.assert_close(batch.returns[by_master], torch.ones(int(by_master.sum()), 1))
     assert (batch.returns[~by_master] - 1).abs().max() > 0.01
-    assert not batch.curiosity[by_master].any() and batch.curiosity[~by_master].any()
+    assert not batch.curiosity_share[by_master].any() and batch.curiosity_share[~by_master].all()
 
 
 def test_children_of_the_fittest_replace_the_rest_and_the_master_stays():
-    genes, origins = bred(mutation=0)
+    genes, origins, parents = bred(mutation=0)
+    assert (parents[1:4] >= 4).all() and (origins[4:] == parents[4:].T).all()
     assert origins.tolist() == [MASTER, NEW, NEW, NEW, 4, 5, 6, 7]
     assert not genes[1:4, :4].any() and ((genes[1:4] > 0).sum(1) == 2).all()
     assert bred(mutation=0, master=False).origins[MASTER] == NEW
 
 
 def test_mutation_spares_the_elites_and_keeps_unit_length():
-    genes, origins = bred(mutation=0.5, elites=0.25)
+    genes, origins, _ = bred(mutation=0.5, elites=0.25)
     assert origins.tolist() == [MASTER, NEW, NEW, NEW, NEW, NEW, 6, 7]
     np.testing.assert_allclose(np.linalg.norm(genes, axis=1), 1)
 
@@ -275,7 +276,8 @@ def test_shrink_and_perturb_scales_matrices_and_leaves_genes():
 
 
 def test_a_histogram_critic_copes_with_large_negative_returns():
-    agent = small("epo", critic="hl_gauss", reward_shift=-5, reward_scale=1000, steps=5000, learning_rate=0.01)
+    rates = {"learning_rate": 0.01, "critic_learning_rate": 0.01}
+    agent = small("epo", critic="hl_gauss", reward_shift=-5, reward_scale=1000, steps=5000, curiosity=0, **rates)
     first, *_, last, _ = metrics_of(agent)  # The final cycle is a short one.
     assert last["explained_variance"] > 0.25 and last["value_error"] < first["value_error"] / 3
 

@@ -75,7 +75,7 @@ def test_a_named_discount_and_a_preset_each_replace_what_is_for_untuned_tasks(na
 def test_a_cost_of_moving_cannot_take_the_noise_away_while_curiosity_lasts(name):
     def noise_a_third_of_the_way(curiosity):
         agent = small(name, Clock, curiosity=curiosity, curiosity_until=1, learning_rate=0.05, steps=6000)
-        agent.train(callback=lambda cycle: cycle.metrics["steps"] >= 2000 and cycle.stop())
+        agent.train(callback=lambda cycle: cycle.metrics["step"] >= 2000 and cycle.stop())
         return float(agent.policy.head.parts[0].log_std.detach().exp()) / agent.settings.initial_std
 
     assert noise_a_third_of_the_way(0) < 0.5 < noise_a_third_of_the_way(0.01)
