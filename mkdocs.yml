@@ -28,6 +28,7 @@ nav:
       - docs/training.md
       - docs/environments.md
       - docs/own-environment.md
+      - docs/from-stable-baselines3.md
       - docs/models.md
       - docs/inspecting.md
       - docs/demonstrations.md

@@ -25,11 +25,10 @@ PAGE, HERE, LANDER = "agents/zoo_agents/epo/README.md", WORK / "population", "Lu
 SEEDS, TUNING_SEED = range(1, 6), 1000
 ENTROPIES = [{"entropy": weight} for weight in (0, 0.01, 0.05)]
 # Each contender gets three tries at its own means of exploring; all else is epo's preset.
-SPREAD_TRIES = {"MountainCar-v0": (0.5, 1, 2), "MountainCarContinuous-v0": (0.5, 1, 2), "FrozenLake8x8-v1": (6, 12, 24)}
+SPREAD_TRIES = {"MountainCar-v0": (0.5, 1, 2), "MountainCarContinuous-v0": (0.5, 1, 2)}
 PPO_TRIES = {
     "MountainCar-v0": ENTROPIES,
     "MountainCarContinuous-v0": [{"initial_std": spread} for spread in (0.5, 1.5, 4)],
-    "FrozenLake8x8-v1": ENTROPIES,
 }
 ON_CARTPOLE: list[dict[str, Any]] = [
     {"collection": "episodes"}, {"master": False}, {"population": 1}, {"population": 256, "horizon": 8},
