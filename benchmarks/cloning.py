@@ -16,7 +16,7 @@ STUDENTS = {
     "dqn": (DISCRETE, 50_000),
     "sac": (CONTINUOUS, 30_000),
 }
-SEEDS = (1, 2, 3)
+SEEDS = dict.fromkeys(STUDENTS, (1, 2, 3)) | {"wm-ppo": (1,)}
 DEMONSTRATION_SEED = 1000
 """Past the seeds that a score is taken on."""
 
@@ -50,12 +50,13 @@ def measured(name: str, seed: int) -> dict[str, float]:
 
 
 def row(name: str) -> list[str]:
-    runs = [measured(name, seed) for seed in SEEDS]
+    runs = [measured(name, seed) for seed in SEEDS[name]]
     columns = [[run[key] for run in runs] for key in runs[0]]
     _, steps = STUDENTS[name]
-    return [f"`{name}`", f"{steps:,}", *(f"{number(median(column))} ({number(min(column))})" for column in columns)]
+    cells = [f"{number(median(column))} ({number(min(column))})" for column in columns]
+    return [f"`{name}`", str(len(runs)), f"{steps:,}", *cells]
 
 
 if __name__ == "__main__":
-    header = ("Agent", "Further steps", "The clone", "Lowest evaluation", "Lowest training return", "At the end")
+    header = ("Agent", "Seeds", "Steps", "The clone", "Lowest evaluation", "Lowest training return", "At the end")
     publish("docs/demonstrations.md", "cloning", table(header, [row(name) for name in STUDENTS]))
