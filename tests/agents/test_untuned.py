@@ -105,3 +105,10 @@ def test_a_model_that_is_fine_tuned_is_not_curious(name):
         return agent.policy.actor.output.weight
 
     assert torch.equal(first_weights(1), first_weights(0))
+
+
+@pytest.mark.parametrize("name", ON_POLICY)
+def test_a_clone_goes_on_at_a_third_of_the_learning_rate(name):
+    fresh, clone = (small(name, learning_rate=0.003, normalise_observations=False) for _ in range(2))
+    clone.imitate(zoo.rollouts(fresh, 2), epochs=1)
+    assert [metrics_of(agent)[0]["learning_rate"] for agent in (fresh, clone)] == pytest.approx([0.003, 0.001])

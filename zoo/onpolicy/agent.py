@@ -11,6 +11,7 @@ from zoo.agent import Agent
 from zoo.base.seeding import training_seed
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
+from zoo.models.origin import split_origin
 from zoo.onpolicy.advantages import AdvantageEstimator
 from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.curiosity import Exploration
@@ -22,6 +23,9 @@ from zoo.training.trainable import Budget
 
 SettingsT = TypeVar("SettingsT", bound=OnPolicySettings)
 PolicyT = TypeVar("PolicyT", bound=ActorCritic)
+
+CLONE_PROGRESS = 2 / 3
+"""A clone's schedules start here. The learning rate that suits a new policy would shake a good one."""
 
 
 class OnPolicyAgent(Agent[SettingsT, PolicyT]):
@@ -38,6 +42,12 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
     def learning_state(self) -> dict[str, Any]:
         parts = {"exploration": self.exploration, "discount": self.discount if self.settings.gamma_limit else None}
         return {name: part for name, part in parts.items() if part}
+
+    def schedule_progress(self, budget: Budget) -> float:
+        """Where the learning rate and the entropy bonus stand in their schedules, from 0 to 1."""
+        _, clonings = split_origin(self.origin)
+        start = CLONE_PROGRESS if clonings else 0
+        return start + (1 - start) * budget.progress
 
     def curiosity_share(self, budget: Budget) -> float:
         """It falls to 0 by `curiosity_until`. It would only undo what a fine-tuned or cloned policy starts with."""
