@@ -22,7 +22,14 @@ ROOT = TESTS.parent
 AGENTS = registry.agent_names()
 ON_POLICY = ["ppo", "epo"]
 
-_SMALL_PPO = {"horizon": 16, "minibatch": 64, "epochs": 2, "hidden": (16,)}
+_SMALL_PPO = {
+    "horizon": 16,
+    "minibatch": 64,
+    "epochs": 2,
+    "hidden": (16,),
+    "critic_minibatch": 0,
+    "critic_learning_rate": 0,
+}
 _SMALL_REPLAY = {"horizon": 8, "warmup": 64, "minibatch": 16, "hidden": (16,), "updates_per_step": 0.1}
 SMALL = {
     "sac": BRIEF | _SMALL_REPLAY,

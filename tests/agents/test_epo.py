@@ -276,8 +276,7 @@ def test_shrink_and_perturb_scales_matrices_and_leaves_genes():
 
 
 def test_a_histogram_critic_copes_with_large_negative_returns():
-    rates = {"learning_rate": 0.01, "critic_learning_rate": 0.01}
-    agent = small("epo", critic="hl_gauss", reward_shift=-5, reward_scale=1000, steps=5000, curiosity=0, **rates)
+    agent = small("epo", critic="hl_gauss", reward_shift=-5, reward_scale=1000, steps=5000, learning_rate=0.01)
     first, *_, last, _ = metrics_of(agent)  # The final cycle is a short one.
     assert last["explained_variance"] > 0.25 and last["value_error"] < first["value_error"] / 3
 
