@@ -77,7 +77,8 @@ def doctor(as_json: o.Json = False) -> None:
         "extras": {name: _required(LIBRARY, name) for name in extras},
     }
     report.json(facts)
-    installed = {name: versions for name, versions in facts["extras"].items() if versions and all(versions.values())}
+    needed_here = {name: versions for name, versions in facts["extras"].items() if versions}
+    installed = {name: versions for name, versions in needed_here.items() if all(versions.values())}
     in_words = {
         "memory": size_in_bytes(facts["memory"]),
         "devices": ", ".join(facts["devices"]),
@@ -85,6 +86,6 @@ def doctor(as_json: o.Json = False) -> None:
         "agents": ", ".join(facts["agents"]),
         "packages": _listed(facts["packages"]),
         "extras": ", ".join(f"{name} ({_listed(versions)})" for name, versions in installed.items()) or "none",
-        "absent extras": ", ".join(name for name in extras if name not in installed),
+        "absent extras": ", ".join(name for name in needed_here if name not in installed),
     }
     report.facts(facts | in_words)

@@ -75,6 +75,7 @@ def test_a_file_over_the_limit_is_not_fetched(hub):
     assert not any("/resolve/" in path for _, path, _ in hub.log)
 
 
+@pytest.mark.slow
 def test_an_import_does_not_replace_a_model_unasked(hub):
     zoo.make("ppo", "CartPole-v1").save("mine")
     assert cli("import", REPO, "--out", "mine").refused("--force")

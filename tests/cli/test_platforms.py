@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, cli, environment, flags, toy
+from support import ROOT, cli, environment, finish, flags, start, toy
 
 LIKE_WINDOWS = """
 import os, signal, sys
@@ -25,6 +25,11 @@ def test_doctor_reports_what_is_installed_and_nothing_private():
     assert ran.json["extras"]["mujoco"]["mujoco"] == version("mujoco") and "ppo" in ran.json["agents"]
     shown = cli("doctor").out
     assert f"gymnasium {version('gymnasium')}" in " ".join(shown.split()) and sys.prefix not in shown + ran.out
+
+
+def test_doctor_works_when_torch_does_not():
+    Path("torch.py").write_text("raise OSError('a library is missing')")
+    assert "a library is missing" in finish(start("doctor", "--json")).json["devices"][0]
 
 
 @pytest.mark.slow
