@@ -89,14 +89,19 @@ def test_a_closed_terminal_and_a_schedulers_warning_save(number):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["pipe", "terminal"])
 def test_a_run_whose_output_closes_saves_and_stops(kind):
+    """A terminal also sends SIGHUP, and either that or a failed write may come first."""
     reader, writer = os.pipe() if kind == "pipe" else pty.openpty()
-    code = "import zoo.training.progress as p; p.PLAIN_LINES = 10**6; from zoo_cli.main import main; main()"
+    code = "import os; os.login_tty(1); " if kind == "terminal" else ""
+    code += "import zoo.training.progress as p; p.PLAIN_LINES = 10**6; from zoo_cli.main import main; main()"
     command = [sys.executable, "-c", code, *training()]
     process = subprocess.Popen(command, env=environment() | {"TERM": "xterm"}, stdout=writer, stderr=writer)
-    os.close(writer)
-    wait_until(lambda: os.read(reader, 4096) and logged())
-    os.close(reader)
-    assert process.wait(60) == 141 and is_all_saved()
+    try:
+        os.close(writer)
+        wait_until(lambda: os.read(reader, 4096) and logged())
+        os.close(reader)
+        assert process.wait(60) in ((141,) if kind == "pipe" else (129, 141)) and is_all_saved()
+    finally:
+        process.kill()
 
 
 @pytest.mark.parametrize(
