@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from importlib.util import find_spec
 
@@ -19,6 +20,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 os.environ |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "WANDB_MODE": "offline"}
 torch.set_num_threads(1)
+# A background job or nohup ignores these, and the commands that the tests signal would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+if sys.platform != "win32":
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 collect_ignore = ["cli/test_endings.py", "cli/test_interruptions.py"] if sys.platform == "win32" else []
 """They send POSIX signals."""

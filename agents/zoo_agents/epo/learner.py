@@ -20,9 +20,10 @@ SLOW_COPY_DECAY = 0.99
 
 def repulsion(genes: Tensor) -> Tensor:
     """mean exp(−‖φ_i − φ_j‖) over pairs of different genes."""
-    distances = torch.linalg.vector_norm(genes[:, None] - genes, dim=-1)  # MPS has no pdist.
-    pairs = len(genes) * (len(genes) - 1) // 2
-    return (-distances).exp().triu(1).sum() / max(pairs, 1)
+    if len(genes) < 2:
+        return genes.new_zeros(())
+    distances = functional.pdist(genes.cpu())  # MPS has no pdist.
+    return (-distances).exp().mean().to(genes.device)
 
 
 class GeneLearner(ActorCriticLearner[GeneBatch]):
