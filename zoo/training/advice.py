@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from zoo.base.text import number
@@ -14,13 +14,18 @@ FEWEST_POINTS = 10
 """With a shorter learning curve, it is too early to say."""
 
 
-def _has_gained(returns: Sequence[float], recent: Sequence[float], score: float | None) -> bool:
-    """Whether the end of the curve, or the greedy score, is clearly above the curve's start."""
+def _has_gained(returns: Sequence[float], recent: Sequence[float], results: Mapping[str, Any]) -> bool:
+    """Whether the end of the curve, or the greedy score, is three standard errors above the curve's start."""
     fifth = len(returns) // 5
     start = min(returns[0], statistics.fmean(returns[:fifth]))
     end = statistics.fmean(returns[-fifth:])
-    noise = 3 * statistics.pstdev(recent) / math.sqrt(len(recent))
-    return max(end, end if score is None else score) > start + noise
+    error = statistics.pstdev(recent) / math.sqrt(len(recent))
+    if end > start + 3 * error:
+        return True
+    if "mean_reward" not in results:
+        return False
+    score_error = results["std_reward"] / math.sqrt(results["episodes"])
+    return results["mean_reward"] > start + 3 * math.hypot(error, score_error)
 
 
 def advice_on(agent: Trainable[Any, Any]) -> str | None:
@@ -35,7 +40,7 @@ def advice_on(agent: Trainable[Any, Any]) -> str | None:
             f"This run saw no reward in {history.episodes:,} episodes, so it had nothing to learn from. Try {explore}"
             "more steps, or a reward for getting closer to the goal. `zoo check ENV` shows what random play earns."
         )
-    if agent.origin or len(returns) < FEWEST_POINTS or _has_gained(returns, history.recent_returns, score):
+    if agent.origin or len(returns) < FEWEST_POINTS or _has_gained(returns, history.recent_returns, agent.results):
         return None
     return (
         f"This run shows no gain: its return went from {number(returns[0])} to {number(returns[-1])}. Try more steps, "

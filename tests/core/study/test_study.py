@@ -40,10 +40,10 @@ def test_a_band_counts_each_run_only_where_it_has_data():
 def test_seeds_are_trained_plotted_and_compared():
     result = cli("train", "ppo", toy("Wander"), *flags("ppo"), "--seeds", "1-2", "--out", "a", "--json").json
     assert [run["seed"] for run in result["runs"]] == [1, 2]
-    small("ppo", gamma=0.5).train(out="b")
+    small("ppo", clip=0.5).train(out="b")
     groups = {group["name"]: group for group in cli("compare", "a", "b", "--json").json["groups"]}
-    assert groups["ppo gamma=0.99"]["scores"] == [run["mean_reward"] for run in result["runs"]]
-    assert groups["ppo gamma=0.5"]["interval"] is None
+    assert groups["ppo clip=0.2"]["scores"] == [run["mean_reward"] for run in result["runs"]]
+    assert groups["ppo clip=0.5"]["interval"] is None
     assert cli("plot", "a", "b", "--x", "seconds", "--out", "curves.svg").status == 0
     assert "median and range of 2" in Path("curves.svg").read_text()
     assert cli("plot", "b", "--metric", "kll", "--out", "x.png").refused("Did you mean kl")
@@ -51,7 +51,7 @@ def test_seeds_are_trained_plotted_and_compared():
 
 def test_a_long_name_is_wrapped_to_fit_the_plot():
     small("ppo").train(out="a")
-    small("ppo", gamma=0.5, gae_lambda=0.125, learning_rate=0.00436).train(out="b")
+    small("ppo", clip=0.5, gae_lambda=0.125, learning_rate=0.00436).train(out="b")
     assert cli("plot", "a", "b", "--out", "curves.svg").status == 0
     lines = [line for line in Path("curves.svg").read_text().splitlines() if "<!--" in line]
     assert all(any(word in line for line in lines) for word in ("gae_lambda=0.125", "learning_rate=0.00436"))

@@ -316,7 +316,8 @@ def test_a_run_that_learns_nothing_says_so(caplog):
         return caplog.text
 
     assert said(learning_rate=0.01) == ""
-    assert "no gain" in said(env_args={"blind": True})
+    for seed in (1, 3, 4):  # Each scores above its start by luck.
+        assert "no gain" in said(env_args={"blind": True}, seed=seed)
     caplog.clear()
     learner(Cue, env_args={"prize": 0}).train()
     assert "saw no reward" in caplog.text
