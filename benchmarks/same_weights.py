@@ -24,6 +24,8 @@ ON_POLICY = {"horizon": 32, "minibatch": 64, "epochs": 2}
 EVOLVING = ON_POLICY | {"evolve_every": 1, "fitness_episodes": 1, "gate": "open"}
 REPLAY = {"warmup": 200, "minibatch": 16, "updates_per_step": 0.03}
 PIXELS = {"pixels": True, "pixel_size": 16, "steps": 500}
+UNAIDED = {"entropy_schedule": "constant", "gamma": 0.99}
+"""Switches off the help that a task without a preset gets and that would act in so short a run."""
 RUNS = [
     ("ppo", "LunarLander-v3", {"steps": 9000, "num_envs": 32}),
     ("ppo", "CartPole-v1", ON_POLICY | {"core": "lstm", "schedule": "adaptive", "normalise_advantages": "moving"}),
@@ -31,7 +33,7 @@ RUNS = [
     ("ppo", "Pendulum-v1", ON_POLICY | {"activation": "elu", "value_clip": "classic", "stop_kl": 0.001}),
     ("ppo", "Pendulum-v1", ON_POLICY | {"head": "beta", "critic": "hl_gauss", "slow_critic": 0.9, "loss": "spo"}),
     ("ppo", "Taxi-v4", ON_POLICY | {"activation": "tanh", "precision": "bfloat16", "reward_clip": 5}),
-    ("ppo", "CartPole-v1", ON_POLICY | PIXELS | {"frame_stack": 2}),
+    ("ppo", "CartPole-v1", ON_POLICY | PIXELS | UNAIDED | {"frame_stack": 2}),
     ("ppo", "pettingzoo:mpe2.simple_spread_v4", ON_POLICY | {"steps": 600}),
     ("ppo", "pettingzoo:pettingzoo.classic.tictactoe_v3", ON_POLICY | {"promote_games": 20, "promote_at": -1}),
     ("epo", "LunarLander-v3", {"steps": 9000, "num_envs": 32}),
