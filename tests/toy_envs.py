@@ -50,6 +50,19 @@ class Match(probes.Match):
         return self.prize * reward, terminated, truncated
 
 
+class Jackpot(probes.Probe):
+    """One episode in 200 shows 1 and pays 1. The others show 0 and pay nothing."""
+
+    def begin(self):
+        self.is_lucky = self.np_random.random() < 0.005
+
+    def observe(self):
+        return probes.floats(self.is_lucky)
+
+    def judge(self, action):
+        return float(self.is_lucky), True, False
+
+
 class Faulty(Wander):
     """Goes wrong on its `after`-th step."""
 
@@ -77,5 +90,5 @@ class DoubleReward(gymnasium.RewardWrapper):
 
 
 # This module is the entry point, so its own Match takes the place of the probe.
-for toy in (*probes.PROBES, Faulty):
+for toy in (*probes.PROBES, Faulty, Jackpot):
     gymnasium.register(f"toy/{toy.__name__}-v0", f"{__name__}:{toy.__name__}")

@@ -126,3 +126,12 @@ def test_an_imported_model_thinks_what_its_own_library_says(algorithm, actions):
         pairs.append((seen.mean, theirs.predict(observations, deterministic=True)[0]))
     for ours, expected in pairs:
         np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["ppo", "epo", "wm-ppo"])
+def test_a_histogram_critic_learns_a_rare_large_reward_in_full(name):
+    histogram = {"value_bins": 51} | ({} if name == "wm-ppo" else {"critic": "hl_gauss"})
+    quick = {"steps": 12_000, "num_envs": 32, "minibatch": 256, "epochs": 4, "learning_rate": 0.02, "evaluations": 0}
+    agent = trained(name, "Jackpot", **histogram, **quick)
+    assert agent.inspect([1.0]).value == pytest.approx(1, abs=0.1)
+    assert agent.inspect([0.0]).value == pytest.approx(0, abs=0.05)

@@ -105,6 +105,15 @@ def test_merged_moments_equal_those_of_all_the_data(batches):
     assert [float(moments.mean), float(moments.std)] == pytest.approx([everything.mean(), everything.std()], abs=1e-3)
 
 
+@given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=5))
+def test_a_reach_holds_the_latest_batch_however_calm_the_past(outliers):
+    moments = RunningMoments(1, reach=3)
+    moments.update(torch.linspace(-1, 1, 10_000))
+    assert float(moments.std) == pytest.approx(3**-0.5, rel=1e-3)  # Nothing lay out of reach.
+    moments.update(tensor(outliers))
+    assert moments.standardise(tensor(outliers)).abs().max() <= 3.001
+
+
 @given(st.floats(-4, 4))
 def test_a_histogram_target_reads_back_as_its_value(target):
     head = HistogramValue(1, 101)

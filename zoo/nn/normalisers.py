@@ -1,5 +1,7 @@
 """Running statistics that are saved with the weights."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -16,8 +18,10 @@ class RunningMoments(nn.Module):
     std: Tensor
     count: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, reach: float = math.inf) -> None:
+        """If a batch has a sample more than `reach` standard deviations from the mean, the deviation widens to fit."""
         super().__init__()
+        self.reach = reach
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("std", torch.ones(size))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
@@ -39,6 +43,9 @@ class RunningMoments(nn.Module):
             return
         # The floor is relative, just above rounding error, so that no scale of input is too small or too large.
         std = np.maximum(np.sqrt(variance), np.maximum(np.abs(mean) * 1e-7, 1e-20))
+        if self.reach < math.inf:
+            farthest = np.max(team.gather(np.abs(rows - mean).max(0, initial=0)), axis=0)
+            std = np.maximum(std, farthest / self.reach)
         self.mean.copy_(torch.from_numpy(mean.astype(np.float32)))
         self.std.copy_(torch.from_numpy(std.astype(np.float32)))
         self.count.fill_(count)

@@ -1,5 +1,7 @@
 """From a critic's outputs to values, in standardised units, and the loss that trains them."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,6 +9,8 @@ from torch.nn import functional
 
 class ScalarValue(nn.Module):
     """One output for each component of the reward, trained by squared error."""
+
+    REACH = math.inf
 
     def __init__(self, components: int) -> None:
         super().__init__()
@@ -23,7 +27,9 @@ class HistogramValue(nn.Module):
     """HL-Gauss (arXiv 2403.03950): a softmax over equal bins, trained towards a Gaussian two bins wide."""
 
     SUPPORT = 6.0
-    """The bins cover this many standard deviations either side of the mean return, which suits every task."""
+    """The bins cover this many standard deviations either side of the mean return."""
+    REACH = 5.5
+    """Returns must be standardised to lie within this. One at the very edge would be learned as too small."""
 
     edges: Tensor
 

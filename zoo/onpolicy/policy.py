@@ -115,7 +115,7 @@ class ActorCritic(Policy):
             if settings.critic == "hl_gauss"
             else ScalarValue(components)
         )
-        self.returns = RunningMoments(components)
+        self.returns = RunningMoments(components, self.value_head.REACH)
         self.critic: Network | None = None
         self.slow_critic: Network | None = None
         if settings.critic != "none":

@@ -142,7 +142,7 @@ class WorldModelPolicy(Policy):
         """It gives the state that the world model predicts, which leaves out pictures."""
         vector_size = self.encoder.size + 1
         self.rewards = RunningMoments(1)
-        self.returns = RunningMoments(1)
+        self.returns = RunningMoments(1, HistogramValue.REACH)
         self.actor = Actor(spaces, settings, vector_size, encoder)
         self.averaged = copy.deepcopy(self.actor).requires_grad_(False) if settings.averaging else None
         self.world = WorldHeads(settings.width, vector_size)
