@@ -63,6 +63,15 @@ class Jackpot(probes.Probe):
         return float(self.is_lucky), True, False
 
 
+class Tightrope(probes.Probe):
+    """One step. If the cue is 1, any action but 0 is punished. If it is 0, the action does not matter."""
+
+    action_space = UNIT
+
+    def judge(self, action):
+        return -self.cue * float(action[0]) ** 2, True, False
+
+
 class Faulty(Wander):
     """Goes wrong on its `after`-th step."""
 
@@ -90,5 +99,5 @@ class DoubleReward(gymnasium.RewardWrapper):
 
 
 # This module is the entry point, so its own Match takes the place of the probe.
-for toy in (*probes.PROBES, Faulty, Jackpot):
+for toy in (*probes.PROBES, Faulty, Jackpot, Tightrope):
     gymnasium.register(f"toy/{toy.__name__}-v0", f"{__name__}:{toy.__name__}")

@@ -9,6 +9,7 @@ CONTINUOUS = {"env_args": {"continuous": True}}
 PICTURES = {"env": probe_id("Spot")}
 VARIANTS = {
     "ppo_lstm_gaussian": ("ppo", {"core": "lstm", "core_size": 8, "activation": "elu"}, CONTINUOUS),
+    "ppo_state_gaussian": ("ppo", {"head": "state_gaussian", "weight_decay": 0.1}, CONTINUOUS),
     "ppo_beta": ("ppo", {"head": "beta", "critic": "hl_gauss", "slow_critic": 0.9}, CONTINUOUS),
     "ppo_pictures": ("ppo", {}, PICTURES),
     "ppo_nested": ("ppo", {}, {"env": probe_id("Everything")}),

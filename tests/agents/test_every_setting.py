@@ -33,11 +33,12 @@ ON_POLICY = {
     "value_bins": (11, {"critic": "hl_gauss"}), "value_clip": "improved",
     "value_clip_width": (1e-3, {"value_clip": "classic"}), "slow_critic": 0.9,
     "curiosity": 1.0, "curiosity_until": (1.0, {"curiosity": 1.0}),
-    "gamma_limit": (0.99, {"gamma": 0.5}),
+    "gamma_limit": (0.99, {"gamma": 0.5}), "weight_decay": 1.0,
     "critic_hidden": [8], "encoding": "imported", "picture_features": (4, IMPORTED_PICTURES),
 }  # fmt: skip
 SHARED_UPDATE = [
     "schedule", "adaptive_kl", "stop_kl", "loss", "entropy_schedule", "bounds_loss", "normalise_advantages",
+    "weight_decay", "head",
 ]  # fmt: skip
 TWO_EPOCHS = {"epochs": 2}
 ISLANDS = {"islands": 2, "migrate_every": 1}

@@ -25,11 +25,18 @@ def test_the_scale_of_observations_does_not_matter(name, scale, offset):
 
 
 @pytest.mark.parametrize(
-    ("bounds", "head"), [({}, "gaussian"), ({}, "beta"), ({"low": -np.inf, "high": np.inf}, "gaussian")]
+    ("bounds", "head"),
+    [({}, "gaussian"), ({}, "state_gaussian"), ({}, "beta"), ({"low": -np.inf, "high": np.inf}, "gaussian")],
 )
 def test_continuous_actions_reach_their_own_range(name, bounds, head):
     assert probe(name, "Aim", bounds, head=head, steps=5000) > 0.8
     assert probe(name, "Aim", bounds, head=head, steps=300, learning_rate=0) < 0.1
+
+
+@pytest.mark.parametrize(("head", "low", "high"), [("state_gaussian", 3, np.inf), ("gaussian", 0.99, 1.01)])
+def test_a_deviation_may_narrow_only_where_precision_matters(name, head, low, high):
+    agent = trained(name, "Tightrope", head=head, steps=4000, learning_rate=0.02, evaluations=0)
+    assert low < agent.inspect([-1.0]).std[0] / agent.inspect([1.0]).std[0] < high
 
 
 def test_credit_reaches_back_in_time(name):

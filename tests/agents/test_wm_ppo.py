@@ -138,3 +138,9 @@ def test_evolution_lets_episodes_in_progress_finish():
     agent = small(NAME, "Steady", {"length": 40}, evolve_every=1, evolve_pairs=1, steps=2000)
     rows = metrics_of(agent)
     assert "evolution_return" in rows[0] and rows[-1]["episode_return"] == 40 and rows[-1]["step"] < 2010
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("head", ["beta", "state_gaussian"])
+def test_it_learns_with_the_other_heads(head):
+    assert probe(NAME, "Aim", head=head, steps=5000) > 0.8

@@ -126,14 +126,17 @@ def test_a_histogram_target_beyond_the_support_is_clamped():
     assert HistogramValue(1, 51).histogram(tensor([-1e9, 1e9])).argmax(-1).tolist() == [0, 50]
 
 
-def test_flat_adam_follows_torch():
+@pytest.mark.parametrize("decay", [0, 0.9])
+def test_flat_adam_follows_torch(decay):
     ours, theirs, inputs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2), torch.randn(5, 3)
     theirs.load_state_dict(ours.state_dict())
-    flat, reference = FlatAdam(ours.parameters(), 0.5), torch.optim.Adam(theirs.parameters(), 0.01, eps=EPSILON)
+    flat = FlatAdam(ours.parameters(), 0.5, weight_decay=decay)
+    groups = [{"params": [theirs.weight], "weight_decay": decay}, {"params": [theirs.bias], "weight_decay": 0}]
+    reference = torch.optim.AdamW(groups, 0.01, eps=EPSILON)
     for _ in range(20):
         flat.minimise(ours(inputs).square().sum(), 0.01)
         reference.zero_grad()
         theirs(inputs).square().sum().backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
         reference.step()
-    torch.testing.assert_close(ours.weight, theirs.weight)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

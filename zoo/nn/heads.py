@@ -138,6 +138,35 @@ class _Gaussian(_Part):
         return Spread([], outputs, self._log_std().exp().expand_as(outputs))
 
 
+class _StateGaussian(_Part):
+    """The outputs are the means, and then how far each log-deviation is from its initial value."""
+
+    PACE = 0.25
+    """Scales those changes. A deviation that shrinks as fast as the mean moves may vanish before the mean arrives."""
+    LOG_STD_CHANGE = (-8, 2)
+
+    def __init__(self, width: int, temperature: float, initial_std: float) -> None:
+        super().__init__(2 * width, width, temperature)
+        self.initial_log_std = math.log(initial_std) + math.log(temperature) / 2
+
+    def _mean_and_log_std(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        mean, change = outputs.chunk(2, -1)
+        return mean, self.initial_log_std + (self.PACE * change).clamp(*self.LOG_STD_CHANGE)
+
+    def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
+        mean, log_std = self._mean_and_log_std(outputs)
+        return mean if greedy else torch.addcmul(mean, torch.randn_like(mean), log_std.exp())
+
+    def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_std = self._mean_and_log_std(outputs)
+        normal = torch.distributions.Normal(mean, log_std.exp(), validate_args=False)
+        return normal.log_prob(actions).sum(-1), normal.entropy().sum(-1)
+
+    def describe(self, outputs: Tensor) -> Spread:
+        mean, log_std = self._mean_and_log_std(outputs)
+        return Spread([], mean, log_std.exp())
+
+
 class _Beta(_Part):
     """Unimodal on (−1, 1), given by its mean and concentration κ. Temperature divides κ."""
 
@@ -186,6 +215,8 @@ class ActionHead(nn.Module):
                 parts += [_Categorical(count, 1, temperature) for count in choice_counts(leaf.space)]
             elif continuous == "gaussian":
                 parts.append(_Gaussian(width, temperature, initial_std))
+            elif continuous == "state_gaussian":
+                parts.append(_StateGaussian(width, temperature, initial_std))
             elif is_bounded(leaf.space):
                 parts.append(_Beta(2 * width, width, temperature))
             else:
@@ -266,4 +297,5 @@ class ActionHead(nn.Module):
     def overshoot(self, outputs: Tensor) -> Tensor | float:
         """The bounds loss of the Gaussian parts."""
         pieces = zip(self.parts, outputs.split(self.sizes, -1), strict=True)
-        return sum(bounds_loss(piece) for part, piece in pieces if isinstance(part, _Gaussian))
+        means = [piece[..., : part.width] for part, piece in pieces if isinstance(part, _Gaussian | _StateGaussian)]
+        return sum(bounds_loss(mean) for mean in means)

@@ -25,11 +25,18 @@ def flatten(tensors: Sequence[Tensor]) -> Tensor:
 class FlatAdam:
     """Adam with gradient clipping. `minimise` takes the place of `zero_grad`, `backward` and `step`."""
 
-    def __init__(self, parameters: Iterable[nn.Parameter], max_norm: float = 0, team: Team = ALONE) -> None:
-        """As with torch's optimisers, move the parameters to their device first. A `max_norm` of 0 does not clip."""
+    def __init__(
+        self, parameters: Iterable[nn.Parameter], max_norm: float = 0, team: Team = ALONE, weight_decay: float = 0
+    ) -> None:
+        """As with torch's optimisers, move the parameters to their device first. A `max_norm` of 0 does not clip.
+
+        `weight_decay` is AdamW's. It spares vectors, such as biases and a Gaussian's deviation.
+        """
         self.parameters: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
         self.max_norm = max_norm
         self.team = team
+        self.weight_decay = weight_decay
+        self._decayed = [parameter for parameter in self.parameters if weight_decay and parameter.ndim > 1]
         self.steps = 0
         self.first = torch.zeros_like(flatten(self.parameters))
         """The moving average of the gradient."""
@@ -53,6 +60,8 @@ class FlatAdam:
             gradient = gradient / (norm / self.max_norm).clamp_(min=1)
         self.steps += 1
         with torch.no_grad():
+            if self._decayed:
+                torch._foreach_mul_(self._decayed, 1 - rate * self.weight_decay)
             self._step(gradient, rate)
         return norm
 

@@ -31,7 +31,7 @@ class CriticUpdate:
         self.critic = policy.critic
         self.settings = settings
         self.team = team
-        self.optimiser = FlatAdam(self.critic.parameters(), settings.max_grad_norm, team)
+        self.optimiser = FlatAdam(self.critic.parameters(), settings.max_grad_norm, team, settings.weight_decay)
         self.average = policy.slow_critic and PolyakAverage(policy.slow_critic, self.critic, settings.slow_critic)
 
     def update(self, batch: Batch, progress: float, generator: torch.Generator) -> None:

@@ -22,7 +22,8 @@ class ActorCriticLearner(PPOUpdate[BatchT]):
     settings: OnPolicySettings
 
     def __init__(self, policy: ActorCritic, settings: OnPolicySettings, team: Team) -> None:
-        super().__init__(policy.head, FlatAdam(policy.actor_parameters(), settings.max_grad_norm, team), settings, team)
+        optimiser = FlatAdam(policy.actor_parameters(), settings.max_grad_norm, team, settings.weight_decay)
+        super().__init__(policy.head, optimiser, settings, team)
         self.policy = policy
         self.critic_update = CriticUpdate(policy, settings, team) if policy.critic else None
 

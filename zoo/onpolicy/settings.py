@@ -10,6 +10,8 @@ from zoo.registry import Between
 from zoo.settings import PictureEncodingSettings, Settings, setting, topic
 
 MAX_ROLLOUT_STEPS = 1 << 24
+HEADS = ("gaussian", "state_gaussian", "beta")
+HEAD_HELP = "Distribution of continuous actions. A state_gaussian's deviation depends on the state."
 
 
 @topic("rollout")
@@ -36,6 +38,7 @@ class UpdateSettings:
     adaptive_kl: float = setting(0.008, "The KL that the adaptive schedule aims at.", 1e-6, 10)
     stop_kl: float = setting(0.0, "End the actor's epochs once one's KL passes 1.5 times this; 0 never does.", 0, 10)
     max_grad_norm: float = setting(1.0, "Clip each network's gradient to this norm; 0 does not clip.")
+    weight_decay: float = setting(0.0, "Each step shrinks the weight matrices by this times the learning rate.", 0, 1)
     loss: str = setting("ppo", "The policy loss.", choices=("ppo", "smooth", "spo", "a2c"))
     clip: float = setting(0.2, "How far a probability ratio may profit from leaving 1.", 1e-3, 10)
     entropy: float = setting(0.01, "Weight of the entropy bonus.", 0, 100)
@@ -83,7 +86,7 @@ class NetworkSettings:
     core: str = setting("none", "Memory for partly hidden states.", choices=("none", "lstm", "gru"))
     core_size: int = setting(64, "Width of that memory.", 1, 8192)
     sequence_length: int = setting(16, "Steps that gradients flow back through it.", 1, 4096)
-    head: str = setting("gaussian", "Distribution of continuous actions.", choices=("gaussian", "beta"))
+    head: str = setting("gaussian", HEAD_HELP, choices=HEADS)
     initial_std: float = setting(
         0.5, "The Gaussian's initial standard deviation, where the action bounds are ±1.", 1e-4, 100
     )

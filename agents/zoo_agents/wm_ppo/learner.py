@@ -25,7 +25,7 @@ class WorldModelLearner(PPOUpdate[WorldBatch]):
         evolved = getattr(policy.actor, settings.evolve_layer).weight if settings.evolve_every else None
         trained = [parameter for parameter in policy.parameters() if parameter is not evolved]
         if settings.optimiser == "adam":
-            optimiser = FlatAdam(trained, settings.max_grad_norm, team)
+            optimiser = FlatAdam(trained, settings.max_grad_norm, team, settings.weight_decay)
         else:
             optimiser = FlatAdoptAtan2(trained, settings, team)
         super().__init__(policy.actor.head, optimiser, settings, team)

@@ -15,7 +15,7 @@ class FlatAdoptAtan2(FlatAdam):
     def __init__(self, parameters: Iterable[nn.Parameter], settings: WorldModelSettings, team: Team) -> None:
         from adam_atan2_pytorch import AdoptAtan2
 
-        super().__init__(parameters, settings.max_grad_norm, team)
+        super().__init__(parameters, settings.max_grad_norm, team, settings.weight_decay)
         self.weights = flatten(self.parameters).detach().clone()
         self.start = self.weights.clone()
         """The first weights, which the regenerative term pulls towards."""

@@ -63,7 +63,7 @@ class Actor(nn.Module):
         super().__init__()
         self.encoder = CustomEncoder("state", spaces.observation, (), encoder) if encoder else None
         """A user's own network. Its features take the standardised state's place in a token."""
-        self.head = ActionHead(spaces, initial_std=settings.initial_std)
+        self.head = ActionHead(spaces, settings.head, initial_std=settings.initial_std)
         self.embed_percept = linear(self.encoder.size + 1 if self.encoder else vector_size, settings.width, 1.0)
         self.embed_action = linear(self.head.feature_size, settings.width, 0.5)
         self.backbone = Stack(settings)

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from zoo.errors import UsageError
-from zoo.onpolicy.settings import UpdateSettings
+from zoo.onpolicy.settings import HEAD_HELP, HEADS, UpdateSettings
 from zoo.settings import Settings, setting, topic
 
 MAX_ATTENTION_WEIGHTS = 1 << 28
@@ -45,6 +45,7 @@ class TransformerSettings:
     depth: int = setting(1, "Layers in each of the backbone, the actor and the critic.", 1, 32)
     heads: int = setting(2, "Attention heads.", 1, 64)
     head_size: int = setting(16, "Size of each.", 1, 256)
+    head: str = setting("gaussian", HEAD_HELP, choices=HEADS)
     initial_std: float = setting(
         0.5, "Initial standard deviation of continuous actions, where their bounds are ±1.", 1e-4, 100
     )

@@ -49,7 +49,9 @@ def test_scores_agree_with_torch_distributions():
 
 
 @pytest.mark.parametrize("temperature", [1, 3])
-@pytest.mark.parametrize(("space", "kind"), [(Discrete(4), "gaussian"), (UNIT, "gaussian"), (UNIT, "beta")])
+@pytest.mark.parametrize(
+    ("space", "kind"), [(Discrete(4), "gaussian"), (UNIT, "gaussian"), (UNIT, "state_gaussian"), (UNIT, "beta")]
+)
 def test_samples_come_from_the_distribution_that_scores_them(space, kind, temperature):
     chooser = head(space, continuous=kind, temperature=temperature, initial_std=0.3)
     outputs = torch.randn(chooser.size).expand(20_000, -1)
