@@ -12,6 +12,7 @@ from zoo.base.text import size_in_bytes
 from zoo.collect.rollout import Rollout, successors
 from zoo.errors import UsageError
 from zoo.policy import Tensors
+from zoo.spaces.leaves import choice_counts
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
 
@@ -52,6 +53,7 @@ class Replay:
             TERMINATED: ((), np.bool_),
             REAL: ((), np.bool_),
         }
+        self._discrete_leaves = [leaf for leaf in spaces.observation_leaves if choice_counts(leaf.space)]
         self._slot_bytes = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in self._layout.values())
         self.size = min(size, megabytes * 2**20 // self._slot_bytes)
         self.columns: Tensors = {}
@@ -81,6 +83,11 @@ class Replay:
             raise OutOfMemory(
                 f"There is no memory for a replay buffer of {size}. Lower buffer_size or buffer_mb."
             ) from error
+        # A sequence may run on into slots that were never written, and 0 need not be one of a space's values.
+        for leaf in self._discrete_leaves:
+            lowest = torch.as_tensor(leaf.bounds[0])
+            if lowest.any():
+                self.columns[leaf.key][:] = lowest[-1] if leaf.key in self._stacked_keys else lowest
         self.heads = torch.zeros(rows, dtype=torch.int64)
 
     def add(self, rollout: Rollout) -> None:

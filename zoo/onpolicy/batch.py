@@ -62,9 +62,12 @@ class Samples:
         """From [T, N] to the valid steps one by one or, given a length, to sequences with a valid step in them."""
         assert self.valid is not None
         if sequence_length:
-            samples = replace(self, memory={}).map(lambda tensor: _as_sequences(tensor, sequence_length))
-            samples = replace(samples, memory={key: value.flatten(0, 1) for key, value in self.memory.items()})
-            kept = _as_sequences(self.valid, sequence_length).any(1)
+            samples = replace(self, memory={}, valid=None).map(lambda tensor: _as_sequences(tensor, sequence_length))
+            padding = self.valid.new_zeros(-len(self.valid) % sequence_length, self.valid.shape[1])
+            valid = _as_sequences(torch.cat([self.valid, padding]), sequence_length)
+            memory = {key: value.flatten(0, 1) for key, value in self.memory.items()}
+            samples = replace(samples, memory=memory, valid=valid)
+            kept = valid.any(1)
         else:
             samples = replace(self, valid=None).map(lambda tensor: tensor.flatten(0, 1))
             kept = self.valid.flatten()
@@ -119,6 +122,6 @@ class Batch(Samples):
 
 
 def _as_sequences(steps: Tensor, length: int) -> Tensor:
-    """[T, N, ...] -> [⌈T / length⌉·N, length, ...], padded with zeros."""
-    padding = steps.new_zeros(-len(steps) % length, *steps.shape[1:])
+    """[T, N, ...] -> [⌈T / length⌉·N, length, ...]. The last step pads it, as an encoder may not take zeros."""
+    padding = steps[-1].expand(-len(steps) % length, *steps.shape[1:])
     return torch.cat([steps, padding]).unflatten(0, (-1, length)).transpose(1, 2).flatten(0, 1)

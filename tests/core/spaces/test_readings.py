@@ -399,3 +399,30 @@ def test_equal_spaces_with_far_other_values_get_a_warning():
     )
     with pytest.warns(UserWarning, match="far from those in training"):
         zoo.evaluate(learner(bright), 1, env=dim)
+
+
+@pytest.mark.parametrize("frame_stack", [1, 2])
+def test_unwritten_replay_slots_hold_values_of_the_space(frame_stack):
+    agent = small("dpi", spaced(Discrete(3, start=11), Discrete(2)), steps=80, num_envs=2, frame_stack=frame_stack)
+    agent.train()
+    seen = agent.replay.observations(torch.arange(200))
+    assert all(set(values.flatten().tolist()) == {11, 12, 13} for values in seen.values())
+
+
+@pytest.mark.parametrize(("name", "memory"), [("ppo", {"core": "gru"}), ("epo", {"core": "gru"}), ("wm-ppo", {})])
+def test_padded_sequences_show_a_users_encoder_only_values_of_the_space(name, memory):
+    seen = set()
+
+    class Watcher(torch.nn.Module):
+        def __init__(self, space):
+            super().__init__()
+
+        def forward(self, observations):
+            seen.update(observations.tolist())
+            return observations[:, None].float()
+
+    env = spaced(Discrete(3, start=11), Discrete(2))
+    agent = small(name, env, encoder=Watcher, steps=80, horizon=7, sequence_length=4, **memory)
+    seen.clear()  # It was called once to find its size.
+    agent.train()
+    assert seen == {11, 12, 13}
