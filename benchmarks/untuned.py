@@ -87,7 +87,7 @@ def measure(task: str, contender: str, seed: int) -> None:
     score = CONTENDERS[contender][1](task, seed)
     print(key, number(score), flush=True)
     with FileLock(WORK / "untuned.lock"):
-        SCORES.write_text(json.dumps(read_scores() | {key: round(score, 4)}, indent=0, sort_keys=True) + "\n")
+        SCORES.write_text(json.dumps(read_scores() | {key: round(score, 4) or 0.0}, indent=0, sort_keys=True) + "\n")
 
 
 def cell(task: str, contender: str) -> str:
