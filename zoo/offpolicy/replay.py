@@ -12,6 +12,7 @@ from zoo.base.text import size_in_bytes
 from zoo.collect.rollout import Rollout, successors
 from zoo.errors import UsageError
 from zoo.policy import Tensors
+from zoo.spaces.checks import resting_value
 from zoo.spaces.leaves import choice_counts
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
@@ -85,9 +86,9 @@ class Replay:
             ) from error
         # A sequence may run on into slots that were never written, and 0 need not be one of a space's values.
         for leaf in self._discrete_leaves:
-            lowest = torch.as_tensor(leaf.bounds[0])
-            if lowest.any():
-                self.columns[leaf.key][:] = lowest[-1] if leaf.key in self._stacked_keys else lowest
+            resting = torch.as_tensor(resting_value(leaf))
+            if resting.any():
+                self.columns[leaf.key][:] = resting[-1] if leaf.key in self._stacked_keys else resting
         self.heads = torch.zeros(rows, dtype=torch.int64)
 
     def add(self, rollout: Rollout) -> None:
