@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any, Self
 
 from zoo.base import processes
+from zoo.base.machine import threads
 from zoo.errors import ZooError
 from zoo.training.signals import Signals
 
@@ -90,7 +91,7 @@ def _rank_variables(count: int) -> dict[str, object]:
         "MASTER_PORT": port,
         "WORLD_SIZE": count,
         "LOCAL_WORLD_SIZE": count,
-        "OMP_NUM_THREADS": 1,
+        "OMP_NUM_THREADS": max(1, threads() // count),
         "USE_LIBUV": int(sys.platform != "win32"),  # Torch for Windows is built without it.
     }
 

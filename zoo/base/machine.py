@@ -1,5 +1,6 @@
 """Facts about this computer."""
 
+import math
 import os
 import platform
 import re
@@ -18,7 +19,21 @@ def _sharers() -> int:
 def cores() -> int:
     """The cores that this process should use: its share, when several runs or ranks were started together."""
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, available // _sharers())
+    return max(1, min(available, _core_quota() or available) // _sharers())
+
+
+def _core_quota() -> int | None:
+    """The cores' worth of time that a container allows, if it sets a limit."""
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return math.ceil(int(quota) / int(period))
+    return None
+
+
+def threads() -> int:
+    """How many of those cores may compute at once. OMP_NUM_THREADS limits it, as it does for torch and NumPy."""
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores(), int(limit) or cores()) if limit.isdecimal() else cores()
 
 
 def _group_limits() -> list[int]:

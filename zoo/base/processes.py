@@ -14,6 +14,9 @@ STOP_SIGNALS = [number for number in signal.Signals if number.name in _STOP_NAME
 CLOSED_PIPE = 13
 """SIGPIPE's number, for exit statuses. Windows has no such signal."""
 
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+"""Environment variables for a child that has one core to itself."""
+
 if sys.platform == "win32":
     OWN_GROUP: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 else:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from zoo.base.machine import cores, process_count
+from zoo.base.machine import process_count, threads
 from zoo.errors import UsageError, ZooError, quoted
 
 
@@ -107,14 +107,18 @@ class Team:
             distributed.all_reduce(total)
         return total / self.size
 
+    @property
+    def has_idle_core(self) -> bool:
+        """Whether an update leaves a core unused."""
+        return self.size == 1 and self.device.type == "cpu" and torch.get_num_threads() == 1 and threads() > 1
+
     @contextmanager
     def in_parallel(self, work: Callable[[], None]) -> Iterator[None]:
         """Do `work` in a thread during the block if a core is idle, and otherwise before the block.
 
         Neither may use torch's global random generator, or the result would depend on their timing.
         """
-        has_idle_core = self.size == 1 and self.device.type == "cpu" and torch.get_num_threads() == 1 and cores() > 1
-        if not has_idle_core:
+        if not self.has_idle_core:
             work()
             yield
             return

@@ -82,7 +82,7 @@ class Collector:
         An environment's job is its index. If there are more `jobs` than environments, each episode takes the next.
         """
         self._rotates_jobs = jobs > self.batch.size
-        restarted = not self._under_way or self.batch.was_interrupted
+        restarted = self.batch.catch_up() or not self._under_way or self.batch.was_interrupted
         if restarted:
             first_seed = self.seed + self.steps
             if not self._rotates_jobs:
@@ -121,6 +121,7 @@ class Collector:
 
     def _episodes(self, actor: Actor, seeds: Sequence[int]) -> Iterator[_Timestep]:
         self._under_way = False
+        self.batch.catch_up()
         waiting = deque(enumerate(seeds))
         active = np.zeros(self.batch.size, bool)
         while waiting or active.any():

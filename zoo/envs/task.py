@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import FrameStackObservation, HumanRendering, TimeLimit
 
 from zoo.envs.objects import blaming_environment, innermost, is_pettingzoo, layers, without
@@ -205,15 +207,8 @@ class Task:
         env = Pixels(env, self.name, self.pixel_size, backgrounds)
         return HumanRendering(env) if render_mode == "human" else env
 
-    def to_recipe(self) -> dict[str, Any] | None:
-        """What another process needs to make this task, as JSON. None if only this process can."""
-        if not self.source.runs_in_workers or not all(isinstance(wrapper, str) for wrapper in self.wrappers):
-            return None
-        try:
-            if json.loads(json.dumps(self.source.args)) != self.source.args:
-                return None
-        except (TypeError, ValueError):
-            return None
+    def recipe(self) -> dict[str, Any]:
+        """What another process needs to make this task."""
         return {
             "env": self.id,
             "args": self.source.args,
@@ -221,9 +216,22 @@ class Task:
             "fields": {name: value for name, value in vars(self).items() if name != "source"},
         }
 
+    @property
+    def is_text(self) -> bool:
+        """Whether its recipe names everything, so that none of the user's objects have to travel with it."""
+        is_named = self.source.is_found_by_name and all(isinstance(wrapper, str) for wrapper in self.wrappers)
+        try:
+            return is_named and json.loads(json.dumps(self.source.args)) == self.source.args
+        except (TypeError, ValueError):
+            return False
+
     @classmethod
     def from_recipe(cls, recipe: Mapping[str, Any]) -> Self:
-        source = cls.of(recipe["env"], recipe["args"], imports=recipe["fields"]["imports"]).source
+        env = recipe["env"]
+        if isinstance(env, EnvSpec):
+            gymnasium.registry[env.id] = env
+            env = env.id
+        source = cls.of(env, recipe["args"], imports=recipe["fields"]["imports"]).source
         source.is_old_style = recipe["is_old_style"]
         source.is_vector = False
         return cls(source, **recipe["fields"])

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from zoo.base.machine import cores, keep_freed_memory
+from zoo.base.machine import cores, keep_freed_memory, threads
 from zoo.base.seeding import MAX_SEED, SCORE_SEED
 from zoo.base.shortage import naming_shortage
 from zoo.base.silence import reporting_silence
@@ -92,11 +92,11 @@ def running(model: Model[Any, Any]) -> Iterator[None]:
 
     The thread count and every random state are left as they were found.
     """
-    threads = model.settings.threads or (cores() if model.is_large else 1)
+    thread_count = model.settings.threads or (threads() if model.is_large else 1)
     device = model.policy.device
     keep_freed_memory()
     with (
-        using_threads(threads),
+        using_threads(thread_count),
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
         seeded_globals(model.seed),
         reporting_silence(),

@@ -22,7 +22,7 @@ def _storable(tensors: Mapping[str, Tensor]) -> Tensors:
 
 
 def tensor_writer(tensors: Mapping[str, Tensor]) -> Writer:
-    """Straight to the file: going through bytes would hold a replay buffer three times over."""
+    """Straight to the file: going through bytes would hold them three times over."""
     storable = _storable(tensors)
 
     def write(path: Path) -> None:

@@ -11,11 +11,13 @@ from zoo.base.shortage import OutOfMemory
 from zoo.base.text import size_in_bytes
 from zoo.collect.rollout import Rollout, successors
 from zoo.errors import UsageError
+from zoo.offpolicy.subset import Subset
 from zoo.policy import Tensors
 from zoo.spaces.checks import resting_value
 from zoo.spaces.leaves import choice_counts
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
+from zoo.training.pages import Page
 
 ACTION = "action"
 REWARD = "reward"
@@ -25,6 +27,8 @@ REAL = "real"
 _AGE = "age"
 """How many frames of the same episode come before a slot, counted no further than a stack needs."""
 MIN_SLOTS = 64
+MIN_PAGE_BYTES = 1 << 18
+MAX_PAGES = 1024
 
 
 class Replay:
@@ -90,6 +94,10 @@ class Replay:
             if resting.any():
                 self.columns[leaf.key][:] = resting[-1] if leaf.key in self._stacked_keys else resting
         self.heads = torch.zeros(rows, dtype=torch.int64)
+        self._starts = Subset(self.slots * rows)
+        self._page_slots = math.ceil(max(MIN_PAGE_BYTES / (rows * self._slot_bytes), self.slots / MAX_PAGES))
+        pieces = zip(*(column.split(self._page_slots) for column in self.columns.values()), strict=True)
+        self._pages = [Page(zip(self.columns, views, strict=True)) for views in pieces]
 
     def add(self, rollout: Rollout) -> None:
         valid = rollout.valid.cpu()
@@ -107,6 +115,7 @@ class Replay:
         slots_used = valid.long() + ended.long()
         positions = self.heads + is_abandoned.long() + slots_used.cumsum(0) - slots_used
 
+        old_heads = self.heads
         self.heads = positions[-1] + slots_used[-1]
         self.columns[REAL][self.heads % self.slots, rows] = False
         self.columns[_AGE][self.heads % self.slots, rows] = 0
@@ -116,6 +125,20 @@ class Replay:
         self._write(positions + 1, valid, {**next_observations, REAL: torch.zeros_like(valid), _AGE: ages + 1})
         steps = {ACTION: rollout.actions, REWARD: rollout.rewards.sum(-1), TERMINATED: rollout.terminated}
         self._write(positions, valid, {**observations, **steps, REAL: valid, _AGE: ages})
+
+        reach = int((self.heads - old_heads).max()) + self.stacked + 1
+        touched = (old_heads + torch.arange(reach)[:, None]) % self.slots
+        self._update_starts(touched)
+        for page in (touched // self._page_slots).unique().tolist():
+            self._pages[page].checksum = None
+
+    def _update_starts(self, slots: Tensor) -> None:
+        """Note which of these slots, [any, rows], a sequence may start from."""
+        indices = slots * len(self.heads) + torch.arange(len(self.heads))
+        is_usable = self._take(REAL, indices)
+        if self._stacked_keys:  # The oldest slots have lost the frames before them.
+            is_usable &= (slots - self.heads) % self.slots >= self.stacked
+        self._starts.update(indices.flatten(), is_usable.flatten())
 
     def _ages(self, age: Tensor, valid: Tensor, ended: Tensor) -> Tensor:
         """The age at each step of a rollout, given that at its first. [N], [T, N], [T, N] -> [T, N]"""
@@ -147,12 +170,7 @@ class Replay:
 
     def starts(self, count: int) -> Tensor:
         """Random REAL slots, as indices for `steps` and `observations`. An index is `slot · rows + row`."""
-        usable = self.columns[REAL][: int(self.heads.max()) + 1]
-        if self._stacked_keys:  # The oldest slots have lost the frames before them.
-            distance_from_head = (torch.arange(len(usable))[:, None] - self.heads) % self.slots
-            usable = usable & (distance_from_head >= self.stacked)
-        candidates = usable.flatten().nonzero()[:, 0]
-        return candidates[torch.randint(len(candidates), (count,))]
+        return self._starts.sample(count)
 
     def later(self, indices: Tensor, steps: Tensor) -> Tensor:
         """The indices that many steps further along the same rows."""
@@ -178,12 +196,23 @@ class Replay:
         return observations
 
     def state_dict(self) -> dict[str, Any]:
-        used = int(self.heads.max()) + 1 if self.columns else 0
-        return {"heads": self.heads, "columns": {key: column[:used] for key, column in self.columns.items()}}
+        pages = self._pages[: int(self.heads.max()) // self._page_slots + 1] if self.columns else []
+        return {"heads": self.heads, "pages": {str(number): page for number, page in enumerate(pages)}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["columns"]:
-            self._allocate(len(state["heads"]))
-            self.heads.copy_(state["heads"])
+        # Older runs hold all their slots in one piece.
+        pages = list(state["pages"].values() if "pages" in state else filter(None, [state["columns"]]))
+        if not pages:
+            return
+        self._allocate(len(state["heads"]))
+        self.heads.copy_(state["heads"])
+        start = 0
+        for page in pages:
+            stop = start + len(page[REAL])
             for key, column in self.columns.items():
-                column[: len(state["columns"][key])] = state["columns"][key]
+                column[start:stop] = page[key]
+            self._update_starts(torch.arange(start, stop)[:, None])
+            start = stop
+        for own, page in zip(self._pages, pages, strict=False):
+            if isinstance(page, Page) and len(page[REAL]) == len(own[REAL]):
+                own.checksum = page.checksum

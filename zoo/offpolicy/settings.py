@@ -12,7 +12,7 @@ class BufferSettings:
 
     horizon: int = setting(16, "Steps of each environment in a cycle.", 1, 1e5)
     buffer_size: int = setting(1_000_000, "Steps that the replay buffer holds.", 1, 1e9)
-    buffer_mb: int = setting(2048, "Or fewer, to fit in this memory. Saving briefly takes three times it.", 1, 262_144)
+    buffer_mb: int = setting(2048, "Or fewer, to fit in this memory.", 1, 262_144)
     warmup: int = setting(1000, "Steps of random play before learning starts; at most half the run.")
 
 

@@ -92,7 +92,9 @@ class AdvantageEstimator:
                 self._critic_memory = features.memory[-1]
 
         advantages, returns = self._advantages(rollout, rewards * rollout.valid[..., None], values, next_values)
-        log_probs, _ = policy.head.score(rollout.notes["outputs"], rollout.actions)
+        log_probs = rollout.notes.get("log_probs")
+        if log_probs is None:
+            log_probs, _ = policy.head.score(rollout.notes["outputs"], rollout.actions)
         batch = Batch(
             inputs=inputs,
             memory=memory,

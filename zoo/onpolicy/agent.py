@@ -1,6 +1,7 @@
 """What agents with a separate actor and critic do alike: collecting a cycle's rollout within the budget."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -16,6 +17,8 @@ from zoo.onpolicy.advantages import AdvantageEstimator
 from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.curiosity import Exploration
 from zoo.onpolicy.discount import Discount
+from zoo.onpolicy.learner import ActorCriticLearner
+from zoo.onpolicy.overlap import Overlap
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.settings import OnPolicySettings
 from zoo.onpolicy.stagger import Stagger
@@ -30,6 +33,9 @@ CLONE_PROGRESS = 2 / 3
 
 class OnPolicyAgent(Agent[SettingsT, PolicyT]):
     policy_parts = ("encoder",)
+    learner: ActorCriticLearner[Any]
+    """A subclass makes it in `prepare`."""
+    _overlap: Overlap | None = None
 
     def prepare(self) -> None:
         encoder = self.policy.actor.encoder
@@ -70,6 +76,29 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
 
     def collect_rollout(self, collector: Collector, budget: Budget, episodes: int, repeats: int = 1) -> Rollout:
         """A horizon or, with collection=episodes, that many episodes, each seed being played `repeats` times."""
+        with self._overlap.learning() if self._overlap else nullcontext():
+            rollout = self._collect(collector, budget, episodes, repeats)
+            # Now, because a Gaussian's deviation is a weight, and the weights may change as this block ends.
+            log_probs, _ = self.policy.head.score(rollout.notes["outputs"], rollout.actions)
+            rollout.notes["log_probs"] = log_probs.detach()
+        return rollout
+
+    def learn_from(self, batch: Batch, collector: Collector, budget: Budget) -> dict[str, float]:
+        """The PPO update. With `overlap`, it takes place during the next `collect_rollout`."""
+        progress = self.schedule_progress(budget)
+        if not self.settings.overlap:
+            return self.learner.learn(batch, progress)
+        self._overlap = self._overlap or Overlap(self.learner)
+        cycle_steps = sum(self.team.gather(collector.steps - collector.counted))
+        cycles_left = max(0, math.ceil(budget.remaining / cycle_steps) - 1)
+        return self._overlap.learn(batch, progress, cycles_left)
+
+    def end_learning(self) -> None:
+        if self._overlap:
+            self._overlap.close()
+        self._overlap = None
+
+    def _collect(self, collector: Collector, budget: Budget, episodes: int, repeats: int) -> Rollout:
         settings, policy = self.settings, self.policy
         if settings.normalise_observations and (first_steps := self.first_look(collector, budget, policy.explore)):
             policy.observe(first_steps.observed(), self.team)

@@ -10,6 +10,9 @@ from torch import Tensor
 from zoo.base.team import Team
 from zoo.policy import Tensors
 
+MAX_IMPORTANCE = 5.0
+"""One action that another policy found very unlikely must not outweigh a whole minibatch."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Samples:

@@ -9,6 +9,7 @@ import torch
 from zoo.base.team import Team
 from zoo.nn.layers import mixed_precision
 from zoo.nn.optimiser import FlatAdam
+from zoo.onpolicy.batch import MAX_IMPORTANCE
 from zoo.onpolicy.critic import CriticUpdate, value_metrics
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.ppo import BatchT, PPOUpdate, Prediction
@@ -32,9 +33,21 @@ class ActorCriticLearner(PPOUpdate[BatchT]):
             features = self.policy.actor.features(minibatch.inputs, minibatch.memory)
             return Prediction(self.policy.outputs(features, None, minibatch.inputs.get(MASK)))
 
-    def learn(self, batch: BatchT, progress: float) -> dict[str, float]:
+    @torch.no_grad()
+    def recentred(self, batch: BatchT) -> BatchT:
+        """For a batch that older weights collected: clip around today's policy instead (arXiv 2110.00641).
+
+        The ratio to the policy that acted is then the product of `importance` and the ratio that is clipped.
+        """
+        log_probs, _ = self.head.score(self.predict(batch).outputs, batch.actions)
+        importance = (log_probs - batch.log_probs).exp().clamp(max=MAX_IMPORTANCE)
+        if batch.importance is not None:
+            importance = importance * batch.importance
+        return replace(batch, log_probs=log_probs, importance=importance)
+
+    def learn(self, batch: BatchT, progress: float, seed: int | None = None) -> dict[str, float]:
         """Update the actor and the critic on one batch, and give metrics."""
-        seed = int(torch.randint(1 << 62, ()))
+        seed = shuffling_seed() if seed is None else seed
         actor_batch = batch.with_inputs([*self.policy.actor.input_keys, MASK])
         actor_batch = replace(actor_batch, values=None, returns=None, conditions=None)
         if not self.critic_update:
@@ -57,6 +70,10 @@ class ActorCriticLearner(PPOUpdate[BatchT]):
         self.optimiser.load_state_dict(state["actor_optimiser"])
         if self.critic_update:
             self.critic_update.optimiser.load_state_dict(state["critic_optimiser"])
+
+
+def shuffling_seed() -> int:
+    return int(torch.randint(1 << 62, ()))
 
 
 def _generator(seed: int) -> torch.Generator:

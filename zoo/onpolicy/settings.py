@@ -22,6 +22,7 @@ class RolloutSettings:
     horizon: int = setting(64, "Steps of each environment in a cycle.", 1, 1e6)
     episodes: int = setting(4, "With collection=episodes: episodes a cycle, for each environment or gene.", 1, 1e4)
     stagger: bool = setting(False, "If the copies' long episodes all end together, cut some short once to spread them.")
+    overlap: bool = setting(False, "Collect the next rollout, with weights one update old, while another core learns.")
 
 
 @topic("update")

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
 from torch import Tensor
 
 from zoo.base.files import paired_tensors, read_json, write_pair
@@ -12,27 +13,33 @@ from zoo.errors import UsageError, first_line
 from zoo.models.folder import current_config
 from zoo.models.tensors import read_tensors, tensor_writer
 from zoo.policy import Tensors
+from zoo.training.pages import Page, PageWriter, read_page
 from zoo.training.run_folder import STATE, STATE_TENSORS, state_files
 from zoo.training.trainable import Trainable
 
 _TENSOR_REFERENCE = "$tensor"
+_PAGE_REFERENCE = "$page"
 
 
-def _split(value: Any, name: str, tensors: Tensors) -> Any:
+def _split(value: Any, name: str, tensors: Tensors, pages: PageWriter | None = None) -> Any:
+    if pages and isinstance(value, Page):
+        return {_PAGE_REFERENCE: pages.write(value)}
     if isinstance(value, Tensor):
         tensors[name] = value
         return {_TENSOR_REFERENCE: name}
     if isinstance(value, Mapping):
-        return {key: _split(item, f"{name}/{key}", tensors) for key, item in value.items()}
+        return {key: _split(item, f"{name}/{key}", tensors, pages) for key, item in value.items()}
     return value
 
 
-def _join(value: Any, tensors: Tensors) -> Any:
+def _join(value: Any, tensors: Tensors, run: Path | None = None) -> Any:
     if not isinstance(value, dict):
         return value
     if _TENSOR_REFERENCE in value:
         return tensors[value[_TENSOR_REFERENCE]]
-    return {key: _join(item, tensors) for key, item in value.items()}
+    if run and _PAGE_REFERENCE in value:
+        return read_page(run, value[_PAGE_REFERENCE])
+    return {key: _join(item, tensors, run) for key, item in value.items()}
 
 
 def _stateful(agent: Trainable[Any, Any]) -> dict[str, Any]:
@@ -82,23 +89,27 @@ def load_shared(agent: Trainable[Any, Any], state: Mapping[str, Any]) -> None:
 def save_state(agent: Trainable[Any, Any], run: Path) -> None:
     """Each process writes files of its own, so it can save when the others are gone."""
     tensors: Tensors = {}
+    pages = PageWriter(run, agent.team.rank)
     document = {
         **agent.describe(),
         "backend": agent.setup.backend,
         "device": agent.setup.device,
         "processes": agent.team.size,
         "origin": agent.origin,
-        "state": _split(snapshot(agent), "state", tensors),
+        "state": _split(snapshot(agent), "state", tensors, pages),
     }
     json_path, tensors_path = state_files(run, agent.team.rank)
     write_pair(json_path, document, tensors_path, tensor_writer(tensors))
+    pages.remove_old()
 
 
 @contextmanager
 def _as_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+    except UsageError:
+        raise
+    except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
         raise UsageError(f"{path} is damaged ({first_line(error)}).") from error
 
 
@@ -106,7 +117,7 @@ def restore_state(agent: Trainable[Any, Any], document: dict[str, Any], run: Pat
     tensors = read_tensors(paired_tensors(document, run / STATE_TENSORS))
     agent.begin_learning()  # Outside the block below, because its refusals are no sign of damage.
     with _as_damage(run / STATE):
-        load_snapshot(agent, _join(document["state"], tensors))
+        load_snapshot(agent, _join(document["state"], tensors, run))
         agent.origin = document["origin"]
     agent.run_state.lacks_leaders_state = not (run / STATE).exists()
     if not agent.team.leads and not agent.run_state.lacks_leaders_state:
@@ -122,4 +133,4 @@ def _restore_own_parts(agent: Trainable[Any, Any], run: Path) -> None:
         tensors = read_tensors(paired_tensors(document, tensors_path))
         with _as_damage(json_path):
             for name, part in own_parts(agent).items():
-                part.load_state_dict(_join(document["state"][name], tensors))
+                part.load_state_dict(_join(document["state"][name], tensors, run))

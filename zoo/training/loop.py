@@ -122,6 +122,7 @@ class Training:
         stack.enter_context(running(self.agent))
         stack.enter_context(self.signals)
         stack.callback(self._act_with_best)
+        stack.callback(self.agent.end_learning)
         try:
             self._open_environments(stack)
         except Interrupted:

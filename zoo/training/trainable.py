@@ -78,6 +78,9 @@ class Trainable(Model[SettingsT, PolicyT], ABC):
             self.policy.load_state_dict(run.latest_weights)
         run.latest_weights = None
 
+    def end_learning(self) -> None:
+        """Called when `train` ends, however it does, to let go of any process that learning started."""
+
     def _holds(self, weights: Tensors) -> bool:
         """False if the user has put other weights in the policy, which learning should then start from."""
         parameters = self.policy.named_parameters()

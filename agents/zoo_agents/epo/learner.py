@@ -39,12 +39,12 @@ class GeneLearner(ActorCriticLearner[GeneBatch]):
                 PolyakAverage(predictor.slow_project, predictor.project, SLOW_COPY_DECAY),
             ]
 
-    def learn(self, batch: GeneBatch, progress: float) -> dict[str, float]:
+    def learn(self, batch: GeneBatch, progress: float, seed: int | None = None) -> dict[str, float]:
         if grade := self.settings.follower_entropy / max(1, self.settings.population - 1):
             batch = replace(batch, entropy_scale=1 + grade * batch.genes)
         # These have served their purpose, and shuffling them in every epoch would be slow.
         batch = replace(batch, rewards=None, actor_features=None, critic_features=None, next_critic_features=None)
-        return super().learn(batch, progress)
+        return super().learn(batch, progress, seed)
 
     def predict(self, minibatch: GeneBatch) -> Prediction:
         policy, settings = self.policy, self.settings

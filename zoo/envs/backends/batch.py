@@ -47,6 +47,10 @@ class EnvBatch(ABC):
         """Whether someone else has used its environments since it last restarted them."""
         return self.shared is not None and self.shared.last_user != id(self)
 
+    def catch_up(self) -> bool:
+        """Between rollouts, follow what the user has changed. True if the environments had to be made again."""
+        return False
+
     def take_turn(self) -> None:
         if self.shared:
             self.shared.last_user = id(self)

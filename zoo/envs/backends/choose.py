@@ -1,6 +1,6 @@
 """Chooses what steps a task."""
 
-from zoo.base.machine import cores
+from zoo.base.machine import cores, threads
 from zoo.envs.backends import pool
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.local import LocalBatch
@@ -40,11 +40,15 @@ def open_batch(
         return VectorBatch(task, found.spaces, render_mode)
     size = task.batch_size(size)
     useful_workers = max(1, min(cores(), round(size * found.step_seconds / SECONDS_WORTH_SHARING)))
+    is_chosen = not workers
     workers = min(size, workers or useful_workers)
     if backend == "envpool":
-        return pool.PoolBatch(str(task.id), found.spaces, size, workers)
-    if workers > 1 and task.to_recipe():
+        return pool.PoolBatch(str(task.id), found.spaces, size, min(workers, threads()) if is_chosen else workers)
+    if workers > 1:
         from zoo.envs.backends.workers import WorkerBatch
+        from zoo.envs.parcels import Parcel
 
-        return WorkerBatch(task, found.spaces, size, workers, found.uses_global_random)
+        parcel = None if task.is_text else Parcel(task)
+        if parcel is None or parcel.is_self_contained():
+            return WorkerBatch(task, found.spaces, size, workers, found.uses_global_random, parcel)
     return LocalBatch(task, found.spaces, size, render_mode, found.uses_global_random)

@@ -1,12 +1,14 @@
 """A batch shared between this process and a few workers, each stepping many environments through shared memory.
 
-Requests and replies are lines of JSON on pipes. A worker ends when its input closes, so none outlives its run,
+Requests and replies are lines of JSON on pipes, with any objects pickled. A worker ends when its input closes, so none outlives its run,
 and it starts as `python -m`, so the user's script is never imported again.
 """
 
+import base64
 import json
 import mmap
 import os
+import pickle
 import select
 import signal
 import subprocess
@@ -19,6 +21,7 @@ from contextlib import ExitStack, suppress
 from itertools import pairwise
 from typing import IO, Any
 
+import cloudpickle
 import gymnasium
 
 from zoo.base import processes
@@ -28,8 +31,9 @@ from zoo.base.stacks import exit_as_error, users_lines
 from zoo.envs.backends.batch import Arrays, EnvBatch, Step, checked, step_check
 from zoo.envs.backends.buffers import Infos, StepBuffers
 from zoo.envs.backends.local import Shard
+from zoo.envs.parcels import Parcel
 from zoo.envs.task import Task
-from zoo.errors import UsageError, ZooError, first_line
+from zoo.errors import UsageError, ZooError, first_line, tell
 from zoo.spaces.spaces import Spaces
 
 AWAKE_SECONDS = 1e-3
@@ -60,7 +64,7 @@ class _Worker:
             [sys.executable, "-P", "-m", __name__, str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"},
+            env=os.environ | processes.ONE_THREAD | {"PYTHONWARNINGS": "ignore"},
             **processes.OWN_GROUP,  # Ctrl-C is for the trainer, which saves first.
         )
         self.unanswered = 0
@@ -103,8 +107,12 @@ class WorkerBatch(EnvBatch):
 
     backend = "gymnasium"
 
-    def __init__(self, task: Task, spaces: Spaces, size: int, count: int, uses_global_random: bool) -> None:
+    def __init__(
+        self, task: Task, spaces: Spaces, size: int, count: int, uses_global_random: bool, parcel: Parcel | None = None
+    ) -> None:
+        """Without a `parcel`, workers find the environment by its name."""
         self.task = task
+        self.parcel = parcel
         self.spaces = spaces
         self.size = size
         self.uses_global_random = uses_global_random
@@ -116,7 +124,7 @@ class WorkerBatch(EnvBatch):
         self.buffers.fill_with_valid_inputs()
         own, *others = (range(*ends) for ends in pairwise(size * part // count for part in range(count + 1)))
         setup = {
-            "task": task.to_recipe(),
+            "task": _as_text(parcel.data if parcel else cloudpickle.dumps(task.recipe())),
             "path": list(map(str, sys.path)),
             "spaces": spaces.to_json(),
             "size": size,
@@ -138,15 +146,30 @@ class WorkerBatch(EnvBatch):
         self._started = True
         for worker in list(self.workers):
             try:
-                same_task = worker.answer() == _registration(self.task)
+                registration = worker.answer()
+                same_task = bool(self.parcel) or registration == _registration(self.task)
             except ZooError:
                 same_task = False
             if not same_task:
-                self.workers.remove(worker)
-                worker.close()
-                self.shards.append(Shard(self.task, self.spaces, self.buffers, worker.indices, self.uses_global_random))
+                self._take_over(worker)
         with suppress(OSError):  # Windows cannot remove a mapped file; `close` tries again.
             os.unlink(self._path)
+
+    def _take_over(self, worker: _Worker) -> None:
+        self.workers.remove(worker)
+        worker.close()
+        self.shards.append(Shard(self.task, self.spaces, self.buffers, worker.indices, self.uses_global_random))
+
+    def catch_up(self) -> bool:
+        if not (self.workers and self.parcel and self.parcel.is_outdated()):
+            return False
+        tell(
+            "A variable that the environment shares with your program has changed, which other processes cannot see. "
+            "All copies now run in this one. Set workers=1 to start so, or change them with cycle.call."
+        )
+        for worker in list(self.workers):
+            self._take_over(worker)
+        return True
 
     def _ask(self, *request: Any) -> None:
         if not self._started:
@@ -178,11 +201,12 @@ class WorkerBatch(EnvBatch):
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         try:
-            self._ask("call", name, args, kwargs)
-        except TypeError as error:
-            raise UsageError(f"Arguments for worker processes must be JSON ({error}). Or set workers=1.") from error
+            arguments = cloudpickle.dumps((name, args, kwargs))
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(f"These arguments cannot reach a worker process ({error}). Set workers=1.") from error
+        self._ask("call", _as_text(arguments))
         results = {shard.indices.start: shard.call(name, args, kwargs) for shard in self.shards}
-        results |= {worker.indices.start: worker.answer() for worker in self.workers}
+        results |= {worker.indices.start: _from_text(worker.answer()) for worker in self.workers}
         return [result for start in sorted(results) for result in results[start]]
 
     def close(self) -> None:
@@ -195,8 +219,12 @@ class WorkerBatch(EnvBatch):
             os.unlink(self._path)
 
 
-def _as_json(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else repr(value)
+def _as_text(pickled: bytes | None) -> str:
+    return base64.b64encode(pickled or b"").decode()
+
+
+def _from_text(text: str) -> Any:
+    return pickle.loads(base64.b64decode(text))
 
 
 def _end_with(parent: int) -> None:
@@ -226,7 +254,7 @@ def _serve() -> None:
         try:
             if shard is None:
                 sys.path[:] = request["path"]
-                task = Task.from_recipe(request["task"])
+                task = Task.from_recipe(_from_text(request["task"]))
                 spaces = Spaces.from_json(request["spaces"])
                 with open(request["buffers"], "r+b") as file:
                     buffers = StepBuffers(spaces, request["size"], mmap.mmap(file.fileno(), 0))
@@ -238,14 +266,14 @@ def _serve() -> None:
                 value = None
                 shard.restart(dict(request[1]))
             else:
-                value = shard.call(*request[1:])
+                value = _as_text(cloudpickle.dumps(shard.call(*_from_text(request[1]))))
             reply = {"value": value}
         except SystemExit as error:
             reply = _failure(exit_as_error(error))
         except Exception as error:
             reply = _failure(as_shortage(error) or error)
         try:
-            print(json.dumps(reply, default=_as_json), file=replies, flush=True)
+            print(json.dumps(reply), file=replies, flush=True)
         except OSError:
             break
     if shard:

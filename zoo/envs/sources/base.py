@@ -50,7 +50,7 @@ class Source(ABC):
     """The id whose presets apply."""
     is_library = False
     """Whether it comes from a well-tested package. Those can be copied and seeded, and speak today's API."""
-    runs_in_workers = False
+    is_found_by_name = False
     """Whether another process can make it from `reference` and `args`."""
 
     def __init__(self, args: Mapping[str, Any]) -> None:
@@ -71,6 +71,10 @@ class Source(ABC):
     def given(self) -> Any:
         """What `source_of` turns into this source."""
         return self.reference
+
+    def by_value(self) -> Any:
+        """What to pickle for a process that may not find it by name."""
+        return self.given
 
     @property
     def modules(self) -> list[str]:

@@ -67,7 +67,7 @@ def _attribute(module: str, name: str, args: Mapping[str, Any]) -> Source:
     if not callable(contents.get(name)):
         raise UsageError(f"{module} has no class or function {quoted(name)}.{suggestion(name, contents)}")
     source = Factory(contents[name], args, f"{module}:{name}")
-    source.runs_in_workers = True
+    source.is_found_by_name = True
     return source
 
 

@@ -36,7 +36,7 @@ def _make(module_name: str, args: dict[str, Any]) -> Any:
 
 
 class PettingZooModule(Source):
-    runs_in_workers = True
+    is_found_by_name = True
 
     def __init__(self, module: str, args: Mapping[str, Any]) -> None:
         super().__init__(args)

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -52,8 +53,6 @@ def _creator(spec: Any) -> Any:
 
 
 class Registered(Source):
-    runs_in_workers = True
-
     def __init__(self, module: str, env_id: str, args: Mapping[str, Any]) -> None:
         """`module` is the one that registers the id, or empty."""
         super().__init__(args)
@@ -64,6 +63,10 @@ class Registered(Source):
         home = entry_point if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
         self._package = re.split(r"[.:]", home)[0]
         self.is_library = self._package in LIBRARY_PACKAGES and not env_id.startswith("GymV2")
+        self.is_found_by_name = self.is_library or bool(module)
+
+    def by_value(self) -> Any:
+        return self.reference if self.is_found_by_name else replace(self.spec, entry_point=_creator(self.spec))
 
     @property
     def modules(self) -> list[str]:
