@@ -213,6 +213,11 @@ class Settings(SelfPlaySettings, PixelSettings, EnvironmentSettings, EvaluationS
         return self.environments * vars(self).get("horizon", 1)
 
     @property
+    def learns_while_collecting(self) -> bool:
+        """Whether learning wants a core of its own while the environments step."""
+        return False
+
+    @property
     def needs_seeded_episodes(self) -> bool:
         """Whether training plays episodes on seeds of its choosing, which EnvPool cannot do."""
         return False

@@ -150,6 +150,10 @@ class OnPolicySettings(
             raise UsageError("critic=hl_gauss has its bins in standardised units, so it needs normalise_values=true.")
 
     @property
+    def learns_while_collecting(self) -> bool:
+        return self.overlap
+
+    @property
     def needs_seeded_episodes(self) -> bool:
         return self.collection == "episodes"
 

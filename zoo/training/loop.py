@@ -147,7 +147,9 @@ class Training:
         task = agent.task.for_training()
 
         def opened(size: int, backend: str) -> EnvBatch:
-            return stack.enter_context(closing(open_batch(task, agent.survey, size, backend, workers)))
+            overlaps = settings.learns_while_collecting
+            batch = open_batch(task, agent.survey, size, backend, workers, learns_meanwhile=overlaps)
+            return stack.enter_context(closing(batch))
 
         envs = opened(settings.environments, self.backend)
         seed = training_seed(agent.seed, self.team.rank, self.history.steps)

@@ -12,6 +12,8 @@ from zoo.settings import Settings
 BACKENDS = ("auto", "gymnasium", "envpool")
 SECONDS_WORTH_SHARING = 5e-4
 """Waking another core costs about a fifth of this, so less work than this is done in place."""
+CHEAP_STEP_SECONDS = {"gymnasium": 4e-5, "envpool": 2e-4}
+"""If Gymnasium's step is quicker than this, learning costs as much as the back end's stepping, and gets a whole core."""
 
 
 def choose_backend(asked: str, task: Task, settings: Settings) -> str:
@@ -31,7 +33,13 @@ def choose_backend(asked: str, task: Task, settings: Settings) -> str:
 
 
 def open_batch(
-    task: Task, found: Survey, size: int, backend: str, workers: int = 0, render_mode: str | None = None
+    task: Task,
+    found: Survey,
+    size: int,
+    backend: str,
+    workers: int = 0,
+    render_mode: str | None = None,
+    learns_meanwhile: bool = False,
 ) -> EnvBatch:
     """`workers` counts this process; 0 takes as many as the work in one step can keep busy."""
     if task.source.is_vector:
@@ -39,11 +47,13 @@ def open_batch(
 
         return VectorBatch(task, found.spaces, render_mode)
     size = task.batch_size(size)
-    useful_workers = max(1, min(cores(), round(size * found.step_seconds / SECONDS_WORTH_SHARING)))
-    is_chosen = not workers
+    available = threads() if backend == "envpool" else cores()
+    if learns_meanwhile and found.step_seconds < CHEAP_STEP_SECONDS[backend]:
+        available -= 1
+    useful_workers = max(1, min(available, round(size * found.step_seconds / SECONDS_WORTH_SHARING)))
     workers = min(size, workers or useful_workers)
     if backend == "envpool":
-        return pool.PoolBatch(str(task.id), found.spaces, size, min(workers, threads()) if is_chosen else workers)
+        return pool.PoolBatch(str(task.id), found.spaces, size, workers)
     if workers > 1:
         from zoo.envs.backends.workers import WorkerBatch
         from zoo.envs.parcels import Parcel

@@ -1,7 +1,7 @@
 """A batch shared between this process and a few workers, each stepping many environments through shared memory.
 
-Requests and replies are lines of JSON on pipes, with any objects pickled. A worker ends when its input closes, so none outlives its run,
-and it starts as `python -m`, so the user's script is never imported again.
+Requests and replies are lines of JSON on pipes, with any objects pickled. A worker ends when its input closes, so none
+outlives its run, and it starts as `python -m`, so the user's script is never imported again.
 """
 
 import base64
