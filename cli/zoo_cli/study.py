@@ -98,6 +98,9 @@ def tune(
     pbt: Annotated[bool, Option("--pbt", help="Population-based training, with no trials or storage.")] = False,
     members: Annotated[int, Option(min=2, max=256, help="With --pbt: agents in the population.")] = 8,
     rounds: Annotated[int, o.counted("With --pbt: times that they are compared.")] = 10,
+    processes: Annotated[
+        int | None, Option(min=1, max=256, help="With --pbt: members that train at once; by default one a core.")
+    ] = None,
     steps: o.Steps = None,
     sets: o.Sets = None,
     config: o.Config = None,
@@ -115,6 +118,8 @@ def tune(
     would_overwrite_config = config is not None and out.resolve() == config.resolve()
     if out.suffix.lower() not in SETTINGS_SUFFIXES or would_overwrite_config:
         raise UsageError("--out must be a .toml, .yaml or .json file other than the one given to --config.")
+    if processes and not pbt:
+        raise UsageError("--processes goes with --pbt. To run trials at once, start the command several times.")
     from zoo.study.tune import tune as search
     from zoo.study.tune import write_settings
 
@@ -129,7 +134,8 @@ def tune(
     if pbt:
         from zoo.study.pbt import train_population
 
-        winner = train_population(agent, env, fixed, members=members, rounds=rounds, report=_say_round, **options)
+        options |= {"members": members, "rounds": rounds, "processes": processes or 0}
+        winner = train_population(agent, env, fixed, report=_say_round, **options)
         model = winner.agent.save(claim_new(f"pbt-{agent}", env) / "model")
         result = {"settings": winner.settings, "value": winner.value, "takeovers": winner.takeovers, "model": model}
         report.line(f"The winner, which is the main result, is in {model}.")

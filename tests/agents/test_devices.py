@@ -1,6 +1,7 @@
 """Every agent on a pretend GPU, which finds tensors on the wrong device."""
 
 import inspect
+from functools import wraps
 
 import gymnasium
 import numpy as np
@@ -12,6 +13,7 @@ from pretend_device import Generator, PretendDevice
 from support import AGENTS, ON_POLICY, same_weights, small, trained
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
+from zoo.envs.backends.vector import VectorBatch
 from zoo.envs.tensor_cartpole import TensorCartPole
 
 BRIEF = {"steps": 160, "score_episodes": 2, "eval_episodes": 2}
@@ -112,11 +114,39 @@ def test_the_tensor_cartpole_moves_as_gymnasiums_does():
 
 
 @pytest.mark.parametrize("name", ON_POLICY)
-def test_a_step_of_4096_copies_waits_for_the_device_at_most_ten_times(name, device):
+@pytest.mark.parametrize("core", ["none", "gru"])
+def test_a_rollout_of_4096_copies_neither_waits_for_the_device_nor_uses_numpy(name, core, device, monkeypatch):
+    seen = []
+    to_numpy, step = torch.Tensor.numpy, TensorCartPole.step
+    conversions = []
+    monkeypatch.setattr(torch.Tensor, "numpy", wraps(to_numpy)(lambda it: conversions.append(1) or to_numpy(it)))
+    monkeypatch.setattr(TensorCartPole, "step", lambda *a: seen.append((device.reads, len(conversions))) or step(*a))
     with device:
-        agent = small(name, TensorCartPole, {"device": "mps"}, device="mps")
+        agent = small(name, TensorCartPole, {"device": "mps"}, device="mps", core=core, core_size=4)
         collector = Collector(open_batch(agent.task, agent.survey, 4096, "vector"), agent.policy)
-        collector.collect(agent.policy, 16)
-        before = device.reads
-        assert collector.collect(agent.policy, 4).episodes
-    assert (device.reads - before) / 4 <= 10
+        assert collector.collect(agent.policy.explore, 16, 8).episodes
+    assert len(seen) == 16 and len(set(seen)) == 1 and device.reads - seen[0][0] < 10
+
+
+@pytest.mark.parametrize("core", ["none", "gru"])
+def test_reading_late_gives_the_rollout_that_reading_every_step_gives(core, monkeypatch):
+    def rollouts():
+        agent = small("ppo", TensorCartPole, {"num_envs": 16}, core=core, core_size=4)
+        collector = Collector(open_batch(agent.task, agent.survey, 16, "vector"), agent.policy)
+        torch.manual_seed(1)
+        return [vars(collector.collect(agent.policy.explore, 21, 8)) for _ in range(2)]
+
+    late = rollouts()
+    monkeypatch.setattr(VectorBatch, "can_defer_reading", False)
+    for one, other in zip(late, rollouts(), strict=True):
+        assert one.pop("episodes") == other.pop("episodes") != []
+        torch.testing.assert_close(one, other, rtol=0, atol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ON_POLICY)
+def test_4096_copies_learn_to_balance(name):
+    settings = {"horizon": 16, "minibatch": 4096, "critic_minibatch": 4096, "epochs": 2, "curiosity": 0}
+    agent = zoo.make(name, TensorCartPole, seed=1, steps=2_000_000, evaluations=0, score_episodes=0, **settings)
+    agent.train()
+    assert zoo.evaluate(agent, 20, env="CartPole-v1").mean_reward > 450

@@ -88,6 +88,16 @@ def test_pictures_are_learned_from_pixels(name, shape):
     assert probe(name, "Spot", {"shape": shape}, learning_rate=1e-3, steps=2500) > SOLVED
 
 
+def test_a_shared_trunk_learns_actions_and_values_from_one_set_of_weights(name):
+    assert probe(name, "Spot", learning_rate=1e-3, steps=2500, shared_trunk=True) > SOLVED
+    agent = trained(name, "Steady", shared_trunk=True, gamma=0.8, steps=10_000, learning_rate=0.02, evaluations=0)
+    assert 4.5 < agent.inspect([0.0]).value < 5.5
+    assert [key for key in agent.weights() if "critic" in key] == ["critic.output.weight", "critic.output.bias"]
+    assert zoo.load(agent.save("model")).inspect([0.0]).value == agent.inspect([0.0]).value
+    with pytest.raises(zoo.UsageError, match="critic_only needs a critic of its own"):
+        small(name, "Secret", shared_trunk=True, critic_only="secret")
+
+
 def test_nested_and_mixed_spaces(name):
     assert probe(name, "Everything", steps=4000) > SOLVED
 
@@ -108,6 +118,8 @@ def test_a_users_encoder_is_trained_and_must_be_supplied_to_load(name):
     [
         {"loss": "a2c", "epochs": 1, "learning_rate": 0.02},
         {"advantage": "reward_to_go"},
+        {"overlap": True, "steps": 4000},
+        {"weight_decay": 0.1, "critic_hidden": [8]},
         {"advantage": "episode_return", "collection": "episodes", "episodes": 8, "critic": "none"},
         {"precision": "bfloat16", "schedule": "adaptive", "normalise_advantages": "moving"},
     ],

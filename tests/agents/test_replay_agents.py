@@ -1,9 +1,12 @@
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import distributions, tensor
 
 import zoo
@@ -13,6 +16,7 @@ from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
 from zoo.nn.heads import squashed_gaussian
 from zoo.offpolicy.replay import REAL, REWARD, TERMINATED, Replay
+from zoo.offpolicy.subset import Subset
 from zoo.returns import n_step
 
 
@@ -111,3 +115,47 @@ def test_a_buffer_too_small_is_refused_before_any_work(tmp_path):
     with pytest.raises(zoo.UsageError, match="too small"):
         small("dqn", buffer_size=100).train(out="run")
     assert not (tmp_path / "run").exists()
+
+
+@given(st.lists(st.tuples(st.sets(st.integers(0, 199), min_size=1), st.booleans()), max_size=5))
+def test_a_subset_draws_what_a_scan_would(changes):
+    subset, members = Subset(201), {200}
+    subset.update(tensor([200]), tensor([True]))
+    for indices, is_member in changes:
+        subset.update(tensor(list(indices)), torch.full((len(indices),), is_member))
+        members = members | indices if is_member else members - indices
+    torch.manual_seed(0)
+    drawn = subset.sample(50)
+    torch.manual_seed(0)
+    assert torch.equal(drawn, tensor(sorted(members))[torch.randint(len(members), (50,))])
+
+
+def saved_pages():
+    return {path.name: path.stat().st_mtime_ns for path in Path("run/state/pages").iterdir()}
+
+
+@pytest.mark.parametrize("buffer_size", [10**6, 3000], ids=["filling", "wrapped"])
+def test_a_checkpoint_writes_only_the_pages_that_changed(buffer_size):
+    settings = {"frame_stack": 2, "updates_per_step": 1e-3, "evaluations": 0, "score_episodes": 0, "horizon": 32}
+    small("dqn", "Spot", steps=2600, buffer_size=buffer_size, **settings).train(out="run")
+    before = saved_pages()
+    Path("run/state/pages/.0-left-by-a-kill.1.part.safetensors").touch()
+    agent = zoo.resume("run", steps=2700)
+    agent.train()
+    after = saved_pages()
+    assert len(before) > 5 and 1 <= len(after.items() - before.items()) <= 2 and len(after) <= len(before) + 1
+
+    resumed = zoo.resume("run").replay
+    drawn = []
+    for replay in (resumed, agent.replay):
+        torch.manual_seed(0)
+        drawn.append(replay.observations(replay.starts(500))["observation"])
+    assert torch.equal(*drawn)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-1] + b"x")])
+def test_a_damaged_page_is_named(damage):
+    small("dqn").train(out="run")
+    damage(next(Path("run/state/pages").iterdir()))
+    with pytest.raises(zoo.UsageError, match=r"pages.*missing, corrupt or incomplete"):
+        zoo.resume("run")

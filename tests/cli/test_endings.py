@@ -18,6 +18,7 @@ import torch
 import zoo
 from support import AGENTS, TESTS, Ran, cli, environment, finish, flags, forked, start, wait_until
 from zoo.models.tensors import read_tensors
+from zoo.training.pages import read_page
 from zoo.training.run_folder import read_metrics, read_state, state_files
 
 
@@ -141,8 +142,10 @@ def test_hung_ranks_save_and_leave(mood, where):
 
 def replays(run="run"):
     """The observations that each of two processes has saved."""
-    files = [state_files(Path(run), rank)[1] for rank in range(2)]
-    return [read_tensors(file)["state/replay/columns/observation"] for file in files]
+    documents = [json.loads(state_files(Path(run), rank)[0].read_text()) for rank in range(2)]
+    replays = [document["state"]["replay"] for document in documents]
+    pages = [read_page(Path(run), replay["pages"]["0"]["$page"]) for replay in replays]
+    return [page["observation"][: int(page["real"].any(1).nonzero().max()) + 2] for page in pages]
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ import threading
 from contextlib import suppress
 from typing import IO, Any
 
+import cloudpickle
 import torch
 
 from zoo.base import processes
@@ -27,7 +28,7 @@ class AssistantLost(Exception):
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """As arrays, tensors travel ten times faster. They no longer share memory when they arrive."""
-        return (torch.from_numpy, (value.numpy(),)) if type(value) is torch.Tensor else NotImplemented
+        return (torch.from_numpy, (value.cpu().numpy(),)) if type(value) is torch.Tensor else NotImplemented
 
 
 def _send(pipe: IO[bytes], value: Any) -> None:
@@ -42,13 +43,17 @@ class Assistant:
         """It takes a copy of `function`, and of any object that the function belongs to. This does not wait."""
         self.is_ready = False
         packed = io.BytesIO()
-        torch.save(function, packed)  # Unlike plain pickling, it keeps views as views.
+        try:
+            torch.save(function, packed, cloudpickle)  # Unlike pickling alone, it keeps views as views.
+        except Exception as error:  # An object's own `__reduce__` may raise anything.
+            raise AssistantLost from error
+        path = os.pathsep.join(map(str, sys.path))
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | processes.ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env={**os.environ, **processes.ONE_THREAD, "PYTHONPATH": path},
             **processes.OWN_GROUP,
         )
         assert self._process.stdin and self._process.stdout
@@ -63,7 +68,8 @@ class Assistant:
             self.is_ready = self.result()
 
     def call(self, *arguments: Any) -> None:
-        """Start a call, once `is_ready`. If that fails, `result` says so."""
+        """Start a call, after waiting until the process is ready. If that fails, `result` says so."""
+        self._starting.join()
         with suppress(OSError):
             _send(self._requests, arguments)
 

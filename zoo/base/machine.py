@@ -6,7 +6,8 @@ import platform
 import re
 import sys
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -14,6 +15,17 @@ def _sharers() -> int:
     """How many runs or ranks were started together on this machine."""
     sharers = os.environ.get("ZOO_PARALLEL_RUNS") or os.environ.get("LOCAL_WORLD_SIZE") or ""
     return max(1, int(sharers)) if sharers.isdecimal() else 1
+
+
+@contextmanager
+def sharing_machine(runs: int) -> Iterator[None]:
+    """A block in which this process, and any that it starts, takes one share in `runs` of the cores and memory."""
+    before = os.environ.get("ZOO_PARALLEL_RUNS", "")
+    os.environ["ZOO_PARALLEL_RUNS"] = str(_sharers() * runs)
+    try:
+        yield
+    finally:
+        os.environ["ZOO_PARALLEL_RUNS"] = before
 
 
 def cores() -> int:

@@ -89,14 +89,31 @@ class Collector:
                 self._jobs = np.arange(self.rows) // self.seats
             self._restart({index: first_seed + index for index in range(self.batch.size)})
             self._under_way = True
-        return self._stacked(self._horizon(actor, horizon), memory_every, restarted)
+        return self._stacked(self._horizon(actor, horizon, memory_every), memory_every, restarted)
 
-    def _horizon(self, actor: Actor, horizon: int) -> Iterator[_Timestep]:
+    def _horizon(self, actor: Actor, horizon: int, memory_every: int) -> Iterator[_Timestep]:
         steps_before = self.steps
-        for _ in range(horizon):
-            yield self._advance(actor, None)
+        if self.batch.can_defer_reading and not self._rotates_jobs:
+            yield from self._unread_horizon(actor, horizon, memory_every)
+        else:
+            yield from (self._advance(actor, None) for _ in range(horizon))
         while self.steps == steps_before:  # A vector environment may spend a whole step on resetting every copy.
             yield self._advance(actor, None)
+
+    def _unread_horizon(self, actor: Actor, horizon: int, memory_every: int) -> Iterator[_Timestep]:
+        """Take every step before looking at any, so that the device is never waited for."""
+        taken = []
+        for index in range(horizon):
+            inputs, memory, decision = self._act(actor, None)
+            started = time.perf_counter()
+            step = self.batch.receive_unread()
+            self._set_inputs(step.inputs, step.flags[FRESH], step.rewards[:, 0])
+            self.seconds["env"] += time.perf_counter() - started
+            is_kept = memory_every and index % memory_every == 0
+            taken.append(_Timestep(inputs, memory if is_kept else {}, decision._replace(memory={}), step, []))
+        steps = self.batch.read([timestep.step for timestep in taken])
+        for timestep, step in zip(taken, steps, strict=True):
+            yield timestep._replace(step=step, episodes=self._count(step))
 
     def collect_episodes(self, actor: Actor, seeds: Sequence[int], memory_every: int = 0) -> Rollout:
         """One whole episode for each seed; its index is its job. An environment that finishes takes the next job."""
@@ -163,7 +180,8 @@ class Collector:
     def _float(self, array: Any) -> Tensor:
         return self._tensor(array.float() if isinstance(array, Tensor) else array.astype(np.float32))
 
-    def _advance(self, actor: Actor, active: np.ndarray | None) -> _Timestep:
+    def _act(self, actor: Actor, active: np.ndarray | None) -> tuple[Tensors, Tensors, Decision]:
+        """Choose actions and send them. Gives the inputs and the memory that they were chosen from too."""
         self.check()
         inputs = self._inputs
         memory = self._memory
@@ -172,16 +190,22 @@ class Collector:
             decision = actor(inputs, memory)
         decided = time.perf_counter()
         self.batch.send(decision.actions, active)
+        self._memory = decision.memory
+        self.seconds["inference"] += decided - started
+        self.seconds["env"] += time.perf_counter() - decided
+        return inputs, memory, decision
+
+    def _advance(self, actor: Actor, active: np.ndarray | None) -> _Timestep:
+        inputs, memory, decision = self._act(actor, active)
+        started = time.perf_counter()
         step = self.batch.receive()
         if active is not None and not self.batch.restarts_singly:
             step = self._only(step, active)
-        self._memory = decision.memory
         episodes = self._count(step)
         if self._rotates_jobs and active is None:
             self._jobs = self._jobs + self.batch.size * _on_host(step.flags[FRESH])
         self._set_inputs(step.inputs, step.flags[FRESH], step.rewards[:, 0])
-        self.seconds["inference"] += decided - started
-        self.seconds["env"] += time.perf_counter() - decided
+        self.seconds["env"] += time.perf_counter() - started
         return _Timestep(inputs, memory, decision, step, episodes)
 
     def _only(self, step: Step, active: np.ndarray) -> Step:

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zoo.envs.objects import blaming_environment, innermost, is_named, own_wrappers
+from zoo.envs.backends.batch import GET_STATE, SET_STATE
+from zoo.envs.objects import blaming_environment, innermost, is_named, layers, own_wrappers
 from zoo.envs.randomness import seed_forgotten_generators, seeded_globals
 from zoo.envs.task import Task
 from zoo.envs.trial import TRIAL_STEPS, Trial, play_trial
 from zoo.envs.vectors import mask_getter, require_separate_copies, reset_vector, vector_spaces
 from zoo.envs.wrappers.misleading import recording_simulator, reward_warning, state_warning, statistics_warning
 from zoo.envs.wrappers.multiagent import ParallelGame, TwoPlayerGame
-from zoo.errors import UsageError, quoted
+from zoo.errors import UsageError, quoted, tell
 from zoo.settings import Settings
 from zoo.spaces.actions import legal_action
 from zoo.spaces.leaves import assemble
@@ -32,6 +33,8 @@ class Survey(NamedTuple):
     warnings: tuple[str, ...] = ()
     wrappers: tuple[str, ...] = ()
     """The classes of the user's wrappers, however they were put on."""
+    keeps_state: bool = False
+    """Whether it has state of its own for checkpoints to keep."""
 
 
 def survey(task: Task, settings: Settings) -> Survey:
@@ -46,7 +49,16 @@ def survey(task: Task, settings: Settings) -> Survey:
             task.source.hold().last_user = None
         with closing(env), seeded_globals(0) as were_globals_used:
             found = (_survey_game if isinstance(env, ParallelGame) else _survey_single)(env, task, settings)
+            parts = [env.env.unwrapped] if isinstance(env, ParallelGame) else [*layers(env), innermost(env)]
+            found = found._replace(keeps_state=_keeps_state(parts))
             return found._replace(uses_global_random=were_globals_used(), wrappers=_wrapper_names(env, task))
+
+
+def _keeps_state(parts: list[Any]) -> bool:
+    can_get, can_set = (any(hasattr(part, name) for part in parts) for name in (GET_STATE, SET_STATE))
+    if can_get != can_set:
+        tell(f"The environment has only one of {GET_STATE} and {SET_STATE}, so checkpoints do not keep its state.")
+    return can_get and can_set
 
 
 def _wrapper_names(env: Any, task: Task) -> tuple[str, ...]:
@@ -156,6 +168,7 @@ def _survey_vector(task: Task, settings: Settings) -> Survey:
             observation = assemble(spaces.observation, (column[row] for column in columns))
             trial.see(observation, None if masks is None else _on_host(masks[row]))
         notes = (statistics_warning(env), reward_warning(env))
-        return Survey(_as_seen(spaces, trial, task, settings), warnings=tuple(filter(None, notes)))
+        found = Survey(_as_seen(spaces, trial, task, settings), warnings=tuple(filter(None, notes)))
+        return found._replace(keeps_state=_keeps_state([innermost(env)]))
     finally:
         give_back()

@@ -1,6 +1,6 @@
-"""Training a critic that shares no weights with the actor."""
+"""The critic's targets and loss, and the update of one that shares no weights with the actor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -12,16 +12,15 @@ from zoo.nn.layers import PolyakAverage, full_precision, mixed_precision
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy.batch import Batch, Samples
 from zoo.onpolicy.policy import ActorCritic
-from zoo.onpolicy.ppo import scheduled
+from zoo.onpolicy.ppo import BatchT, scheduled
 from zoo.onpolicy.settings import OnPolicySettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class CriticBatch(Samples):
     conditions: Tensor | None
-    returns: Tensor
-    old_values: Tensor | None
-    """Needed only to clip the value loss."""
+    returns: Tensor | None
+    values: Tensor | None
 
 
 class CriticUpdate:
@@ -37,7 +36,15 @@ class CriticUpdate:
     def update(self, batch: Batch, progress: float, generator: torch.Generator) -> None:
         """Regress the values on the returns, for several epochs."""
         settings = self.settings
-        targets = self._targets(batch)
+        batch = with_standardised_targets(batch, self.policy, settings, self.team)
+        targets = CriticBatch(
+            inputs={key: batch.inputs[key] for key in self.critic.input_keys},
+            memory=batch.memory,
+            valid=batch.valid,
+            conditions=batch.conditions,
+            returns=batch.returns,
+            values=batch.values,
+        )
         minibatch_count = targets.minibatch_count(settings.critic_minibatch or settings.minibatch, self.team)
         learning_rate = scheduled(settings.critic_learning_rate or settings.learning_rate, settings.schedule, progress)
 
@@ -46,32 +53,36 @@ class CriticUpdate:
                 with mixed_precision(self.team.device, settings.precision):
                     features = self.critic.features(minibatch.inputs, minibatch.memory)
                     outputs = full_precision(self.critic(features, minibatch.conditions))
-                self.optimiser.minimise(minibatch.mean(self._loss(outputs, minibatch)), learning_rate)
+                loss = minibatch.mean(value_losses(outputs, minibatch, self.policy, settings))
+                self.optimiser.minimise(loss, learning_rate)
                 if self.average:
                     self.average.step()
 
-    def _targets(self, batch: Batch) -> CriticBatch:
-        """The critic learns in units of the returns' running mean and standard deviation."""
-        assert batch.values is not None and batch.returns is not None
-        moments = self.policy.returns
-        if self.settings.normalise_values:
-            moments.update(batch.where_valid(batch.returns), self.team)
-        return CriticBatch(
-            inputs={key: batch.inputs[key] for key in self.critic.input_keys},
-            memory=batch.memory,
-            valid=batch.valid,
-            conditions=batch.conditions,
-            returns=moments.standardise(batch.returns),
-            old_values=None if self.settings.value_clip == "none" else moments.standardise(batch.values),
-        )
 
-    def _loss(self, outputs: Tensor, minibatch: CriticBatch) -> Tensor:
-        head = self.policy.value_head
-        if minibatch.old_values is None:
-            return head.loss(outputs, minibatch.returns)
-        clipped_loss = VALUE_CLIPS[self.settings.value_clip]
-        width = self.settings.value_clip_width
-        return clipped_loss(partial(head.loss, outputs), head(outputs), minibatch.old_values, minibatch.returns, width)
+def with_standardised_targets(batch: BatchT, policy: ActorCritic, settings: OnPolicySettings, team: Team) -> BatchT:
+    """The critic learns in units of the returns' running mean and standard deviation.
+
+    The old values are kept only if the loss is clipped around them.
+    """
+    assert batch.values is not None and batch.returns is not None
+    moments = policy.returns
+    if settings.normalise_values:
+        moments.update(batch.where_valid(batch.returns), team)
+    values = None if settings.value_clip == "none" else moments.standardise(batch.values)
+    return replace(batch, returns=moments.standardise(batch.returns), values=values)
+
+
+def value_losses(
+    outputs: Tensor, minibatch: Batch | CriticBatch, policy: ActorCritic, settings: OnPolicySettings
+) -> Tensor:
+    """For each step and each component of the reward."""
+    assert minibatch.returns is not None
+    head = policy.value_head
+    if minibatch.values is None:
+        return head.loss(outputs, minibatch.returns)
+    clipped_loss = VALUE_CLIPS[settings.value_clip]
+    width = settings.value_clip_width
+    return clipped_loss(partial(head.loss, outputs), head(outputs), minibatch.values, minibatch.returns, width)
 
 
 def value_metrics(batch: Batch) -> dict[str, float]:

@@ -1,16 +1,17 @@
-"""PPO for a separate actor and critic."""
+"""PPO for an actor and a critic."""
 
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from zoo.base.team import Team
-from zoo.nn.layers import mixed_precision
+from zoo.nn.layers import full_precision, mixed_precision
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy.batch import MAX_IMPORTANCE
-from zoo.onpolicy.critic import CriticUpdate, value_metrics
+from zoo.onpolicy.critic import CriticUpdate, value_losses, value_metrics, with_standardised_targets
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.ppo import BatchT, PPOUpdate, Prediction
 from zoo.onpolicy.settings import OnPolicySettings
@@ -18,7 +19,7 @@ from zoo.spaces.masks import MASK
 
 
 class ActorCriticLearner(PPOUpdate[BatchT]):
-    """The two networks share no weights, so they may learn at the same time, with the same result as in turn."""
+    """Networks that share no weights may learn at the same time, with the same result as in turn."""
 
     settings: OnPolicySettings
 
@@ -26,12 +27,23 @@ class ActorCriticLearner(PPOUpdate[BatchT]):
         optimiser = FlatAdam(policy.actor_parameters(), settings.max_grad_norm, team, settings.weight_decay)
         super().__init__(policy.head, optimiser, settings, team)
         self.policy = policy
-        self.critic_update = CriticUpdate(policy, settings, team) if policy.critic else None
+        has_own_critic = policy.critic and not settings.shared_trunk
+        self.critic_update = CriticUpdate(policy, settings, team) if has_own_critic else None
 
     def predict(self, minibatch: BatchT) -> Prediction:
         with mixed_precision(self.team.device, self.settings.precision):
             features = self.policy.actor.features(minibatch.inputs, minibatch.memory)
-            return Prediction(self.policy.outputs(features, None, minibatch.inputs.get(MASK)))
+            outputs = self.policy.outputs(features, None, minibatch.inputs.get(MASK))
+        return Prediction(outputs, self.shared_value_loss(features, minibatch))
+
+    def shared_value_loss(self, features: Tensor, minibatch: BatchT) -> Tensor | None:
+        """With a shared trunk, the critic's loss on the actor's features."""
+        critic, settings = self.policy.critic, self.settings
+        if not (critic and settings.shared_trunk):
+            return None
+        with mixed_precision(self.team.device, settings.precision):
+            outputs = full_precision(critic(features, minibatch.conditions))
+        return settings.value_weight * value_losses(outputs, minibatch, self.policy, settings).mean(-1)
 
     @torch.no_grad()
     def recentred(self, batch: BatchT) -> BatchT:
@@ -49,6 +61,9 @@ class ActorCriticLearner(PPOUpdate[BatchT]):
         """Update the actor and the critic on one batch, and give metrics."""
         seed = shuffling_seed() if seed is None else seed
         actor_batch = batch.with_inputs([*self.policy.actor.input_keys, MASK])
+        if self.settings.shared_trunk:
+            joint_batch = with_standardised_targets(actor_batch, self.policy, self.settings, self.team)
+            return self.update(joint_batch, progress, _generator(seed)) | value_metrics(batch)
         actor_batch = replace(actor_batch, values=None, returns=None, conditions=None)
         if not self.critic_update:
             return self.update(actor_batch, progress, _generator(seed))

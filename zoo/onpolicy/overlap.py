@@ -65,7 +65,8 @@ class Overlap:
             self._metrics = _learn(self.learner, Update(batch, progress, shuffling_seed()))
             seconds_ahead = cycles_left * (time.perf_counter() - started)
             if seconds_ahead > WORTHWHILE_SECONDS and self._can_learn_elsewhere():
-                self._assistant = Assistant(partial(_learn_on_copy, self.learner))
+                with suppress(AssistantLost):
+                    self._assistant = Assistant(partial(_learn_on_copy, self.learner))
         self._waiting = Update(batch, progress, shuffling_seed())
         return self._metrics
 

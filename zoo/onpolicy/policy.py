@@ -1,4 +1,4 @@
-"""Separate actor and critic networks, for any spaces, with optional memory and an optional condition."""
+"""Actor and critic networks, for any spaces, with optional memory and an optional condition."""
 
 import copy
 from collections.abc import Sequence
@@ -71,6 +71,17 @@ class Network(nn.Module):
         return self.output(self.body(features, condition))
 
 
+class ValueBranch(Network):
+    """A critic that is only an output layer on the actor's trunk."""
+
+    def __init__(self, actor: Network, outputs: int) -> None:
+        nn.Module.__init__(self)
+        # Plain attributes rather than submodules, so that the trunk's weights are saved and trained once.
+        trunk = ("encoder", "core", "body", "feature_size", "memory_key", "input_keys")
+        vars(self).update({name: getattr(actor, name) for name in trunk})
+        self.output = linear(actor.body.size, outputs, 0.1)
+
+
 def _actor_leaves(spaces: Spaces, hidden_keys: Sequence[str]) -> list[Leaf]:
     keys = list(spaces.observation.spaces) if isinstance(spaces.observation, Dict) else []
     for key in hidden_keys:
@@ -118,7 +129,11 @@ class ActorCritic(Policy):
         self.returns = RunningMoments(components, self.value_head.REACH)
         self.critic: Network | None = None
         self.slow_critic: Network | None = None
-        if settings.critic != "none":
+        if settings.shared_trunk:
+            if self.state_keys:
+                raise UsageError("A shared trunk cannot read the environment's state(): also set critic_state=false.")
+            self.critic = ValueBranch(self.actor, self.value_head.size)
+        elif settings.critic != "none":
             parts = spaces.observation_leaves + (spaces.state_leaves if settings.critic_state else [])
             critic_settings = replace(settings, hidden=settings.critic_hidden or settings.hidden)
             self.critic = Network(
@@ -217,8 +232,10 @@ class ActorCritic(Policy):
     def observe(self, inputs: Tensors, team: Team) -> None:
         """Add a batch to every observation normaliser."""
         for network in (self.actor, self.critic, self.slow_critic):
-            if network:
+            if network and not isinstance(network, ValueBranch):
                 network.encoder.observe(inputs, team)
 
     def actor_parameters(self) -> list[nn.Parameter]:
-        return [*self.actor.parameters(), *self.head.parameters()]
+        """All that the policy's optimiser trains."""
+        branch = self.critic.parameters() if isinstance(self.critic, ValueBranch) else ()
+        return [*self.actor.parameters(), *self.head.parameters(), *branch]

@@ -98,11 +98,13 @@ class NetworkSettings:
 
 @topic("critic")
 class CriticSettings:
-    """A critic that is a network of its own."""
+    """The critic, which is a network of its own unless it shares the actor's trunk."""
 
     critic: str = setting(
         "mse", "A regression, a histogram (HL-Gauss), or no critic.", choices=("mse", "hl_gauss", "none")
     )
+    shared_trunk: bool = setting(False, "The critic is one more output of the actor's network, trained along with it.")
+    value_weight: float = setting(0.5, "With shared_trunk: weight of the value loss beside the policy's.", 1e-6, 1e3)
     critic_hidden: tuple[int, ...] = setting((), "Widths of its hidden layers; empty takes `hidden`.", 1, 16_384)
     critic_epochs: int = setting(0, "Passes of the critic; 0 takes `epochs`.", 0, 1000)
     critic_minibatch: int = setting(0, "The same for the critic; 0 takes `minibatch`.", 0, MAX_ROLLOUT_STEPS)
@@ -148,6 +150,11 @@ class OnPolicySettings(
             raise UsageError("advantage=episode_return needs whole episodes: also set collection=episodes.")
         if self.critic == "hl_gauss" and not self.normalise_values:
             raise UsageError("critic=hl_gauss has its bins in standardised units, so it needs normalise_values=true.")
+        if self.shared_trunk and (self.critic == "none" or self.encoding == "imported"):
+            raise UsageError("shared_trunk needs a critic, and cannot continue an imported model.")
+        for name in ("critic_hidden", "critic_only", "slow_critic"):
+            if self.shared_trunk and getattr(self, name):
+                raise UsageError(f"{name} needs a critic of its own: also set shared_trunk=false.")
 
     @property
     def learns_while_collecting(self) -> bool:

@@ -1,25 +1,22 @@
-"""Population-based training: members train in turns, and the worst copy the best and vary its settings."""
+"""Population-based training: members train side by side, and the worst copy the best and vary its settings."""
 
-import copy
 import dataclasses
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from zoo.api import AnyAgent, make
 from zoo.base.files import CHECKSUM
-from zoo.base.seeding import SELECTION_SEED
+from zoo.base.machine import threads
 from zoo.errors import UsageError
 from zoo.evaluation.scores import Evaluation, evaluate
 from zoo.models.tensors import fingerprint
 from zoo.registry import Between, agent_spec
+from zoo.study.members import NO_EVALUATIONS, Crew, Member, Trainer
 from zoo.study.tune import FIRST_SEED
-from zoo.training.callbacks import Cycle
-from zoo.training.checkpoint import load_snapshot, snapshot
 
-NO_EVALUATIONS = {"evaluations": 0, "score_episodes": 0}
-"""Members are evaluated between rounds instead."""
 CHANGE_PROBABILITY = 0.15
 FACTORS = (1.1, 1.5)
 CLEAR_GAP = 2.0
@@ -64,16 +61,6 @@ def takeovers(evaluations: Sequence[Evaluation], rng: random.Random) -> list[tup
     return [(member, donor) for member, donor in pairs if _is_clearly_behind(evaluations[member], evaluations[donor])]
 
 
-def _train_until(agent: AnyAgent, step: float) -> None:
-    def pause(cycle: Cycle) -> None:
-        if cycle.metrics["step"] >= step:
-            cycle.stop()
-
-    # Each round is given the whole remaining budget, so that schedules run once over all rounds.
-    if (remaining := agent.settings.steps - agent.history.steps) > 0:
-        agent.train(remaining, callback=pause, progress=False)
-
-
 def train_population(
     agent: str,
     env: Any,
@@ -82,39 +69,40 @@ def train_population(
     members: int = 8,
     rounds: int = 10,
     seed: int = 0,
+    processes: int = 0,
     report: Callable[[int, list[float], list[tuple[int, int]]], None] = lambda *round: None,
     **options: Any,
 ) -> Winner:
-    """Train each member for the `steps` setting in total. `settings` stay fixed, and `options` go to `zoo.make`."""
-    if members < 2 or rounds < 1:
-        raise UsageError("Population-based training needs at least two members and one round.")
+    """Train each member for the `steps` setting in total. `settings` stay fixed, and `options` go to `zoo.make`.
+
+    As many members as `processes` train at once, and 0 takes one for each core. The result does not depend on it.
+    """
+    if members < 2 or rounds < 1 or processes < 0:
+        raise UsageError("Population-based training needs at least two members, one round and one process.")
     space = agent_spec(agent).search_space
     rng = random.Random(seed)
-    preset = make(agent, env, **options, **settings).settings.to_json()
+    first = make(agent, env, **options, **settings)
+    preset = first.settings.to_json()
     continuous = [name for name in space if isinstance(space[name], Between) or name == "gamma"]
     preset_values = {name: preset[name] for name in continuous if name not in settings}
-
-    def make_member(index: int, values: Mapping[str, float]) -> AnyAgent:
-        member_settings = {**settings, **values, **NO_EVALUATIONS}
-        return make(agent, env, seed=FIRST_SEED + index, **options, **member_settings)
-
     values = [preset_values, *(varied(preset_values, space, rng, 1.0) for _ in range(members - 1))]
-    population = [make_member(index, member_values) for index, member_values in enumerate(values)]
+    population = [Member(FIRST_SEED + index, own) for index, own in enumerate(values)]
+
+    trainer = Trainer(agent, env, settings, options)
+    can_spread = not first.task.one_copy and first.policy.device.type == "cpu"
     takeover_count = 0
-    for round_number in range(1, rounds + 1):
-        for member in population:
-            _train_until(member, preset["steps"] * round_number / rounds)
-        evaluations = [evaluate(member, preset["eval_episodes"], seed=SELECTION_SEED) for member in population]
-        pairs = takeovers(evaluations, rng) if round_number < rounds else []
-        for index, donor in pairs:
-            values[index] = varied(values[donor], space, rng, CHANGE_PROBABILITY)
-            population[index] = make_member(index, values[index])
-            load_snapshot(population[index], copy.deepcopy(snapshot(population[donor])))
-        takeover_count += len(pairs)
-        report(round_number, [evaluation.mean_reward for evaluation in evaluations], pairs)
+    with closing(Crew(trainer, min(processes or threads(), members) if can_spread else 1)) as crew:
+        for round_number in range(1, rounds + 1):
+            population, evaluations = crew.train(population, preset["steps"] * round_number / rounds)
+            pairs = takeovers(evaluations, rng) if round_number < rounds else []
+            for index, donor in pairs:
+                changed = varied(population[donor].values, space, rng, CHANGE_PROBABILITY)
+                population[index] = population[donor]._replace(seed=population[index].seed, values=changed)
+            takeover_count += len(pairs)
+            report(round_number, [evaluation.mean_reward for evaluation in evaluations], pairs)
 
     best = max(range(members), key=lambda index: evaluations[index].mean_reward)
-    winner = population[best]
+    winner = trainer.agent_of(population[best])
     winner.settings = dataclasses.replace(winner.settings, **{name: preset[name] for name in NO_EVALUATIONS})
     winner.results |= {**evaluate(winner).as_score(), CHECKSUM: fingerprint(winner.weights())}
-    return Winner(winner, {**settings, **values[best]}, evaluations[best].mean_reward, takeover_count)
+    return Winner(winner, {**settings, **population[best].values}, evaluations[best].mean_reward, takeover_count)

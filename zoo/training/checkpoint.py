@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -54,7 +55,12 @@ def own_parts(agent: Trainable[Any, Any]) -> dict[str, Any]:
 def snapshot(agent: Trainable[Any, Any]) -> dict[str, Any]:
     """All that resuming needs. It includes the best weights, so it does not depend on model/ being as new."""
     run = agent.run_state
-    state = {"policy": run.latest_weights or agent.weights(), "best": run.best_weights, "opponents": run.opponents}
+    state: dict[str, Any] = {"policy": run.latest_weights or agent.weights(), "best": run.best_weights}
+    state["opponents"] = run.opponents
+    if run.ratings.points:
+        state["ratings"] = run.ratings.state_dict()
+    if run.environments:  # As bytes, because state.json has a limit on its size.
+        state["environments"] = torch.frombuffer(bytearray(run.environments.encode()), dtype=torch.uint8)
     return state | {name: part.state_dict() for name, part in _stateful(agent).items()}
 
 
@@ -71,6 +77,11 @@ def _load(agent: Trainable[Any, Any], state: Mapping[str, Any], without: Collect
     agent.policy.load_state_dict(state["policy"])
     agent.run_state.best_weights = state["best"]
     agent.run_state.opponents = state["opponents"]
+    if "ratings" in state:
+        agent.run_state.ratings.load_state_dict(state["ratings"])
+    if "environments" in state:
+        agent.run_state.environments = state["environments"].numpy().tobytes().decode()
+        agent.run_state.is_environment_restored = False
     for name, part in _stateful(agent).items():
         if name not in without:
             part.load_state_dict(state[name])

@@ -15,6 +15,7 @@ from zoo.base.seeding import derive, training_seed
 from zoo.base.shortage import naming_shortage
 from zoo.collect.collector import Collector
 from zoo.collect.selfplay import League
+from zoo.envs import own_state
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.choose import choose_backend, open_batch
 from zoo.errors import Diverged, Interrupted, UsageError, ZooError, first_line
@@ -152,12 +153,26 @@ class Training:
             return stack.enter_context(closing(batch))
 
         envs = opened(settings.environments, self.backend)
+        self._restore_environments(envs)
         seed = training_seed(agent.seed, self.team.rank, self.history.steps)
         self.collector = Collector(envs, agent.policy, seed, check, settings.action_repeat)
         self.collector.spare = cache(lambda: opened(min(EPISODES_AT_ONCE, envs.size), "gymnasium"))
         self.league = None
         if agent.survey.has_opponent:
             self.league = League(agent.policy, settings, self.state.opponents, envs)
+
+    def _restore_environments(self, envs: EnvBatch) -> None:
+        state = self.state
+        is_same_environment = self.agent.task.one_copy and state.is_environment_restored
+        if self.agent.survey.keeps_state and state.environments and not is_same_environment:
+            envs.set_states(own_state.from_text(state.environments))
+        self._remember_environments(envs)
+
+    def _remember_environments(self, envs: EnvBatch) -> None:
+        """After every cycle, since an environment that fails or hangs can no longer be asked."""
+        if self.agent.survey.keeps_state:
+            self.state.environments = own_state.as_text(envs.get_states())
+            self.state.is_environment_restored = True
 
     @contextmanager
     def _saving_on_failure(self) -> Iterator[None]:
@@ -203,6 +218,7 @@ class Training:
             if history.stop_at is not None:
                 self.confirmation = self._evaluated(lambda evaluator: evaluator.confirm(metrics.get("eval_return")))
             call_back(self.callbacks, cycle)
+            self._remember_environments(self.collector.batch)
         finally:
             if self.folder:
                 run_folder.append_metrics(self.folder, metrics)
@@ -256,7 +272,8 @@ class Training:
         metrics |= speed_metrics(steps, time.perf_counter() - started, collector.seconds)
         metrics |= learned
         if self.league:
-            metrics |= self.league.record([episode.reward for episode in episodes])
+            metrics |= self.league.record(episodes)
+            self.state.ratings.add([history.steps, metrics["rating"]])
         return metrics
 
     def _evaluated(self, ask: Callable[[Evaluator], Any]) -> Any:

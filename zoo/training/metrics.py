@@ -6,7 +6,7 @@ from typing import Any
 from zoo.base.machine import hardware
 from zoo.collect.rollout import Episode
 from zoo.evaluation.scores import mean_info
-from zoo.training.state import History, RunState
+from zoo.training.state import Figure, History, RunState
 from zoo.training.trainable import Trainable
 
 RECENT_EPISODES = 40
@@ -48,6 +48,9 @@ def speed_metrics(steps: int, seconds: float, collecting: Mapping[str, float]) -
 
 def run_facts(agent: Trainable[Any, Any], backend: str) -> dict[str, Any]:
     history = agent.run_state.history
+    figures = agent.figures()
+    if points := agent.run_state.ratings.points:
+        figures = [*figures, Figure("Rating in self-play", "steps", "Elo above random play", ["rating"], points)]
     return {
         "steps": history.steps,
         "best_step": history.steps if history.best_step is None else history.best_step,
@@ -60,5 +63,5 @@ def run_facts(agent: Trainable[Any, Any], backend: str) -> dict[str, Any]:
         "processes": agent.team.size,
         "hardware": hardware(),
         "curve": agent.run_state.curve.points,
-        "figures": [figure._asdict() for figure in agent.figures()],
+        "figures": [figure._asdict() for figure in figures],
     }

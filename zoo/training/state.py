@@ -100,6 +100,12 @@ class RunState:
     """Where learning left off, while the policy holds the best weights instead."""
     opponents: dict[str, Any] = field(default_factory=dict)
     """In self-play: past weights, and the latest results."""
+    ratings: Series = field(default_factory=Series)
+    """In self-play: points of steps and Elo rating."""
+    environments: str | None = None
+    """What the environments' `get_env_state` gave after the latest cycle, as text."""
+    is_environment_restored: bool = False
+    """Whether an environment that outlives `train` has that state already."""
     folder: Path | None = None
     lacks_leaders_state: bool = False
     """Whether it was resumed on a machine that cannot see the leading process's folder."""

@@ -61,7 +61,8 @@ class GeneLearner(ActorCriticLearner[GeneBatch]):
             actions = policy.head.features(minibatch.actions)
             errors = policy.predictor(hidden, actions, minibatch.next_actor_features, genes)
             extra_losses.append(settings.spr * minibatch.mean(errors * ~minibatch.terminated))
-        return Prediction(outputs, auxiliary_loss=torch.stack(extra_losses).sum() if extra_losses else None)
+        auxiliary_loss = torch.stack(extra_losses).sum() if extra_losses else None
+        return Prediction(outputs, self.shared_value_loss(features, minibatch), auxiliary_loss)
 
     def after_step(self) -> None:
         for average in self.averages:

@@ -128,7 +128,6 @@ class WorldHeads(nn.Module):
 
 
 class WorldModelPolicy(Policy):
-    is_exportable = False
     reads_reward = True
 
     def __init__(self, spaces: Spaces, settings: WorldModelSettings, encoder: EncoderFactory | None = None) -> None:

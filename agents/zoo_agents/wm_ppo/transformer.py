@@ -18,6 +18,8 @@ def ages(first: Tensor, initial_age: Tensor) -> Tensor:
 
     `initial_age` is the age of the first token, unless that starts an episode.
     """
+    if first.shape[1] == 1:  # Acting takes this way, since ONNX has no running maximum.
+        return initial_age[:, None].masked_fill(first, 0)
     steps = torch.arange(first.shape[1], device=first.device)
     episode_starts = torch.where(first, steps, -initial_age[:, None]).cummax(1).values
     return steps - episode_starts

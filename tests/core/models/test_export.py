@@ -34,6 +34,20 @@ def test_dpi_carries_its_history(view):
     assert zoo.export(trained("dpi", "Dot", **view), "a.onnx").inputs == ["observation", "first", "memory/history"]
 
 
+def test_wm_ppo_carries_its_caches_past_the_end_of_its_context():
+    agent = trained("wm-ppo", "Aim", depth=2, learning_rate=0.02)
+    zoo.export(agent, "a.onnx")
+    session = onnxruntime.InferenceSession("a.onnx")
+    memory = {f"memory/{key}": part.numpy() for key, part in agent.policy.initial_memory(1).items()}
+    for step, seen in enumerate(np.linspace(-1, 1, 9, dtype=np.float32)):
+        inputs = {"observation": seen[None, None], "first": np.array([not step]), "last_reward": np.float32([step])}
+        action, *after = session.run(None, inputs | memory)
+        memory = dict(zip(memory, after, strict=True))
+        np.testing.assert_allclose(action[0], agent.act(seen[None], float(step)), rtol=1e-3)
+
+
 def test_an_agent_that_cannot_be_exported_says_so():
-    with pytest.raises(zoo.UsageError, match="wm-ppo cannot be exported"):
-        zoo.export(small("wm-ppo"), "a.onnx")
+    agent = small("ppo")
+    agent.policy.is_exportable = False
+    with pytest.raises(zoo.UsageError, match="ppo cannot be exported"):
+        zoo.export(agent, "a.onnx")

@@ -216,6 +216,9 @@ def test_stored_runs_resume_from_where_they_stopped(name):
         rows_before = list(read_metrics(run))
         agent = zoo.resume(run, steps=700)
         learning_state = {key: part.state_dict() for key, part in agent.learning_state().items()}
+        if replay := learning_state.get("replay"):  # These runs hold their slots in one piece.
+            used = int(replay["heads"].max()) + 1
+            replay["columns"] = {key: column[:used] for key, column in replay.pop("pages")["0"].items()}
         restored = dict(tensors_in({"policy": agent.weights(), **learning_state}, "state"))
         assert same_weights(restored, {key: saved[key] for key in saved if not key.startswith("state/best/")})
         assert agent.history.steps == rows_before[-1]["step"]

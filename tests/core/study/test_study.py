@@ -1,3 +1,4 @@
+import os
 import random
 import sqlite3
 import statistics
@@ -11,11 +12,12 @@ from support import SMALL, cli, finish, flags, same_weights, small, start, toy, 
 from zoo.base.seeding import SELECTION_SEED
 from zoo.evaluation.scores import Evaluation
 from zoo.registry import Between
-from zoo.study import pbt
+from zoo.study import members, pbt
 from zoo.study.compare import bootstrap_interval, interquartile_mean
 from zoo.study.groups import group_runs
 from zoo.study.pbt import takeovers, varied
 from zoo.study.plot import band
+from zoo.testing.probes import Match
 
 
 def test_the_interquartile_mean_ignores_the_extremes():
@@ -110,36 +112,49 @@ def test_variation_scales_the_horizon_of_gamma():
 
 
 def test_the_worst_member_continues_from_the_best_and_the_best_wins(monkeypatch):
-    scripted = iter([[5, 9, 1], [2, 3, 4], [7, 8, 6], [50]])  # Three rounds, and the winner's final score.
-    rounds, scores = [], []
+    scores = iter([5, 9, 1, 2, 3, 4, 7, 8, 6])  # Three rounds.
+    starts, ends, rates = [], [], []
+    agent_of = members.Trainer.agent_of
 
     def scripted_evaluation(agent, *args, **kwargs):
-        if not scores:
-            scores.extend(next(scripted))
-            rounds.append([])
-        rounds[-1].append((agent, agent.weights()))
-        return Evaluation([scores.pop(0)] * 2, [1, 1], {}, 0)
+        ends.append(agent.weights())
+        rates.append(agent.settings.learning_rate)
+        return Evaluation([next(scores)] * 2, [1, 1], {}, 0)
 
-    def train_until(agent, step):
+    def watched(trainer, member):
+        agent = agent_of(trainer, member)
         starts.append(agent.weights())
-        real_train_until(agent, step)
+        return agent
 
-    starts, real_train_until = [], pbt._train_until
-    monkeypatch.setattr(pbt, "evaluate", scripted_evaluation)
-    monkeypatch.setattr(pbt, "_train_until", train_until)
-    winner = pbt.train_population("ppo", toy("Wander"), SMALL["ppo"] | {"steps": 768}, members=3, rounds=3)
+    monkeypatch.setattr(members, "evaluate", scripted_evaluation)
+    monkeypatch.setattr(members.Trainer, "agent_of", watched)
+    winner = pbt.train_population("ppo", toy("Wander"), SMALL["ppo"] | {"steps": 768}, members=3, rounds=3, processes=1)
 
-    ends = [weights for members in rounds[:2] for _, weights in members]
     sources = [[index for index, end in enumerate(ends) if same_weights(start, end)] for start in starts[3:]]
-    assert sources == [[0], [1], [1], [5], [4], [5]]
-    assert (winner.agent, winner.value, winner.takeovers) == (rounds[2][1][0], 8, 2)
-    assert winner.agent.history.steps == 768 and winner.agent.results["mean_reward"] == 50
-    assert len({agent.settings.learning_rate for agent, _ in rounds[0]}) == 3
-    assert winner.settings["learning_rate"] == winner.agent.settings.learning_rate
+    assert sources == [[0], [1], [1], [5], [4], [5], [7]]
+    assert (winner.value, winner.takeovers, winner.agent.history.steps) == (8, 2, 768)
+    assert len(set(rates[:3])) == 3
+    assert winner.settings["learning_rate"] == winner.agent.settings.learning_rate == rates[7]
+
+
+def test_members_train_in_several_processes_with_the_same_result():
+    def noting_its_process():
+        Path(f"process-{os.getpid()}").touch()
+        return Match()
+
+    settings = SMALL["ppo"] | {"steps": 1500, "learning_rate": 0.02}
+    alone, spread = (
+        pbt.train_population("ppo", noting_its_process, settings, members=3, rounds=2, processes=count)
+        for count in (1, 2)
+    )
+    assert same_weights(alone.agent, spread.agent) and spread.value > 0.9
+    assert len(list(Path().glob("process-*"))) == 2
 
 
 def test_population_based_training_gives_a_model_and_settings():
-    result = cli("tune", "ppo", toy("Wander"), *flags("ppo"), "--pbt", "--members", 2, "--rounds", 2, "--json").json
+    result = cli(
+        "tune", "ppo", toy("Wander"), *flags("ppo"), "--pbt", "--members", 2, "--rounds", 2, "--processes", 1, "--json"
+    ).json
     model = zoo.load(result["model"])
     assert zoo.evaluate(model, 4, seed=SELECTION_SEED).mean_reward == pytest.approx(result["value"])
     assert zoo.make("ppo", toy("Wander"), config=result["config"]).settings == model.settings

@@ -13,6 +13,10 @@ from zoo.spaces.spaces import Spaces
 Arrays = dict[str, Any]
 """Named NumPy arrays or torch tensors, with a row for each agent of each environment."""
 
+# An environment's methods for state of its own.
+GET_STATE = "get_env_state"
+SET_STATE = "set_env_state"
+
 # The rows of Step.flags.
 TERMINATED, TRUNCATED, VALID, FRESH = range(4)
 
@@ -30,6 +34,12 @@ class Step(NamedTuple):
     """The true last observations of the rows that terminated or were truncated, in row order."""
     infos: Mapping[int, Mapping[str, float]]
     """By row, the numbers in those rows' `info`."""
+
+
+class PerCopy(NamedTuple):
+    """An argument of `call` that differs between environments. If there are too few values, they repeat."""
+
+    values: Sequence[Any]
 
 
 class EnvBatch(ABC):
@@ -74,9 +84,29 @@ class EnvBatch(ABC):
     def receive(self) -> Step:
         """Finish the step."""
 
+    @property
+    def can_defer_reading(self) -> bool:
+        """Whether `receive_unread` and `read` may take the place of `receive`, to spare a device the waiting."""
+        return False
+
+    def receive_unread(self) -> Any:
+        """Finish the step, and give its `inputs`, `rewards` and `flags` without looking at them."""
+        return self.receive()
+
+    def read(self, steps: Sequence[Any]) -> list[Step]:
+        """Check such steps, and complete them."""
+        return list(steps)
+
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """Call a method of every environment."""
         raise UsageError(f"The {self.backend} back end cannot call into environments. Use backend='gymnasium'.")
+
+    def get_states(self) -> list[Any]:
+        """What each environment wants a checkpoint to keep."""
+        return self.call(GET_STATE, (), {})
+
+    def set_states(self, states: Sequence[Any]) -> None:
+        self.call(SET_STATE, (PerCopy(states),), {})
 
     @abstractmethod
     def close(self) -> None: ...

@@ -13,7 +13,7 @@ BACKENDS = ("auto", "gymnasium", "envpool")
 SECONDS_WORTH_SHARING = 5e-4
 """Waking another core costs about a fifth of this, so less work than this is done in place."""
 CHEAP_STEP_SECONDS = {"gymnasium": 4e-5, "envpool": 2e-4}
-"""If Gymnasium's step is quicker than this, learning costs as much as the back end's stepping, and gets a whole core."""
+"""If Gymnasium's step is quicker than this, learning costs as much as stepping does, and gets a whole core."""
 
 
 def choose_backend(asked: str, task: Task, settings: Settings) -> str:

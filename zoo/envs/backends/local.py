@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from zoo.base.seeding import derive
-from zoo.envs.backends.batch import FRESH, Arrays, EnvBatch, Step, checked, step_check
+from zoo.envs.backends.batch import FRESH, Arrays, EnvBatch, PerCopy, Step, checked, step_check
 from zoo.envs.backends.buffers import Infos, StepBuffers
 from zoo.envs.backends.drivers import driver_for
 from zoo.envs.objects import blaming_environment
@@ -80,9 +80,13 @@ class Shard:
         return infos
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        results = []
         with blaming_environment():
-            found = [driver.attribute(name) for driver in self.drivers]
-            return [member(*args, **kwargs) if callable(member) else member for member in found]
+            for index, driver in zip(self.indices, self.drivers, strict=True):
+                member = driver.attribute(name)
+                own = [arg.values[index % len(arg.values)] if isinstance(arg, PerCopy) else arg for arg in args]
+                results.append(member(*own, **kwargs) if callable(member) else member)
+        return results
 
     def close(self) -> None:
         """A failure here must neither leave the other copies open nor hide why the run ended."""

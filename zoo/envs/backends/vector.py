@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
-from zoo.envs.backends.batch import Arrays, EnvBatch, Step, checked, step_check
-from zoo.envs.backends.buffers import Infos, numbers_in
+from zoo.envs.backends.batch import GET_STATE, SET_STATE, Arrays, EnvBatch, Step, step_check
+from zoo.envs.backends.unread import UnreadStep, read_together
 from zoo.envs.objects import blaming_environment, innermost
 from zoo.envs.randomness import seed_globals
 from zoo.envs.task import Task
@@ -57,7 +58,7 @@ class VectorBatch(EnvBatch):
         self.check = step_check(task, spaces)
         declared_mode = getattr(self.env, "metadata", {}).get("autoreset_mode")
         self.mode = None if declared_mode is None else AutoresetMode(declared_mode)
-        """If the environment does not say, the end of its first episode decides."""
+        """If the environment does not say, the form of its steps decides, by the end of its first episode."""
         if self.mode == AutoresetMode.DISABLED:
             raise UsageError("The vector environment must reset by itself: use NEXT_STEP or SAME_STEP autoreset.")
         self.device: torch.device | None = None
@@ -144,37 +145,44 @@ class VectorBatch(EnvBatch):
             counted_as_done = self._flags(info["time_outs"]) & ~truncated
             terminated = terminated & ~counted_as_done
             truncated = truncated | counted_as_done
-        if self.mode is None and (terminated | truncated).any():
+        if self.mode is None:
             has_finals = any(key in info for key in ("time_outs", "final_obs", "final_observation"))
-            is_isaac_style = has_finals or len(flags) == 1 or not isinstance(self.env, VectorEnv)
-            self.mode = AutoresetMode.SAME_STEP if is_isaac_style else AutoresetMode.NEXT_STEP
+            if has_finals or len(flags) == 1 or not isinstance(self.env, VectorEnv):
+                self.mode = AutoresetMode.SAME_STEP
+            elif (terminated | truncated).any():
+                self.mode = AutoresetMode.NEXT_STEP
         return plain_observations(observations, self.spaces.observation), rewards, terminated, truncated, info
 
-    def _same_step_finals(self, inputs: Arrays, info: Mapping[str, Any], ended: Tensor) -> Arrays:
+    def _reached(self, inputs: Arrays, info: Mapping[str, Any], ended: Tensor) -> Arrays:
+        """For an environment that resets in the same step: the observations before that. Only `ended` rows count."""
         given = info.get("final_obs", info.get("final_observation"))
         if given is None:  # The reset has overwritten them. The observations before the step are the nearest there are.
-            return {key: array[ended] for key, array in self._latest.items()}
+            return self._latest
         given = plain_observations(given, self.spaces.observation)
-        finals = {key: array[ended] for key, array in inputs.items()}
         one_by_one = isinstance(given, list) or (isinstance(given, np.ndarray) and given.dtype == object)
+        reached = dict(inputs)
         for leaf in self.spaces.observation_leaves:
-            if one_by_one:
-                rows = ended.nonzero()[:, 0].tolist()
-                finals[leaf.key] = self._tensor(np.stack([leaf.read(given[row]) for row in rows]), leaf.dtype)
-            else:
-                finals[leaf.key] = self._column(leaf, given)[ended]
-        return finals
+            if not one_by_one:
+                reached[leaf.key] = self._column(leaf, given)
+            elif rows := ended.nonzero()[:, 0].tolist():
+                finals = self._tensor(np.stack([leaf.read(given[row]) for row in rows]), leaf.dtype)
+                reached[leaf.key] = inputs[leaf.key].index_put((ended,), finals)
+        return reached
 
-    def _final_infos(self, info: Any, ended: Tensor) -> Infos:
-        columns = {
-            key: values.tolist()
+    def _info_columns(self, info: Any) -> dict[str, Any]:
+        """Copies, because the environment may write its next step into the same memory."""
+        return {
+            key: values.detach().clone() if isinstance(values, Tensor) else np.array(values)
             for key, values in (info.items() if isinstance(info, Mapping) else ())
-            if getattr(values, "shape", None) == (self.size,) and not str(key).startswith("_")
+            if getattr(values, "shape", None) == (self.size,) and not str(key).startswith(("_", "final_obs"))
         }
-        rows = ended.nonzero()[:, 0].tolist()
-        return {row: numbers_in({key: values[row] for key, values in columns.items()}) for row in rows}
 
-    def receive(self) -> Step:
+    @property
+    def can_defer_reading(self) -> bool:
+        """A discrete value outside its space would break a network, so those are checked at every step."""
+        return self.device is not None and all(isinstance(leaf.space, Box) for leaf in self.spaces.observation_leaves)
+
+    def receive_unread(self) -> UnreadStep:
         with blaming_environment():
             observations, rewards, terminated, truncated, info = self._step()
             inputs = self._inputs(observations, info)
@@ -182,29 +190,29 @@ class VectorBatch(EnvBatch):
         terminated = terminated & valid
         truncated = truncated & valid & ~terminated
         ended = terminated | truncated
-        resets_next_step = self.mode == AutoresetMode.NEXT_STEP
-        fresh = self._resetting if resets_next_step else ended
-        if resets_next_step:
+        if self.mode == AutoresetMode.NEXT_STEP:
+            fresh = self._resetting
+            reached = inputs
             self._resetting = ended
+        else:
+            fresh = ended
+            reached = self._reached(inputs, info, ended)
 
-        finals: Arrays | None = None
-        infos: Infos = {}
-        if ended.any():
-            if resets_next_step:
-                finals = {key: array[ended] for key, array in inputs.items()}
-            else:
-                finals = self._same_step_finals(inputs, info, ended)
-            infos = self._final_infos(info.get("final_info", info), ended)
         if not self._steps_left:  # Our own time limit ends every episode.
-            last = {key: array.index_put((ended,), finals[key]) if finals else array for key, array in inputs.items()}
-            finals = {key: array[valid] for key, array in last.items()}
+            reached = {key: values.index_put((ended,), reached[key][ended]) for key, values in inputs.items()}
             truncated = valid & ~terminated
             fresh = torch.ones_like(valid)
 
         self._latest = inputs
         rewards = self._tensor(rewards, np.float32).reshape(self.size, -1) * valid[:, None]
         flags = torch.stack([terminated, truncated, valid, fresh])
-        return checked(Step(inputs, rewards, flags, finals, infos), self.check)
+        return UnreadStep(inputs, rewards, flags, reached, self._info_columns(info.get("final_info", info)))
+
+    def read(self, steps: Sequence[UnreadStep]) -> list[Step]:
+        return read_together(steps, self.check)
+
+    def receive(self) -> Step:
+        return self.read([self.receive_unread()])[0]
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         env = innermost(self.env)
@@ -212,6 +220,14 @@ class VectorBatch(EnvBatch):
             if hasattr(env, "call"):
                 return list(env.call(name, *args, **kwargs))
             return [getattr(env, name)(*args, **kwargs)]
+
+    def get_states(self) -> list[Any]:
+        with blaming_environment():
+            return [getattr(innermost(self.env), GET_STATE)()]
+
+    def set_states(self, states: Sequence[Any]) -> None:
+        with blaming_environment():
+            getattr(innermost(self.env), SET_STATE)(states[0])
 
     def drawn_env(self) -> Any:
         return self.env

@@ -1,0 +1,100 @@
+"""Learning in a second process while the first collects."""
+
+import psutil
+import pytest
+import torch
+
+import zoo
+from support import ON_POLICY, metrics_of, same_weights, small, wait_until
+from zoo.base import machine, team
+from zoo.onpolicy import overlap
+from zoo.onpolicy.overlap import Overlap
+
+OVERLAPPED = {"overlap": True, "steps": 1200, "evaluations": 0, "score_episodes": 0, "env_args": {"continuous": True}}
+
+
+@pytest.fixture
+def adopted(monkeypatch):
+    """Makes any run worth a second process. Gives a list of the updates that came back from one."""
+    monkeypatch.setattr(overlap, "WORTHWHILE_SECONDS", 0)
+    monkeypatch.setattr(team, "threads", lambda: 2)
+    updates, adopt = [], Overlap._adopt
+    monkeypatch.setattr(Overlap, "_adopt", lambda self, learned: updates.append(learned) or adopt(self, learned))
+    return updates
+
+
+@pytest.mark.parametrize("name", [pytest.param("ppo", marks=pytest.mark.slow), "epo"])
+def test_the_weights_are_the_same_wherever_the_updates_ran(name, adopted, monkeypatch):
+    def wait_for_it_and_later_kill_it(cycle):
+        assistant = cycle.agent._overlap._assistant
+        if assistant and len(adopted) == 4:
+            assistant._process.kill()
+        elif assistant:
+            wait_until(lambda: assistant.is_ready)
+
+    children = psutil.Process().children()
+    spread = small(name, **OVERLAPPED)
+    spread.train(callback=wait_for_it_and_later_kill_it)
+    assert len(adopted) == 4 < spread.history.cycles - 2 and psutil.Process().children() == children
+
+    monkeypatch.setattr(team, "threads", lambda: 1)
+    alone = small(name, **OVERLAPPED)
+    alone.train()
+    assert len(adopted) == 4 and same_weights(spread, alone)
+
+
+@pytest.mark.parametrize("name", ON_POLICY)
+def test_the_policy_that_acts_is_one_update_old_and_the_ratio_is_taken_against_it(name, monkeypatch):
+    agent = small(name, normalise_observations=False, learning_rate=0.05, **OVERLAPPED, **fixed_genes(name))
+    agent.begin_learning()
+    learner, starts, batches = agent.learner, [], []
+    recentred = learner.recentred
+    monkeypatch.setattr(learner, "recentred", lambda it: starts.append(agent.weights()) or noted(it, recentred(it)))
+
+    def noted(before, after):
+        batches.append((before, after))
+        return after
+
+    def log_probs(weights, batch):
+        agent.policy.load_state_dict(weights)
+        return learner.head.score(learner.predict(batch).outputs, batch.actions)[0].detach()
+
+    assert all("kl" in row for row in metrics_of(agent))
+    for update in range(2, len(batches) - 1):
+        collected, centred = batches[update]
+        acted, latest = (log_probs(starts[index], collected) for index in (update - 1, update))
+        torch.testing.assert_close(collected.log_probs, acted)
+        torch.testing.assert_close(centred.log_probs, latest)
+        torch.testing.assert_close(centred.importance, (latest - acted).exp().clamp(max=5))
+        assert not torch.allclose(acted, latest)
+
+
+def fixed_genes(name):
+    return {"evolve_every": 0, "master": False} if name == "epo" else {}
+
+
+def test_a_users_hook_sees_every_update(adopted):
+    agent = small("ppo", **OVERLAPPED)
+    agent.policy.actor.register_forward_hook(lambda *_: None)
+    agent.train(callback=lambda cycle: adopted.append(cycle.agent._overlap._assistant))
+    assert set(adopted) == {None}
+
+
+def test_a_resumed_run_goes_on_as_the_agent_in_memory_does():
+    agent = small("ppo", **OVERLAPPED)
+    agent.train(out="run")
+    resumed = zoo.resume("run", steps=agent.history.steps + 400)
+    resumed.run_state.folder = None
+    resumed.train()
+    agent.train(400)
+    assert same_weights(agent, resumed)
+
+
+@pytest.mark.parametrize(("variable", "expected"), [("1", 1), ("3,2", 3), ("64", 4), ("", 4), ("0", 4), ("many", 4)])
+def test_omp_num_threads_limits_the_threads_of_a_large_network(variable, expected, monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 4)
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    used = []
+    agent = small("ppo", "Spot", threads=0, steps=8, evaluations=0, score_episodes=0)
+    agent.train(callback=lambda cycle: used.append(torch.get_num_threads()))
+    assert set(used) == {expected}
