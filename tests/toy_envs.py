@@ -11,6 +11,7 @@ from zoo.testing import probes
 from zoo.testing.probes import (  # noqa: F401
     UNIT,
     Aim,
+    Bits,
     Counting,
     Dot,
     Everything,

@@ -42,8 +42,9 @@ class AgentSpec:
     agent: str
     """The Agent subclass, as `module:Class`; imported only to train or act."""
     presets: Path | None = None
-    """TOML with the tables `[default]`; `[kind.continuous]`, `[kind.images]` and `[kind.pixels]`; and `[env."ID"]`,
-    for which `[pixels."ID"]` stands in under `--pixels`. `[untuned]` adds to the default for any other environment."""
+    """TOML with the tables `[default]`; `[kind.continuous]`, `[kind.goals]`, `[kind.images]` and `[kind.pixels]`; and
+    `[env."ID"]`, for which `[pixels."ID"]` stands in under `--pixels`. `[untuned]` adds to the default for any other
+    environment."""
     search_space: Mapping[str, Between | tuple[Any, ...]] = field(default_factory=dict)
     """What `zoo tune` may vary: for each setting, a range or some choices."""
     fallbacks: Path | None = None

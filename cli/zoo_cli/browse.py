@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
+from zoo.base.extras import extra_by_name
 from zoo.errors import UsageError
 from zoo.locate import pretrained_models
 from zoo.models.commands import environment_flags
@@ -45,7 +46,8 @@ def info(model: o.Model, pretrained: o.Pretrained = False, as_json: o.Json = Fal
 
 def list_all(as_json: o.Json = False) -> None:
     """List the agents and the pretrained models."""
-    report, models = Report(as_json), [model.summary() for model in pretrained_models()]
+    report = Report(as_json)
+    models = [model.summary() | {"extra": extra_by_name(model.env or "")} for model in pretrained_models()]
     models.sort(key=lambda model: (str(model["env"]).lower(), model["agent"], model["variant"]))
     report.json({"agents": agent_names(), "pretrained": models})
     report.table(("agent", ""), [(name, agent_spec(name).summary) for name in agent_names()])
@@ -56,12 +58,14 @@ def list_all(as_json: o.Json = False) -> None:
             row["env"] + row["variant"],
             score(row["mean_reward"], row["std_reward"]),
             f"{row['steps'] or 0:,}",
+            row["extra"] or "",
         )
         for row in models
     ]
-    report.table(("pretrained", "environment", "score", "steps"), rows, right=("score", "steps"))
+    report.table(("pretrained", "environment", "score", "steps", "extra"), rows, right=("score", "steps"))
     report.line("")
     report.line("Watch one with: zoo enjoy AGENT ENV", "dim")
+    report.line('Install an extra with: pip install ".[EXTRA]"', "dim")
 
 
 def settings(

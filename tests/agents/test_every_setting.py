@@ -13,7 +13,7 @@ CONTINUOUS, EPISODES = {"env_args": {"continuous": True}}, {"collection": "episo
 SHOWN_ELSEWHERE = {
     "workers", "threads", "evaluations", "eval_episodes", "score_episodes", "keep_every", "log_info", "masks",
     "self_play", "promote_at", "promote_games", "opponents", "critic_only", "critic_state", "buffer_mb",
-    "pixels", "pixel_size", "distractor", "one_copy", "stagger",
+    "pixels", "pixel_size", "distractor", "one_copy", "stagger", "hindsight",
 }  # fmt: skip
 
 # Each is the new value, or a pair of it and whatever else must hold for it to matter.
@@ -50,10 +50,11 @@ REPLAY = {
 TRANSITIONS = REPLAY | {"n_step": 1, "hidden": [8], "normalise_observations": False}
 TRANSITIONS |= {"activation": "tanh", "encoding": "imported"}
 PIXELS = {"pixels": True, "pixel_size": 10}
+TRANSITIONS |= {"shift": (3, PIXELS)}
 ADOPT, EVOLVING = {"optimiser": "adopt_atan2"}, {"evolve_every": 1, "evolve_pairs": 4, "evolve_noise": 0.5}
 CHANGES = {
     "sac": CORE | TRANSITIONS | {"initial_temperature": 1.0, "target_entropy": 0.6}
-    | {"critic_hidden": [8], "mean_clip": 1e-3},
+    | {"critic_hidden": [8], "mean_clip": 1e-3, "actor_every": 3},
     "dqn": CORE | TRANSITIONS | {
         "double": False, "duelling": False, "final_epsilon": 0.9, "exploration": 1.0, "max_grad_norm": 0.01,
         "picture_features": (4, IMPORTED_PICTURES),

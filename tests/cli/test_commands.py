@@ -99,6 +99,8 @@ def test_list_and_settings_as_json():
     listed = cli("list", "--json").json
     assert listed["agents"] == AGENTS
     assert all({"agent", "env", "path", "mean_reward", "std_reward"} <= row.keys() for row in listed["pretrained"])
+    extras = {row["env"]: row["extra"] for row in listed["pretrained"]}
+    assert (extras["Hopper-v5"], extras["CartPole-v1"]) == ("mujoco", None)
     assert cli("settings", "epo", "--json").json["population"] >= 8
 
 

@@ -11,14 +11,18 @@ from torch import Tensor
 from zoo.agent import Agent
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
+from zoo.errors import UsageError, tell
 from zoo.nn.encoders import Encoder
 from zoo.offpolicy.demonstrations import DemonstratedReplay, as_cycles
+from zoo.offpolicy.hindsight import Hindsight, computes_rewards
 from zoo.offpolicy.rehearsal import Rehearsal
 from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED
 from zoo.offpolicy.settings import ReplaySettings
+from zoo.offpolicy.shifts import shifted
 from zoo.policy import Actor, Policy, Tensors
 from zoo.returns import n_step
 from zoo.spaces.actions import ActionDecoder
+from zoo.spaces.leaves import image_layout
 from zoo.training.imitation import Demonstrations
 from zoo.training.trainable import Budget
 
@@ -57,6 +61,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         )
         self._rows = self.task.batch_size(settings.environments) * self.spaces.seats
         self.replay.require_room(self._rows, settings.horizon)
+        self.hindsight = self._hindsight()
 
     def is_warming_up(self, budget: Budget) -> bool:
         """Whether to play at random. A model being fine-tuned has something better to do."""
@@ -132,22 +137,55 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         size = self.settings.minibatch
         device = self.team.device
 
-        def seen(places: Tensor) -> Tensors:
-            raw = {key: value.to(device) for key, value in replay.observations(places).items()}
+        def seen(places: Tensor, goals: Tensors) -> Tensors:
+            raw = {key: value.to(device) for key, value in (replay.observations(places) | goals).items()}
+            raw |= self._shifted_pictures(raw)
             return raw | encoder.prepare(raw)
 
         at_once = max(1, SAMPLES_AT_ONCE // size)
         for done in range(0, batches, at_once):
             starts = replay.starts(size * min(at_once, batches - done))
             steps = replay.steps(starts, length)
+            goals = {}
+            if self.hindsight:
+                steps, goals[self.hindsight.desired.key] = self.hindsight.relabel(replay, starts, steps)
             sums = n_step(steps[REWARD] / (self.reward_unit or 1), steps[TERMINATED], steps[REAL], self.settings.gamma)
             columns = [column.to(device) for column in (steps[ACTION][:, 0], *sums)]
-            now = seen(starts)
-            following = seen(replay.later(starts, steps[REAL].sum(1)))
+            now = seen(starts, goals)
+            following = seen(replay.later(starts, steps[REAL].sum(1)), goals)
             for part in (slice(first, first + size) for first in range(0, len(starts), size)):
                 before, after = ({key: value[part] for key, value in table.items()} for table in (now, following))
                 action, reward, discount = (column[part] for column in columns)
                 yield Transitions(before, action, reward, discount, after)
+
+    def _shifted_pictures(self, observations: Tensors) -> Tensors:
+        if not (max_shift := vars(self.settings).get("shift")):
+            return {}
+        layouts = {leaf.key: image_layout(leaf.space) for leaf in self.spaces.observation_leaves}
+        return {key: shifted(observations[key], layout[-1], max_shift) for key, layout in layouts.items() if layout}
+
+    def _hindsight(self) -> Hindsight | None:
+        if not (share := vars(self.settings).get("hindsight")):
+            return None
+        if not (goals := self.spaces.goal_leaves):
+            raise UsageError("hindsight needs Dict observations with an achieved_goal and a desired_goal of one shape.")
+        if self.settings.frame_stack > 1:
+            raise UsageError(
+                "hindsight cannot change the goals in a stack of frames. Set frame_stack=1 or hindsight=0."
+            )
+        env = self.task.source.hold().env  # It is never stepped for this, so others may share it.
+        if not computes_rewards(env):
+            tell("The environment has goals but no compute_reward method, so it is learned without hindsight.")
+            return None
+        return Hindsight(env, *goals, share)
+
+    def observe(self, rollout: Rollout) -> None:
+        super().observe(rollout)
+        if hindsight := self.hindsight:  # Whatever is achieved will also be shown as desired.
+            goals = hindsight.as_desired(rollout.observed()[hindsight.achieved.key])
+            for module in self.policy.modules():
+                if isinstance(module, Encoder):
+                    module.observe({hindsight.desired.key: goals}, self.team)
 
     def learning_state(self) -> dict[str, Any]:
         return {"replay": self.replay}

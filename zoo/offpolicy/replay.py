@@ -135,7 +135,7 @@ class Replay:
     def _update_starts(self, slots: Tensor) -> None:
         """Note which of these slots, [any, rows], a sequence may start from."""
         indices = slots * len(self.heads) + torch.arange(len(self.heads))
-        is_usable = self._take(REAL, indices)
+        is_usable = self.take(REAL, indices)
         if self._stacked_keys:  # The oldest slots have lost the frames before them.
             is_usable &= (slots - self.heads) % self.slots >= self.stacked
         self._starts.update(indices.flatten(), is_usable.flatten())
@@ -177,22 +177,23 @@ class Replay:
         rows = len(self.heads)
         return (indices + steps * rows) % (self.slots * rows)
 
-    def _take(self, key: str, indices: Tensor) -> Tensor:
+    def take(self, key: str, indices: Tensor) -> Tensor:
+        """One column's values at these indices."""
         return self.columns[key].flatten(0, 1).index_select(0, indices.flatten()).unflatten(0, indices.shape)
 
     def steps(self, starts: Tensor, length: int) -> Tensors:
         """[count, length] steps from each start. REAL is false from where the episode or the data ends."""
         indices = self.later(starts[:, None], torch.arange(length))
-        steps = {key: self._take(key, indices) for key in (ACTION, REWARD, TERMINATED)}
-        return steps | {REAL: self._take(REAL, indices).cummin(1).values}
+        steps = {key: self.take(key, indices) for key in (ACTION, REWARD, TERMINATED)}
+        return steps | {REAL: self.take(REAL, indices).cummin(1).values}
 
     def observations(self, indices: Tensor) -> Tensors:
         """The observations there. A stack at the start of an episode repeats its first frame, as in play."""
-        observations = {key: self._take(key, indices) for key in self.inputs if key not in self._stacked_keys}
+        observations = {key: self.take(key, indices) for key in self.inputs if key not in self._stacked_keys}
         if self._stacked_keys:
-            steps_back = torch.arange(self.stacked - 1, -1, -1).minimum(self._take(_AGE, indices)[..., None])
+            steps_back = torch.arange(self.stacked - 1, -1, -1).minimum(self.take(_AGE, indices)[..., None])
             frame_indices = self.later(indices[..., None], -steps_back)
-            observations |= {key: self._take(key, frame_indices) for key in self._stacked_keys}
+            observations |= {key: self.take(key, frame_indices) for key in self._stacked_keys}
         return observations
 
     def state_dict(self) -> dict[str, Any]:

@@ -41,6 +41,16 @@ class TargetSettings:
     target_decay: float = setting(0.99, "Decay, each gradient step, of the averaged network in targets.", 0, 1)
 
 
+@topic("replay")
+class AugmentationSettings:
+    """Changes to replayed steps that make them teach more."""
+
+    hindsight: float = setting(
+        0.0, "With goal observations: share of samples given a goal that was reached later.", 0, 1
+    )
+    shift: int = setting(0, "In training, move each picture by up to this many pixels.", 0, 64)
+
+
 @topic("network")
 class QNetworkSettings:
     """The shape of the networks."""
@@ -51,5 +61,5 @@ class QNetworkSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TransitionSettings(EncodingSettings, QNetworkSettings, TargetSettings, ReplaySettings):
+class TransitionSettings(EncodingSettings, QNetworkSettings, TargetSettings, AugmentationSettings, ReplaySettings):
     """For those that learn action values from single transitions."""

@@ -59,6 +59,14 @@ class Spaces:
         return list(leaves(self.action, "action"))
 
     @cached_property
+    def goal_leaves(self) -> tuple[Leaf, Leaf] | None:
+        """The achieved and the desired goal, if observations have Gymnasium-Robotics' form."""
+        by_path = {leaf.path: leaf for leaf in self.observation_leaves}
+        achieved = by_path.get(("achieved_goal",))
+        desired = by_path.get(("desired_goal",))
+        return (achieved, desired) if achieved and desired and achieved.shape == desired.shape else None
+
+    @cached_property
     def mask_size(self) -> int:
         """How many discrete choices there are."""
         return sum(sum(choice_counts(leaf.space)) for leaf in self.action_leaves)
@@ -96,6 +104,7 @@ class Spaces:
         """Which of an agent's presets for kinds of spaces apply, from the least specific to the most."""
         applies = {
             "continuous": any(isinstance(leaf.space, Box) for leaf in self.action_leaves),
+            "goals": self.goal_leaves is not None and not pixels,
             "images": pixels or any(image_layout(leaf.space) for leaf in self.observation_leaves),
             "pixels": pixels,
         }

@@ -271,6 +271,36 @@ class Dot(Probe):
         return frame
 
 
+class Bits(Probe):
+    """Flip one bit a step until all match the goal (arXiv 1707.01495). With many bits, chance never gets there.
+
+    If it is `continuous`, the largest element of the action names the bit.
+    """
+
+    def __init__(self, bits: int = 4, continuous: bool = False) -> None:
+        self.bits = bits
+        self.observation_space = Dict({key: MultiBinary(bits) for key in ("achieved_goal", "desired_goal")})
+        self.action_space = Box(-1, 1, (bits,), np.float32) if continuous else Discrete(bits)
+
+    def begin(self) -> None:
+        self.state, self.goal = self.np_random.integers(2, size=(2, self.bits), dtype=np.int8)
+        self.goal[0] = 1 - self.state[0]
+
+    def observe(self) -> Any:
+        return {"achieved_goal": self.state.copy(), "desired_goal": self.goal}
+
+    def compute_terminated(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> Any:
+        return (achieved == desired).all(-1)
+
+    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> Any:
+        return self.compute_terminated(achieved, desired, info).astype(np.float32)
+
+    def judge(self, action: Any) -> Outcome:
+        self.state[np.argmax(action) if np.ndim(action) else action] ^= 1
+        is_met = bool(self.compute_terminated(self.state, self.goal, {}))
+        return float(is_met), is_met, self.t == self.bits
+
+
 class Everything(Probe):
     """Every kind of space, nested. Each part of the action earns a share for matching the cue."""
 

@@ -3,11 +3,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from zoo.nn.heads import squashed_gaussian
 from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import FlatAdam
-from zoo.offpolicy.agent import ReplayAgent
+from zoo.offpolicy.agent import ReplayAgent, Transitions
 from zoo.policy import Actor, Decision, Tensors
 from zoo.training.trainable import Budget
 from zoo_agents.sac.policy import SoftPolicy
@@ -36,29 +37,41 @@ class SAC(ReplayAgent[SACSettings, SoftPolicy]):
         return typical_return
 
     def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
-        policy, settings = self.policy, self.settings
-        for batch in self.transitions(updates, settings.n_step, policy.encoder):
-            states = policy.encoder(batch.now)
-            with torch.no_grad():
-                next_states = policy.encoder(batch.following)
-                temperature = policy.log_temperature.exp()
-                next_actions, next_log_probs = squashed_gaussian(policy.outputs(next_states))
-                soft_values = policy.slow_critics(next_states, next_actions).amin(0) - temperature * next_log_probs
-                targets = torch.addcmul(batch.reward, batch.discount, soft_values)
-            critic_loss = torch.nn.functional.mse_loss(policy.critics(states, batch.action), targets.expand(2, -1))
-            self.critic_optimiser.minimise(critic_loss, rate)
-            self.average.step()
+        settings = self.settings
+        metrics = {}
+        for update, batch in enumerate(self.transitions(updates, settings.n_step, self.policy.encoder)):
+            states = self.policy.encoder(batch.now)
+            metrics["critic_loss"] = self._update_critics(states, batch, rate)
+            if update % settings.actor_every == 0:
+                # Only the critics train an encoder that has weights (arXiv 1910.01741).
+                metrics |= self._update_actor(states.detach(), rate)
+        return metrics
 
-            states = states.detach()  # Only the critics train an encoder that has weights (arXiv 1910.01741).
-            actions, log_probs = squashed_gaussian(policy.outputs(states))
-            value = policy.critics(states, actions).min(0).values.mean()
-            entropy = -log_probs.mean()
-            surplus = entropy.detach() - settings.target_entropy * policy.width
-            if self.is_rehearsing:  # Cloning holds the entropy down, and the temperature would rise without end.
-                surplus = surplus.clamp(min=0)
-            actor_loss = policy.log_temperature * surplus - value - temperature * entropy
-            self.actor_optimiser.minimise(self.with_rehearsal(actor_loss), rate)
-        return {"critic_loss": critic_loss, "value": value, "entropy": entropy, "temperature": temperature}
+    def _update_critics(self, states: Tensor, batch: Transitions, rate: float) -> Tensor:
+        policy = self.policy
+        with torch.no_grad():
+            next_states = policy.encoder(batch.following)
+            temperature = policy.log_temperature.exp()
+            next_actions, next_log_probs = squashed_gaussian(policy.outputs(next_states))
+            soft_values = policy.slow_critics(next_states, next_actions).amin(0) - temperature * next_log_probs
+            targets = torch.addcmul(batch.reward, batch.discount, soft_values)
+        loss = functional.mse_loss(policy.critics(states, batch.action), targets.expand(2, -1))
+        self.critic_optimiser.minimise(loss, rate)
+        self.average.step()
+        return loss
+
+    def _update_actor(self, states: Tensor, rate: float) -> dict[str, Tensor]:
+        policy = self.policy
+        temperature = policy.log_temperature.detach().exp()
+        actions, log_probs = squashed_gaussian(policy.outputs(states))
+        value = policy.critics(states, actions).min(0).values.mean()
+        entropy = -log_probs.mean()
+        surplus = entropy.detach() - self.settings.target_entropy * policy.width
+        if self.is_rehearsing:  # Cloning holds the entropy down, and the temperature would rise without end.
+            surplus = surplus.clamp(min=0)
+        loss = policy.log_temperature * surplus - value - temperature * entropy
+        self.actor_optimiser.minimise(self.with_rehearsal(loss), rate)
+        return {"value": value, "entropy": entropy, "temperature": temperature}
 
     def learning_state(self) -> dict[str, Any]:
         optimisers = {"actor_optimiser": self.actor_optimiser, "critic_optimiser": self.critic_optimiser}

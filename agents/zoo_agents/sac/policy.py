@@ -6,7 +6,6 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from zoo.errors import UsageError
 from zoo.models.importers.continuing import copy_network, has_same_widths, typical_log_std
 from zoo.models.importers.policy import ImportedPolicy
 from zoo.nn.encoders import EncoderFactory
@@ -15,7 +14,6 @@ from zoo.nn.imported import state_encoder
 from zoo.nn.layers import ACTIVATIONS, MLP, linear, normal
 from zoo.policy import Decision, Policy, Readout, Tensors
 from zoo.spaces.actions import require_bounded
-from zoo.spaces.leaves import image_layout
 from zoo.spaces.spaces import Spaces
 from zoo_agents.sac.settings import SACSettings
 
@@ -45,8 +43,6 @@ class SoftPolicy(Policy):
     def __init__(self, spaces: Spaces, settings: SACSettings, encoder: EncoderFactory | None = None) -> None:
         super().__init__(spaces)
         self.width = require_bounded(spaces, "sac")
-        if not encoder and any(image_layout(leaf.space) for leaf in spaces.observation_leaves):
-            raise UsageError("sac cannot take images. Use ppo, or give it an encoder of your own.")
         self.encoder = state_encoder(spaces, settings, settings.normalise_observations, encoder)
         self.body = MLP(self.encoder.size, settings.hidden, settings.activation)
         self.output = linear(self.body.size, 2 * self.width, 0.01)

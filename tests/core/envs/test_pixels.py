@@ -101,7 +101,7 @@ def test_mistakes_are_named():
         "Cannot read the background": lambda: pictures(folder="broken", distractor="video"),
         "distractor=images or": lambda: pictures(folder="empty"),
         "render_mode": lambda: small("ppo", "Match", pixels=True),
-        "cannot take images": lambda: small("sac", pixels=True),
+        "cannot take images": lambda: small("wm-ppo", pixels=True),
     }.items():
         with pytest.raises(zoo.UsageError, match=words):
             call()

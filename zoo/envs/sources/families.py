@@ -1,20 +1,25 @@
-"""Well-known families of environments: the extra that each needs, and what each needs done to it."""
+"""Well-known families of environments: what each needs done to it."""
 
+import io
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import gymnasium
 
+from zoo.base.extras import PREFIXES, extra_by_name
 from zoo.envs.rendering import choose_opengl
 from zoo.envs.sources import variants
 from zoo.envs.wrappers import atari
 from zoo.errors import UsageError, import_extra, missing_extra
 
-LIBRARY_PACKAGES = ("gymnasium", "ale_py", "shimmy", "minigrid", "minatar", "zoo")
+LIBRARY_PACKAGES = ("gymnasium", "ale_py", "shimmy", "minigrid", "minatar", "gymnasium_robotics", "zoo")
 MINATAR_FPS = 10
 
 
@@ -31,6 +36,17 @@ def _import_minatar(name: str) -> None:
     module = import_extra("minatar.gym", "minatar", name)
     if "MinAtar/Breakout-v1" not in gymnasium.registry:
         module.register_envs()
+
+
+def _import_robotics(name: str) -> None:
+    choose_opengl()
+    with redirect_stderr(io.StringIO()):  # It prints news of its own releases.
+        import_extra("gymnasium_robotics", "robotics", name)
+    # Version 1.4 compares MuJoCo's joint types with NumPy integers, which newer MuJoCo never finds equal.
+    helpers: Any = import_module("gymnasium_robotics.utils.mujoco_utils")
+    mujoco = import_module("mujoco")
+    joint_types = SimpleNamespace(**{key: int(value) for key, value in mujoco.mjtJoint.__members__.items()})
+    helpers.mujoco = SimpleNamespace(**vars(mujoco) | {"mjtJoint": joint_types})
 
 
 def _make(env_id: str, /, **args: Any) -> Any:
@@ -61,17 +77,17 @@ class Family(NamedTuple):
     prefixes: tuple[str, ...]
     modules: tuple[str, ...] = ()
     """Names that a user may put before the colon, which add nothing."""
-    extra: str | None = None
     register: Callable[[str], object] = str
     """Given an id, makes sure that the family is in Gymnasium's registry."""
     make: Callable[..., Any] = _make
 
 
 _FAMILIES = [
-    Family(("ALE/",), ("ale_py",), "atari", partial(import_extra, "ale_py", "atari"), _make_atari),
-    Family(("dm_control/",), ("shimmy",), "dm-control", _import_dm_control, _make_dm_control),
-    Family(("MiniGrid-", "BabyAI-"), ("minigrid",), "minigrid", partial(import_extra, "minigrid", "minigrid")),
-    Family(("MinAtar/",), ("minatar", "minatar.gym"), "minatar", _import_minatar, _make_minatar),
+    Family(PREFIXES["atari"], ("ale_py",), partial(import_extra, "ale_py", "atari"), _make_atari),
+    Family(PREFIXES["dm-control"], ("shimmy",), _import_dm_control, _make_dm_control),
+    Family(PREFIXES["minigrid"], ("minigrid",), partial(import_extra, "minigrid", "minigrid")),
+    Family(PREFIXES["minatar"], ("minatar", "minatar.gym"), _import_minatar, _make_minatar),
+    Family(PREFIXES["robotics"], ("gymnasium_robotics",), _import_robotics),
     Family(("zoo/",), register=lambda name: variants.register()),
 ]
 
@@ -87,10 +103,7 @@ def _entry_point(name: str) -> str:
 
 def extra_for(env_id: str) -> str | None:
     """The extra of this package that an environment needs, if any."""
-    if env_id.startswith("pettingzoo:"):
-        return "pettingzoo"
-    name = env_id.rpartition(":")[2]
-    return "mujoco" if "envs.mujoco" in _entry_point(name) else family_of(name).extra
+    return "mujoco" if "envs.mujoco" in _entry_point(env_id.rpartition(":")[2]) else extra_by_name(env_id)
 
 
 def missing_package(env_id: str, name: str) -> UsageError | None:
