@@ -20,7 +20,7 @@ WORK = ROOT / "benchmarks" / "work"
 ZOO = [sys.executable, "-m", "zoo_cli"]
 
 
-def timed(command: Sequence[object], folder: Path) -> dict[str, Any]:
+def timed(command: Sequence[object], folder: Path, variables: Mapping[str, str] | None = None) -> dict[str, Any]:
     """Run `command` in an empty `folder`; give its start time, wall seconds, peak memory and output."""
     record = folder / "timing.json"
     if not record.exists():
@@ -28,7 +28,8 @@ def timed(command: Sequence[object], folder: Path) -> dict[str, Any]:
         folder.mkdir(parents=True)
         with open(folder / "stdout", "w") as stdout, open(folder / "stderr", "w") as stderr:
             started = time.time()
-            process = subprocess.Popen([str(word) for word in command], cwd=folder, stdout=stdout, stderr=stderr)
+            words = [str(word) for word in command]
+            process = subprocess.Popen(words, cwd=folder, env=variables, stdout=stdout, stderr=stderr)
             _, status, usage = os.wait4(process.pid, 0)
             seconds = time.time() - started
         if status:
@@ -38,11 +39,18 @@ def timed(command: Sequence[object], folder: Path) -> dict[str, Any]:
 
 
 def train(
-    folder: Path, agent: str, env: str, seed: int, settings: Mapping[str, Any] | None = None, *flags: object
+    folder: Path,
+    agent: str,
+    env: str,
+    seed: int,
+    settings: Mapping[str, Any] | None = None,
+    *flags: object,
+    variables: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """`zoo train` into `folder`/run: its JSON, with the whole process's seconds and memory."""
     sets = [word for key, value in (settings or {}).items() for word in ("--set", f"{key}={typed(value)}")]
-    timing = timed([*ZOO, "train", agent, env, "--seed", seed, "--out", "run", "--json", *sets, *flags], folder)
+    command = [*ZOO, "train", agent, env, "--seed", seed, "--out", "run", "--json", *sets, *flags]
+    timing = timed(command, folder, variables)
     return json.loads(timing.pop("stdout")) | timing | {"run": folder / "run"}
 
 

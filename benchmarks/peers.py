@@ -3,7 +3,7 @@
 train LIBRARY SEED SETTINGS    train through half of our schedule, keeping checkpoints as RL Zoo does
 score LIBRARY FOLDER           score a run's checkpoints on Gymnasium, oldest first
 rate SETTINGS                  Stable-Baselines3's steps/s
-sac EPISODES_AT_ONCE                      its SAC updates a second
+sac WIDTH                  its SAC updates a second
 predict                        its microseconds for one observation
 """
 

@@ -8,16 +8,12 @@ Run it after a change that should not alter what is learned. COMMIT is the first
 import argparse
 import hashlib
 import json
-import os
 import subprocess
 import sys
-import tarfile
-import tempfile
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from releases import FIRST_RELEASE, ROOT, full_name, variables_for
+
 WORK = ROOT / "benchmarks" / "work" / "same-weights"
-FIRST_RELEASE = "f018b90"
 
 BRIEF = {"steps": 1500, "num_envs": 8, "workers": 1, "threads": 1, "evaluations": 0, "score_episodes": 0}
 ON_POLICY = {"horizon": 32, "minibatch": 64, "epochs": 2}
@@ -26,6 +22,15 @@ REPLAY = {"warmup": 200, "minibatch": 16, "updates_per_step": 0.03}
 PIXELS = {"pixels": True, "pixel_size": 16, "steps": 500}
 UNAIDED = {"entropy_schedule": "constant", "gamma": 0.99}
 """Switches off the help that a task without a preset gets and that would act in so short a run."""
+FIRST_LANDER = {
+    "horizon": 128,
+    "epochs": 10,
+    "critic_epochs": 6,
+    "learning_rate": 1.5e-3,
+    "gamma": 0.994,
+    "master": True,
+}
+"""Where the preset of `epo` has changed since the first release."""
 RUNS = [
     ("ppo", "LunarLander-v3", {"steps": 9000, "num_envs": 32}),
     ("ppo", "CartPole-v1", ON_POLICY | {"core": "lstm", "schedule": "adaptive", "normalise_advantages": "moving"}),
@@ -36,7 +41,7 @@ RUNS = [
     ("ppo", "CartPole-v1", ON_POLICY | PIXELS | UNAIDED | {"frame_stack": 2}),
     ("ppo", "pettingzoo:mpe2.simple_spread_v4", ON_POLICY | {"steps": 600}),
     ("ppo", "pettingzoo:pettingzoo.classic.tictactoe_v3", ON_POLICY | {"promote_games": 20, "promote_at": -1}),
-    ("epo", "LunarLander-v3", {"steps": 9000, "num_envs": 32}),
+    ("epo", "LunarLander-v3", {"steps": 9000, "num_envs": 32} | FIRST_LANDER),
     ("epo", "CartPole-v1", EVOLVING | {"gene_spread": 1, "follower_entropy": 2, "evaluations": 2, "eval_episodes": 3}),
     ("epo", "CartPole-v1", EVOLVING | {"collection": "episodes", "episodes": 2, "conditioning": "film"}),
     ("epo", "CartPole-v1", EVOLVING | {"core": "gru", "diversity": 0.1, "spr": 1, "shrink_every": 2}),
@@ -56,11 +61,14 @@ RUNS = [
 def digests(names: list[str]) -> dict[str, str]:
     """Train each run with whichever policy-zoo is first on the path, and give a checksum of its weights."""
     import zoo
+    from zoo.registry import agent_spec
 
     found = {}
     for name in names:
         agent_name, env, settings = json.loads(name)
-        agent = zoo.make(agent_name, env, seed=1, **BRIEF | settings)
+        known = agent_spec(agent_name).settings.__dataclass_fields__
+        in_turn = {"overlap": False} if "overlap" in known else {}
+        agent = zoo.make(agent_name, env, seed=1, **BRIEF | in_turn | settings)
         agent.train()
         data = b"".join(key.encode() + tensor.numpy().tobytes() for key, tensor in sorted(agent.weights().items()))
         found[name] = hashlib.sha256(data).hexdigest()
@@ -68,16 +76,11 @@ def digests(names: list[str]) -> dict[str, str]:
 
 
 def digests_at(commit: str, names: list[str]) -> dict[str, str]:
-    record = WORK / f"{subprocess.check_output(['git', 'rev-parse', commit], cwd=ROOT, text=True).strip()}.json"
+    record = WORK / f"{full_name(commit)}.json"
     known = json.loads(record.read_text()) if record.exists() else {}
     if missing := [name for name in names if name not in known]:
-        with tempfile.TemporaryDirectory() as tree:
-            subprocess.run(["git", "archive", commit, "--output", f"{tree}/tree.tar"], cwd=ROOT, check=True)
-            with tarfile.open(f"{tree}/tree.tar") as archive:
-                archive.extractall(tree, filter="data")
-            path = os.pathsep.join(f"{tree}/{folder}" for folder in (".", "agents", "cards", "cli"))
-            command = [sys.executable, __file__, "--train", json.dumps(missing)]
-            output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": path}, text=True)
+        command = [sys.executable, __file__, "--train", json.dumps(missing)]
+        output = subprocess.check_output(command, env=variables_for(commit), text=True)
         known |= json.loads(output.splitlines()[-1])
         WORK.mkdir(parents=True, exist_ok=True)
         record.write_text(json.dumps(known))

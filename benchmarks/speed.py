@@ -39,16 +39,17 @@ print(min(timeit.repeat(lambda: agent.act(seen), number=200, repeat=20)) / 200 *
 SAC = """
 import timeit, torch, zoo
 torch.set_num_threads(1)
-agent = zoo.make("sac", "Pendulum-v1", hidden=[{}] * 2, minibatch=256, n_step=1, evaluations=0, score_episodes=0)
+shape = dict(hidden=[{}] * 2, actor_every={}, minibatch=256, n_step=1)
+agent = zoo.make("sac", "Pendulum-v1", evaluations=0, score_episodes=0, **shape)
 agent.train(1200)
 print(100 / min(timeit.repeat(lambda: agent.learn(100, 3e-4), number=1, repeat=4)))
 """
 FLOOR = """
 import gc, sys; gc.disable()
 import numpy, torch, envpool
-pool = envpool.make_gymnasium("LunarLander-v3", num_envs=32)
+pool = envpool.make_gymnasium("LunarLander-v3", num_envs=64)
 pool.reset()
-for actions in numpy.random.randint(4, size=(int(sys.argv[1]) // 32, 32)): pool.step(actions)
+for actions in numpy.random.randint(4, size=(int(sys.argv[1]) // 64, 64)): pool.step(actions)
 """
 
 
@@ -87,13 +88,11 @@ def run_ours(seed: int) -> dict[str, Any]:
     whole = train(HERE / f"epo-{seed}", "epo", ENV, seed)
     rows = list(read_metrics(whole["run"]))
     curve = [(row["seconds"], row["episode_return"]) for row in rows if row["episode_return"] is not None]
-    spent = {part: sum(row[f"{part}_seconds"] for row in rows) for part in ("env", "inference", "update")}
     stopped = {
         "reached": early["seconds"],
-        "stop_steps": early["steps"],
         "checked": json.loads(check["stdout"])["mean_reward"],
     }
-    return whole | stopped | spent | {"curve": curve}
+    return whole | stopped | {"curve": curve}
 
 
 def middle(runs: list[dict[str, Any]], key: str) -> float:
@@ -128,20 +127,6 @@ def race(python: Path) -> None:
     checked = f"On fresh seeds, the models that `--stop-at 200` left scored {spread(ours, 'checked')}."
     publish(PAGE, "race", f"{table(header, rows)}\n\n{checked} Hardware: {hardware()}.")
 
-    floors = [
-        timed([sys.executable, "-c", FLOOR, int(steps)], HERE / f"floor-{steps}")["seconds"]
-        for steps in (middle(ours, "stop_steps"), middle(ours, "steps"))
-    ]
-    parts = {"Waiting for the simulator": "env", "Choosing actions": "inference", "Learning": "update"}
-    rows = [(name, f"{middle(ours, key):.1f}") for name, key in parts.items()]
-    rest = median(run["seconds"] - sum(run[key] for key in parts.values()) for run in ours)
-    floor = (
-        f"The floor, importing torch and EnvPool and stepping at random, is {floors[1]:.1f} s for the default run's "
-        f"{middle(ours, 'steps'):,} steps and {floors[0]:.1f} s for the {middle(ours, 'stop_steps'):,} that reach 200."
-    )
-    rows.append(("Starting, evaluating on Gymnasium, saving", f"{rest:.1f}"))
-    publish(PAGE, "parts", f"{table(('Part of the default run', 'Seconds'), rows)}\n\n{floor}")
-
     with chart(ROOT / "docs/speed.png", size=(8, 4.6)) as (axes,):
         for index, (name, runs) in enumerate(everyone.items()):
             for run in runs:
@@ -160,6 +145,7 @@ def rate(name: str, agent: str, settings: dict[str, Any], *flags: str) -> dict[s
 
 def rates(python: Path) -> None:
     same = {"critic_epochs": 0, "critic_minibatch": 0}  # Stable-Baselines3's critic has no settings of its own.
+    both = same | {"overlap": True, "steps": 3 * RATE_STEPS}  # Its second process takes some seconds to start.
     found: dict[str, list[float]] = {}
     for turn in range(3):
         theirs = [python, PEER_SCRIPT, "rate", json.dumps(our_settings("ppo") | {"steps": RATE_STEPS})]
@@ -167,7 +153,8 @@ def rates(python: Path) -> None:
             "Stable-Baselines3": float(timed(theirs, HERE / f"rate-sb3-{turn}")["stdout"]),
             "`ppo` on Gymnasium": rate(f"rate-gym-{turn}", "ppo", same, "--backend", "gymnasium")["rate"],
             "`ppo` on EnvPool": rate(f"rate-ppo-{turn}", "ppo", same)["rate"],
-            "`epo` on EnvPool": rate(f"rate-epo-{turn}", "epo", same)["rate"],
+            "`ppo` on Gymnasium, `overlap=true`": rate(f"gym-{turn}", "ppo", both, "--backend", "gymnasium")["rate"],
+            "`ppo` on EnvPool, `overlap=true`": rate(f"pool-{turn}", "ppo", both)["rate"],
         }.items():
             found.setdefault(name, []).append(value)
     base = median(found["Stable-Baselines3"])
@@ -218,11 +205,13 @@ def latencies(python: Path) -> None:
 
 def sac(python: Path) -> None:
     rows = []
-    for width in (64, 128, 256):
-        commands = {"ours": [sys.executable, "-c", SAC.format(width)], "sb3": [python, PEER_SCRIPT, "sac", width]}
-        ours, theirs = in_turn(commands, HERE / f"sac-{width}", 3, "stdout").values()
-        rows.append((f"{width}, {width}", f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.1f}×"))
-    publish("agents/zoo_agents/sac/README.md", "sac", table(("`hidden`", "`sac`", "Stable-Baselines3", "Ratio"), rows))
+    for width in (64, 256):
+        commands = {f"ours-{every}": [sys.executable, "-c", SAC.format(width, every)] for every in (1, 2)}
+        commands["sb3"] = [python, PEER_SCRIPT, "sac", width]
+        *ours, theirs = in_turn(commands, HERE / f"sac-{width}", 3, "stdout").values()
+        rows.append((f"{width}, {width}", f"{theirs:.0f}", *(f"{rate:.0f} ({rate / theirs:.1f}×)" for rate in ours)))
+    header = ("`hidden`", "Stable-Baselines3", "`sac`", "`sac`, `actor_every=2`")
+    publish("agents/zoo_agents/sac/README.md", "sac", table(header, rows))
 
 
 if __name__ == "__main__":

@@ -47,7 +47,9 @@ def info(model: o.Model, pretrained: o.Pretrained = False, as_json: o.Json = Fal
 def list_all(as_json: o.Json = False) -> None:
     """List the agents and the pretrained models."""
     report = Report(as_json)
-    models = [model.summary() | {"extra": extra_by_name(model.env or "")} for model in pretrained_models()]
+    models = [model.summary() for model in pretrained_models()]
+    for model in models:
+        model["extra"] = extra_by_name(model["env"] or "")
     models.sort(key=lambda model: (str(model["env"]).lower(), model["agent"], model["variant"]))
     report.json({"agents": agent_names(), "pretrained": models})
     report.table(("agent", ""), [(name, agent_spec(name).summary) for name in agent_names()])

@@ -1,0 +1,53 @@
+"""The default lander today and at the first release, in turn on five seeds. Rewrites two tables in docs/speed.md."""
+
+import sys
+from typing import Any
+
+from harness import WORK, publish, steps_per_second, table, timed, train
+from releases import FIRST_RELEASE, variables_for
+from speed import ENV, FLOOR, OUR_SEEDS, PAGE, middle, spread
+from zoo.base.machine import hardware
+from zoo.training.run_folder import read_metrics
+
+HERE = WORK / "against-release"
+PARTS = {
+    "env": "Waiting for the simulator",
+    "inference": "Choosing actions",
+    "update": "Advantages, and any learning that collecting does not hide",
+}
+
+
+def measure(name: str, seed: int, variables: dict[str, str] | None) -> dict[str, Any]:
+    early = train(HERE / f"{name}-stop-{seed}", "epo", ENV, seed, None, "--stop-at", 200, variables=variables)
+    whole = train(HERE / f"{name}-{seed}", "epo", ENV, seed, variables=variables)
+    spent = {part: sum(row[f"{part}_seconds"] for row in read_metrics(whole["run"])) for part in PARTS}
+    rest = whole["seconds"] - sum(spent.values())
+    return whole | spent | {"reached": early["seconds"], "rate": steps_per_second(whole), "rest": rest}
+
+
+def main() -> None:
+    pairs = [(measure("then", seed, variables_for(FIRST_RELEASE)), measure("now", seed, None)) for seed in OUR_SEEDS]
+    then, now = map(list, zip(*pairs, strict=True))
+    figures = {
+        "Steps a second": "rate",
+        "Seconds to 200": "reached",
+        "Seconds in all": "seconds",
+        "Score": "mean_reward",
+    }
+    rows = [
+        (name, spread(then, key, digits), spread(now, key, digits), f"{middle(now, key) / middle(then, key):.2f}")
+        for name, key in figures.items()
+        for digits in [0 if key == "rate" else 1]
+    ]
+    steps = f"The run took {then[0]['steps']:,} steps then, and takes {now[0]['steps']:,} now. Hardware: {hardware()}."
+    publish(PAGE, "release", f"{table(('', FIRST_RELEASE, 'Today', 'Ratio'), rows)}\n\n{steps}")
+
+    rows = [(name, f"{middle(now, part):.1f}") for part, name in PARTS.items()]
+    rows.append(("Starting, evaluating on Gymnasium, saving", f"{middle(now, 'rest'):.1f}"))
+    floor = timed([sys.executable, "-c", FLOOR, now[0]["steps"]], HERE / "floor")["seconds"]
+    note = f"The floor is {floor:.1f} s: importing torch and EnvPool, and taking as many random steps on both cores."
+    publish(PAGE, "parts", f"{table(('Part of the default run', 'Seconds'), rows)}\n\n{note}")
+
+
+if __name__ == "__main__":
+    main()
