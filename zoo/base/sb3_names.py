@@ -26,6 +26,9 @@ _NEAREST = {
     "gradient_steps": ("updates_per_step", "which is gradient_steps / (train_freq * n_envs)"),
     "eval_freq": ("evaluations", "which is their number in a run"),
     "lstm_hidden_size": ("core_size", "with core=lstm"),
+    "n_sampled_goal": ("hindsight", "which is n / (n + 1)"),
+    "policy_delay": ("actor_every", "which means the same"),
+    "share_features_extractor": ("shared_trunk", "which shares the hidden layers too"),
     "clip_mean": ("mean_clip", "where 0 does not clip"),
 }
 _NO_MATCH = {
