@@ -1,7 +1,8 @@
 """What agents with a separate actor and critic do alike: collecting a cycle's rollout within the budget."""
 
 import math
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -86,17 +87,18 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
     def learn_from(self, batch: Batch, collector: Collector, budget: Budget) -> dict[str, float]:
         """The PPO update. With `overlap`, it takes place during the next `collect_rollout`."""
         progress = self.schedule_progress(budget)
-        if not self.settings.overlap:
+        if not self._overlap:
             return self.learner.learn(batch, progress)
-        self._overlap = self._overlap or Overlap(self.learner)
         cycle_steps = sum(self.team.gather(collector.steps - collector.counted))
-        cycles_left = max(0, math.ceil(budget.remaining / cycle_steps) - 1)
-        return self._overlap.learn(batch, progress, cycles_left)
+        return self._overlap.learn(batch, progress, is_last=cycle_steps >= budget.remaining)
 
-    def end_learning(self) -> None:
-        if self._overlap:
-            self._overlap.close()
-        self._overlap = None
+    @contextmanager
+    def during_training(self, steps: int) -> Iterator[None]:
+        with closing(Overlap(self.learner, steps)) if self.settings.overlap else nullcontext() as self._overlap:
+            try:
+                yield
+            finally:
+                self._overlap = None
 
     def _collect(self, collector: Collector, budget: Budget, episodes: int, repeats: int) -> Rollout:
         settings, policy = self.settings, self.policy

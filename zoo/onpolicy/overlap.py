@@ -4,7 +4,6 @@ The weights that collect are always exactly one update old. So the result is the
 second process or, where that is impossible or not worth it, in this one after the collection.
 """
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -18,8 +17,8 @@ from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.learner import ActorCriticLearner, shuffling_seed
 from zoo.policy import Tensors
 
-WORTHWHILE_SECONDS = 4.0
-"""Starting a second process costs about half of this."""
+WORTHWHILE_STEPS = 50_000
+"""A shorter run may be over before a second process has imported torch."""
 
 
 class Update(NamedTuple):
@@ -48,25 +47,23 @@ def _learn_on_copy(learner: ActorCriticLearner[Any], weights: Tensors, state: An
 class Overlap:
     """Nothing is under way between cycles, so callbacks, evaluations and checkpoints see whole weights."""
 
-    def __init__(self, learner: ActorCriticLearner[Any]) -> None:
+    def __init__(self, learner: ActorCriticLearner[Any], steps: int) -> None:
+        """For a run of that many steps."""
         self.learner = learner
         self._waiting: Update | None = None
         self._metrics: dict[str, float] = {}
         self._assistant: Assistant | None = None
+        if steps >= WORTHWHILE_STEPS and self._can_learn_elsewhere():
+            with suppress(AssistantLost):
+                self._assistant = Assistant(partial(_learn_on_copy, learner))
 
-    def learn(self, batch: Batch, progress: float, cycles_left: int) -> dict[str, float]:
+    def learn(self, batch: Batch, progress: float, is_last: bool) -> dict[str, float]:
         """Keep a batch for the next collection, and give the latest update's metrics.
 
-        The first and the last batch of a run are learned from at once, so every cycle has an update.
+        The first and the last batch of a run are also learned from at once, so every cycle has an update.
         """
-        is_first = self._waiting is None
-        if is_first or not cycles_left:
-            started = time.perf_counter()
+        if self._waiting is None or is_last:
             self._metrics = _learn(self.learner, Update(batch, progress, shuffling_seed()))
-            seconds_ahead = cycles_left * (time.perf_counter() - started)
-            if seconds_ahead > WORTHWHILE_SECONDS and self._can_learn_elsewhere():
-                with suppress(AssistantLost):
-                    self._assistant = Assistant(partial(_learn_on_copy, self.learner))
         self._waiting = Update(batch, progress, shuffling_seed())
         return self._metrics
 

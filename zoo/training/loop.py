@@ -123,7 +123,7 @@ class Training:
         stack.enter_context(running(self.agent))
         stack.enter_context(self.signals)
         stack.callback(self._act_with_best)
-        stack.callback(self.agent.end_learning)
+        stack.enter_context(self.agent.during_training(self.history.total - self.history.steps))
         try:
             self._open_environments(stack)
         except Interrupted:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -78,8 +79,9 @@ class Trainable(Model[SettingsT, PolicyT], ABC):
             self.policy.load_state_dict(run.latest_weights)
         run.latest_weights = None
 
-    def end_learning(self) -> None:
-        """Called when `train` ends, however it does, to let go of any process that learning started."""
+    def during_training(self, steps: int) -> AbstractContextManager[object]:
+        """A block around one call of `train`, for what must not outlive it, such as another process."""
+        return nullcontext()
 
     def _holds(self, weights: Tensors) -> bool:
         """False if the user has put other weights in the policy, which learning should then start from."""

@@ -69,7 +69,7 @@ def test_shaping_never_reaches_reported_returns():
 @pytest.mark.parametrize("name", ["ppo", "epo"])
 def test_training_the_critic_in_parallel_gives_the_same_weights(name, monkeypatch):
     def with_cores(count):
-        monkeypatch.setattr("zoo.base.team.cores", lambda: count)
+        monkeypatch.setattr("zoo.base.team.threads", lambda: count)
         return trained(name, core="gru", threads=1, **({"learn_genes": True} if name == "epo" else {}))
 
     assert same_weights(with_cores(1), with_cores(2))

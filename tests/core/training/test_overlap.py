@@ -16,7 +16,7 @@ OVERLAPPED = {"overlap": True, "steps": 1200, "evaluations": 0, "score_episodes"
 @pytest.fixture
 def adopted(monkeypatch):
     """Makes any run worth a second process. Gives a list of the updates that came back from one."""
-    monkeypatch.setattr(overlap, "WORTHWHILE_SECONDS", 0)
+    monkeypatch.setattr(overlap, "WORTHWHILE_STEPS", 0)
     monkeypatch.setattr(team, "threads", lambda: 2)
     updates, adopt = [], Overlap._adopt
     monkeypatch.setattr(Overlap, "_adopt", lambda self, learned: updates.append(learned) or adopt(self, learned))
