@@ -22,15 +22,6 @@ REPLAY = {"warmup": 200, "minibatch": 16, "updates_per_step": 0.03}
 PIXELS = {"pixels": True, "pixel_size": 16, "steps": 500}
 UNAIDED = {"entropy_schedule": "constant", "gamma": 0.99}
 """Switches off the help that a task without a preset gets and that would act in so short a run."""
-FIRST_LANDER = {
-    "horizon": 128,
-    "epochs": 10,
-    "critic_epochs": 6,
-    "learning_rate": 1.5e-3,
-    "gamma": 0.994,
-    "master": True,
-}
-"""Where the preset of `epo` has changed since the first release."""
 RUNS = [
     ("ppo", "LunarLander-v3", {"steps": 9000, "num_envs": 32}),
     ("ppo", "CartPole-v1", ON_POLICY | {"core": "lstm", "schedule": "adaptive", "normalise_advantages": "moving"}),
@@ -41,7 +32,7 @@ RUNS = [
     ("ppo", "CartPole-v1", ON_POLICY | PIXELS | UNAIDED | {"frame_stack": 2}),
     ("ppo", "pettingzoo:mpe2.simple_spread_v4", ON_POLICY | {"steps": 600}),
     ("ppo", "pettingzoo:pettingzoo.classic.tictactoe_v3", ON_POLICY | {"promote_games": 20, "promote_at": -1}),
-    ("epo", "LunarLander-v3", {"steps": 9000, "num_envs": 32} | FIRST_LANDER),
+    ("epo", "LunarLander-v3", {"steps": 9000, "num_envs": 32}),
     ("epo", "CartPole-v1", EVOLVING | {"gene_spread": 1, "follower_entropy": 2, "evaluations": 2, "eval_episodes": 3}),
     ("epo", "CartPole-v1", EVOLVING | {"collection": "episodes", "episodes": 2, "conditioning": "film"}),
     ("epo", "CartPole-v1", EVOLVING | {"core": "gru", "diversity": 0.1, "spr": 1, "shrink_every": 2}),
@@ -61,14 +52,11 @@ RUNS = [
 def digests(names: list[str]) -> dict[str, str]:
     """Train each run with whichever policy-zoo is first on the path, and give a checksum of its weights."""
     import zoo
-    from zoo.registry import agent_spec
 
     found = {}
     for name in names:
         agent_name, env, settings = json.loads(name)
-        known = agent_spec(agent_name).settings.__dataclass_fields__
-        in_turn = {"overlap": False} if "overlap" in known else {}
-        agent = zoo.make(agent_name, env, seed=1, **BRIEF | in_turn | settings)
+        agent = zoo.make(agent_name, env, seed=1, **BRIEF | settings)
         agent.train()
         data = b"".join(key.encode() + tensor.numpy().tobytes() for key, tensor in sorted(agent.weights().items()))
         found[name] = hashlib.sha256(data).hexdigest()

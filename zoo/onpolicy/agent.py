@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from zoo.models.origin import split_origin
 from zoo.onpolicy.advantages import AdvantageEstimator
 from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.curiosity import Exploration
+from zoo.onpolicy.delegate import Delegate
 from zoo.onpolicy.discount import Discount
 from zoo.onpolicy.learner import ActorCriticLearner
 from zoo.onpolicy.overlap import Overlap
@@ -37,6 +38,7 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
     learner: ActorCriticLearner[Any]
     """A subclass makes it in `prepare`."""
     _overlap: Overlap | None = None
+    _delegate: Delegate | None = None
 
     def prepare(self) -> None:
         encoder = self.policy.actor.encoder
@@ -94,11 +96,18 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
 
     @contextmanager
     def during_training(self, steps: int) -> Iterator[None]:
-        with closing(Overlap(self.learner, steps)) if self.settings.overlap else nullcontext() as self._overlap:
-            try:
-                yield
-            finally:
-                self._overlap = None
+        """A second core takes the whole update with `overlap`, and otherwise the critic's."""
+        try:
+            if self.settings.overlap:
+                self._overlap = Overlap(self.learner, steps)
+                self._delegate = self._overlap.delegate
+            else:
+                self._delegate = self.learner.delegate_critic(steps)
+            yield
+        finally:
+            if self._delegate:
+                self._delegate.close()
+            self._overlap = None
 
     def _collect(self, collector: Collector, budget: Budget, episodes: int, repeats: int) -> Rollout:
         settings, policy = self.settings, self.policy

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -33,9 +34,18 @@ class CriticUpdate:
         self.optimiser = FlatAdam(self.critic.parameters(), settings.max_grad_norm, team, settings.weight_decay)
         self.average = policy.slow_critic and PolyakAverage(policy.slow_critic, self.critic, settings.slow_critic)
 
-    def update(self, batch: Batch, progress: float, generator: torch.Generator) -> None:
+    @property
+    def parts(self) -> list[Any]:
+        """All that `update` changes."""
+        policy = self.policy
+        return [part for part in (self.critic, policy.slow_critic, policy.returns, self.optimiser) if part]
+
+    def update(self, batch: Batch, progress: float, seed: int) -> None:
         """Regress the values on the returns, for several epochs."""
         settings = self.settings
+        generator = torch.Generator().manual_seed(seed)
+        for _ in range(settings.epochs):  # It takes the shuffles that come after the actor's.
+            torch.randperm(len(batch), generator=generator)
         batch = with_standardised_targets(batch, self.policy, settings, self.team)
         targets = CriticBatch(
             inputs={key: batch.inputs[key] for key in self.critic.input_keys},

@@ -1,5 +1,7 @@
 """PPO for an actor and a critic."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,6 +14,7 @@ from zoo.nn.layers import full_precision, mixed_precision
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy.batch import MAX_IMPORTANCE
 from zoo.onpolicy.critic import CriticUpdate, value_losses, value_metrics, with_standardised_targets
+from zoo.onpolicy.delegate import Delegate
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.ppo import BatchT, PPOUpdate, Prediction
 from zoo.onpolicy.settings import OnPolicySettings
@@ -29,6 +32,7 @@ class ActorCriticLearner(PPOUpdate[BatchT]):
         self.policy = policy
         has_own_critic = policy.critic and not settings.shared_trunk
         self.critic_update = CriticUpdate(policy, settings, team) if has_own_critic else None
+        self._delegate: Delegate | None = None
 
     def predict(self, minibatch: BatchT) -> Prediction:
         with mixed_precision(self.team.device, self.settings.precision):
@@ -67,12 +71,26 @@ class ActorCriticLearner(PPOUpdate[BatchT]):
         actor_batch = replace(actor_batch, values=None, returns=None, conditions=None)
         if not self.critic_update:
             return self.update(actor_batch, progress, _generator(seed))
-        critic_generator = _generator(seed)
-        for _ in range(self.settings.epochs):  # The critic takes the shuffles that come after the actor's.
-            torch.randperm(len(batch), generator=critic_generator)
-        with self.team.in_parallel(partial(self.critic_update.update, batch, progress, critic_generator)):
-            metrics = self.update(actor_batch, progress, _generator(seed))
-        return metrics | value_metrics(batch)
+        with self._critic_learning(self.critic_update, batch, progress, seed):
+            return self.update(actor_batch, progress, _generator(seed)) | value_metrics(batch)
+
+    @contextmanager
+    def _critic_learning(self, update: CriticUpdate, batch: BatchT, progress: float, seed: int) -> Iterator[None]:
+        """A thread shares Python's lock with the actor, so a second process is quicker once it is there."""
+        if self._delegate and self._delegate.is_ready:
+            finish = self._delegate.start(batch.with_inputs(update.critic.input_keys), progress, seed)
+            yield
+            finish()
+        else:
+            with self.team.in_parallel(partial(update.update, batch, progress, seed)):
+                yield
+
+    def delegate_critic(self, steps: int) -> Delegate | None:
+        """For a run of that many steps. The caller closes it."""
+        self._delegate = None
+        if update := self.critic_update:
+            self._delegate = Delegate(update.update, update.parts, self.team, steps)
+        return self._delegate
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {

@@ -1,4 +1,4 @@
-"""Learning in a second process while the first collects."""
+"""Learning in a second process while the first collects or trains the actor."""
 
 import psutil
 import pytest
@@ -7,40 +7,48 @@ import torch
 import zoo
 from support import ON_POLICY, metrics_of, same_weights, small, wait_until
 from zoo.base import machine, team
-from zoo.onpolicy import overlap
-from zoo.onpolicy.overlap import Overlap
+from zoo.base.assistant import Assistant
+from zoo.onpolicy import delegate
 
 OVERLAPPED = {"overlap": True, "steps": 1200, "evaluations": 0, "score_episodes": 0, "env_args": {"continuous": True}}
 
 
 @pytest.fixture
 def adopted(monkeypatch):
-    """Makes any run worth a second process. Gives a list of the updates that came back from one."""
-    monkeypatch.setattr(overlap, "WORTHWHILE_STEPS", 0)
+    """Makes any run worth a second process. Gives a list of the results that came back from one."""
+    monkeypatch.setattr(delegate, "WORTHWHILE_STEPS", 0)
     monkeypatch.setattr(team, "threads", lambda: 2)
-    updates, adopt = [], Overlap._adopt
-    monkeypatch.setattr(Overlap, "_adopt", lambda self, learned: updates.append(learned) or adopt(self, learned))
-    return updates
+    results, result = [], Assistant.result
+    monkeypatch.setattr(Assistant, "result", lambda self: results.append(result(self)) or results[-1])
+    return results
 
 
-@pytest.mark.parametrize("name", [pytest.param("ppo", marks=pytest.mark.slow), "epo"])
-def test_the_weights_are_the_same_wherever_the_updates_ran(name, adopted, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("epo", {}),
+        ("epo", {"overlap": False, "slow_critic": 0.9, "shrink_every": 2}),
+        pytest.param("ppo", {"core": "gru"}, marks=pytest.mark.slow),
+        pytest.param("ppo", {"overlap": False, "core": "gru", "critic": "hl_gauss"}, marks=pytest.mark.slow),
+    ],
+)
+def test_the_weights_are_the_same_wherever_the_updates_ran(name, changes, adopted, monkeypatch):
     def wait_for_it_and_later_kill_it(cycle):
-        assistant = cycle.agent._overlap._assistant
-        if assistant and len(adopted) == 4:
+        assistant = cycle.agent._delegate._assistant
+        if assistant and len(adopted) == 5:
             assistant._process.kill()
         elif assistant:
             wait_until(lambda: assistant.is_ready)
 
     children = psutil.Process().children()
-    spread = small(name, **OVERLAPPED)
+    spread = small(name, **OVERLAPPED | changes)
     spread.train(callback=wait_for_it_and_later_kill_it)
-    assert len(adopted) == 4 < spread.history.cycles - 2 and psutil.Process().children() == children
+    assert len(adopted) == 5 < spread.history.cycles - 2 and psutil.Process().children() == children
 
     monkeypatch.setattr(team, "threads", lambda: 1)
-    alone = small(name, **OVERLAPPED)
+    alone = small(name, **OVERLAPPED | changes)
     alone.train()
-    assert len(adopted) == 4 and same_weights(spread, alone)
+    assert len(adopted) == 5 and same_weights(spread, alone)
 
 
 @pytest.mark.parametrize("name", ON_POLICY)
@@ -76,7 +84,7 @@ def fixed_genes(name):
 def test_a_users_hook_sees_every_update(adopted):
     agent = small("ppo", **OVERLAPPED)
     agent.policy.actor.register_forward_hook(lambda *_: None)
-    agent.train(callback=lambda cycle: adopted.append(cycle.agent._overlap._assistant))
+    agent.train(callback=lambda cycle: adopted.append(cycle.agent._delegate._assistant))
     assert set(adopted) == {None}
 
 
