@@ -13,7 +13,7 @@ HERE = WORK / "against-release"
 PARTS = {
     "env": "Waiting for the simulator",
     "inference": "Choosing actions",
-    "update": "Advantages, and any learning that collecting does not hide",
+    "update": "Learning",
 }
 
 
@@ -39,8 +39,7 @@ def main() -> None:
         for name, key in figures.items()
         for digits in [0 if key == "rate" else 1]
     ]
-    steps = f"The run took {then[0]['steps']:,} steps then, and takes {now[0]['steps']:,} now. Hardware: {hardware()}."
-    publish(PAGE, "release", f"{table(('', FIRST_RELEASE, 'Today', 'Ratio'), rows)}\n\n{steps}")
+    publish(PAGE, "release", f"{table(('', FIRST_RELEASE, 'Today', 'Ratio'), rows)}\n\nHardware: {hardware()}.")
 
     rows = [(name, f"{middle(now, part):.1f}") for part, name in PARTS.items()]
     rows.append(("Starting, evaluating on Gymnasium, saving", f"{middle(now, 'rest'):.1f}"))

@@ -47,9 +47,9 @@ print(100 / min(timeit.repeat(lambda: agent.learn(100, 3e-4), number=1, repeat=4
 FLOOR = """
 import gc, sys; gc.disable()
 import numpy, torch, envpool
-pool = envpool.make_gymnasium("LunarLander-v3", num_envs=64)
+pool = envpool.make_gymnasium("LunarLander-v3", num_envs=32)
 pool.reset()
-for actions in numpy.random.randint(4, size=(int(sys.argv[1]) // 64, 64)): pool.step(actions)
+for actions in numpy.random.randint(4, size=(int(sys.argv[1]) // 32, 32)): pool.step(actions)
 """
 
 
@@ -145,7 +145,7 @@ def rate(name: str, agent: str, settings: dict[str, Any], *flags: str) -> dict[s
 
 def rates(python: Path) -> None:
     same = {"critic_epochs": 0, "critic_minibatch": 0}  # Stable-Baselines3's critic has no settings of its own.
-    both = same | {"overlap": True, "steps": 3 * RATE_STEPS}  # Its second process takes some seconds to start.
+    both = same | {"overlap": True, "steps": 4 * RATE_STEPS}  # A shorter run gets no second process.
     found: dict[str, list[float]] = {}
     for turn in range(3):
         theirs = [python, PEER_SCRIPT, "rate", json.dumps(our_settings("ppo") | {"steps": RATE_STEPS})]

@@ -211,3 +211,13 @@ class CustomEncoder(Encoder):
     def forward(self, prepared: Tensors) -> Tensor:
         observations, batch_shape = self._nested(prepared)
         return self.network(observations).reshape(*batch_shape, self.size)
+
+
+def runs_users_code(network: nn.Module) -> bool:
+    """Whether it has a user's encoder or hooks, which no trick for speed may skip or move to another process."""
+    for module in network.modules():
+        has_hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
+        weights = [weight for weight in module._parameters.values() if weight is not None]
+        if isinstance(module, CustomEncoder) or has_hooks or any(weight._backward_hooks for weight in weights):
+            return True
+    return False

@@ -13,7 +13,9 @@ from zoo.agent import Agent
 from zoo.base.seeding import training_seed
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
+from zoo.collect.tape import Tape
 from zoo.models.origin import split_origin
+from zoo.nn.encoders import runs_users_code
 from zoo.onpolicy.advantages import AdvantageEstimator
 from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.curiosity import Exploration
@@ -115,7 +117,8 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
             policy.observe(first_steps.observed(), self.team)
         if settings.collection == "horizon":
             horizon = self.affordable(collector, budget, settings.horizon)
-            rollout = collector.collect(policy.explore, horizon, settings.training_sequence, settings.jobs)
+            actor = policy.explore if runs_users_code(policy) else Tape(policy.explore)
+            rollout = collector.collect(actor, horizon, settings.training_sequence, settings.jobs)
             self._stagger(collector, rollout)
             return rollout
         first_seed = training_seed(self.seed, self.team.rank, budget.spent)

@@ -9,9 +9,9 @@ from torch import nn
 
 from zoo.base.assistant import Assistant, AssistantLost
 from zoo.base.team import Team
-from zoo.nn.encoders import CustomEncoder
+from zoo.nn.encoders import runs_users_code
 
-WORTHWHILE_STEPS = 150_000
+WORTHWHILE_STEPS = 250_000
 """In a shorter run, starting the process would cost about as much as it saves."""
 
 
@@ -22,12 +22,6 @@ def _run_on_copies(function: Callable[..., Any], parts: Sequence[Any], states: S
     return result, [part.state_dict() for part in parts]
 
 
-def _runs_users_code(module: nn.Module) -> bool:
-    has_hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
-    has_gradient_hooks = any(weight is not None and weight._backward_hooks for weight in module._parameters.values())
-    return isinstance(module, CustomEncoder) or bool(has_hooks) or has_gradient_hooks
-
-
 class Delegate:
     """Stands for a function that draws no global random numbers, and changes nothing but the state of `parts`."""
 
@@ -35,7 +29,6 @@ class Delegate:
         """It starts a process only if a run of that many `steps` has a core for it."""
         self.function = function
         self.parts = parts
-        self._modules = [module for part in parts if isinstance(part, nn.Module) for module in part.modules()]
         self._assistant: Assistant | None = None
         if steps >= WORTHWHILE_STEPS and team.has_idle_core and self._may_leave():
             with suppress(AssistantLost):
@@ -43,7 +36,7 @@ class Delegate:
 
     def _may_leave(self) -> bool:
         """A user's encoder or hooks may rely on running here."""
-        return not any(map(_runs_users_code, self._modules))
+        return not any(runs_users_code(part) for part in self.parts if isinstance(part, nn.Module))
 
     @property
     def is_ready(self) -> bool:
