@@ -47,6 +47,7 @@ def reinforce():
     (installed / "entry_points.txt").write_text(entry.replace("project.entry-points.", "").replace('"', ""))
 
 
+@pytest.mark.slow
 def test_an_agent_from_another_package(reinforce):
     assert float(re.search(r"Score: ([\d.]+)", run_commands("docs/architecture.md")[-1].out)[1]) > 150
 

@@ -153,7 +153,7 @@ class PixelSettings:
     pixels: bool = setting(False, "Observe pictures of the environment instead of its state.")
     pixel_size: int = setting(48, "The side of those pictures.", 8, 512)
     distractor: str = setting(
-        "none", "What replaces their background.", choices=("none", "color", "noise", "images", "video")
+        "none", "What replaces their background.", choices=("none", "color", "noise", "images", "video", "saturated")
     )
 
 

@@ -148,6 +148,7 @@ def test_it_learns_from_imagination_alone():
     assert probe("dpi", "Aim", steps=400, actor_learning_rate=0) < 0.2
 
 
+@pytest.mark.slow
 def test_it_learns_from_pictures():
     view = {"pixels": True, "pixel_size": 16, "frame_stack": 1, "action_repeat": 1, "channels": 4}
     brief = {"sequence_length": 2, "imagination": 2, "gamma": 0.8}

@@ -90,6 +90,7 @@ def test_a_shift_moves_every_frame_of_a_stack_alike(channels_last):
     assert places == {(row, column) for row in range(2, 7) for column in range(3, 8)}
 
 
+@pytest.mark.slow
 def test_sac_learns_from_pictures():
     view = {"pixels": True, "pixel_size": 12, "frame_stack": 1, "action_repeat": 1, "shift": 1}
     assert probe("sac", "Dot", learning_rate=2e-3, gamma=0.5, initial_temperature=0.01, **view) > 0.8

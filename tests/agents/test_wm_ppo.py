@@ -86,6 +86,7 @@ def test_a_time_limit_is_not_a_termination(terminates, low, high):
     assert low < agent.batch_maker.make(rollouts(agent, 8)[0]).values.mean() < high
 
 
+@pytest.mark.slow
 def test_it_learns_for_any_scale_and_either_kind_of_action():
     assert probe(NAME, "Match", {"scale": 1e-5}, steps=1500) > 0.95 and probe(NAME, "Aim", steps=4000) > 0.8
     assert probe(NAME, "Match", {"blind": True}, steps=1000) < 0.7
@@ -101,6 +102,7 @@ def test_it_remembers_a_cue_from_thirty_steps_earlier(context, solves):
 
 
 @pytest.mark.parametrize(("weight", "low", "high"), [(1, 0, 0.2), (0, 0.9, 1.1)])
+@pytest.mark.slow
 def test_the_world_model_beats_predicting_no_change(weight, low, high):
     agent = small(NAME, "CartPole-v1", world_loss=weight, steps=4000, width=16, epochs=3, learning_rate=0.01)
     last = metrics_of(agent)[-2]

@@ -52,6 +52,7 @@ def test_a_worker_stuck_in_its_environment_ends_with_a_killed_run():
     finish(process)
 
 
+@pytest.mark.slow
 def test_if_one_process_dies_the_rest_stop_and_the_run_resumes():
     process, ranks = under_way("--processes", 2)
     ranks[-1].kill()

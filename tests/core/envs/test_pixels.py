@@ -56,6 +56,11 @@ def test_a_distractor_replaces_the_background_and_nothing_else(kind, moves):
         assert (top != pictures(distractor=kind, **other)[:, :8]).any()
 
 
+def test_saturated_clutter_is_the_video_in_stronger_colours():
+    muted, vivid = (np.ptp(pictures(distractor=kind)[:, :8], axis=-1).mean() for kind in ("video", "saturated"))
+    assert vivid > 1.8 * muted
+
+
 @pytest.mark.parametrize("kind", ["images", "video"])
 def test_training_and_evaluation_share_no_file_of_a_folder(kind):
     (folder := Path("my scènes")).mkdir()

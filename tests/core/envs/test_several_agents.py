@@ -86,6 +86,7 @@ def test_a_rating_settles_where_the_odds_are():
     assert rating == pytest.approx(1191, abs=2) and elo_change(5, 5, 0) == 0
 
 
+@pytest.mark.slow
 def test_self_play_is_rated_against_past_selves_and_the_curve_is_kept():
     settings = {"steps": 6000, "promote_games": 200, "promote_at": 0.1, "evaluations": 0, "score_episodes": 0}
     agent = small("ppo", TIC_TAC_TOE, learning_rate=0.02, **settings)

@@ -39,6 +39,7 @@ def test_a_band_counts_each_run_only_where_it_has_data():
     assert [(low[0], middle[0], high[0]), high[-1]] == [(0, 2, 4), 0]
 
 
+@pytest.mark.slow
 def test_seeds_are_trained_plotted_and_compared():
     result = cli("train", "ppo", toy("Wander"), *flags("ppo"), "--seeds", "1-2", "--out", "a", "--json").json
     assert [run["seed"] for run in result["runs"]] == [1, 2]
@@ -137,6 +138,7 @@ def test_the_worst_member_continues_from_the_best_and_the_best_wins(monkeypatch)
     assert winner.settings["learning_rate"] == winner.agent.settings.learning_rate == rates[7]
 
 
+@pytest.mark.slow
 def test_members_train_in_several_processes_with_the_same_result():
     def noting_its_process():
         Path(f"process-{os.getpid()}").touch()

@@ -19,25 +19,26 @@ SUFFIXES = {
 HELD_OUT_EVERY = 5
 CLIP_FRAMES = 500
 SHAPES = 12
-SATURATION = 0.4
+MUTED = 0.4
+"""The saturation of generated colours, which is about that of camera footage."""
 
 
-def _colours(rng: np.random.Generator, *shape: int) -> np.ndarray:
-    """Any hue and brightness, but muted, as in camera footage."""
+def _colours(rng: np.random.Generator, saturation: float, *shape: int) -> np.ndarray:
+    """Of any hue and brightness."""
     grey = rng.uniform(0, 255, (*shape, 1))
     vivid = rng.uniform(0, 255, (*shape, 3))
-    return (grey + SATURATION * (vivid - vivid.mean(-1, keepdims=True))).clip(0, 255).astype(np.float32)
+    return (grey + saturation * (vivid - vivid.mean(-1, keepdims=True))).clip(0, 255).astype(np.float32)
 
 
-def clutter(size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def clutter(size: int, rng: np.random.Generator, saturation: float = MUTED) -> Iterator[np.ndarray]:
     """Discs and boxes that bounce about in front of a colour gradient."""
     grid = (np.mgrid[:size, :size] + 0.5).astype(np.float32) / size
-    corners = Image.fromarray(_colours(rng, 2, 2).astype(np.uint8))
+    corners = Image.fromarray(_colours(rng, saturation, 2, 2).astype(np.uint8))
     backdrop = np.asarray(corners.resize((size, size), Image.Resampling.BILINEAR), np.float32)
     origins = rng.uniform(0, 2, (SHAPES, 2, 1, 1))
     speeds = rng.normal(0, 0.025, (SHAPES, 2, 1, 1))
     radii = rng.uniform(0.04, 0.16, (SHAPES, 1, 1))
-    colours = _colours(rng, SHAPES)
+    colours = _colours(rng, saturation, SHAPES)
     is_round = rng.random((SHAPES, 1, 1)) < 0.5
     for step in itertools.count():
         gaps = np.abs(grid - np.abs((origins + step * speeds) % 2 - 1).astype(np.float32))
@@ -93,6 +94,8 @@ class Backgrounds:
             return itertools.repeat(np.broadcast_to(rng.integers(0, 256, 3), shape))
         if self.kind == "noise":
             return (rng.integers(0, 256, shape) for _ in itertools.count())
+        if self.kind == "saturated":
+            return clutter(self.size, rng, saturation=1)
         if self.files:
             frames = _frames_of(self.files[rng.integers(len(self.files))], self.size)
             there_and_back = itertools.cycle([*frames, *frames[-2:0:-1]])
