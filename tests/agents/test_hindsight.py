@@ -66,7 +66,7 @@ def test_a_reward_function_need_not_take_batches(method, takes_batches):
 def test_hindsight_says_what_it_needs(monkeypatch):
     with pytest.raises(zoo.UsageError, match="achieved_goal and a desired_goal"):
         trained("dqn", hindsight=0.5)
-    with pytest.raises(zoo.UsageError, match="frame_stack=1"):
+    with pytest.warns(UserWarning, match="frame_stack=1"):
         trained("dqn", "Bits", frame_stack=2)
     monkeypatch.delattr(Bits, "compute_reward")
     with pytest.warns(UserWarning, match="no compute_reward"):

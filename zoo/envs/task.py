@@ -128,10 +128,15 @@ class Task:
             return wanted
         return innermost(self.source.hold().env).num_envs if self.source.is_vector else 1
 
-    def kinds(self, pixels: bool = False) -> list[str]:
-        """Which of an agent's presets apply. It looks at the first copy, which is kept in case it is the only one."""
+    def first_copy(self) -> Any:
+        """The first copy in the user's wrappers, to look at and not to step. It is kept in case it is the only one."""
         with blaming_environment():
-            env = self._with_user_wrappers(self.source.hold().env)
+            return self._with_user_wrappers(self.source.hold().env)
+
+    def kinds(self, pixels: bool = False) -> list[str]:
+        """Which of an agent's presets apply."""
+        env = self.first_copy()
+        with blaming_environment():
             if self.source.is_vector:
                 observation, action = vector_spaces(env)
             else:
@@ -219,7 +224,8 @@ class Task:
     @property
     def is_text(self) -> bool:
         """Whether its recipe names everything, so that none of the user's objects have to travel with it."""
-        is_named = self.source.is_found_by_name and all(isinstance(wrapper, str) for wrapper in self.wrappers)
+        is_importable = self.source.is_found_by_name or bool(self.imports and self.id)
+        is_named = is_importable and all(isinstance(wrapper, str) for wrapper in self.wrappers)
         try:
             return is_named and json.loads(json.dumps(self.source.args)) == self.source.args
         except (TypeError, ValueError):

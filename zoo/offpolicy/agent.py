@@ -170,10 +170,9 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         if not (goals := self.spaces.goal_leaves):
             raise UsageError("hindsight needs Dict observations with an achieved_goal and a desired_goal of one shape.")
         if self.settings.frame_stack > 1:
-            raise UsageError(
-                "hindsight cannot change the goals in a stack of frames. Set frame_stack=1 or hindsight=0."
-            )
-        env = self.task.source.hold().env  # It is never stepped for this, so others may share it.
+            tell("Hindsight cannot change the goals in a stack of frames, so it is off. It needs frame_stack=1.")
+            return None
+        env = self.task.first_copy()
         if not computes_rewards(env):
             tell("The environment has goals but no compute_reward method, so it is learned without hindsight.")
             return None
