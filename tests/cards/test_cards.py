@@ -122,11 +122,7 @@ def score_on_the_card(model):
     return float(mean), float(spread)
 
 
-def slow_if_it_needs_opengl(model):
-    return pytest.param(model, id=model.path.name, marks=pytest.mark.slow if "dm_control" in model.env else ())
-
-
-@pytest.mark.parametrize("model", [slow_if_it_needs_opengl(model) for model in pretrained_models()])
+@pytest.mark.parametrize("model", pretrained_models(), ids=lambda model: model.path.name)
 def test_a_pretrained_card_gives_the_score_recorded_for_these_weights_and_they_play_well(model):
     mean, spread = score_on_the_card(model)
     recorded = json.loads((model.path / "results.json").read_text())
