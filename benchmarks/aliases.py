@@ -36,6 +36,8 @@ TRIALS = {
     "Decoy": Trial(hard_tasks.Decoy, 500_000),
     "DeepSea": Trial(hard_tasks.DeepSea, 500_000),
     "Zigzag": Trial(hard_tasks.Zigzag, 500_000),
+    "Rooms": Trial(hard_tasks.Rooms, 500_000),
+    "Trap": Trial(hard_tasks.Trap, 500_000),
     # The defaults were chosen without these three.
     "NoisyAcrobot": Trial(hard_tasks.noisy_acrobot, 500_000),
     "SparsePendulum": Trial(hard_tasks.SparsePendulum, 500_000),

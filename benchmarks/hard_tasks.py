@@ -51,6 +51,55 @@ class Zigzag(gymnasium.Env):
         return self.place.astype(np.float32), reward, arrived, self.time == self.LIMIT, {}
 
 
+class Rooms(gymnasium.Env):
+    """The prize is three narrow doors away. Each step costs a little, and walking into a wall costs more."""
+
+    SIDE, LIMIT = 21, 250
+    DOORS, PRIZE = ((3, 10), (10, 17), (17, 10)), (19, 1)
+    observation_space = Box(0, SIDE - 1, (2,))
+    action_space = Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = (1, 1)
+        self.time = 0
+        return np.float32(self.place), {}
+
+    def step(self, action):
+        target = tuple((self.place + MOVES[action]).tolist())
+        is_inside = min(target) >= 0 and max(target) < self.SIDE
+        is_free = is_inside and (self.SIDE // 2 not in target or target in self.DOORS)
+        self.place = target if is_free else self.place
+        self.time += 1
+        arrived = self.place == self.PRIZE
+        reward = 10.0 * arrived - (0.01 if is_free else 0.06)
+        return np.float32(self.place), reward, arrived, self.time == self.LIMIT, {}
+
+
+class Trap(gymnasium.Env):
+    """Each step costs the distance to a target, and the straight way there ends in a cup. Staying in it scores -123."""
+
+    SPEED, LIMIT = 0.04, 200
+    observation_space = Box(-1, 1, (4,))
+    action_space = Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = np.array([self.np_random.uniform(-0.03, 0.03), -0.2])
+        self.velocity = np.zeros(2)
+        self.time = 0
+        return np.float32([*self.place, *self.velocity]), {}
+
+    def step(self, action):
+        self.velocity = 0.7 * self.velocity + 0.3 * action
+        x, y = (self.place + self.SPEED * self.velocity).clip(-1, 1)
+        is_wall = abs(x) < 0.5 and -0.4 < y < 0.3 and (abs(x) > 0.4 or y > 0.2)
+        self.place = self.place if is_wall else np.array([x, y])
+        self.time += 1
+        distance = float(np.linalg.norm(self.place - [0, 0.8]))
+        return np.float32([*self.place, *self.velocity]), -distance, False, self.time == self.LIMIT, {}
+
+
 class DeepSea(gymnasium.Env):
     """Only moving right on every step pays, and each such move costs. Which action means right varies by cell."""
 

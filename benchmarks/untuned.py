@@ -1,8 +1,8 @@
-"""Trains on tasks that have no preset, beside three controls. Rewrites the table in EPO's README.
+"""Trains on tasks that have no preset, beside four controls. Rewrites the table in EPO's README.
 
     python benchmarks/untuned.py [--seeds 1 2 3] [--contenders NAME ...] [--tasks NAME ...]
 
-All of it takes about ten hours of one core, so each score is kept in untuned.json and only missing ones are measured.
+It all takes over a day of one core, so each score is kept in untuned.json and only missing ones are measured.
 Delete that file after a change to what the agents learn. Several of these commands may run at once.
 """
 
@@ -70,6 +70,7 @@ def greedy_return(model: Any, env: Any, seed: int) -> float:
 CONTENDERS: dict[str, tuple[str, Callable[[str, int], float]]] = {
     "epo": ("`epo`", partial(ours, "epo")),
     "fixed": ("`epo`, no evolution", partial(ours, "epo", evolve_every=0)),
+    "unscouted": ("`epo`, no scouts", partial(ours, "epo", scouting=0)),
     "ppo": ("`ppo`, same settings", ppo_like_epo),
     "sb3": ("Stable-Baselines3's PPO", stable_baselines3),
 }

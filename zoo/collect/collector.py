@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +65,8 @@ class Collector:
         self._rotates_jobs = False
         self._returns = np.zeros(self.rows)
         self._lengths = np.zeros(self.rows, np.int64)
+        self._has_help = np.zeros(self.rows, bool)
+        self._led = range(0)
         self._jobs = np.arange(self.rows) // self.seats
         self._inputs: Tensors = {}
         self._memory = policy.initial_memory(self.rows)
@@ -75,6 +78,31 @@ class Collector:
     def start_over(self, indices: Sequence[int]) -> None:
         """Between rollouts, drop the episodes of these environments and start new ones."""
         self._restart({index: self.seed + self.steps + index for index in indices})
+
+    def lead_in(self, actor: Actor, seed: int, steps: Sequence[int]) -> None:
+        """Between rollouts, restart the first environments on `seed`, and let `actor` take so many `steps` in each.
+
+        The next rollout goes on from there. It does nothing unless that rollout can.
+        """
+        if not (steps and self._under_way and self.batch.restarts_singly):
+            return
+        self._led = range(len(steps))
+        self._restart(dict.fromkeys(self._led, seed))
+        self._has_help[self._led] = True
+        starts = {key: self._inputs[key] for key in (FIRST, LAST_REWARD) if key in self._inputs}
+        remaining = np.pad(steps, (0, self.batch.size - len(steps)))
+        while remaining.any():
+            has_ended = _on_host(self._advance(actor, remaining > 0).step.flags[FRESH])
+            remaining = np.where(has_ended, 0, remaining - 1).clip(min=0)
+            if has_ended.any():
+                self.start_over(has_ended.nonzero()[0].tolist())
+        self._inputs |= starts  # To a policy's memory, these steps never happened.
+
+    def stop_leading(self) -> None:
+        """Give those environments seeds of their own again."""
+        if self._led and self._under_way:
+            self.start_over(self._led)
+        self._led = range(0)
 
     def collect(self, actor: Actor, horizon: int, memory_every: int = 0, jobs: int = 0) -> Rollout:
         """The next `horizon` steps of every environment.
@@ -119,6 +147,15 @@ class Collector:
         """One whole episode for each seed; its index is its job. An environment that finishes takes the next job."""
         return self._stacked(self._episodes(actor, seeds), memory_every, True)
 
+    def collect_trials(self, actor: Actor, seeds: Sequence[int], longest: int) -> Rollout:
+        """Up to `longest` steps of one episode a row, for as many seeds as fit. They are not `finished` ones."""
+        batch = self.batch if self.batch.restarts_singly else self.spare()
+        other = Collector(batch, self.policy, check=self.check, repeat=self.repeat)
+        rollout = other._stacked(islice(other._episodes(actor, seeds[: batch.size]), longest), 0, True)
+        self._charge(other)
+        self.abandon_episodes()
+        return rollout
+
     def play(self, actor: Actor, seeds: Sequence[int]) -> Iterator[list[Episode]]:
         """The same, keeping nothing: yields after every step, with the episodes that it finished."""
         return (timestep.episodes for timestep in self._episodes(actor, seeds))
@@ -132,9 +169,12 @@ class Collector:
         """`play` on spare environments, so that episodes in progress go on afterwards. The steps count as ours."""
         other = Collector(self.spare(), self.policy, check=self.check, repeat=self.repeat)
         episodes = [episode for step in other.play(actor, seeds) for episode in step]
+        self._charge(other)
+        return episodes
+
+    def _charge(self, other: "Collector") -> None:
         self.steps += other.steps
         self.seconds = {part: spent + other.seconds[part] for part, spent in self.seconds.items()}
-        return episodes
 
     def _episodes(self, actor: Actor, seeds: Sequence[int]) -> Iterator[_Timestep]:
         self._under_way = False
@@ -157,7 +197,7 @@ class Collector:
     def _restart(self, seeds: dict[int, int]) -> None:
         started = time.perf_counter()
         restarted = np.isin(np.arange(self.rows) // self.seats, list(seeds))
-        self._returns[restarted] = self._lengths[restarted] = 0
+        self._returns[restarted] = self._lengths[restarted] = self._has_help[restarted] = 0
         first = self._tensor(restarted)
         reward = torch.zeros(self.rows, device=self.device)
         if FIRST in self._inputs:
@@ -226,11 +266,12 @@ class Collector:
             return []
         rows = (flags[TERMINATED] | flags[TRUNCATED]).nonzero()[0]
         episodes = [self._episode(row, step.infos.get(row, {})) for row in rows.tolist()]
-        self._returns[rows] = self._lengths[rows] = 0
+        self._returns[rows] = self._lengths[rows] = self._has_help[rows] = 0
         return episodes
 
     def _episode(self, row: int, info: Mapping[str, float]) -> Episode:
-        return Episode(int(self._jobs[row]), float(self._returns[row]), int(self._lengths[row]), info, row)
+        reward, length = float(self._returns[row]), int(self._lengths[row])
+        return Episode(int(self._jobs[row]), reward, length, info, row, bool(self._has_help[row]))
 
     def _stacked(self, stream: Iterator[_Timestep], memory_every: int, restarted: bool) -> Rollout:
         timesteps = []
@@ -243,7 +284,7 @@ class Collector:
                 timestep = timestep._replace(memory={}, decision=timestep.decision._replace(memory={}))
             timesteps.append(timestep)
         episodes = [episode for timestep in timesteps for episode in timestep.episodes]
-        self.finished += episodes
+        self.finished += [episode for episode in episodes if not episode.had_help]
 
         steps = [timestep.step for timestep in timesteps]
         flags = self._tensor(_stack([step.flags for step in steps]))

@@ -24,6 +24,8 @@ from zoo.onpolicy.discount import Discount
 from zoo.onpolicy.learner import ActorCriticLearner
 from zoo.onpolicy.overlap import Overlap
 from zoo.onpolicy.policy import ActorCritic
+from zoo.onpolicy.scouts.scouting import Scouting
+from zoo.onpolicy.scouts.search import can_scout
 from zoo.onpolicy.settings import OnPolicySettings
 from zoo.onpolicy.stagger import Stagger
 from zoo.training.trainable import Budget
@@ -49,9 +51,15 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
         self.estimator = AdvantageEstimator(self.policy, self.settings, self.discount)
         is_curious = self.settings.curiosity and encoder.vector_size
         self.exploration = Exploration(encoder, self.seed, self.team) if is_curious else None
+        may_scout = self.settings.scouting and can_scout(self.spaces)
+        is_repeatable = not (self.task.source.is_vector or self.survey.has_opponent)
+        self.scouting = (
+            Scouting(self.policy, self.settings, self.seed, self.team) if may_scout and is_repeatable else None
+        )
 
     def learning_state(self) -> dict[str, Any]:
-        parts = {"exploration": self.exploration, "discount": self.discount if self.settings.gamma_limit else None}
+        discount = self.discount if self.settings.gamma_limit else None
+        parts = {"exploration": self.exploration, "discount": discount, "scouting": self.scouting}
         return {name: part for name, part in parts.items() if part}
 
     def schedule_progress(self, budget: Budget) -> float:
@@ -81,20 +89,26 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
 
     def collect_rollout(self, collector: Collector, budget: Budget, episodes: int, repeats: int = 1) -> Rollout:
         """A horizon or, with collection=episodes, that many episodes, each seed being played `repeats` times."""
+        scouting = self.scouting if self.origin is None else None
+        if scouting:
+            scouting.before_rollout(collector, budget, self.run_state)
         with self._overlap.learning() if self._overlap else nullcontext():
             rollout = self._collect(collector, budget, episodes, repeats)
             # Now, because a Gaussian's deviation is a weight, and the weights may change as this block ends.
             log_probs, _ = self.policy.head.score(rollout.notes["outputs"], rollout.actions)
             rollout.notes["log_probs"] = log_probs.detach()
+        if scouting:
+            scouting.after_rollout(rollout, budget, self.run_state)
         return rollout
 
     def learn_from(self, batch: Batch, collector: Collector, budget: Budget) -> dict[str, float]:
         """The PPO update. With `overlap`, it takes place during the next `collect_rollout`."""
         progress = self.schedule_progress(budget)
+        metrics = self.scouting.metrics() if self.scouting else {}
         if not self._overlap:
-            return self.learner.learn(batch, progress)
+            return self.learner.learn(batch, progress) | metrics
         cycle_steps = sum(self.team.gather(collector.steps - collector.counted))
-        return self._overlap.learn(batch, progress, is_last=cycle_steps >= budget.remaining)
+        return self._overlap.learn(batch, progress, is_last=cycle_steps >= budget.remaining) | metrics
 
     @contextmanager
     def during_training(self, steps: int) -> Iterator[None]:

@@ -67,7 +67,7 @@ class ReturnSettings:
 
 @topic("exploration")
 class ExplorationSettings:
-    """A bonus for reaching rarely seen observations."""
+    """Help in finding rewards that are far from the start."""
 
     curiosity: float = setting(
         0.0,
@@ -76,6 +76,12 @@ class ExplorationSettings:
         1,
     )
     curiosity_until: float = setting(0.6, "Share of the run by which that has fallen to 0.", 1e-6, 1)
+    scouting: float = setting(
+        0.0,
+        "If learning stalls, up to this share of the steps goes to a search for better episodes to imitate.",
+        0,
+        0.3,
+    )
 
 
 @topic("network")

@@ -42,7 +42,8 @@ class Population:
         results = []
         for episode, end in zip(episodes, end_steps, strict=True):
             gene = episode.job % self.settings.population
-            if not self.changed_at[gene] or self.clock + end + 1 - episode.length >= self.changed_at[gene]:
+            is_own = not self.changed_at[gene] or self.clock + end + 1 - episode.length >= self.changed_at[gene]
+            if is_own and not episode.had_help:
                 results.append((gene, float(self.score(episode))))
         return results
 

@@ -58,7 +58,7 @@ def test_an_entry_is_translated_and_what_is_lost_is_listed():
         # Stable-Baselines3's defaults.
         "epochs": 10, "gamma": 0.99, "gae_lambda": 0.95, "max_grad_norm": 0.5, "hidden": (64, 64), "activation": "tanh",
         # It has none of the help that an environment without a preset gets here.
-        "curiosity": 0, "stagger": False, "entropy_schedule": "constant",
+        "curiosity": 0, "scouting": 0, "stagger": False, "entropy_schedule": "constant",
     }  # fmt: skip
     assert settings == expected
     assert all(word in message for word in ("LunarLander-v2", "clip_range='lin_0.15'", "vf_coef=0.7"))

@@ -41,6 +41,7 @@ def continued_settings(
         "gamma": old.gamma, "gae_lambda": old.gae_lambda, "learning_rate": old.learning_rate, "entropy": old.entropy,
         "initial_temperature": max(old.entropy * old.value_scale, SMALLEST_TEMPERATURE), "action_repeat": 1,
         "curiosity": 0,
+        "scouting": 0,
         "masks": False, "normalise_values": False,  # The critic keeps the units that it came with.
     }  # fmt: skip
     known = declared(spec.settings)

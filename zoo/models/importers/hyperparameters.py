@@ -66,7 +66,8 @@ class _Translation:
             except (ValueError, TypeError, ArithmeticError) as error:
                 need = f"must be {error}" if type(error) is ValueError else "cannot be used"
                 raise UsageError(f"In {where}, {printable(key)} {need}; it is {quoted(value)}.") from None
-        self.carry("", curiosity=0, stagger=False, entropy_schedule="constant")  # The file's recipe has none of ours.
+        # The file's recipe has none of our help.
+        self.carry("", curiosity=0, scouting=0, stagger=False, entropy_schedule="constant")
         if self.algorithm == "a2c":
             whole_batch = as_int(self.values["n_envs"]) * as_int(self.values["n_steps"])
             self.carry("", loss="a2c", epochs=1, minibatch=whole_batch)

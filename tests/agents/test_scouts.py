@@ -1,0 +1,181 @@
+"""The search for better episodes than a stalled policy plays, and learning from them."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+from hypothesis import given
+from hypothesis import strategies as st
+
+import zoo
+from support import ON_POLICY, metrics_of, same_weights, small
+from zoo.onpolicy.scouts import lesson, scouting
+from zoo.onpolicy.scouts.archive import MOST_CELLS, Archive, Places, without_loops
+from zoo.onpolicy.scouts.scouting import has_stalled
+
+
+class Lock(gymnasium.Env):
+    """Ten right choices in a row open it. Each costs a little, so giving up at once is the nearest optimum."""
+
+    observation_space, action_space = Discrete(11), Discrete(3)
+
+    def __init__(self, masked=False):
+        self.masked = masked
+
+    def _info(self):
+        self.forbidden = (self.place**2 + 1) % 3
+        return {"action_mask": np.arange(3) != self.forbidden} if self.masked else {}
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return 0, self._info()
+
+    def step(self, action):
+        assert not (self.masked and action == self.forbidden)
+        is_right = action == self.place**2 % 3
+        self.place += int(is_right)
+        is_open = self.place == 10
+        return self.place, 2 * is_open - 0.1 * is_right, is_open or not is_right, False, self._info()
+
+
+class Drift(gymnasium.Env):
+    """A random walk in so many dimensions, with nothing to gain."""
+
+    action_space = Box(-1, 1, (1,))
+
+    def __init__(self, free, copies=1):
+        self.free, self.copies = free, copies
+        self.observation_space = Box(-np.inf, np.inf, (free * copies,))
+
+    def _observe(self):
+        return np.tile(self.np_random.normal(size=self.free), self.copies).astype(np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self._observe(), {}
+
+    def step(self, action):
+        self.time += 1
+        return self._observe(), 0.0, self.time == 5, False, {}
+
+
+@pytest.fixture(autouse=True)
+def short_searches(monkeypatch):
+    monkeypatch.setattr(scouting, "FEWEST_STEPS", 100)
+    monkeypatch.setattr(lesson, "CLONING_UPDATES", 500)
+
+
+def on_lock(name, env_args=None, **changes):
+    settings = {"steps": 9000, "scouting": 0.3, "curiosity": 0, "learning_rate": 0.005, "horizon": 64, "evaluations": 0}
+    return small(name, Lock, env_args, seed=1, **settings | changes)
+
+
+@pytest.mark.parametrize("name", ON_POLICY)
+@pytest.mark.parametrize(("share", "score"), [(0.3, 1), (0, 0)])
+def test_scouts_lead_a_stalled_policy_to_a_reward_behind_a_cost(name, share, score):
+    assert on_lock(name, scouting=share).train().mean_reward == pytest.approx(score)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "how",
+    [{"env_args": {"masked": True}}, {"core": "gru"}, {"collection": "episodes", "episodes": 16}, {"overlap": True}],
+    ids=str,
+)
+def test_they_do_so_with_other_options(how):
+    assert on_lock("ppo", **how).train().mean_reward == pytest.approx(1)
+
+
+def test_the_search_is_paid_for_from_the_budget_and_reported():
+    agent = on_lock("ppo")
+    rows = metrics_of(agent)
+    first = next(index for index, row in enumerate(rows) if "scouted_return" in row)
+    cycle_steps = agent.settings.horizon * agent.settings.num_envs
+    assert rows[first]["scouted_return"] == pytest.approx(1)
+    assert cycle_steps < rows[first]["step"] - rows[first - 1]["step"] < 0.3 * 9000 + 2 * cycle_steps
+    assert 9000 <= agent.history.steps < 9000 + cycle_steps
+
+
+def test_an_episode_that_was_led_counts_towards_neither_the_return_nor_a_genes_fitness(monkeypatch):
+    monkeypatch.setattr(lesson.Lesson, "_clone", lambda *arguments: None)
+    played, judged = [], []
+
+    def fitness(episode):
+        judged.append(episode)
+        return episode.reward
+
+    def watched(*arguments, **keywords):
+        rollout = collect(*arguments, **keywords)
+        played.extend(rollout.episodes)
+        return rollout
+
+    agent = on_lock("epo", learning_rate=0, normalise_observations=False, fitness=fitness)
+    collect, agent.collect_rollout = agent.collect_rollout, watched
+    agent.train()
+    assert max(episode.length for episode in played if episode.had_help) >= 8
+    assert agent.history.episodes == sum(not episode.had_help for episode in played)
+    assert judged and not any(episode.had_help for episode in judged)
+
+
+def test_a_run_that_is_resumed_keeps_its_lesson():
+    agent = on_lock("ppo")
+    agent.train(out="run", callback=lambda cycle: "scouted_return" in cycle.metrics and cycle.stop())
+    agent.run_state.history.recent_returns = [0.0]
+    resumed = zoo.resume("run", steps=9000)
+    resumed.run_state.history.recent_returns = [0.0]
+    rows = metrics_of(resumed, out="again")
+    agent.train(9000 - agent.history.steps)
+    assert rows[0]["scouted_return"] == pytest.approx(1)
+    assert same_weights(agent, resumed)
+
+
+@pytest.mark.parametrize(("free", "copies", "is_searched"), [(4, 1, True), (2, 3, True), (5, 1, False)])
+def test_a_space_too_large_for_a_grid_costs_no_steps(free, copies, is_searched):
+    agents = [small("ppo", Drift, {"free": free, "copies": copies}, steps=3000, scouting=share) for share in (0, 0.3)]
+    for agent in agents:
+        agent.train()
+    assert same_weights(*agents) != is_searched
+
+
+@pytest.mark.parametrize(
+    ("returns", "expected"),
+    [
+        ([1, 2, 3, 4, 5, 6, 7, 8], False),
+        ([1, 5, 9, 10, 10, 10, 10, 10.5], True),
+        ([0] * 8, True),
+        ([-8, -7, -6, -5, -4, -3, -2, -1], True),
+        ([0, 0], False),
+    ],
+)
+def test_a_stall_is_a_flat_curve_or_one_that_has_earned_nothing(returns, expected):
+    assert has_stalled(returns) == expected
+
+
+@given(st.lists(st.integers(0, 6), min_size=1, max_size=40))
+def test_a_way_without_loops_is_unbroken_and_ends_in_the_same_cell(cells):
+    kept = without_loops(np.array(cells))
+    visited = [cells[step] for step in kept]
+    assert len(set(visited)) == len(visited) and visited[-1] == cells[-1]
+    assert [cells[step - 1] for step in kept[1:]] == visited[:-1]
+
+
+def places(observations, episode, steps):
+    count = len(observations)
+    return Places(np.float32(observations), np.full(count, episode), np.array(steps), np.ones(count, int))
+
+
+def test_the_archive_keeps_the_shortest_way_and_favours_the_rare_place():
+    archive = Archive(np.array([False]))
+    assert archive.add(places([[0]] * 50 + [[1]], 0, [1] * 50 + [9]))
+    assert not archive.add(places([[0.999]], 1, [4]))
+    assert archive.choose(np.random.default_rng(0)) == (1, 4)
+
+
+def test_the_grid_coarsens_as_it_fills_but_categories_stay_apart():
+    points = np.random.default_rng(0).random((20_000, 3))
+    ordered, categories = Archive(np.zeros(3, bool)), Archive(np.ones(1, bool))
+    ordered.add(places(points, 0, np.ones(len(points), int)))
+    categories.add(places(np.arange(2 * MOST_CELLS)[:, None], 0, np.ones(2 * MOST_CELLS, int)))
+    assert not ordered.has_overflowed and ordered.places.visits.sum() == len(points)
+    assert len(categories.places.visits) == 2 * MOST_CELLS and categories.has_overflowed

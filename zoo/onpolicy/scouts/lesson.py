@@ -1,0 +1,68 @@
+"""Teaching a policy to play what the scouts found.
+
+A clone of a few wandering episodes seldom gets all the way. So, until the policy does, some of its episodes begin part
+of the way along the best one (arXiv 1812.03381), and it goes on rehearsing.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from zoo.base.team import Team
+from zoo.collect.collector import Collector
+from zoo.onpolicy.policy import ActorCritic
+from zoo.onpolicy.scouts.search import Find, following
+from zoo.policy import Tensors
+from zoo.training.imitation import Demonstrations, clone
+
+CLONING_UPDATES = 1000
+CLONING_RATE = 5e-3
+REHEARSAL_UPDATES = 10
+REHEARSAL_RATE = 1e-3
+MASTERY = 0.9
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """The best find's `reward`, `seed` and `plan`, and the steps of them all."""
+
+    bar: float
+    """A return that the policy could not reach."""
+    reward: float
+    seed: int
+    plan: Tensor
+    inputs: Tensors
+    actions: Tensor
+
+    @classmethod
+    def of(cls, finds: Sequence[Find], bar: float) -> Self:
+        best = max(finds, key=lambda find: find.reward)
+        inputs = {key: torch.cat([find.inputs[key] for find in finds]) for key in best.inputs}
+        return cls(bar, best.reward, best.seed, best.plan, inputs, torch.cat([find.actions for find in finds]))
+
+    def is_mastered(self, returns: Sequence[float]) -> bool:
+        return fmean(reward > self.bar for reward in returns) >= MASTERY or fmean(returns) >= self.reward
+
+    def introduce(self, policy: ActorCritic, least_std: float, team: Team) -> None:
+        """A stalled policy has lost the noise that it now needs."""
+        self._clone(policy, CLONING_UPDATES, CLONING_RATE, team)
+        for log_std in policy.head.parameters():
+            log_std.detach().clamp_(min=math.log(least_std))
+
+    def rehearse(self, policy: ActorCritic, team: Team) -> None:
+        self._clone(policy, REHEARSAL_UPDATES, REHEARSAL_RATE, team)
+
+    def _clone(self, policy: ActorCritic, updates: int, rate: float, team: Team) -> None:
+        """The critic is left alone. Values that the policy cannot yet earn would lure it into dead ends."""
+        no_returns = torch.zeros(len(self.actions), policy.spaces.reward_size)
+        clone(policy, Demonstrations(self.inputs, self.actions, no_returns), updates, rate, False, team)
+
+    def lead_in(self, collector: Collector, policy: ActorCritic) -> None:
+        """Take half of the environments to random points along the best episode."""
+        steps = torch.randint(len(self.plan), (collector.batch.size // 2,)).tolist()
+        collector.lead_in(following(self.plan[None].to(collector.device), policy.head), self.seed, steps)

@@ -1,0 +1,165 @@
+"""A search for high returns, after Go-Explore (arXiv 1901.10995).
+
+Every scout starts from the same seed. It repeats an earlier scout's actions up to a rarely seen place, and plays at
+random from there. No network is involved, so a cost of moving or a nearby small reward cannot hold it back.
+"""
+
+import math
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zoo.collect.collector import Collector
+from zoo.collect.rollout import Episode, Rollout
+from zoo.nn.heads import ActionHead
+from zoo.onpolicy.scouts.archive import Archive, Places, cells_of, without_loops
+from zoo.policy import JOB, Actor, Decision, Tensors
+from zoo.spaces.leaves import choice_counts, image_layout
+from zoo.spaces.masks import MASK
+from zoo.spaces.spaces import Spaces
+
+SCOUTS = 8
+"""Episodes that are played at once."""
+FEWEST_EPISODES = 100
+"""Episodes are cut short if the search could not otherwise afford this many."""
+PATIENCE = 0.4
+"""The search ends once this share of its steps has brought no news."""
+LONGEST_HOLD = 30
+"""Each scout keeps its random actions for between 1 and this many steps on average."""
+LOOP_GRID = 64
+SHORTCUT_SHARE = 0.75
+"""One cell may hide different states, so not every scout leaves out the loops of the way that it follows."""
+KEPT_EPISODES = 8
+LARGEST_OBSERVATION = 512
+MOST_FREE_ELEMENTS = 4
+
+
+class Trail(NamedTuple):
+    """The steps of one episode."""
+
+    plan: np.ndarray
+    cells: np.ndarray
+
+
+class Find(NamedTuple):
+    """A finished episode, on the CPU."""
+
+    reward: float
+    seed: int
+    plan: Tensor
+    inputs: Tensors
+    """With `actions`, the steps that are worth imitating."""
+    actions: Tensor
+
+
+def can_scout(spaces: Spaces) -> bool:
+    leaves = spaces.observation_leaves
+    is_small = sum(math.prod(leaf.shape) for leaf in leaves) <= LARGEST_OBSERVATION
+    return spaces.seats == 1 and is_small and not any(image_layout(leaf.space) for leaf in leaves)
+
+
+def is_mappable(rollout: Rollout, spaces: Spaces) -> bool:
+    """Whether few enough elements vary freely for a grid to cover them. Copies of an element count once."""
+    columns = _next_observations(rollout, spaces)[rollout.valid.cpu().numpy()].T
+    free = {column.tobytes() for column in columns if len(np.unique(column)) > len(column) / 4}
+    return len(free) <= MOST_FREE_ELEMENTS
+
+
+def _next_observations(rollout: Rollout, spaces: Spaces) -> np.ndarray:
+    """[T, N, elements]"""
+    parts = [rollout.inputs[leaf.key][1:].reshape(*rollout.valid.shape, -1) for leaf in spaces.observation_leaves]
+    return np.concatenate([part.cpu().numpy() for part in parts], -1, dtype=np.float32)
+
+
+def following(plans: Tensor, head: ActionHead) -> Actor:
+    """A plan stands for the actor's outputs at each step, so masks apply to it as usual. [plans, steps, outputs]"""
+    steps = count()
+
+    def act(inputs: Tensors, memory: Tensors) -> Decision:
+        outputs = plans[inputs[JOB] % len(plans), next(steps)]
+        return Decision(head.choose(head.restrict(outputs, inputs.get(MASK)), greedy=True), memory, {})
+
+    return act
+
+
+class Search:
+    def __init__(self, collector: Collector, head: ActionHead, seed: int, bar: float) -> None:
+        """It looks for returns above `bar`."""
+        self.collector = collector
+        self.head = head
+        self.seed = seed
+        self.bar = bar
+        self.rng = np.random.default_rng(seed)
+        leaves = collector.policy.spaces.observation_leaves
+        is_category = [bool(choice_counts(leaf.space)) for leaf in leaves for _ in range(math.prod(leaf.shape))]
+        self.archive = Archive(np.array(is_category))
+        self.trails: list[Trail] = []
+        self.finds: list[Find] = []
+        """The best so far, and the shorter of equals, first."""
+        self._seen: list[Tensors] = []
+
+    def run(self, allowance: int) -> list[Find]:
+        """Play about `allowance` steps at most."""
+        collector = self.collector
+        last_step = collector.steps + allowance
+        length = max(1, allowance // collector.repeat // FEWEST_EPISODES)
+        last_news = collector.steps
+        while collector.steps < min(last_step, last_news + PATIENCE * allowance):
+            if self._play_round(length):
+                last_news = collector.steps
+            if self.archive.has_overflowed and not self.finds:
+                break
+        return self.finds
+
+    def observed(self) -> Tensors:
+        """The inputs of every step that the scouts took."""
+        return {key: torch.cat([inputs[key] for inputs in self._seen]) for key in self._seen[0]}
+
+    def _play_round(self, length: int) -> bool:
+        """Whether it brought news: a better find or, while there is none, a new place."""
+        plans = np.stack([self._plan(length) for _ in range(SCOUTS)])
+        actor = following(torch.from_numpy(plans).to(self.collector.device), self.head)
+        rollout = self.collector.collect_trials(actor, [self.seed] * SCOUTS, length)
+        self._seen.append(rollout.observed())
+
+        first = len(self.trails)
+        observations = _next_observations(rollout, self.collector.policy.spaces)
+        for row, taken in enumerate(rollout.valid.sum(0)[:SCOUTS].tolist()):
+            cells = cells_of(observations[:taken, row], self.archive.is_category, LOOP_GRID)
+            self.trails.append(Trail(plans[row, :taken].copy(), cells))
+        steps, rows = (rollout.valid & ~rollout.ended).cpu().numpy().nonzero()
+        has_new_place = self.archive.add(
+            Places(observations[steps, rows], first + rows, steps + 1, np.ones_like(steps))
+        )
+
+        record = self.finds[0].reward if self.finds else self.bar
+        for episode in rollout.episodes:
+            if episode.reward > self.bar:
+                self.finds.append(self._as_find(episode, self.trails[first + episode.row], rollout))
+        self.finds = sorted(self.finds, key=lambda find: (-find.reward, len(find.plan)))[:KEPT_EPISODES]
+        return self.finds[0].reward > record if self.finds else has_new_place
+
+    def _plan(self, length: int) -> np.ndarray:
+        """Random outputs, most of them near the bounds of a Box, after the way to some known place."""
+        hold = LONGEST_HOLD ** self.rng.random()
+        draws = np.tanh(2 * self.rng.standard_normal((length + 1, self.head.size), np.float32))
+        plan = draws[(self.rng.random(length) < 1 / hold).cumsum()]
+        if len(self.archive.places.visits):
+            episode, steps = self.archive.choose(self.rng)
+            trail = self.trails[episode]
+            way = trail.plan[:steps]
+            if self.rng.random() < SHORTCUT_SHARE:
+                way = way[without_loops(trail.cells[:steps])]
+            plan[: len(way)] = way
+        return plan
+
+    def _as_find(self, episode: Episode, trail: Trail, rollout: Rollout) -> Find:
+        """A policy without memory would take a loop again and again, so it is not shown one."""
+        has_memory = bool(self.collector.policy.initial_memory(1))
+        steps = list(range(len(trail.plan))) if has_memory else without_loops(trail.cells)
+        inputs = {key: values[steps, episode.row].cpu() for key, values in rollout.inputs.items()}
+        actions = rollout.actions[steps, episode.row].cpu()
+        return Find(episode.reward, self.seed, torch.from_numpy(trail.plan), inputs, actions)
