@@ -23,6 +23,7 @@ LATE_PATCH = ".9"
 """Some tools refuse the first releases of a Python."""
 PLATFORMS = ["x86_64-manylinux_2_28", "aarch64-manylinux_2_28", "x86_64-pc-windows-msvc", "aarch64-apple-darwin"]
 PROJECT = ROOT / "pyproject.toml"
+TORCH = next(line for line in (ROOT / "constraints.txt").read_text().split() if line.startswith("torch=="))
 PROGRAMS = Path("venv", "Scripts" if sys.platform == "win32" else "bin")
 EVERY_AGENT = """
 import sys, support, zoo
@@ -30,6 +31,24 @@ for name in support.AGENTS:
     support.small(name).train(out=name)
     assert zoo.resume(name, steps=600, imports=["toy_envs"]).train().steps >= 600
 assert zoo.evaluate(zoo.load("epo", sys.argv[1], pretrained=True), 5).mean_reward > 200
+"""
+
+EVERY_EXTRA = """
+import gym, onnxruntime, support, zoo
+from zoo.study.tune import tune
+brief = support.SMALL["ppo"] | {"steps": 128, "num_envs": 2, "evaluations": 1, "eval_episodes": 1, "score_episodes": 1}
+for env in [
+    "Hopper-v5", "ALE/Pong-v5", "dm_control/cartpole-swingup-v0", "pettingzoo:mpe2.simple_spread_v4", "FetchReach-v4",
+    "MiniGrid-Empty-5x5-v0", "MinAtar/Breakout-v1", lambda: gym.make("MountainCar-v0"),
+]:
+    assert zoo.make("ppo", env, episode_limit=50, **brief).train().steps >= 128
+agent = zoo.make("ppo", "CartPole-v1", backend="envpool", **brief)
+agent.train(out="run", track=["tensorboard", "wandb"])
+zoo.export(agent, "policy.onnx")
+assert onnxruntime.InferenceSession("policy.onnx").get_outputs()
+zoo.save_dataset(zoo.rollouts(agent, 2), "episodes")
+assert agent.imitate("episodes", epochs=1).episodes == 2
+tune("ppo", "CartPole-v1", brief, trials=2, seeds=1, storage="sqlite:///study.db")
 """
 
 
@@ -48,6 +67,16 @@ def uv(*words):
 def resolved(*words):
     lines = uv("pip", "compile", PROJECT, "--no-annotate", "--no-header", *words).splitlines()
     return dict(line.split("==") for line in lines)
+
+
+def above_their_floors(requirements, versions):
+    """The packages whose stated floor could not be had, with the version that was taken instead."""
+    floors = {
+        canonicalize_name(one.name): floor.version for one in map(Requirement, requirements) for floor in one.specifier
+    }
+    return {
+        name: versions[name] for name in floors.keys() & versions if Version(versions[name]) != Version(floors[name])
+    }
 
 
 def install(python, *words):
@@ -87,12 +116,20 @@ def test_nothing_needs_a_compiler(platform, python):
 
 def test_the_lowest_stated_versions():
     lowest = resolved("--python-version", PYTHONS[0], "--resolution", "lowest-direct")
-    for requirement in map(Requirement, tomllib.loads(PROJECT.read_text())["project"]["dependencies"]):
-        (floor,) = requirement.specifier
-        name = canonicalize_name(requirement.name)
-        assert Version(lowest.get(name, floor.version)) == Version(floor.version), name
+    assert not above_their_floors(tomllib.loads(PROJECT.read_text())["project"]["dependencies"], lowest)
     install(PYTHONS[0], ROOT, *(f"{name}=={version}" for name, version in lowest.items()))
     assert do_the_main_job()["huggingface-hub"].startswith("1.")
+
+
+def test_the_extras_lowest_versions():
+    extras = tomllib.loads(PROJECT.read_text())["project"]["optional-dependencies"]
+    names = sorted(extras.keys() - {"dev", "docs", "box2d"})
+    Path("torch.txt").write_text(TORCH)  # Its old releases are large, and have a test of their own.
+    options = ["--python-version", PYTHONS[0], "--resolution", "lowest-direct", "-c", "torch.txt"]
+    lowest = resolved(*options, *(f"--extra={name}" for name in names))
+    assert not above_their_floors([line for name in names for line in extras[name]], lowest)
+    install(PYTHONS[0], ROOT, *(f"{name}=={version}" for name, version in lowest.items()))
+    run(PROGRAMS / "python", "-c", EVERY_EXTRA, PYTHONPATH=str(TESTS))
 
 
 def test_beside_the_newest_transformers_and_stable_baselines3():
