@@ -1,8 +1,8 @@
-"""Trains the pretrained models again, each from its preset on seed 1, and rewrites the table in docs/models.md.
+"""Trains the pretrained models again, each from its preset on seed 1, and rewrites the tables in docs/models.md.
 
 python benchmarks/pretrain.py                 every model
 python benchmarks/pretrain.py AGENT ENV ...   only these, which may be new
-python benchmarks/pretrain.py --table         only the table
+python benchmarks/pretrain.py --table         only the tables
 """
 
 import sys
@@ -18,6 +18,12 @@ from zoo_cards import PRETRAINED, write_card
 SEED = 1
 SCORED_ON_1000 = ("Acrobot", "FrozenLake", "LunarLanderContinuous", "MountainCar", "Pendulum", "Taxi")
 """Luck moves a mean of 100 as much as skill does."""
+
+RL_ZOOS_BEST = {
+    "Acrobot-v1": -69.1, "Ant-v5": 5813, "BipedalWalker-v3": 330, "FetchReach-v4": -1.7, "HalfCheetah-v5": 12090,
+    "Hopper-v5": 3754, "Humanoid-v5": 7239, "MiniGrid-DoorKey-5x5-v0": 0.96, "MountainCarContinuous-v0": 96.7,
+    "ALE/Pong-v5": 21, "Swimmer-v5": 366, "Walker2d-v5": 4933,
+}  # fmt: skip
 
 
 def pretrain(agent: str, env: str) -> None:
@@ -41,6 +47,16 @@ def write_table() -> None:
         for facts in [model.results]
     ]  # fmt: skip
     publish("docs/models.md", "models", table(("Task", "Agent", "Score", "Episodes", "Steps", "Time", "On"), rows))
+    rivals = [(env, our_best(env), f"{theirs:,}") for env, theirs in RL_ZOOS_BEST.items()]
+    publish("docs/models.md", "rivals", table(("Task", "Ours", "RL Zoo's best"), rivals))
+
+
+def our_best(env: str) -> str:
+    scores = [(model.results["mean_reward"], model.agent) for model in pretrained_models() if model.env == env]
+    if not scores:
+        return "No model"
+    score, agent = max(scores)
+    return f"{number(score)}, by `{agent}`"
 
 
 if __name__ == "__main__":

@@ -65,6 +65,16 @@ def shrink_canvas(simulator: Any, size: int, subpixels: int) -> None:
         simulator.screen_dim = size * subpixels
 
 
+def follow_robot(env: Any) -> None:
+    """Gymnasium 1.4 films from a fixed point, which a running robot soon leaves. A camera that the user chose stays."""
+    simulator = innermost(env)
+    renderer = getattr(simulator, "mujoco_renderer", None)
+    arguments = getattr(getattr(simulator, "spec", None), "kwargs", {})
+    if renderer and not any("camera" in name for name in arguments):
+        with suppress(KeyError):
+            renderer.camera_id = renderer.model.camera("track").id
+
+
 def picture_of(env: Any, name: str) -> np.ndarray:
     simulator = getattr(env, "unwrapped", None)
     renderer = getattr(simulator, "mujoco_renderer", None)

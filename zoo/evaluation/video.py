@@ -15,7 +15,7 @@ from zoo.base.seeding import SCORE_SEED
 from zoo.collect.collector import Collector
 from zoo.collect.inspection import row_of
 from zoo.envs.backends.choose import open_batch
-from zoo.envs.rendering import CannotRender, picture_of
+from zoo.envs.rendering import CannotRender, follow_robot, picture_of
 from zoo.envs.wrappers.pixels import enlarged
 from zoo.errors import UsageError, ZooError
 from zoo.evaluation.scores import running, seed_range, seed_torch
@@ -65,6 +65,8 @@ class _Playback:
         except ZooError as error:
             raise CannotRender(self.name, str(error)) from error
         self.env = self.batch.drawn_env()
+        if not model.settings.pixels:  # Or the policy would be shown other pictures than it learned from.
+            follow_robot(self.env)
         self.fps = float(getattr(self.env, "metadata", {}).get("render_fps") or DEFAULT_FPS)
         self.returns: list[float] = []
 

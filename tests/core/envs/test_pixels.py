@@ -142,3 +142,17 @@ def test_the_view_is_saved_with_the_model(name):
     assert loaded.make_env().reset()[0].shape == (2, 10, 10, 3)
     assert same_weights(loaded, trained(name, pixels=True, **view))
     assert "--pixels" in Path(run["model"], "README.md").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("args", "is_followed"), [({}, True), ({"default_camera_config": {"distance": 4}}, False)])
+def test_a_recording_follows_a_running_robot_unless_a_camera_was_chosen(args, is_followed, monkeypatch):
+    from zoo.evaluation import video
+
+    frames = []
+    monkeypatch.setattr(video, "write_video", lambda pictures, *rest: frames.extend(pictures) or len(frames))
+    small_picture = {"width": 48, "height": 48, "max_episode_steps": 300}
+    model = zoo.load("ppo", "Walker2d-v5", pretrained=True, env_args=small_picture | args)
+    zoo.record(model, "walk.mp4")
+    red, green, _ = frames[-1].astype(int).transpose(2, 0, 1)
+    assert (red > green + 10).any() == is_followed  # Only the robot has a reddish tone.
