@@ -1,9 +1,11 @@
 """Store a small run of each agent in the current format, for the tests that old ones still open.
 
-Run it after adding an agent or a format version. It never replaces a stored run.
+Run it after adding an agent or a format version. It never replaces a stored run. If runs of the same format
+now hold more, give a word for their new folder: `python tests/store_runs.py paged`.
 """
 
 import json
+import sys
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from support import AGENTS, TESTS, small
 from zoo.models.migrations import FORMAT_VERSION
 
 for name in AGENTS:
-    folder = TESTS / "stored" / f"format-{FORMAT_VERSION}" / name
+    folder = TESTS / "stored" / "-".join(["format", str(FORMAT_VERSION), *sys.argv[1:]]) / name
     if not folder.exists():
         agent = small(name, "CartPole-v1" if name == "dqn" else "Pendulum-v1", backend="gymnasium")
         agent.train(out=folder)

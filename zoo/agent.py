@@ -216,9 +216,12 @@ class Agent(Trainable[SettingsT, PolicyT]):
 
     def observe(self, rollout: Rollout) -> None:
         """Add fresh experience to the normalisers."""
+        self.observe_inputs(rollout.observed())
+
+    def observe_inputs(self, inputs: Tensors) -> None:
         for module in self.policy.modules():
             if isinstance(module, Encoder):
-                module.observe(rollout.observed(), self.team)
+                module.observe(inputs, self.team)
 
     def is_due(self, every: int) -> bool:
         """Whether this cycle is an `every`-th one; never, for 0."""

@@ -7,7 +7,6 @@ import gc
 import io
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -89,11 +88,9 @@ class Assistant:
 
 
 def _serve() -> None:
-    requests = os.fdopen(processes.private_stdin(), "rb")
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    for number in processes.STOP_SIGNALS:  # A scheduler signals every process, and the trainer decides.
-        signal.signal(number, signal.SIG_IGN)
+    reading, writing = processes.become_server()
+    requests = os.fdopen(reading, "rb")
+    replies = os.fdopen(writing, "wb")
     keep_freed_memory()
     function = torch.load(io.BytesIO(pickle.load(requests)), weights_only=False)
     gc.freeze()

@@ -69,6 +69,17 @@ def private_stdin() -> int:
     return private
 
 
+def become_server() -> tuple[int, int]:
+    """In a child that answers its parent: the descriptors of the requests and of the replies."""
+    requests = private_stdin()
+    replies = os.dup(1)
+    os.dup2(2, 1)  # What is printed must not be taken for a reply.
+    # A scheduler signals every process, and the trainer decides. A simulator would inherit SIG_IGN, but not this.
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    return requests, replies
+
+
 def how_it_ended(status: int) -> str:
     """A child's exit status in words."""
     if status >= 0:

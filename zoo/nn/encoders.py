@@ -215,6 +215,9 @@ class CustomEncoder(Encoder):
 
 def runs_users_code(network: nn.Module) -> bool:
     """Whether it has a user's encoder or hooks, which no trick for speed may skip or move to another process."""
+    everywhere = nn.modules.module
+    if everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks or everywhere._global_backward_hooks:
+        return True
     for module in network.modules():
         has_hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
         weights = [weight for weight in module._parameters.values() if weight is not None]

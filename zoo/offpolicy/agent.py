@@ -182,9 +182,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         super().observe(rollout)
         if hindsight := self.hindsight:  # Whatever is achieved will also be shown as desired.
             goals = hindsight.as_desired(rollout.observed()[hindsight.achieved.key])
-            for module in self.policy.modules():
-                if isinstance(module, Encoder):
-                    module.observe({hindsight.desired.key: goals}, self.team)
+            self.observe_inputs({hindsight.desired.key: goals})
 
     def learning_state(self) -> dict[str, Any]:
         return {"replay": self.replay}

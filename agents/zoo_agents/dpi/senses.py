@@ -14,6 +14,7 @@ from zoo.errors import UsageError
 from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory
 from zoo.nn.layers import MLP, linear, orthogonal
 from zoo.nn.normalisers import RunningMoments
+from zoo.offpolicy.shifts import shifted
 from zoo.policy import Tensors
 from zoo.spaces.leaves import Leaf, image_layout
 from zoo.spaces.spaces import Spaces
@@ -109,19 +110,8 @@ def random_shift(observations: Observations, max_shift: int) -> Observations:
     """Move all the frames of a sequence by one random offset of up to `max_shift` pixels, repeating the edges."""
     if observations.frames is None or not max_shift:
         return observations
-    pictures = observations.frames.movedim(-3, -1)
-    sequences, _, height, width, _ = pictures.shape
-
-    def shifted_indices(size: int) -> Tensor:
-        offsets = torch.randint(-max_shift, max_shift + 1, (sequences, 1), device=pictures.device)
-        return (torch.arange(size, device=pictures.device) + offsets).clamp(0, size - 1)
-
-    rows = shifted_indices(height)
-    columns = shifted_indices(width)
-    pixel_indices = (rows[:, :, None] * width + columns[:, None]).view(sequences, 1, -1, 1)
-    pixels = pictures.flatten(2, 3)
-    shifted = pixels.gather(2, pixel_indices.expand_as(pixels)).view_as(pictures)
-    return observations._replace(frames=shifted.movedim(-1, -3))
+    pictures = shifted(observations.frames.movedim(-3, -1), True, max_shift)
+    return observations._replace(frames=pictures.movedim(-1, -3))
 
 
 class MapShape(NamedTuple):

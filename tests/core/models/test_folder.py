@@ -216,7 +216,11 @@ def test_stored_runs_resume_from_where_they_stopped(name):
         rows_before = list(read_metrics(run))
         agent = zoo.resume(run, steps=700)
         learning_state = {key: part.state_dict() for key, part in agent.learning_state().items()}
-        if replay := learning_state.get("replay"):  # These runs hold their slots in one piece.
+        replay = learning_state.get("replay")
+        if replay and (pages := list(run.glob("state/pages/*"))):
+            (page,) = replay.pop("pages").values()
+            assert same_weights(dict(page), load_file(*pages))
+        elif replay:  # Older runs hold their slots in one piece.
             used = int(replay["heads"].max()) + 1
             replay["columns"] = {key: column[:used] for key, column in replay.pop("pages")["0"].items()}
         restored = dict(tensors_in({"policy": agent.weights(), **learning_state}, "state"))

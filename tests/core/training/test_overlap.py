@@ -81,10 +81,12 @@ def fixed_genes(name):
     return {"evolve_every": 0, "master": False} if name == "epo" else {}
 
 
-def test_a_users_hook_sees_every_update(adopted):
+@pytest.mark.parametrize("is_global", [False, True])
+def test_a_users_hook_sees_every_update(adopted, is_global):
     agent = small("ppo", **OVERLAPPED)
-    agent.policy.actor.register_forward_hook(lambda *_: None)
-    agent.train(callback=lambda cycle: adopted.append(cycle.agent._delegate._assistant))
+    register = torch.nn.modules.module.register_module_forward_hook if is_global else agent.policy.register_forward_hook
+    with register(lambda *_: None):
+        agent.train(callback=lambda cycle: adopted.append(cycle.agent._delegate._assistant))
     assert set(adopted) == {None}
 
 

@@ -10,7 +10,6 @@ import mmap
 import os
 import pickle
 import select
-import signal
 import subprocess
 import sys
 import tempfile
@@ -241,12 +240,9 @@ def _failure(error: Exception) -> dict[str, Any]:
 
 def _serve() -> None:
     threading.Thread(target=_end_with, args=(int(sys.argv[1]),), daemon=True).start()
-    requests = os.fdopen(processes.private_stdin(), "rb")
-    replies = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # What an environment prints must not be taken for a reply.
-    # A scheduler signals every process, and the trainer decides. A simulator would inherit SIG_IGN, but not this.
-    for number in processes.STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
+    reading, writing = processes.become_server()
+    requests = os.fdopen(reading, "rb")
+    replies = os.fdopen(writing, "w")
     shard = None
     while line := _next_line(requests):
         request = json.loads(line)
