@@ -10,11 +10,12 @@ import torch
 
 import zoo
 from pretend_device import Generator, PretendDevice
-from support import AGENTS, ON_POLICY, same_weights, small, trained
+from support import AGENTS, ON_POLICY, metrics_of, same_weights, small, trained
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
 from zoo.envs.backends.vector import VectorBatch
 from zoo.envs.tensor_cartpole import TensorCartPole
+from zoo.onpolicy.scouts import lesson, scouting, search
 
 BRIEF = {"steps": 160, "score_episodes": 2, "eval_episodes": 2}
 CONTINUOUS = {"env_args": {"continuous": True}}
@@ -55,6 +56,18 @@ def device(monkeypatch):
 def test_the_pretend_device_refuses_what_a_real_one_would(mistake, words, device):
     with device, pytest.raises((RuntimeError, TypeError), match=words):
         mistake(torch.ones(2).to("mps"))
+
+
+def test_scouts_search_and_teach_there(device, monkeypatch):
+    monkeypatch.setattr(scouting, "FEWEST_STEPS", 1)
+    monkeypatch.setattr(scouting, "pstdev", lambda returns: -1e9)  # Any episode is a find.
+    monkeypatch.setattr(scouting, "has_stalled", bool)
+    monkeypatch.setattr(search, "FEWEST_EPISODES", 4)
+    monkeypatch.setattr(lesson, "CLONING_UPDATES", 2)
+    monkeypatch.setattr(lesson.Lesson, "is_mastered", lambda *_: False)
+    with device:
+        agent = small("ppo", "Masked", device="mps", **BRIEF | {"scouting": 0.2, "steps": 900})
+        assert "scouted_return" in metrics_of(agent)[-1]
 
 
 def test_it_counts_reads(device):

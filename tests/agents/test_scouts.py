@@ -179,3 +179,10 @@ def test_the_grid_coarsens_as_it_fills_but_categories_stay_apart():
     categories.add(places(np.arange(2 * MOST_CELLS)[:, None], 0, np.ones(2 * MOST_CELLS, int)))
     assert not ordered.has_overflowed and ordered.places.visits.sum() == len(points)
     assert len(categories.places.visits) == 2 * MOST_CELLS and categories.has_overflowed
+
+
+@pytest.mark.slow
+def test_workers_make_no_difference():
+    agents = [on_lock("ppo", workers=workers, steps=6000) for workers in (1, 2)]
+    assert all("scouted_return" in metrics_of(agent)[-1] for agent in agents)
+    assert same_weights(*agents)

@@ -8,7 +8,7 @@ from torch.nn import functional
 from zoo.collect.collector import Collector
 from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import FlatAdam
-from zoo.offpolicy.agent import ReplayAgent
+from zoo.offpolicy.transitions import TransitionAgent
 from zoo.policy import Actor
 from zoo.training.trainable import Budget
 from zoo_agents.dqn.policy import QPolicy, best
@@ -28,7 +28,7 @@ class Exploration:
         self.epsilon = float(state["epsilon"])
 
 
-class DQN(ReplayAgent[DQNSettings, QPolicy]):
+class DQN(TransitionAgent[DQNSettings, QPolicy]):
     policy_class = QPolicy
 
     def prepare(self) -> None:

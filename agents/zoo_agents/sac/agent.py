@@ -8,14 +8,14 @@ from torch.nn import functional
 from zoo.nn.heads import squashed_gaussian
 from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import FlatAdam
-from zoo.offpolicy.agent import ReplayAgent, Transitions
+from zoo.offpolicy.transitions import TransitionAgent, Transitions
 from zoo.policy import Actor, Decision, Tensors
 from zoo.training.trainable import Budget
 from zoo_agents.sac.policy import SoftPolicy
 from zoo_agents.sac.settings import SACSettings
 
 
-class SAC(ReplayAgent[SACSettings, SoftPolicy]):
+class SAC(TransitionAgent[SACSettings, SoftPolicy]):
     policy_class = SoftPolicy
 
     def prepare(self) -> None:

@@ -1,0 +1,91 @@
+"""What agents that learn action values share: minibatches of transitions, with hindsight and shifted pictures."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
+
+from torch import Tensor
+
+from zoo.collect.rollout import Rollout
+from zoo.errors import UsageError, tell
+from zoo.nn.encoders import Encoder
+from zoo.offpolicy.agent import PolicyT, ReplayAgent
+from zoo.offpolicy.hindsight import Hindsight, computes_rewards
+from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED
+from zoo.offpolicy.settings import TransitionSettings
+from zoo.offpolicy.shifts import shifted
+from zoo.policy import Tensors
+from zoo.returns import n_step
+from zoo.spaces.leaves import image_layout
+
+SettingsT = TypeVar("SettingsT", bound=TransitionSettings)
+
+SAMPLES_AT_ONCE = 1 << 12
+
+
+class Transitions(NamedTuple):
+    """The target for each is `reward + discount · value(following)`."""
+
+    now: Tensors
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    following: Tensors
+
+
+class TransitionAgent(ReplayAgent[SettingsT, PolicyT]):
+    def prepare(self) -> None:
+        super().prepare()
+        self.hindsight = self._hindsight()
+
+    def transitions(self, batches: int, length: int, encoder: Encoder) -> Iterator[Transitions]:
+        """Minibatches of `length`-step transitions, prepared for `encoder`. Many are drawn at a time, for speed."""
+        replay = self.replay
+        size = self.settings.minibatch
+        device = self.team.device
+
+        def seen(places: Tensor, goals: Tensors) -> Tensors:
+            raw = {key: value.to(device) for key, value in (replay.observations(places) | goals).items()}
+            raw |= self._shifted_pictures(raw)
+            return raw | encoder.prepare(raw)
+
+        at_once = max(1, SAMPLES_AT_ONCE // size)
+        for done in range(0, batches, at_once):
+            starts = replay.starts(size * min(at_once, batches - done))
+            steps = replay.steps(starts, length)
+            goals = {}
+            if self.hindsight:
+                steps, goals[self.hindsight.desired.key] = self.hindsight.relabel(replay, starts, steps)
+            sums = n_step(steps[REWARD] / (self.reward_unit or 1), steps[TERMINATED], steps[REAL], self.settings.gamma)
+            columns = [column.to(device) for column in (steps[ACTION][:, 0], *sums)]
+            now = seen(starts, goals)
+            following = seen(replay.later(starts, steps[REAL].sum(1)), goals)
+            for part in (slice(first, first + size) for first in range(0, len(starts), size)):
+                before, after = ({key: value[part] for key, value in table.items()} for table in (now, following))
+                action, reward, discount = (column[part] for column in columns)
+                yield Transitions(before, action, reward, discount, after)
+
+    def _shifted_pictures(self, observations: Tensors) -> Tensors:
+        if not (max_shift := self.settings.shift):
+            return {}
+        layouts = {leaf.key: image_layout(leaf.space) for leaf in self.spaces.observation_leaves}
+        return {key: shifted(observations[key], layout[-1], max_shift) for key, layout in layouts.items() if layout}
+
+    def _hindsight(self) -> Hindsight | None:
+        if not (share := self.settings.hindsight):
+            return None
+        if not (goals := self.spaces.goal_leaves):
+            raise UsageError("hindsight needs Dict observations with an achieved_goal and a desired_goal of one shape.")
+        if self.settings.frame_stack > 1:
+            tell("Hindsight cannot change the goals in a stack of frames, so it is off. It needs frame_stack=1.")
+            return None
+        env = self.task.first_copy()
+        if not computes_rewards(env):
+            tell("The environment has goals but no compute_reward method, so it is learned without hindsight.")
+            return None
+        return Hindsight(env, *goals, share)
+
+    def observe(self, rollout: Rollout) -> None:
+        super().observe(rollout)
+        if hindsight := self.hindsight:  # Whatever is achieved will also be shown as desired.
+            goals = hindsight.as_desired(rollout.observed()[hindsight.achieved.key])
+            self.observe_inputs({hindsight.desired.key: goals})
