@@ -1,4 +1,7 @@
-"""The default lander today and at the first release, in turn on five seeds. Rewrites two tables in docs/speed.md."""
+"""`epo` today and at the first release, in turn on five seeds. Rewrites tables in docs/speed.md.
+
+python benchmarks/against_release.py [lander] [untuned]
+"""
 
 import sys
 from typing import Any
@@ -25,7 +28,26 @@ def measure(name: str, seed: int, variables: dict[str, str] | None) -> dict[str,
     return whole | spent | {"reached": early["seconds"], "rate": steps_per_second(whole), "rest": rest}
 
 
-def main() -> None:
+def untuned() -> None:
+    """On a very cheap environment, so that the cost of the help with exploring shows in full."""
+    sides = {"then": variables_for(FIRST_RELEASE), "now": None}
+    runs: dict[str, list[dict[str, Any]]] = {name: [] for name in sides}
+    for seed in OUR_SEEDS:
+        for name, variables in sides.items():
+            folder = HERE / f"{name}-untuned-{seed}"
+            run = train(folder, "epo", "CartPole-v0", seed, {"steps": 60_000, "evaluations": 0}, variables=variables)
+            runs[name].append({"rate": steps_per_second(run)})
+    then, now = runs.values()
+    row = (
+        "Steps a second",
+        spread(then, "rate", 0),
+        spread(now, "rate", 0),
+        f"{middle(now, 'rate') / middle(then, 'rate'):.2f}",
+    )
+    publish(PAGE, "untuned", table(("CartPole-v0, 60,000 steps", FIRST_RELEASE, "Today", "Ratio"), [row]))
+
+
+def lander() -> None:
     pairs = [(measure("then", seed, variables_for(FIRST_RELEASE)), measure("now", seed, None)) for seed in OUR_SEEDS]
     then, now = map(list, zip(*pairs, strict=True))
     figures = {
@@ -49,4 +71,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    for part in sys.argv[1:] or ["lander", "untuned"]:
+        {"lander": lander, "untuned": untuned}[part]()
