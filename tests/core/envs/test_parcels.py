@@ -1,25 +1,27 @@
 """Classes, functions and closures in worker processes."""
 
+import itertools
 import os
 import threading
 import time
+from types import SimpleNamespace
 
 import gymnasium
 import pytest
 
 import toy_envs
 from support import same_weights, small
+from zoo.envs import trial
 from zoo.envs.backends import choose
 
 BRIEF = {"steps": 256, "evaluations": 0, "score_episodes": 0}
 
 
-def located(prizes, seconds=0.0):
+def located(prizes):
     """A class that no other process could import, and that reads a variable of the program's."""
 
     class Located(toy_envs.Match):
         def judge(self, action):
-            time.sleep(seconds)
             reward, *ends = super().judge(action)
             return reward * prizes[0], *ends
 
@@ -48,10 +50,12 @@ def test_it_runs_in_workers_with_the_same_result(form):
     assert same_weights(alone, shared)
 
 
-@pytest.mark.parametrize(("seconds", "processes"), [(0, 1), (0.002, 2)])
+@pytest.mark.parametrize(("seconds", "processes"), [(1e-5, 1), (0.002, 2)])
 def test_the_cost_of_a_step_chooses_the_workers(seconds, processes, monkeypatch):
     monkeypatch.setattr(choose, "cores", lambda: 2)
-    agent = small("ppo", located([1.0], seconds), workers=0, num_envs=4, **BRIEF)
+    clock = itertools.count(step=seconds)  # A real one would measure how busy the machine is.
+    monkeypatch.setattr(trial, "time", SimpleNamespace(perf_counter=clock.__next__))
+    agent = small("ppo", located([1.0]), workers=0, num_envs=4, **BRIEF)
     assert processes_in_each_cycle(agent)[-1] == processes
 
 
