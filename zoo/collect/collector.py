@@ -197,7 +197,7 @@ class Collector:
     def _restart(self, seeds: dict[int, int]) -> None:
         started = time.perf_counter()
         restarted = np.isin(np.arange(self.rows) // self.seats, list(seeds))
-        self._returns[restarted] = self._lengths[restarted] = self._has_help[restarted] = 0
+        self._clear_totals(restarted)
         first = self._tensor(restarted)
         reward = torch.zeros(self.rows, device=self.device)
         if FIRST in self._inputs:
@@ -266,8 +266,13 @@ class Collector:
             return []
         rows = (flags[TERMINATED] | flags[TRUNCATED]).nonzero()[0]
         episodes = [self._episode(row, step.infos.get(row, {})) for row in rows.tolist()]
-        self._returns[rows] = self._lengths[rows] = self._has_help[rows] = 0
+        self._clear_totals(rows)
         return episodes
+
+    def _clear_totals(self, rows: np.ndarray) -> None:
+        self._returns[rows] = 0
+        self._lengths[rows] = 0
+        self._has_help[rows] = False
 
     def _episode(self, row: int, info: Mapping[str, float]) -> Episode:
         reward, length = float(self._returns[row]), int(self._lengths[row])

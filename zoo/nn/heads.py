@@ -236,6 +236,12 @@ class ActionHead(nn.Module):
         """The distributions. Saved tensors know them as `registered`."""
         return list(self.registered)
 
+    @torch.no_grad()
+    def widen(self, least_std: float) -> None:
+        """Raise to this any Gaussian's deviation that is a weight and has fallen below it."""
+        for log_std in self.parameters():
+            log_std.clamp_(min=math.log(least_std))
+
     @property
     def _only_part(self) -> Any:
         (part,) = self.registered

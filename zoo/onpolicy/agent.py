@@ -1,6 +1,5 @@
 """What agents with a separate actor and critic do alike: collecting a cycle's rollout within the budget."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -79,13 +78,10 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
         advantages = self.exploration.advantages(rollout)
         return replace(steps, curiosity=advantages, curiosity_share=share * torch.ones_like(advantages))
 
-    @torch.no_grad()
     def keep_noise(self, budget: Budget) -> None:
         """While curious, a Gaussian may not narrow much. A small cost of moving would soon leave it no noise."""
         if share := self.curiosity_share(budget):
-            lowest = math.log(self.settings.initial_std * share / self.settings.curiosity)
-            for log_std in self.policy.head.parameters():
-                log_std.clamp_(min=lowest)
+            self.policy.head.widen(self.settings.initial_std * share / self.settings.curiosity)
 
     def collect_rollout(self, collector: Collector, budget: Budget, episodes: int, repeats: int = 1) -> Rollout:
         """A horizon or, with collection=episodes, that many episodes, each seed being played `repeats` times."""

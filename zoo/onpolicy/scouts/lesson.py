@@ -4,7 +4,6 @@ A clone of a few wandering episodes seldom gets all the way. So, until the polic
 of the way along the best one (arXiv 1812.03381), and it goes on rehearsing.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -51,8 +50,7 @@ class Lesson:
     def introduce(self, policy: ActorCritic, least_std: float, team: Team) -> None:
         """A stalled policy has lost the noise that it now needs."""
         self._clone(policy, CLONING_UPDATES, CLONING_RATE, team)
-        for log_std in policy.head.parameters():
-            log_std.detach().clamp_(min=math.log(least_std))
+        policy.head.widen(least_std)
 
     def rehearse(self, policy: ActorCritic, team: Team) -> None:
         self._clone(policy, REHEARSAL_UPDATES, REHEARSAL_RATE, team)

@@ -124,23 +124,27 @@ class Search:
         actor = following(torch.from_numpy(plans).to(self.collector.device), self.head)
         rollout = self.collector.collect_trials(actor, [self.seed] * SCOUTS, length)
         self._seen.append(rollout.observed())
+        record = self.finds[0].reward if self.finds else self.bar
+        first = len(self.trails)
+        has_new_place = self._map(rollout, plans)
+        self._keep_best(rollout, self.trails[first:])
+        return self.finds[0].reward > record if self.finds else has_new_place
 
+    def _map(self, rollout: Rollout, plans: np.ndarray) -> bool:
+        """Add the scouts' trails, and the places on them. Tells whether any place was new."""
         first = len(self.trails)
         observations = _next_observations(rollout, self.collector.policy.spaces)
         for row, taken in enumerate(rollout.valid.sum(0)[:SCOUTS].tolist()):
             cells = cells_of(observations[:taken, row], self.archive.is_category, LOOP_GRID)
             self.trails.append(Trail(plans[row, :taken].copy(), cells))
         steps, rows = (rollout.valid & ~rollout.ended).cpu().numpy().nonzero()
-        has_new_place = self.archive.add(
-            Places(observations[steps, rows], first + rows, steps + 1, np.ones_like(steps))
-        )
+        return self.archive.add(Places(observations[steps, rows], first + rows, steps + 1, np.ones_like(steps)))
 
-        record = self.finds[0].reward if self.finds else self.bar
+    def _keep_best(self, rollout: Rollout, trails: list[Trail]) -> None:
         for episode in rollout.episodes:
             if episode.reward > self.bar:
-                self.finds.append(self._as_find(episode, self.trails[first + episode.row], rollout))
+                self.finds.append(self._as_find(episode, trails[episode.row], rollout))
         self.finds = sorted(self.finds, key=lambda find: (-find.reward, len(find.plan)))[:KEPT_EPISODES]
-        return self.finds[0].reward > record if self.finds else has_new_place
 
     def _plan(self, length: int) -> np.ndarray:
         """Random outputs, most of them near the bounds of a Box, after the way to some known place."""
