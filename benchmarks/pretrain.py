@@ -1,4 +1,4 @@
-"""Trains the pretrained models again, each from its preset on seed 1, and rewrites the tables in docs/models.md.
+"""Trains the pretrained models again, each on seed 1, and rewrites the tables in docs/models.md.
 
 python benchmarks/pretrain.py                 every model
 python benchmarks/pretrain.py AGENT ENV ...   only these, which may be new
@@ -8,7 +8,7 @@ python benchmarks/pretrain.py --table         only the tables
 import sys
 
 import zoo
-from harness import preset_run, publish, table
+from harness import WORK, preset_run, publish, table, train
 from zoo.base.text import duration, number
 from zoo.locate import pretrained_models
 from zoo.models.folder import ModelFolder
@@ -19,6 +19,15 @@ SEED = 1
 SCORED_ON_1000 = ("Acrobot", "FrozenLake", "LunarLanderContinuous", "MountainCar", "Pendulum", "Taxi")
 """Luck moves a mean of 100 as much as skill does."""
 
+LONGER = {
+    ("epo", "LunarLander-v3"): {
+        "steps": 6_000_000, "num_envs": 64, "epochs": 5, "critic_epochs": 4, "critic_minibatch": 1024, "clip": 0.3,
+        "gamma": 0.995, "gae_lambda": 0.97, "evaluations": 4, "eval_episodes": 200,
+    },
+    ("epo", "MountainCarContinuous-v0"): {"steps": 1_000_000, "gamma": 0.9995, "horizon": 128, "evaluations": 5},
+}  # fmt: skip
+"""What a model adds to its preset, where the preset is kept short for someone who is waiting."""
+
 RL_ZOOS_BEST = {
     "Acrobot-v1": -69.1, "Ant-v5": 5813, "BipedalWalker-v3": 330, "FetchReach-v4": -1.7, "HalfCheetah-v5": 12090,
     "Hopper-v5": 3754, "Humanoid-v5": 7239, "MiniGrid-DoorKey-5x5-v0": 0.96, "MountainCarContinuous-v0": 96.7,
@@ -28,7 +37,10 @@ RL_ZOOS_BEST = {
 
 def pretrain(agent: str, env: str) -> None:
     name = run_prefix(agent, env)
-    run = preset_run(agent, env, SEED)["run"]
+    if settings := LONGER.get((agent, env)):
+        run = train(WORK / "longer" / name, agent, env, SEED, settings)["run"]
+    else:
+        run = preset_run(agent, env, SEED)["run"]
     model = ModelFolder(run / "model").copy_to(PRETRAINED / name)
     if env.startswith(SCORED_ON_1000) and not model.variant:
         model.add_results(zoo.evaluate(zoo.load(model.path), 1000).as_score())

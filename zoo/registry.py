@@ -9,6 +9,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, Protocol
 
+from zoo.base.extras import extra_by_name
 from zoo.errors import UsageError, quoted, suggestion
 from zoo.settings import Settings
 
@@ -42,9 +43,9 @@ class AgentSpec:
     agent: str
     """The Agent subclass, as `module:Class`; imported only to train or act."""
     presets: Path | None = None
-    """TOML with the tables `[default]`; `[kind.continuous]`, `[kind.goals]`, `[kind.images]` and `[kind.pixels]`; and
-    `[env."ID"]`, for which `[pixels."ID"]` stands in under `--pixels`. `[untuned]` adds to the default for any other
-    environment."""
+    """TOML with the tables `[default]`; `[kind.continuous]`, `[kind.goals]`, `[kind.images]`, `[kind.atari]` and
+    `[kind.pixels]`; and `[env."ID"]`, for which `[pixels."ID"]` stands in under `--pixels`. `[untuned]` adds to the
+    default for any other environment."""
     search_space: Mapping[str, Between | tuple[Any, ...]] = field(default_factory=dict)
     """What `zoo tune` may vary: for each setting, a range or some choices."""
     fallbacks: Path | None = None
@@ -65,7 +66,8 @@ class AgentSpec:
         values = dict(tables.get("default", {}))
         if not own:
             values |= tables.get("untuned", {})
-        for kind in kinds:
+        is_atari = "images" in kinds and "pixels" not in kinds and extra_by_name(env_id or "") == "atari"
+        for kind in [*kinds, "atari"] if is_atari else kinds:
             values |= tables.get("kind", {}).get(kind, {})
         return values | own
 

@@ -169,11 +169,13 @@ class SelfPlaySettings:
 
 @topic("network")
 class EncodingSettings:
-    """For agents that can train an imported model further. `--from` sets it."""
+    """How observations reach the networks, for agents that can also train an imported model further."""
 
     encoding: str = setting(
         "own", "Read observations our way, or with an imported model's fixed statistics.", choices=("own", "imported")
     )
+    shrink_pictures: bool = setting(False, "Average large pictures down to under 64 pixels, for a far smaller network.")
+    centre_pictures: bool = setting(False, "Subtract the average picture, so that what moves stands out.")
 
 
 @topic("network")

@@ -13,6 +13,7 @@ import typer
 import zoo
 from zoo import errors
 from zoo.base.machine import is_leading_process
+from zoo.envs.backends import pool_import
 from zoo_cli import browse, check, collect, play, share, study, train
 from zoo_cli.doctor import doctor
 from zoo_cli.failures import ending_on_signal, reporting_failure
@@ -72,6 +73,7 @@ def main() -> None:
     gc.set_threshold(200_000, 20, 100)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy does no large products here, and its idle threads spin.
     sys.path.append(os.getcwd())  # For `module:Name-v0` and wrappers beside the user. Last, so it shadows nothing.
+    pool_import.is_ours_alone = True
     guard_standard_streams()
     faulthandler.enable()  # A simulator that crashes in native code would otherwise end us without a word.
     _show_our_warnings_plainly()

@@ -7,15 +7,18 @@ from zoo.testing.probes import probe_id
 
 CONTINUOUS = {"env_args": {"continuous": True}}
 PICTURES = {"env": probe_id("Spot")}
+LIGHT = {"shrink_pictures": True, "centre_pictures": True}
 VARIANTS = {
     "ppo_lstm_gaussian": ("ppo", {"core": "lstm", "core_size": 8, "activation": "elu"}, CONTINUOUS),
     "ppo_state_gaussian": ("ppo", {"head": "state_gaussian", "weight_decay": 0.1}, CONTINUOUS),
     "ppo_beta": ("ppo", {"head": "beta", "critic": "hl_gauss", "slow_critic": 0.9}, CONTINUOUS),
     "ppo_pictures": ("ppo", {}, PICTURES),
+    "ppo_light_pictures": ("ppo", LIGHT | {"shared_trunk": True}, PICTURES | {"env_args": {"shape": (2, 66, 71)}}),
     "ppo_nested": ("ppo", {}, {"env": probe_id("Everything")}),
     "epo_gru_film": ("epo", {"core": "gru", "core_size": 8, "conditioning": "film", "spr": 1}, {}),
     "epo_spread": ("epo", {"gene_spread": 1, "learn_genes": True, "diversity": 0.1}, CONTINUOUS),
     "dqn_pictures": ("dqn", {}, PICTURES),
+    "sac_crossq": ("sac", {"crossq": True}, CONTINUOUS),
     "wm_ppo_averaged": ("wm-ppo", {"depth": 2, "averaging": 0.9, "optimiser": "adopt_atan2"}, CONTINUOUS),
     "dpi_pixels": ("dpi", {"pixels": True, "pixel_size": 12, "action_repeat": 1}, CONTINUOUS),
 }

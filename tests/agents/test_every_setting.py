@@ -19,7 +19,9 @@ SHOWN_ELSEWHERE = {
 # Each is the new value, or a pair of it and whatever else must hold for it to matter.
 CORE = {"steps": 700, "num_envs": 16, "episode_limit": 3, "frame_stack": 2, "action_repeat": 2}
 IMPORTED_PICTURES = {"encoding": "imported", "pixels": True, "pixel_size": 36, "steps": 160}
-ON_POLICY = {
+PIXELS = {"pixels": True, "pixel_size": 10}
+PICTURES = {"shrink_pictures": (True, PIXELS | {"pixel_size": 64, "steps": 160}), "centre_pictures": (True, PIXELS)}
+ON_POLICY = PICTURES | {
     "collection": "episodes", "horizon": 8, "episodes": (2, EPISODES), "epochs": 3, "critic_epochs": 5, "minibatch": 32,
     "critic_minibatch": 16, "learning_rate": 1e-4, "critic_learning_rate": 1e-4, "schedule": "constant",
     "adaptive_kl": (1e-6, {"schedule": "adaptive"}), "stop_kl": 1e-9, "max_grad_norm": 1e-3, "precision": "bfloat16",
@@ -49,12 +51,11 @@ REPLAY = {
 }  # fmt: skip
 TRANSITIONS = REPLAY | {"n_step": 1, "hidden": [8], "normalise_observations": False}
 TRANSITIONS |= {"activation": "tanh", "encoding": "imported"}
-PIXELS = {"pixels": True, "pixel_size": 10}
-TRANSITIONS |= {"shift": (3, PIXELS)}
+TRANSITIONS |= PICTURES | {"shift": (3, PIXELS)}
 ADOPT, EVOLVING = {"optimiser": "adopt_atan2"}, {"evolve_every": 1, "evolve_pairs": 4, "evolve_noise": 0.5}
 CHANGES = {
     "sac": CORE | TRANSITIONS | {"initial_temperature": 1.0, "target_entropy": 0.6}
-    | {"critic_hidden": [8], "mean_clip": 1e-3, "actor_every": 3},
+    | {"critic_hidden": [8], "mean_clip": 1e-3, "actor_every": 3, "crossq": True},
     "dqn": CORE | TRANSITIONS | {
         "double": False, "duelling": False, "final_epsilon": 0.9, "exploration": 1.0, "max_grad_norm": 0.01,
         "picture_features": (4, IMPORTED_PICTURES),
@@ -97,7 +98,8 @@ INITIAL_VALUES = {"initial_std", "initial_temperature"}
 # These are proved by the size of a layer that learns.
 SIZES = {
     "frame_stack", "hidden", "core", "core_size", "head", "critic", "value_bins", "duelling", "width", "heads",
-    "head_size", "latent", "history", "channels", "gene_size", "critic_hidden", "picture_features",
+    "head_size", "latent", "history", "channels", "gene_size", "critic_hidden", "picture_features", "shrink_pictures",
+    "crossq",
 }  # fmt: skip
 ROUNDING = 1e-6
 SHORT_RUN = {"steps": 384, "evaluations": 0, "score_episodes": 0}

@@ -7,7 +7,7 @@ import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from hypothesis import given
 from hypothesis import strategies as st
-from torch import distributions, tensor
+from torch import distributions, nn, tensor
 
 import zoo
 from support import metrics_of, probe, small, toy, trained
@@ -18,6 +18,7 @@ from zoo.nn.heads import squashed_gaussian
 from zoo.offpolicy.replay import REAL, REWARD, TERMINATED, Replay
 from zoo.offpolicy.subset import Subset
 from zoo.returns import n_step
+from zoo_agents.sac.critics import NORM_EPSILON, NORM_MOMENTUM, NormalisedCritics
 
 
 def test_n_step_returns_stop_where_the_data_does():
@@ -74,6 +75,20 @@ def test_dqn_probes():
 
 def test_sac_probes():
     assert probe("sac", "Aim") > 0.8 > 0.1 > probe("sac", "Aim", learning_rate=0, steps=300)
+    assert probe("sac", "Aim", crossq=True) > 0.8
+
+
+def test_crossqs_twins_are_two_ordinary_normalised_networks():
+    critics = NormalisedCritics(5, [7], "relu")
+    inputs = torch.randn(32, 5) * 3 + 1
+    by_batch = critics(inputs[:, :3], inputs[:, 3:], by_batch=True)
+    by_running_statistics = critics(inputs[:, :3], inputs[:, 3:])
+    for twin in range(2):
+        norm = nn.BatchNorm1d(7, NORM_EPSILON, NORM_MOMENTUM)
+        network = nn.Sequential(nn.Linear(5, 7, bias=False), nn.ReLU(), norm, nn.Linear(7, 1, bias=False))
+        network[0].weight.data, network[3].weight.data = (weights[twin] for weights in critics.weights)
+        torch.testing.assert_close(by_batch[twin], network(inputs)[:, 0])
+        torch.testing.assert_close(by_running_statistics[twin], network.eval()(inputs)[:, 0])
 
 
 @pytest.mark.parametrize(("terminates", "low", "high"), [(False, 4.5, 5.5), (True, 1.3, 1.7)])
@@ -82,12 +97,14 @@ def test_a_time_limit_is_not_a_termination(terminates, low, high):
     assert low < metrics_of(small("dqn", "Steady", {"terminates": terminates}, **settings))[-1]["value"] < high
 
 
+@pytest.mark.parametrize("crossq", [False, True])
 @pytest.mark.parametrize(("terminates", "low", "high"), [(False, 4.5, 5.5), (True, 1.3, 1.7)])
-def test_sac_bootstraps_at_a_time_limit_and_not_at_a_termination(terminates, low, high):
+def test_sac_bootstraps_at_a_time_limit_and_not_at_a_termination(terminates, low, high, crossq):
     """Reward 1 for ever is worth 5 at γ = 0.8. If two steps end it, the mean value is about 1.5."""
     settings = {"gamma": 0.8, "steps": 1500, "learning_rate": 0.05, "target_decay": 0.7, "minibatch": 64}
     no_entropy_bonus = {"initial_temperature": 1e-4}
-    agent = small("sac", "Steady", {"terminates": terminates, "continuous": True}, **settings, **no_entropy_bonus)
+    arguments = {"terminates": terminates, "continuous": True}
+    agent = small("sac", "Steady", arguments, crossq=crossq, **settings, **no_entropy_bonus)
     assert low < metrics_of(agent)[-1]["value"] < high
 
 

@@ -1,7 +1,7 @@
 """From raw observations of any space to one vector of features."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from zoo.base.team import Team
 from zoo.errors import UsageError, quoted
-from zoo.nn.layers import linear, orthogonal
 from zoo.nn.normalisers import RunningMoments
+from zoo.nn.pictures import AS_GIVEN, LightPicture, Picture, PictureOptions
 from zoo.policy import Tensors
 from zoo.spaces.leaves import Leaf, assemble, choice_counts, image_layout, leaves
 
@@ -81,43 +81,6 @@ class _OneHot(nn.Module):
         return zeros.scatter(-1, indices + self.positions, 1.0)
 
 
-class _Picture(nn.Module):
-    """Convolutions that fit any size: the Atari stack from 64 pixels up, halvings below."""
-
-    def __init__(self, leaf: Leaf, normalise: bool) -> None:
-        super().__init__()
-        layout = image_layout(leaf.space)
-        assert layout
-        channels, height, width, self.channels_last = layout
-        self.shape = leaf.shape
-        self.planes = (channels, height, width)
-        self.is_brightness = leaf.is_brightness
-        self.moments = RunningMoments(1) if normalise and not self.is_brightness else None
-        is_large = min(height, width) >= 64
-        plan = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)] if is_large else [(16, 3, 2, 1), (32, 3, 2, 1)]
-        layers: list[nn.Module] = []
-        while plan or height * width > 64:
-            filters, kernel, stride, padding = plan.pop(0) if plan else (channels, 3, 2, 1)
-            layers += [orthogonal(nn.Conv2d(channels, filters, kernel, stride, padding)), nn.ReLU()]
-            height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
-            channels = filters
-        self.size = 512 if is_large else 128
-        self.network = nn.Sequential(*layers, nn.Flatten(), linear(channels * height * width, self.size), nn.ReLU())
-
-    def forward(self, values: Tensor) -> Tensor:
-        batch_shape = values.shape[: -len(self.shape)]
-        pictures = values.reshape(-1, *self.shape)
-        if self.channels_last:
-            pictures = pictures.movedim(pictures.ndim - 1, pictures.ndim - 3)
-        pictures = pictures.reshape(-1, *self.planes)
-        if self.is_brightness:
-            pictures = pictures / 255
-        elif self.moments is not None:
-            pictures = self.moments(pictures)
-        pictures = pictures.to(next(self.network.parameters()).dtype)
-        return self.network(pictures).view(*batch_shape, self.size)
-
-
 def _vector_encoder(leaf: Leaf, normalise: bool) -> nn.Module:
     return _OneHot(leaf) if choice_counts(leaf.space) else _Numbers(leaf, normalise)
 
@@ -125,24 +88,29 @@ def _vector_encoder(leaf: Leaf, normalise: bool) -> nn.Module:
 class Encoder(nn.Module):
     """Works in two stages so that training, which sees each sample many times, repeats only the second.
 
-    `prepare` does what has no weights: normalising and one-hot codes. `forward` runs what learns.
+    `prepare` does what has no weights: normalising, shrinking and one-hot codes. `forward` runs what learns.
     """
 
     _precision: Tensor
 
-    def __init__(self, name: str, parts: Sequence[Leaf], normalise: bool) -> None:
+    def __init__(self, name: str, parts: Sequence[Leaf], normalise: bool, options: PictureOptions = AS_GIVEN) -> None:
         super().__init__()
         self.name = name
         self.vector_key = f"{name}/vector"
         vectors = [leaf for leaf in parts if not image_layout(leaf.space)]
         pictures = [leaf for leaf in parts if image_layout(leaf.space)]
         self.vectors = nn.ModuleList(_vector_encoder(leaf, normalise) for leaf in vectors)
-        self.pictures = nn.ModuleList(_Picture(leaf, normalise) for leaf in pictures)
+        is_light = options != AS_GIVEN
+        self.pictures = nn.ModuleList(
+            LightPicture(leaf, normalise, options) if is_light else Picture(leaf, normalise) for leaf in pictures
+        )
         self._vector_keys = [leaf.key for leaf in vectors]
         self._picture_keys = [leaf.key for leaf in pictures]
+        # Pictures that stay as given keep their key, so that an actor and a critic share one copy of them.
+        self._prepared_picture_keys = [f"{name}/{key}" if is_light else key for key in self._picture_keys]
         self.size: int = sum(part.size for _, part in self._parts())
         self.vector_size: int = sum(part.size for key, part in self._parts() if key in self._vector_keys)
-        self.prepared_keys = ([self.vector_key] if vectors else []) + self._picture_keys
+        self.prepared_keys = ([self.vector_key] if vectors else []) + self._prepared_picture_keys
         # An encoder may have no weights, and its output must still follow `.to(dtype)`.
         self.register_buffer("_precision", torch.zeros(0, device="cpu"), persistent=False)
 
@@ -152,11 +120,16 @@ class Encoder(nn.Module):
     def observe(self, inputs: Tensors, team: Team) -> None:
         """Add a batch to the normalisers' statistics. Demonstrations lack the parts that only a critic reads."""
         for key, part in self._parts():
-            if part.moments is not None and key in inputs:
+            if key not in inputs:
+                continue
+            if isinstance(part, Picture):
+                part.observe(inputs[key], team)
+            elif part.moments is not None:
                 part.moments.update(inputs[key], team)
 
     def prepare(self, inputs: Tensors) -> Tensors:
-        prepared = {key: inputs[key] for key in self._picture_keys}
+        pictures: Iterable[Any] = zip(self._picture_keys, self._prepared_picture_keys, self.pictures, strict=True)
+        prepared = {prepared_key: part.prepare(inputs[key]) for key, prepared_key, part in pictures}
         vectors = [part(inputs[key]) for key, part in zip(self._vector_keys, self.vectors, strict=True)]
         if vectors:
             vector = vectors[0] if len(vectors) == 1 else torch.cat(vectors, -1)
@@ -168,7 +141,7 @@ class Encoder(nn.Module):
         if not self._picture_keys:
             return prepared[self.vector_key]
         vector = [prepared[self.vector_key]] if self._vector_keys else []
-        pictures = [part(prepared[key]) for key, part in zip(self._picture_keys, self.pictures, strict=True)]
+        pictures = [part(prepared[key]) for key, part in zip(self._prepared_picture_keys, self.pictures, strict=True)]
         return torch.cat(vector + pictures, -1)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from zoo.base.team import Team
 from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory
+from zoo.nn.pictures import PictureOptions
 from zoo.policy import Tensors
 from zoo.settings import EncodingSettings, PictureEncodingSettings
 from zoo.spaces.leaves import Leaf, choice_counts
@@ -133,4 +134,4 @@ def make_encoder(name: str, parts: Sequence[Leaf], settings: EncodingSettings, n
     if settings.encoding == "imported":
         picture_features = settings.picture_features if isinstance(settings, PictureEncodingSettings) else 0
         return ImportedEncoder(name, parts, picture_features)
-    return Encoder(name, parts, normalise)
+    return Encoder(name, parts, normalise, PictureOptions(settings.shrink_pictures, settings.centre_pictures))

@@ -26,7 +26,12 @@ class FlatAdam:
     """Adam with gradient clipping. `minimise` takes the place of `zero_grad`, `backward` and `step`."""
 
     def __init__(
-        self, parameters: Iterable[nn.Parameter], max_norm: float = 0, team: Team = ALONE, weight_decay: float = 0
+        self,
+        parameters: Iterable[nn.Parameter],
+        max_norm: float = 0,
+        team: Team = ALONE,
+        weight_decay: float = 0,
+        betas: tuple[float, float] = BETAS,
     ) -> None:
         """As with torch's optimisers, move the parameters to their device first. A `max_norm` of 0 does not clip.
 
@@ -37,6 +42,7 @@ class FlatAdam:
         self.team = team
         self.weight_decay = weight_decay
         self._decayed = [parameter for parameter in self.parameters if weight_decay and parameter.ndim > 1]
+        self.betas = betas
         self.steps = 0
         self.first = torch.zeros_like(flatten(self.parameters))
         """The moving average of the gradient."""
@@ -66,10 +72,10 @@ class FlatAdam:
         return norm
 
     def _step(self, gradient: Tensor, rate: float) -> None:
-        first_correction = 1 - BETAS[0] ** self.steps
-        second_correction = (1 - BETAS[1] ** self.steps) ** 0.5
-        self.first.lerp_(gradient, 1 - BETAS[0])
-        self.second.lerp_(gradient.square(), 1 - BETAS[1])
+        first_correction = 1 - self.betas[0] ** self.steps
+        second_correction = (1 - self.betas[1] ** self.steps) ** 0.5
+        self.first.lerp_(gradient, 1 - self.betas[0])
+        self.second.lerp_(gradient.square(), 1 - self.betas[1])
         torch.sqrt(self.second, out=self._denominator).add_(EPSILON * second_correction)
         step_size = rate * second_correction / first_correction
         torch._foreach_addcdiv_(self.parameters, self._first_parts, self._denominator_parts, -step_size)

@@ -7,12 +7,14 @@ from torch.nn import functional
 
 from zoo.nn.heads import squashed_gaussian
 from zoo.nn.layers import PolyakAverage
-from zoo.nn.optimiser import FlatAdam
+from zoo.nn.optimiser import BETAS, FlatAdam
 from zoo.offpolicy.transitions import TransitionAgent, Transitions
 from zoo.policy import Actor, Decision, Tensors
 from zoo.training.trainable import Budget
 from zoo_agents.sac.policy import SoftPolicy
 from zoo_agents.sac.settings import SACSettings
+
+CROSSQ_BETAS = (0.5, 0.999)
 
 
 class SAC(TransitionAgent[SACSettings, SoftPolicy]):
@@ -22,9 +24,12 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
         super().prepare()
         policy = self.policy
         acting = [*policy.body.parameters(), *policy.output.parameters(), policy.log_temperature]
-        self.actor_optimiser = FlatAdam(acting, team=self.team)
-        self.critic_optimiser = FlatAdam([*policy.critics.parameters(), *policy.encoder.parameters()], team=self.team)
-        self.average = PolyakAverage(policy.slow_critics, policy.critics, self.settings.target_decay)
+        valuing = [*policy.critics.parameters(), *policy.encoder.parameters()]
+        betas = CROSSQ_BETAS if self.settings.crossq else BETAS
+        self.actor_optimiser = FlatAdam(acting, team=self.team, betas=betas)
+        self.critic_optimiser = FlatAdam(valuing, team=self.team, betas=betas)
+        slow_critics = policy.slow_critics
+        self.average = slow_critics and PolyakAverage(slow_critics, policy.critics, self.settings.target_decay)
 
     def explorer(self, budget: Budget) -> Actor:
         def at_random(inputs: Tensors, memory: Tensors) -> Decision:
@@ -45,19 +50,28 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
             if update % settings.actor_every == 0:
                 # Only the critics train an encoder that has weights (arXiv 1910.01741).
                 metrics |= self._update_actor(states.detach(), rate)
+        for statistics in self.policy.critics.buffers():  # Each process has seen its own minibatches.
+            statistics.copy_(self.team.mean(statistics))
         return metrics
 
     def _update_critics(self, states: Tensor, batch: Transitions, rate: float) -> Tensor:
         policy = self.policy
         with torch.no_grad():
             next_states = policy.encoder(batch.following)
-            temperature = policy.log_temperature.exp()
             next_actions, next_log_probs = squashed_gaussian(policy.outputs(next_states))
-            soft_values = policy.slow_critics(next_states, next_actions).amin(0) - temperature * next_log_probs
-            targets = torch.addcmul(batch.reward, batch.discount, soft_values)
-        loss = functional.mse_loss(policy.critics(states, batch.action), targets.expand(2, -1))
+            entropy_cost = policy.log_temperature.exp() * next_log_probs
+        if policy.slow_critics:
+            values = policy.critics(states, batch.action)
+            next_values = policy.slow_critics(next_states, next_actions)
+        else:
+            # CrossQ: one batch holds both, so that the policy's next actions are not strange to its statistics.
+            both = policy.critics(torch.cat([states, next_states]), torch.cat([batch.action, next_actions]), True)
+            values, next_values = both.chunk(2, 1)
+        targets = torch.addcmul(batch.reward, batch.discount, next_values.detach().amin(0) - entropy_cost)
+        loss = functional.mse_loss(values, targets.expand(2, -1))
         self.critic_optimiser.minimise(loss, rate)
-        self.average.step()
+        if self.average:
+            self.average.step()
         return loss
 
     def _update_actor(self, states: Tensor, rate: float) -> dict[str, Tensor]:

@@ -1,7 +1,5 @@
 import copy
 import math
-from collections.abc import Sequence
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -11,32 +9,12 @@ from zoo.models.importers.policy import ImportedPolicy
 from zoo.nn.encoders import EncoderFactory
 from zoo.nn.heads import describe_squashed_gaussian, squashed_gaussian
 from zoo.nn.imported import state_encoder
-from zoo.nn.layers import ACTIVATIONS, MLP, linear, normal
+from zoo.nn.layers import MLP, linear
 from zoo.policy import Decision, Policy, Readout, Tensors
 from zoo.spaces.actions import require_bounded
 from zoo.spaces.spaces import Spaces
+from zoo_agents.sac.critics import NormalisedCritics, TwinCritics
 from zoo_agents.sac.settings import SACSettings
-
-
-class TwinCritics(nn.Module):
-    """Two independent networks, computed as one batched product."""
-
-    def __init__(self, inputs: int, hidden: Sequence[int], activation: str) -> None:
-        super().__init__()
-        self.hidden = hidden
-        self.activation = ACTIVATIONS[activation]
-        shapes = list(pairwise([inputs, *hidden, 1]))
-        self.weights = nn.ParameterList(normal(2, *shape) / math.sqrt(2 * shape[0]) for shape in shapes)
-        self.biases = nn.ParameterList(torch.zeros(2, 1, outputs) for _, outputs in shapes)
-
-    def forward(self, states: Tensor, actions: Tensor) -> Tensor:
-        """[B, ...] -> [2, B]"""
-        values = torch.cat([states, actions], -1).expand(2, -1, -1)
-        for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            if index:
-                values = self.activation(values)
-            values = torch.baddbmm(bias, values, weight)
-        return values.squeeze(-1)
 
 
 class SoftPolicy(Policy):
@@ -48,8 +26,9 @@ class SoftPolicy(Policy):
         self.output = linear(self.body.size, 2 * self.width, 0.01)
         self.mean_clip = settings.mean_clip
         critic_hidden = settings.critic_hidden or settings.hidden
-        self.critics = TwinCritics(self.encoder.size + self.width, critic_hidden, settings.activation)
-        self.slow_critics = copy.deepcopy(self.critics).requires_grad_(False)
+        critics_class = NormalisedCritics if settings.crossq else TwinCritics
+        self.critics = critics_class(self.encoder.size + self.width, critic_hidden, settings.activation)
+        self.slow_critics = None if settings.crossq else copy.deepcopy(self.critics).requires_grad_(False)
         self.log_temperature = nn.Parameter(torch.full((), math.log(settings.initial_temperature)))
 
     def outputs(self, states: Tensor) -> Tensor:
@@ -69,6 +48,7 @@ class SoftPolicy(Policy):
         self.output.bias[means] = old.actor.output.bias
         self.output.weight[log_stds] = 0 if has_gsde else old.log_std_output.weight
         self.output.bias[log_stds] = typical_log_std(old) if has_gsde else old.log_std_output.bias
+        assert isinstance(self.critics, TwinCritics)
         if not has_same_widths(old, self.critics.hidden):
             return
         for twin, critic in enumerate([old.critics[0], old.critics[-1]]):
@@ -80,7 +60,8 @@ class SoftPolicy(Policy):
         self.update_copies()
 
     def update_copies(self) -> None:
-        self.slow_critics.load_state_dict(self.critics.state_dict())
+        if self.slow_critics:
+            self.slow_critics.load_state_dict(self.critics.state_dict())
 
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
         outputs = self.outputs(self.encoder(self.encoder.prepare(inputs)))

@@ -1,5 +1,7 @@
 """A counting environment shows that rows stay aligned, whatever steps it and however it resets."""
 
+import subprocess
+import sys
 from contextlib import closing
 
 import gymnasium
@@ -93,6 +95,23 @@ def test_envpool_resets_yield_no_false_transition():
     assert rollout.valid.all() and (rewards == 1).all() and terminated.sum() > 10
     torch.testing.assert_close(following[:, 0], now[:, 0] + 0.02 * now[:, 1])  # The cart moves at its velocity.
     assert torch.equal(terminated, (following[:, 2].abs() > 0.20944) | (following[:, 0].abs() > 2.4))
+
+
+IMPORTING_ENVPOOL = """
+import sys
+from zoo.envs.backends import pool, pool_import
+pool_import.is_ours_alone = {}
+known = pool_import.import_envpool(True).list_all_envs()
+print(set(pool.COMPARED) <= set(known), "Pong-v5" in known, "matplotlib" in sys.modules)
+"""
+
+
+@pytest.mark.parametrize(("alone", "printed"), [(True, "True False False"), (False, "True True")])
+def test_only_the_command_leaves_out_envpools_other_families(alone, printed):
+    pytest.importorskip("envpool")
+    assert subprocess.check_output([sys.executable, "-c", IMPORTING_ENVPOOL.format(alone)], text=True).startswith(
+        printed
+    )
 
 
 def test_auto_takes_envpool_only_for_a_plain_compared_id():

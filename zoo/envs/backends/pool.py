@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, Arrays, EnvBatch, Step
-from zoo.errors import UsageError, import_extra
+from zoo.envs.backends.pool_import import import_envpool
+from zoo.errors import UsageError
 from zoo.spaces.actions import ActionDecoder
 from zoo.spaces.spaces import Spaces
 
@@ -41,7 +42,7 @@ class PoolBatch(EnvBatch):
         self.decoder = ActionDecoder(spaces)
         self.leaf = spaces.observation_leaves[0]
         self.pool: Any = None
-        self.envpool = import_extra("envpool", "fast", "The envpool back end")
+        self.envpool = import_envpool(env_id in COMPARED)
         if env_id not in self.envpool.list_all_envs() or spaces.masked or self.leaf.path:
             raise UsageError(f"EnvPool cannot stand in for {env_id}. Use the gymnasium back end.")
 

@@ -33,7 +33,8 @@ def continued_settings(
     fixed = {
         "encoding": "imported", "picture_features": old.picture_features, "hidden": old.hidden,
         "activation": old.activation, "mean_clip": old.mean_clip, "duelling": False, "core": "none",
-        "head": "gaussian", "critic": "mse", "critic_only": (), "frame_stack": 1, "pixels": False,
+        "head": "gaussian", "critic": "mse", "critic_only": (), "frame_stack": 1, "pixels": False, "crossq": False,
+        "shared_trunk": False,
     }  # fmt: skip
     if old.critics:
         fixed["critic_hidden"] = old.critic_hidden
