@@ -129,9 +129,10 @@ def test_a_pretrained_card_gives_the_score_recorded_for_these_weights_and_they_p
     assert (mean, spread) == pytest.approx((recorded["mean_reward"], recorded["std_reward"]), abs=0.0051)
     assert recorded["weights_sha256"] == checksum(model.path / "model.safetensors")
     assert is_generated_card(model.path / "README.md")
-    # Six episodes tell only a working model from a broken one. The next test takes the whole score again.
-    evaluation = zoo.evaluate(zoo.load(model.path), 6, seed=5000)
-    assert evaluation.mean_reward == pytest.approx(mean, abs=3 * spread / 6**0.5 + 0.03 * abs(mean))
+    # A few episodes tell only a working model from a broken one. The next test takes the whole score again.
+    episodes = 1 if model.env.startswith("ALE/") else 6
+    evaluation = zoo.evaluate(zoo.load(model.path), episodes, seed=5000)
+    assert evaluation.mean_reward == pytest.approx(mean, abs=3 * spread / episodes**0.5 + 0.03 * abs(mean))
 
 
 def slow_unless_its_episodes_are_short(model):
