@@ -107,7 +107,7 @@ class LightPicture(Picture):
     def _shrunk(self, values: Tensor) -> Tensor:
         """[..., as given] -> [pictures, numbers]"""
         pictures = block_means(self._as_planes(values).to(self.dtype), self.factor)
-        return self._scaled(pictures).movedim(1, -1).flatten(1)
+        return self._scaled(pictures).permute(0, 2, 3, 1).flatten(1)
 
     def observe(self, values: Tensor, team: Team) -> None:
         super().observe(values, team)
@@ -125,5 +125,5 @@ class LightPicture(Picture):
         return pictures.view(*values.shape[: -len(self.shape)], *self.prepared_shape)
 
     def forward(self, prepared: Tensor) -> Tensor:
-        pictures = prepared.reshape(-1, *self.prepared_shape).movedim(-1, 1)
+        pictures = prepared.reshape(-1, *self.prepared_shape).permute(0, 3, 1, 2)
         return self.network(pictures).view(*prepared.shape[:-3], self.size)

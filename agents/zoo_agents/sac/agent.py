@@ -65,8 +65,9 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
             next_values = policy.slow_critics(next_states, next_actions)
         else:
             # CrossQ: one batch holds both, so that the policy's next actions are not strange to its statistics.
-            both = policy.critics(torch.cat([states, next_states]), torch.cat([batch.action, next_actions]), True)
-            values, next_values = both.chunk(2, 1)
+            all_states = torch.cat([states, next_states])
+            all_actions = torch.cat([batch.action, next_actions])
+            values, next_values = policy.critics(all_states, all_actions, by_batch=True).chunk(2, 1)
         targets = torch.addcmul(batch.reward, batch.discount, next_values.detach().amin(0) - entropy_cost)
         loss = functional.mse_loss(values, targets.expand(2, -1))
         self.critic_optimiser.minimise(loss, rate)

@@ -87,3 +87,14 @@ def test_a_saved_model_keeps_its_average_picture():
     agent.train()
     observation, _ = FaintSpot().reset(seed=0)
     assert zoo.load(agent.save("model"), env=FaintSpot).inspect(observation).value == agent.inspect(observation).value
+
+
+def test_an_export_shrinks_and_centres_as_the_model_does():
+    runtime = pytest.importorskip("onnxruntime")
+    shape = (65, 70, 3)
+    agent = small("ppo", "Spot", {"shape": shape}, shrink_pictures=True, centre_pictures=True, steps=128)
+    agent.train()
+    zoo.export(agent, "model.onnx")
+    observations = np.stack([Spot(shape).reset(seed=seed)[0] for seed in range(8)])
+    (actions,) = runtime.InferenceSession("model.onnx").run(["action"], {"observation": observations})
+    assert actions.tolist() == [agent.act(observation) for observation in observations]
