@@ -1,6 +1,6 @@
 """Scores a folder of RL Zoo models, and times importing one against loading it in Stable-Baselines3.
 
-python benchmarks/imports.py MODELS [--episodes 30] [--import gymnasium_robotics] [--only scores|time]
+python benchmarks/imports.py MODELS [--episodes 100] [--import gymnasium_robotics] [--only scores|time]
 
 MODELS holds a folder for each model, with its zip and RL Zoo's files.
 """
@@ -64,7 +64,7 @@ def time_import(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", type=Path)
-    parser.add_argument("--episodes", type=int, default=30)
+    parser.add_argument("--episodes", type=int, default=100)
     parser.add_argument("--import", dest="imports", action="append", default=[])
     parser.add_argument("--only", choices=["scores", "time"])
     arguments = parser.parse_args()
