@@ -34,6 +34,10 @@ class _Numbers(nn.Module):
         self.moments = RunningMoments(self.size) if normalise and isinstance(leaf.space, Box) else None
         self.is_brightness = leaf.is_brightness
 
+    def observe(self, values: Tensor, team: Team) -> None:
+        if self.moments is not None:
+            self.moments.update(values, team)
+
     def forward(self, values: Tensor) -> Tensor:
         values = _flattened(values, self.dimensions)
         moments = self.moments
@@ -49,7 +53,6 @@ class _OneHot(nn.Module):
     """
 
     PRIMES = (251, 257, 263)
-    moments = None
     elements: Tensor
     starts: Tensor
     widths: Tensor
@@ -70,6 +73,9 @@ class _OneHot(nn.Module):
         buffers = {"elements": elements, "starts": starts, "widths": widths, "positions": widths.cumsum(0) - widths}
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor, persistent=False)
+
+    def observe(self, values: Tensor, team: Team) -> None:
+        """Codes need no statistics."""
 
     def forward(self, values: Tensor) -> Tensor:
         values = _flattened(values, self.dimensions)
@@ -120,12 +126,8 @@ class Encoder(nn.Module):
     def observe(self, inputs: Tensors, team: Team) -> None:
         """Add a batch to the normalisers' statistics. Demonstrations lack the parts that only a critic reads."""
         for key, part in self._parts():
-            if key not in inputs:
-                continue
-            if isinstance(part, Picture):
+            if key in inputs:
                 part.observe(inputs[key], team)
-            elif part.moments is not None:
-                part.moments.update(inputs[key], team)
 
     def prepare(self, inputs: Tensors) -> Tensors:
         pictures: Iterable[Any] = zip(self._picture_keys, self._prepared_picture_keys, self.pictures, strict=True)

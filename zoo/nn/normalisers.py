@@ -50,6 +50,10 @@ class RunningMoments(nn.Module):
         self.std.copy_(torch.from_numpy(std.astype(np.float32)))
         self.count.fill_(count)
 
+    def shared_std(self) -> Tensor:
+        """One scale for all the pixels of a picture. By its own, a pixel that rarely changes would become huge."""
+        return self.std.square().mean().sqrt()
+
     def standardise(self, values: Tensor) -> Tensor:
         return (values - self.mean) / self.std
 

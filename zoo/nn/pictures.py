@@ -119,8 +119,7 @@ class LightPicture(Picture):
     def prepare(self, values: Tensor) -> Tensor:
         pictures = self._shrunk(values)
         if (pixels := self.pixels) is not None:
-            # One scale for all pixels: by its own, a pixel that seldom changes would drown the rest when it does.
-            spread = pixels.std.square().mean().sqrt().clamp(min=LEAST_SPREAD)
+            spread = pixels.shared_std().clamp(min=LEAST_SPREAD)
             pictures = ((pictures - pixels.mean) / spread).clamp(-STANDARD_CLIP, STANDARD_CLIP)
         return pictures.view(*values.shape[: -len(self.shape)], *self.prepared_shape)
 

@@ -62,8 +62,7 @@ class Camera(nn.Module):
         return flat.reshape(*flat.shape[:-1], *self.planes).movedim(flat.ndim - 1, flat.ndim + 1)
 
     def _scale(self) -> Tensor:
-        """One scale for all pixels. Divided by its own spread, a pixel that rarely changes would become huge."""
-        return self.moments.std.square().mean().sqrt().clamp(min=self.brightest / 16)
+        return self.moments.shared_std().clamp(min=self.brightest / 16)
 
     def observe(self, inputs: Tensors, team: Team) -> None:
         latest_frames = self._as_stacks(inputs[self.key][None])[0, :, -1]

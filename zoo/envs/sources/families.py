@@ -56,9 +56,9 @@ def _make(env_id: str, /, **args: Any) -> Any:
 def _make_atari(env_id: str, /, preprocess: bool = True, **args: Any) -> Any:
     if not preprocess or args.get("obs_type") == "ram":
         return _make(env_id, **args)
-    # Pooling needs single frames, and the v5 ids skip by themselves.
-    # It reads the screen itself, so the frames that it discards are asked for in the cheaper form.
-    return atari.preprocess(_make(env_id, **{"obs_type": "grayscale"} | args | {"frameskip": 1}))
+    args.setdefault("obs_type", "grayscale")  # Cheaper than colour, and preprocessing reads the screen itself.
+    args["frameskip"] = 1  # Pooling needs single frames, and the v5 ids skip by themselves.
+    return atari.preprocess(_make(env_id, **args))
 
 
 def _make_dm_control(env_id: str, /, **args: Any) -> Any:
