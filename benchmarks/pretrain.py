@@ -21,10 +21,14 @@ SCORED_ON_1000 = ("Acrobot", "FrozenLake", "LunarLanderContinuous", "MountainCar
 
 LONGER = {
     ("epo", "LunarLander-v3"): {
-        "steps": 6_000_000, "num_envs": 64, "epochs": 5, "critic_epochs": 4, "critic_minibatch": 1024, "clip": 0.3,
-        "gamma": 0.995, "gae_lambda": 0.97, "evaluations": 4, "eval_episodes": 200,
+        "steps": 10_000_000, "num_envs": 64, "epochs": 5, "critic_epochs": 4, "critic_minibatch": 1024, "clip": 0.3,
+        "gamma": 0.996, "gae_lambda": 0.97, "evaluations": 4, "eval_episodes": 200,
     },
     ("epo", "MountainCarContinuous-v0"): {"steps": 1_000_000, "gamma": 0.9995, "horizon": 128, "evaluations": 5},
+    ("epo", "Swimmer-v5"): {"steps": 3_000_000, "gamma_limit": 0.9995},
+    ("ppo", "Acrobot-v1"): {"steps": 5_000_000, "num_envs": 128, "epochs": 4, "minibatch": 1024, "eval_episodes": 500},
+    ("ppo", "Hopper-v5"): {"steps": 3_500_000, "num_envs": 64, "epochs": 5, "evaluations": 10},
+    ("ppo", "Walker2d-v5"): {"steps": 5_000_000, "num_envs": 64, "epochs": 5, "evaluations": 10},
 }  # fmt: skip
 """What a model adds to its preset, where the preset is kept short for someone who is waiting."""
 

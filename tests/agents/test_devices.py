@@ -26,7 +26,7 @@ VARIANTS = {
     "epo-learned": ("epo", {"learn_genes": True, "repulsion": 0.1, "diversity": 0.1, "spr": 1, "shrink_every": 1}),
     "dqn-pictures": ("dqn", {"env": "Spot", "frame_stack": 2}),
     "wm-ppo-evolving": ("wm-ppo", {"evolve_every": 1, "evolve_pairs": 2, "optimiser": "adopt_atan2", **CONTINUOUS}),
-    "dpi-pixels": ("dpi", {"pixels": True, "pixel_size": 12, "action_repeat": 1, **CONTINUOUS}),
+    "dpi-pixels": ("dpi", {"pixels": True, "pixel_size": 12, "action_repeat": 1, "sharpen": True, **CONTINUOUS}),
 }
 
 

@@ -16,6 +16,7 @@ from zoo_agents.dpi.gaussian import Gaussian
 from zoo_agents.dpi.imagination import imagine, lambda_returns
 from zoo_agents.dpi.information import Club, InfoNce
 from zoo_agents.dpi.senses import Observations, random_shift
+from zoo_agents.dpi.sharpening import Sharpening
 
 PIXELS = {"pixels": True, "pixel_size": 12}
 NO_TERMS = {"consistency": 0, "compression": 0, "prediction": 0, "reward_gradient": False, "reconstruction": 0}
@@ -40,6 +41,7 @@ def encoder_gradient(**settings):
         {"consistency": 1, "free_nats": 0},
         {"compression": 1},
         {"prediction": 1},
+        {"regression": 1},
         {"reward_gradient": True},
         {"reconstruction": 1},
     ],
@@ -157,7 +159,7 @@ def test_it_learns_from_pictures():
 
 
 def test_a_sequence_is_encoded_as_acting_encodes_each_stack():
-    agent = ready(**PIXELS, minibatch=16)
+    agent = ready(**PIXELS, minibatch=16, sharpen=True)
     replay, policy = agent.replay, agent.policy
     starts = replay.starts(16)
     seen = replay.observations(replay.later(starts[:, None], torch.arange(4)))
@@ -175,8 +177,33 @@ def test_a_shift_moves_all_of_a_sequences_frames_alike():
     assert (places % 9 - 4).abs().max() == (places // 9 - 4).abs().max() == 2
 
 
-def test_a_dream_shows_three_panels_and_the_first_is_real():
-    agent = ready(**PIXELS)
+def sharpened(frames):
+    sharpening = Sharpening(frames.shape[1])
+    sharpening.observe(frames, ALONE)
+    return sharpening(frames[None])[0]
+
+
+def test_sharpening_makes_a_faint_coloured_line_stand_out_from_bright_patches():
+    torch.manual_seed(0)
+    frames = torch.randn(40, 1, 3, 3).repeat_interleave(8, 2).repeat_interleave(8, 3).repeat(1, 3, 1, 1)
+    frames[:, 0, :, 12] += 0.5
+
+    def strongest_columns(pictures):
+        return pictures.square().sum((1, 2)).argmax(-1)
+
+    assert (strongest_columns(frames) == 12).float().mean() < 0.5
+    assert (strongest_columns(sharpened(frames)) == 12).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_sharpening_leaves_blank_pictures_blank_and_does_not_magnify_grey_ones(channels):
+    assert sharpened(torch.ones(4, channels, 6, 7)).abs().max() < 1e-3
+    assert sharpened(torch.randn(4, 1, 6, 7).repeat(1, channels, 1, 1)).std() < 1.1
+
+
+@pytest.mark.parametrize("sharpen", [False, True])
+def test_a_dream_shows_three_panels_and_the_first_is_real(sharpen):
+    agent = ready(**PIXELS, sharpen=sharpen)
     agent.save("model")
     shown = cli("record", "model", "--dream", "--import", "toy_envs", "--out", "dream.mp4", "--json").json
     with VideoFileClip(shown["video"]) as clip:

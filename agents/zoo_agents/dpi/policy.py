@@ -84,7 +84,7 @@ class ImaginingPolicy(Policy):
         hidden = [settings.width] * 2
 
         self.head = ActionHead(spaces)
-        self.senses = Senses(spaces, settings.frame_stack, has_own_encoder=encoder is not None)
+        self.senses = Senses(spaces, settings.frame_stack, encoder is not None, settings.sharpen)
         self.can_dream = self.senses.camera is not None
         self.encoder = OwnLatentEncoder(spaces, settings, encoder) if encoder else LatentEncoder(self.senses, settings)
         self.decoder = Decoder(self.senses, settings)
@@ -169,7 +169,7 @@ class ImaginingPolicy(Policy):
         camera = self.senses.camera
         actions = self.features(episode.actions[:, :1].transpose(0, 1))
         observations = self.senses({key: value[None, :-1, 0] for key, value in episode.inputs.items()})
-        assert camera and observations.frames is not None
+        assert camera and observations.plain_frames is not None
         latents = self.encoder(observations).mean
         histories = self.transition.unroll(latents, actions)
 
@@ -182,7 +182,7 @@ class ImaginingPolicy(Policy):
             history = self.transition(latent, actions[:, step], history)
             latent = self.transition.prior(history).mean
         videos = {
-            "real": observations.frames[0, -len(imagined) :],
+            "real": observations.plain_frames[0, -len(imagined) :],
             "reconstructed": self.decoder.frames(latents[0]),
             "imagined": self.decoder.frames(torch.cat(imagined)),
         }

@@ -20,6 +20,7 @@ from zoo.spaces.leaves import Leaf, image_layout
 from zoo.spaces.spaces import Spaces
 from zoo_agents.dpi.gaussian import Gaussian
 from zoo_agents.dpi.settings import DPISettings
+from zoo_agents.dpi.sharpening import Sharpening
 
 SMALLEST_MAP = 6
 """Convolutions halve a picture until no side is longer."""
@@ -33,12 +34,14 @@ class Observations(NamedTuple):
     """[B, T + stack − 1, channels, height, width]: a frame that several stacks share is here once."""
     raw: Tensors | None = None
     """As they came, for a user's own encoder."""
+    plain_frames: Tensor | None = None
+    """The frames without sharpening, for the decoder."""
 
 
 class Camera(nn.Module):
     """Splits an observation's stack of pictures into single frames, and standardises them."""
 
-    def __init__(self, leaf: Leaf, stack: int) -> None:
+    def __init__(self, leaf: Leaf, stack: int, sharpen: bool) -> None:
         super().__init__()
         self.key = leaf.key
         self.stack = stack
@@ -50,6 +53,7 @@ class Camera(nn.Module):
         self.planes = (channels, height, width)
         self.moments = RunningMoments(channels * height * width)
         self.brightest = 255 if leaf.is_brightness else 1
+        self.sharpening = Sharpening(channels) if sharpen else None
 
     def _as_stacks(self, pictures: Tensor) -> Tensor:
         return pictures if self.stack > 1 else pictures.unsqueeze(2)
@@ -67,13 +71,19 @@ class Camera(nn.Module):
     def observe(self, inputs: Tensors, team: Team) -> None:
         latest_frames = self._as_stacks(inputs[self.key][None])[0, :, -1]
         self.moments.update(latest_frames, team)
+        if self.sharpening:
+            self.sharpening.observe(self._standardised(latest_frames.flatten(1)), team)
+
+    def _standardised(self, frames: Tensor) -> Tensor:
+        """[..., numbers] -> [..., channels, height, width]"""
+        standardised = (frames - self.moments.mean).div_(self._scale())
+        return self._as_planes(standardised).movedim(frames.ndim + 1, frames.ndim - 1)
 
     def forward(self, inputs: Tensors) -> Tensor:
         stacks = self._as_stacks(inputs[self.key]).flatten(3)
         # The first stack's earlier frames, and then the latest frame of every stack.
         frames = torch.cat([stacks[:, 0, :-1], stacks[:, :, -1]], 1)
-        standardised = (frames - self.moments.mean).div_(self._scale())
-        return self._as_planes(standardised).movedim(4, 2)
+        return self._standardised(frames)
 
     def to_rgb(self, frames: Tensor) -> Tensor:
         """Standardised frames as RGB bytes, [..., height, width, 3]."""
@@ -85,14 +95,14 @@ class Camera(nn.Module):
 class Senses(nn.Module):
     """Standardises vectors and pictures. It has running statistics, and no weights."""
 
-    def __init__(self, spaces: Spaces, stack: int, has_own_encoder: bool = False) -> None:
+    def __init__(self, spaces: Spaces, stack: int, has_own_encoder: bool = False, sharpen: bool = False) -> None:
         super().__init__()
         pictures = [leaf for leaf in spaces.observation_leaves if image_layout(leaf.space)]
         if len(pictures) > 1 and not has_own_encoder:
             raise UsageError(f"dpi takes one picture in an observation, not {len(pictures)}. Use ppo.")
         vectors = [leaf for leaf in spaces.observation_leaves if leaf not in pictures]
         self.vectors = Encoder("state", vectors, normalise=True)
-        self.camera = Camera(pictures[0], stack) if pictures else None
+        self.camera = Camera(pictures[0], stack, sharpen) if pictures else None
 
     def observe(self, inputs: Tensors, team: Team) -> None:
         self.vectors.observe(inputs, team)
@@ -101,8 +111,11 @@ class Senses(nn.Module):
 
     def forward(self, inputs: Tensors) -> Observations:
         vectors = self.vectors(self.vectors.prepare(inputs)) if self.vectors.size else None
-        frames = self.camera(inputs) if self.camera else None
-        return Observations(vectors, frames, inputs)
+        if not self.camera:
+            return Observations(vectors, None, inputs)
+        frames = self.camera(inputs)
+        sharpening = self.camera.sharpening
+        return Observations(vectors, sharpening(frames) if sharpening else frames, inputs, frames)
 
 
 def random_shift(observations: Observations, max_shift: int) -> Observations:
@@ -182,6 +195,10 @@ class OwnLatentEncoder(nn.Module):
         super().__init__()
         if settings.shift:
             raise UsageError("shift moves pictures for dpi's own convolutions. With an encoder, set shift=0.")
+        if settings.sharpen:
+            raise UsageError(
+                "sharpen prepares pictures for dpi's own convolutions. With an encoder, set sharpen=false."
+            )
         self.own = CustomEncoder("state", spaces.observation, (), make)
         self.feature_size = self.own.size
         self.body = MLP(self.own.size, [2 * settings.width], "silu")
@@ -232,7 +249,7 @@ class Decoder(nn.Module):
         if self.vectors and observations.vectors is not None:
             vectors = self.vectors(self.body(latents))
             errors.append((vectors - observations.vectors[:, -steps:]).square().mean(-1))
-        if observations.frames is not None:
+        if observations.plain_frames is not None:
             frames = self.frames(latents.flatten(0, 1)).unflatten(0, latents.shape[:2])
-            errors.append((frames - observations.frames[:, -steps:]).square().mean((2, 3, 4)))
+            errors.append((frames - observations.plain_frames[:, -steps:]).square().mean((2, 3, 4)))
         return torch.stack(errors).sum(0)

@@ -16,6 +16,7 @@ class NetworkSettings:
     width: int = setting(64, "Width of hidden layers.", 1, 8192)
     channels: int = setting(16, "Filters in the first convolution; later ones have twice as many.", 1, 512)
     shift: int = setting(0, "In training, move each sequence's pictures by up to this many pixels.", 0, 64)
+    sharpen: bool = setting(False, "Show the encoder local contrast with whitened colours, for thin bodies.")
     momentum: float = setting(0.995, "Decay, each gradient step, of the encoder's momentum copy.", 0, 1)
     precision: str = setting(
         "auto", "bfloat16 is mixed precision in updates; auto uses it on a CUDA GPU that has it.",
@@ -32,6 +33,7 @@ class WorldModelSettings:
     free_nats: float = setting(1.0, "Below this KL, the encoder gets no gradient from it.", 0, 1e3)
     compression: float = setting(0.001, "Weight of the CLUB upper bound.", 0, 1e3)
     prediction: float = setting(0.01, "Weight of the InfoNCE lower bound.", 0, 1e3)
+    regression: float = setting(0.0, "Weight of recovering the encoder's own features from z.", 0, 1e3)
     negatives: str = setting(
         "sequences", "InfoNCE's negatives: other sequences, or other steps of the same one, with its background.",
         choices=("sequences", "steps"),
