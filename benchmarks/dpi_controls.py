@@ -18,6 +18,7 @@ CONTROLS = {
         REWARD_ALONE | {"reconstruction": 100},
     ),
     "saturated": ("Saturated backgrounds", "`dpi`", {"distractor": "saturated"}),
+    "sharpened": ("Saturated, sharpened", "Saturated backgrounds", {"distractor": "saturated", "sharpen": True}),
 }
 """Each has a label, the row that it differs from in one part, and its settings."""
 

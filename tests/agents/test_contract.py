@@ -8,7 +8,6 @@ from zoo.testing.probes import probe_id
 CONTINUOUS = {"env_args": {"continuous": True}}
 PICTURES = {"env": probe_id("Spot")}
 LIGHT = {"shrink_pictures": True, "centre_pictures": True}
-SHARP = {"sharpen": True, "regression": 1}
 VARIANTS = {
     "ppo_lstm_gaussian": ("ppo", {"core": "lstm", "core_size": 8, "activation": "elu"}, CONTINUOUS),
     "ppo_state_gaussian": ("ppo", {"head": "state_gaussian", "weight_decay": 0.1}, CONTINUOUS),
@@ -21,7 +20,7 @@ VARIANTS = {
     "dqn_pictures": ("dqn", {}, PICTURES),
     "sac_crossq": ("sac", {"crossq": True}, CONTINUOUS),
     "wm_ppo_averaged": ("wm-ppo", {"depth": 2, "averaging": 0.9, "optimiser": "adopt_atan2"}, CONTINUOUS),
-    "dpi_pixels": ("dpi", {"pixels": True, "pixel_size": 12, "action_repeat": 1} | SHARP, CONTINUOUS),
+    "dpi_pixels": ("dpi", {"pixels": True, "pixel_size": 12, "action_repeat": 1, "sharpen": True}, CONTINUOUS),
 }
 
 

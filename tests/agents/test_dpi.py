@@ -41,7 +41,6 @@ def encoder_gradient(**settings):
         {"consistency": 1, "free_nats": 0},
         {"compression": 1},
         {"prediction": 1},
-        {"regression": 1},
         {"reward_gradient": True},
         {"reconstruction": 1},
     ],

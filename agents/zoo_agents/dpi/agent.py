@@ -40,9 +40,7 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
             return FlatAdam(nn.ModuleList(parts).parameters(), settings.max_grad_norm, self.team)
 
         self.optimisers = {
-            "world": adam(
-                policy.encoder, policy.transition, policy.outcome_head, policy.decoder, *self.world.predictors
-            ),
+            "world": adam(policy.encoder, policy.transition, policy.outcome_head, policy.decoder, self.world.info_nce),
             "club": adam(self.world.club),
             "actor": adam(policy.actor, policy.head),
             "value": adam(policy.value),

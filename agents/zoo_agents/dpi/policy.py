@@ -84,7 +84,9 @@ class ImaginingPolicy(Policy):
         hidden = [settings.width] * 2
 
         self.head = ActionHead(spaces)
-        self.senses = Senses(spaces, settings.frame_stack, encoder is not None, settings.sharpen)
+        self.senses = Senses(
+            spaces, settings.frame_stack, has_own_encoder=encoder is not None, sharpen=settings.sharpen
+        )
         self.can_dream = self.senses.camera is not None
         self.encoder = OwnLatentEncoder(spaces, settings, encoder) if encoder else LatentEncoder(self.senses, settings)
         self.decoder = Decoder(self.senses, settings)

@@ -33,7 +33,6 @@ class WorldModelSettings:
     free_nats: float = setting(1.0, "Below this KL, the encoder gets no gradient from it.", 0, 1e3)
     compression: float = setting(0.001, "Weight of the CLUB upper bound.", 0, 1e3)
     prediction: float = setting(0.01, "Weight of the InfoNCE lower bound.", 0, 1e3)
-    regression: float = setting(0.0, "Weight of recovering the encoder's own features from z.", 0, 1e3)
     negatives: str = setting(
         "sequences", "InfoNCE's negatives: other sequences, or other steps of the same one, with its background.",
         choices=("sequences", "steps"),

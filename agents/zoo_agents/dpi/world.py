@@ -10,7 +10,7 @@ from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED
 from zoo.policy import Tensors
 from zoo_agents.dpi.gaussian import Gaussian
 from zoo_agents.dpi.information import Club, InfoNce, masked_mean
-from zoo_agents.dpi.policy import ImaginingPolicy, Network
+from zoo_agents.dpi.policy import ImaginingPolicy
 from zoo_agents.dpi.senses import Observations, random_shift
 from zoo_agents.dpi.settings import DPISettings
 
@@ -31,14 +31,7 @@ class WorldObjective(nn.Module):
         super().__init__()
         self.settings = settings
         self.club = Club(settings.latent, settings.width)
-        features = policy.encoder.feature_size
-        self.info_nce = InfoNce(settings.latent + policy.head.feature_size, features, settings.width)
-        self.regressor = Network(settings.latent, [2 * settings.width], features, 0.5) if settings.regression else None
-
-    @property
-    def predictors(self) -> list[nn.Module]:
-        """The networks here that learn together with the encoder."""
-        return [self.info_nce, self.regressor] if self.regressor else [self.info_nce]
+        self.info_nce = InfoNce(settings.latent + policy.head.feature_size, policy.encoder.feature_size, settings.width)
 
     def forward(self, policy: ImaginingPolicy, observations: Observations, steps: Tensors) -> WorldLoss:
         """`steps` are [B, T], and `observations` are the [B, T + 1] before and after them."""
@@ -66,18 +59,10 @@ class WorldObjective(nn.Module):
         if settings.compression:
             metrics["club"] = self.club.bound(latents[:, 1:], predicted_latents, real)
             total = total + settings.compression * metrics["club"]
-        if settings.prediction or self.regressor:
-            with torch.no_grad():  # Against the next latent instead, both sides could drop the same thing.
-                targets = policy.momentum_encoder.features(observations, real.shape[1])
         if settings.prediction:
             anchors = torch.cat([latents[:, :-1], actions], -1)
-            metrics["info_nce"] = self._prediction(anchors, targets, real)
+            metrics["info_nce"] = self._prediction(policy, observations, anchors, real)
             total = total - settings.prediction * metrics["info_nce"]
-        if self.regressor:
-            # InfoNCE can tell steps apart without knowing left from right. A squared error cannot be met that way.
-            squared_errors = (self.regressor(latents[:, 1:]) - targets).square().mean(-1)
-            metrics["regression_error"] = masked_mean(squared_errors, real)
-            total = total + settings.regression * metrics["regression_error"]
 
         metrics["reconstruction_error"] = self._reconstruction(policy, observations, latents, real)
         metrics["latent_spread"] = posterior.mean[:, 0].std(0).mean()
@@ -92,8 +77,10 @@ class WorldObjective(nn.Module):
         posterior_kl = masked_mean(posterior.kl(prior.detach()), real).clamp(min=settings.free_nats)
         return settings.kl_balance * prior_kl + (1 - settings.kl_balance) * posterior_kl, prior_kl
 
-    def _prediction(self, anchors: Tensor, targets: Tensor, real: Tensor) -> Tensor:
-        """InfoNCE against the next frame's features."""
+    def _prediction(self, policy: ImaginingPolicy, observations: Observations, anchors: Tensor, real: Tensor) -> Tensor:
+        """InfoNCE against the next frame's features. Against the next latent, both sides could drop the same thing."""
+        with torch.no_grad():
+            targets = policy.momentum_encoder.features(observations, real.shape[1])
         if self.settings.negatives == "steps":  # InfoNCE takes its negatives from the first axis.
             return self.info_nce.bound(anchors.transpose(0, 1), targets.transpose(0, 1), real.transpose(0, 1))
         return self.info_nce.bound(anchors, targets, real)
