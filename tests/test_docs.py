@@ -27,6 +27,7 @@ def run_commands(page):
     return results
 
 
+@pytest.mark.slow
 def test_from_ones_own_environment_to_a_published_model(monkeypatch):
     Path("corridor.py").write_text(*blocks("docs/own-environment.md", "python"))
     with StandIn() as hub:

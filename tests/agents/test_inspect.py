@@ -128,7 +128,7 @@ def test_an_imported_model_thinks_what_its_own_library_says(algorithm, actions):
         np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["ppo", "epo", "wm-ppo"])
+@pytest.mark.parametrize("name", ["ppo", "epo", pytest.param("wm-ppo", marks=pytest.mark.slow)])
 def test_a_histogram_critic_learns_a_rare_large_reward_in_full(name):
     histogram = {"value_bins": 51} | ({} if name == "wm-ppo" else {"critic": "hl_gauss"})
     quick = {"steps": 12_000, "num_envs": 32, "minibatch": 256, "epochs": 4, "learning_rate": 0.02, "evaluations": 0}

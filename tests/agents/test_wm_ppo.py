@@ -80,6 +80,7 @@ def test_an_episodes_last_transition_is_a_prediction_target():
     assert batch.endings.sum((0, 1)).all() and torch.equal(following, (now + 1).clamp(max=5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("terminates", "low", "high"), [(False, 4.2, 5.5), (True, 1.2, 1.7)])
 def test_a_time_limit_is_not_a_termination(terminates, low, high):
     agent = trained(NAME, "Steady", {"terminates": terminates}, gamma=0.8, steps=5000, learning_rate=0.02, epochs=2)

@@ -123,14 +123,19 @@ def score_on_the_card(model):
 
 
 @pytest.mark.parametrize("model", pretrained_models(), ids=lambda model: model.path.name)
-def test_a_pretrained_card_gives_the_score_recorded_for_these_weights_and_they_play_well(model):
+def test_a_pretrained_card_gives_the_score_recorded_for_these_weights(model):
     mean, spread = score_on_the_card(model)
     recorded = json.loads((model.path / "results.json").read_text())
     assert (mean, spread) == pytest.approx((recorded["mean_reward"], recorded["std_reward"]), abs=0.0051)
     assert recorded["weights_sha256"] == checksum(model.path / "model.safetensors")
     assert is_generated_card(model.path / "README.md")
+
+
+@pytest.mark.parametrize("model", pretrained_models(), ids=lambda model: model.path.name)
+def test_a_pretrained_model_plays_well(model):
     # A few episodes tell only a working model from a broken one. The next test takes the whole score again.
-    episodes = 1 if model.env.startswith("ALE/") else 6
+    mean, spread = score_on_the_card(model)
+    episodes = 1 if model.results["seconds"] > 400 else 6  # Those that took long to train are slow to play too.
     evaluation = zoo.evaluate(zoo.load(model.path), episodes, seed=5000)
     assert evaluation.mean_reward == pytest.approx(mean, abs=3 * spread / episodes**0.5 + 0.03 * abs(mean))
 
