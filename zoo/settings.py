@@ -14,6 +14,8 @@ from zoo.errors import UsageError, quoted, suggestion
 
 T = TypeVar("T")
 
+OPTIMISER_NAMES = ("adam", "soap")
+OPTIMISER_HELP = "A step of SOAP costs more than Adam's and may teach more. It suits two or three times the rate."
 _TOPIC = "_settings_topic"
 MAX_ENVS = 65_536
 MAX_LIST_ITEMS = 32

@@ -36,7 +36,7 @@ ON_POLICY = PICTURES | {
     "value_clip_width": (1e-3, {"value_clip": "classic"}), "slow_critic": 0.9,
     "curiosity": 1.0, "curiosity_until": (1.0, {"curiosity": 1.0}),
     "gamma_limit": (0.99, {"gamma": 0.5}), "weight_decay": 1.0,
-    "overlap": True, "shared_trunk": True, "value_weight": (50.0, {"shared_trunk": True}),
+    "optimiser": "soap", "overlap": True, "shared_trunk": True, "value_weight": (50.0, {"shared_trunk": True}),
     "critic_hidden": [8], "encoding": "imported", "picture_features": (4, IMPORTED_PICTURES),
 }  # fmt: skip
 SHARED_UPDATE = [
@@ -47,7 +47,7 @@ TWO_EPOCHS = {"epochs": 2}
 ISLANDS = {"islands": 2, "migrate_every": 1}
 REPLAY = {
     "horizon": 4, "buffer_size": (640, {"steps": 1500}), "warmup": 200, "updates_per_step": 0.05, "minibatch": 8,
-    "learning_rate": 1e-4, "schedule": "constant", "gamma": 0.5, "target_decay": 0.5,
+    "learning_rate": 1e-4, "schedule": "constant", "gamma": 0.5, "target_decay": 0.5, "optimiser": "soap",
 }  # fmt: skip
 TRANSITIONS = REPLAY | {"n_step": 1, "hidden": [8], "normalise_observations": False}
 TRANSITIONS |= {"activation": "tanh", "encoding": "imported"}

@@ -36,7 +36,7 @@ _NO_MATCH = {
     "use_sde": "there is no gSDE in training",
     "sde_sample_freq": "there is no gSDE in training",
     "ortho_init": "weights always start orthogonal",
-    "use_rms_prop": "the optimiser is Adam",
+    "use_rms_prop": "the setting optimiser has no RMSprop",
     "verbose": "train(progress=True) shows progress",
     "tensorboard_log": "use --track tensorboard",
     "env_wrapper": "use --wrapper",

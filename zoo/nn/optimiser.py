@@ -72,13 +72,17 @@ class FlatAdam:
         return norm
 
     def _step(self, gradient: Tensor, rate: float) -> None:
+        step_size = self._update_moments(gradient, rate)
+        torch._foreach_addcdiv_(self.parameters, self._first_parts, self._denominator_parts, -step_size)
+
+    def _update_moments(self, gradient: Tensor, rate: float) -> float:
+        """Gives what `first / _denominator` is to be multiplied by."""
         first_correction = 1 - self.betas[0] ** self.steps
         second_correction = (1 - self.betas[1] ** self.steps) ** 0.5
         self.first.lerp_(gradient, 1 - self.betas[0])
         self.second.lerp_(gradient.square(), 1 - self.betas[1])
         torch.sqrt(self.second, out=self._denominator).add_(EPSILON * second_correction)
-        step_size = rate * second_correction / first_correction
-        torch._foreach_addcdiv_(self.parameters, self._first_parts, self._denominator_parts, -step_size)
+        return rate * second_correction / first_correction
 
     def forget(self, parameter: nn.Parameter, rows: list[int]) -> None:
         """Clear the moments of some rows of a parameter, after those rows have been replaced."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from zoo.base.activations import ACTIVATION_NAMES
-from zoo.settings import EncodingSettings, Settings, setting, topic
+from zoo.settings import OPTIMISER_HELP, OPTIMISER_NAMES, EncodingSettings, Settings, setting, topic
 
 
 @topic("replay")
@@ -22,7 +22,8 @@ class ReplayUpdateSettings:
 
     updates_per_step: float = setting(0.25, "Gradient steps for each environment step of a process.", 1e-6, 100)
     minibatch: int = setting(256, "Samples in a gradient step.", 1, 65_536)
-    learning_rate: float = setting(1e-3, "Adam's learning rate.", 0, 1)
+    optimiser: str = setting("adam", OPTIMISER_HELP, choices=OPTIMISER_NAMES)
+    learning_rate: float = setting(1e-3, "The learning rate.", 0, 1)
     schedule: str = setting("linear", "The rate falls to 0, or stays.", choices=("linear", "constant"))
     gamma: float = setting(0.99, "Discount factor.", 0, 1)
 

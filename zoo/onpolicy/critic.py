@@ -10,7 +10,7 @@ from torch import Tensor
 from zoo.base.team import Team
 from zoo.losses import VALUE_CLIPS, explained_variance
 from zoo.nn.layers import PolyakAverage, full_precision, mixed_precision
-from zoo.nn.optimiser import FlatAdam
+from zoo.nn.soap import OPTIMISERS
 from zoo.onpolicy.batch import Batch, Samples
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.ppo import BatchT, scheduled
@@ -31,7 +31,8 @@ class CriticUpdate:
         self.critic = policy.critic
         self.settings = settings
         self.team = team
-        self.optimiser = FlatAdam(self.critic.parameters(), settings.max_grad_norm, team, settings.weight_decay)
+        kind = OPTIMISERS[settings.optimiser]
+        self.optimiser = kind(self.critic.parameters(), settings.max_grad_norm, team, settings.weight_decay)
         self.average = policy.slow_critic and PolyakAverage(policy.slow_critic, self.critic, settings.slow_critic)
 
     @property

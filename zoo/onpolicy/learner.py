@@ -11,7 +11,7 @@ from torch import Tensor
 
 from zoo.base.team import Team
 from zoo.nn.layers import full_precision, mixed_precision
-from zoo.nn.optimiser import FlatAdam
+from zoo.nn.soap import OPTIMISERS
 from zoo.onpolicy.batch import MAX_IMPORTANCE
 from zoo.onpolicy.critic import CriticUpdate, value_losses, value_metrics, with_standardised_targets
 from zoo.onpolicy.delegate import Delegate
@@ -27,7 +27,8 @@ class ActorCriticLearner(PPOUpdate[BatchT]):
     settings: OnPolicySettings
 
     def __init__(self, policy: ActorCritic, settings: OnPolicySettings, team: Team) -> None:
-        optimiser = FlatAdam(policy.actor_parameters(), settings.max_grad_norm, team, settings.weight_decay)
+        kind = OPTIMISERS[settings.optimiser]
+        optimiser = kind(policy.actor_parameters(), settings.max_grad_norm, team, settings.weight_decay)
         super().__init__(policy.head, optimiser, settings, team)
         self.policy = policy
         has_own_critic = policy.critic and not settings.shared_trunk

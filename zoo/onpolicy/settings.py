@@ -7,7 +7,7 @@ from typing import Any, Self
 from zoo.base.activations import ACTIVATION_NAMES
 from zoo.errors import UsageError
 from zoo.registry import Between
-from zoo.settings import PictureEncodingSettings, Settings, setting, topic
+from zoo.settings import OPTIMISER_HELP, OPTIMISER_NAMES, PictureEncodingSettings, Settings, setting, topic
 
 MAX_ROLLOUT_STEPS = 1 << 24
 HEADS = ("gaussian", "state_gaussian", "beta")
@@ -31,6 +31,7 @@ class UpdateSettings:
 
     epochs: int = setting(6, "Passes of the actor over each cycle's samples.", 1, 1000)
     minibatch: int = setting(512, "Samples in a gradient step, to the nearest even split.", 1, MAX_ROLLOUT_STEPS)
+    optimiser: str = setting("adam", OPTIMISER_HELP, choices=OPTIMISER_NAMES)
     learning_rate: float = setting(2e-3, "The actor's learning rate.", 0, 1)
     schedule: str = setting(
         "linear", "The learning rate falls to 0, stays, or adapts to keep KL near `adaptive_kl`.",

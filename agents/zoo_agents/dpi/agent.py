@@ -11,6 +11,7 @@ from zoo.base.team import initialising
 from zoo.collect.rollout import Rollout
 from zoo.nn.layers import PolyakAverage, mixed_precision
 from zoo.nn.optimiser import FlatAdam
+from zoo.nn.soap import OPTIMISERS
 from zoo.offpolicy.agent import ReplayAgent
 from zoo.offpolicy.replay import REAL
 from zoo.policy import Actor, Tensors
@@ -36,14 +37,16 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
             self.world = WorldObjective(policy, settings).to(device)
         self.behaviour = BehaviourObjective(settings).to(device)
 
-        def adam(*parts: nn.Module) -> FlatAdam:
-            return FlatAdam(nn.ModuleList(parts).parameters(), settings.max_grad_norm, self.team)
+        def optimiser_for(*parts: nn.Module) -> FlatAdam:
+            kind = OPTIMISERS[settings.optimiser]
+            return kind(nn.ModuleList(parts).parameters(), settings.max_grad_norm, self.team)
 
+        world_parts = policy.encoder, policy.transition, policy.outcome_head, policy.decoder, self.world.info_nce
         self.optimisers = {
-            "world": adam(policy.encoder, policy.transition, policy.outcome_head, policy.decoder, self.world.info_nce),
-            "club": adam(self.world.club),
-            "actor": adam(policy.actor, policy.head),
-            "value": adam(policy.value),
+            "world": optimiser_for(*world_parts),
+            "club": optimiser_for(self.world.club),
+            "actor": optimiser_for(policy.actor, policy.head),
+            "value": optimiser_for(policy.value),
         }
         self.averages = [
             PolyakAverage(policy.momentum_encoder, policy.encoder, settings.momentum),

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from zoo.collect.collector import Collector
 from zoo.nn.layers import PolyakAverage
-from zoo.nn.optimiser import FlatAdam
+from zoo.nn.soap import OPTIMISERS
 from zoo.offpolicy.transitions import TransitionAgent
 from zoo.policy import Actor
 from zoo.training.trainable import Budget
@@ -34,7 +34,8 @@ class DQN(TransitionAgent[DQNSettings, QPolicy]):
     def prepare(self) -> None:
         super().prepare()
         self.exploration = Exploration()
-        self.optimiser = FlatAdam(self.policy.network.parameters(), self.settings.max_grad_norm, self.team)
+        kind = OPTIMISERS[self.settings.optimiser]
+        self.optimiser = kind(self.policy.network.parameters(), self.settings.max_grad_norm, self.team)
         self.average = PolyakAverage(self.policy.slow_network, self.policy.network, self.settings.target_decay)
 
     def explorer(self, budget: Budget) -> Actor:

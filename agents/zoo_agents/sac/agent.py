@@ -7,7 +7,8 @@ from torch.nn import functional
 
 from zoo.nn.heads import squashed_gaussian
 from zoo.nn.layers import PolyakAverage
-from zoo.nn.optimiser import BETAS, FlatAdam
+from zoo.nn.optimiser import BETAS
+from zoo.nn.soap import OPTIMISERS
 from zoo.offpolicy.transitions import TransitionAgent, Transitions
 from zoo.policy import Actor, Decision, Tensors
 from zoo.training.trainable import Budget
@@ -26,8 +27,9 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
         acting = [*policy.body.parameters(), *policy.output.parameters(), policy.log_temperature]
         valuing = [*policy.critics.parameters(), *policy.encoder.parameters()]
         betas = CROSSQ_BETAS if self.settings.crossq else BETAS
-        self.actor_optimiser = FlatAdam(acting, team=self.team, betas=betas)
-        self.critic_optimiser = FlatAdam(valuing, team=self.team, betas=betas)
+        kind = OPTIMISERS[self.settings.optimiser]
+        self.actor_optimiser = kind(acting, team=self.team, betas=betas)
+        self.critic_optimiser = kind(valuing, team=self.team, betas=betas)
         slow_critics = policy.slow_critics
         self.average = slow_critics and PolyakAverage(slow_critics, policy.critics, self.settings.target_decay)
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from zoo.base.team import Team
 from zoo.nn.layers import PolyakAverage
-from zoo.nn.optimiser import FlatAdam
+from zoo.nn.soap import OPTIMISERS
 from zoo.onpolicy.critic import value_metrics
 from zoo.onpolicy.ppo import PPOUpdate, Prediction
 from zoo.spaces.masks import MASK
@@ -24,8 +24,8 @@ class WorldModelLearner(PPOUpdate[WorldBatch]):
     def __init__(self, policy: WorldModelPolicy, settings: WorldModelSettings, team: Team) -> None:
         evolved = getattr(policy.actor, settings.evolve_layer).weight if settings.evolve_every else None
         trained = [parameter for parameter in policy.parameters() if parameter is not evolved]
-        if settings.optimiser == "adam":
-            optimiser = FlatAdam(trained, settings.max_grad_norm, team, settings.weight_decay)
+        if settings.optimiser in OPTIMISERS:
+            optimiser = OPTIMISERS[settings.optimiser](trained, settings.max_grad_norm, team, settings.weight_decay)
         else:
             optimiser = FlatAdoptAtan2(trained, settings, team)
         super().__init__(policy.actor.head, optimiser, settings, team)

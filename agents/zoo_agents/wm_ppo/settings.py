@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from zoo.errors import UsageError
 from zoo.onpolicy.settings import HEAD_HELP, HEADS, UpdateSettings
-from zoo.settings import Settings, setting, topic
+from zoo.settings import OPTIMISER_NAMES, Settings, setting, topic
 
 MAX_ATTENTION_WEIGHTS = 1 << 28
 
@@ -27,7 +27,7 @@ class DiscountSettings:
 class OptimiserSettings:
     """What this agent adds to the PPO update."""
 
-    optimiser: str = setting("adam", "Adam, or AdoptAtan2.", choices=("adam", "adopt_atan2"))
+    optimiser: str = setting("adam", "Adam, SOAP or AdoptAtan2.", choices=(*OPTIMISER_NAMES, "adopt_atan2"))
     regenerative_rate: float = setting(1e-4, "AdoptAtan2: pull towards the first weights, each step.", 0, 1)
     cautious_factor: float = setting(0.1, "AdoptAtan2: scales updates that oppose the gradient.", 0, 1)
     world_loss: float = setting(0.1, "Weight of predicting the next state, reward and ending.", 0, 1e3)

@@ -27,7 +27,7 @@ def adopted(monkeypatch):
     ("name", "changes"),
     [
         ("epo", {}),
-        ("epo", {"overlap": False, "slow_critic": 0.9, "shrink_every": 2}),
+        ("epo", {"overlap": False, "slow_critic": 0.9, "shrink_every": 2, "optimiser": "soap"}),
         pytest.param("ppo", {"core": "gru"}, marks=pytest.mark.slow),
         pytest.param("ppo", {"overlap": False, "core": "gru", "critic": "hl_gauss"}, marks=pytest.mark.slow),
     ],
