@@ -196,6 +196,7 @@ def test_sharpening_makes_a_faint_coloured_line_stand_out_from_bright_patches():
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_sharpening_leaves_blank_pictures_blank_and_does_not_magnify_grey_ones(channels):
+    torch.manual_seed(0)
     assert sharpened(torch.ones(4, channels, 6, 7)).abs().max() < 1e-3
     assert sharpened(torch.randn(4, 1, 6, 7).repeat(1, channels, 1, 1)).std() < 1.1
 

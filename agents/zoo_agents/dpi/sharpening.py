@@ -13,6 +13,8 @@ SURROUNDINGS = 5
 """The side of the square, in pixels, that each pixel is compared with."""
 LEAST_VARIANCE = 0.01
 """Of a direction in colour space, as a share of the largest. A grey picture has no colour to magnify."""
+BLANK_VARIANCE = 1e-4
+"""Less than this is not magnified further, since a blank picture has no variance at all."""
 
 
 def local_contrast(frames: Tensor) -> Tensor:
@@ -39,8 +41,9 @@ class Sharpening(nn.Module):
         contrasts = local_contrast(frames).flatten(2)
         self.products.update((contrasts @ contrasts.mT).flatten(1) / contrasts.shape[-1], team)
         variances, directions = torch.linalg.eigh(self.products.mean.cpu().view_as(self.whitening))
-        floor = max(LEAST_VARIANCE * variances.max().item(), 1e-4)
-        self.whitening.copy_(directions * variances.clamp(min=floor).rsqrt() @ directions.T)
+        floor = max(LEAST_VARIANCE * variances.max().item(), BLANK_VARIANCE)
+        gains = variances.clamp(min=floor).rsqrt()
+        self.whitening.copy_(directions @ gains.diag() @ directions.T)
 
     def forward(self, frames: Tensor) -> Tensor:
         """[B, T, channels, height, width]"""

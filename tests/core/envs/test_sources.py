@@ -371,3 +371,18 @@ def test_a_run_made_in_python_is_resumed_and_pushed_from_the_command_line():
     assert cli("resume", "run", "--env", "CartPole-v1").refused("keeps its environment")
     pushed = cli("push", "run", "--env", "own_envs:Cue", "--repo", "someone/cue", "--dry-run", "--json").json
     assert "own_envs" in Path(pushed["folder"], "README.md").read_text()
+
+
+def test_mujocos_warnings_are_given_once_and_leave_no_file(capfd):
+    mujoco = pytest.importorskip("mujoco")
+    mujoco.set_mju_user_warning(None)  # dm_control, which another test may have imported, brings its own.
+    Task.of("Reacher-v5").make().close()
+    model = mujoco.MjModel.from_xml_string(
+        "<mujoco><worldbody><body><joint/><geom size='1'/></body></worldbody></mujoco>"
+    )
+    with pytest.warns(UserWarning, match="unstable") as given:
+        for _ in range(3):
+            data = mujoco.MjData(model)
+            data.qpos[0] = np.nan
+            mujoco.mj_step(model, data)
+    assert len(given) == 1 and capfd.readouterr() == ("", "") and not Path("MUJOCO_LOG.TXT").exists()

@@ -4,8 +4,8 @@ import io
 import sys
 import warnings
 from collections.abc import Callable
-from contextlib import redirect_stderr
-from functools import partial
+from contextlib import redirect_stderr, suppress
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -17,7 +17,7 @@ from zoo.base.extras import PREFIXES, extra_by_name
 from zoo.envs.rendering import choose_opengl
 from zoo.envs.sources import variants
 from zoo.envs.wrappers import atari
-from zoo.errors import UsageError, import_extra, missing_extra
+from zoo.errors import UsageError, import_extra, missing_extra, tell
 
 LIBRARY_PACKAGES = ("gymnasium", "ale_py", "shimmy", "minigrid", "minatar", "gymnasium_robotics", "zoo")
 MINATAR_FPS = 10
@@ -42,11 +42,20 @@ def _import_robotics(name: str) -> None:
     choose_opengl()
     with redirect_stderr(io.StringIO()):  # It prints news of its own releases.
         import_extra("gymnasium_robotics", "robotics", name)
+    quieten_mujoco()
     # Version 1.4 compares MuJoCo's joint types with NumPy integers, which newer MuJoCo never finds equal.
     helpers: Any = import_module("gymnasium_robotics.utils.mujoco_utils")
     mujoco = import_module("mujoco")
     joint_types = SimpleNamespace(**{key: int(value) for key, value in mujoco.mjtJoint.__members__.items()})
     helpers.mujoco = SimpleNamespace(**vars(mujoco) | {"mjtJoint": joint_types})
+
+
+def quieten_mujoco() -> None:
+    """Give each of MuJoCo's warnings once. It would print them for every copy, and write them to a file here too."""
+    with suppress(ImportError):  # Making the environment says what to install.
+        mujoco = import_module("mujoco")
+        if mujoco.get_mju_user_warning() is None:
+            mujoco.set_mju_user_warning(cache(tell))
 
 
 def _make(env_id: str, /, **args: Any) -> Any:

@@ -14,7 +14,7 @@ from gymnasium.wrappers import TimeLimit
 from zoo.envs.objects import accepts
 from zoo.envs.rendering import call_with_render_mode, choose_opengl
 from zoo.envs.sources.base import Source, cannot_make
-from zoo.envs.sources.families import LIBRARY_PACKAGES, extra_for, family_of, missing_package
+from zoo.envs.sources.families import LIBRARY_PACKAGES, extra_for, family_of, missing_package, quieten_mujoco
 from zoo.envs.wrappers.old_gym import OldGymAdapter
 from zoo.errors import UsageError, ZooError, quoted, suggestion
 
@@ -76,6 +76,7 @@ class Registered(Source):
     def _create(self, render_mode: str | None) -> Any:
         if extra_for(self.spec.id) == "mujoco":
             choose_opengl()
+            quieten_mujoco()
         try:
             creator = _creator(self.spec)
             make = partial(family_of(self.spec.id).make, self.spec.id, **self.args)
