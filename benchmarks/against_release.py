@@ -28,6 +28,11 @@ def measure(name: str, seed: int, variables: dict[str, str] | None) -> dict[str,
     return whole | spent | {"reached": early["seconds"], "rate": steps_per_second(whole), "rest": rest}
 
 
+def compared(name: str, key: str, then: list[dict[str, Any]], now: list[dict[str, Any]]) -> tuple[str, ...]:
+    digits = 0 if key == "rate" else 1
+    return name, spread(then, key, digits), spread(now, key, digits), f"{middle(now, key) / middle(then, key):.2f}"
+
+
 def untuned() -> None:
     """On a very cheap environment, so that the cost of the help with exploring shows in full."""
     sides = {"then": variables_for(FIRST_RELEASE), "now": None}
@@ -38,12 +43,7 @@ def untuned() -> None:
             run = train(folder, "epo", "CartPole-v0", seed, {"steps": 60_000, "evaluations": 0}, variables=variables)
             runs[name].append({"rate": steps_per_second(run)})
     then, now = runs.values()
-    row = (
-        "Steps a second",
-        spread(then, "rate", 0),
-        spread(now, "rate", 0),
-        f"{middle(now, 'rate') / middle(then, 'rate'):.2f}",
-    )
+    row = compared("Steps a second", "rate", then, now)
     publish(PAGE, "untuned", table(("CartPole-v0, 60,000 steps", FIRST_RELEASE, "Today", "Ratio"), [row]))
 
 
@@ -56,11 +56,7 @@ def lander() -> None:
         "Seconds in all": "seconds",
         "Score": "mean_reward",
     }
-    rows = [
-        (name, spread(then, key, digits), spread(now, key, digits), f"{middle(now, key) / middle(then, key):.2f}")
-        for name, key in figures.items()
-        for digits in [0 if key == "rate" else 1]
-    ]
+    rows = [compared(name, key, then, now) for name, key in figures.items()]
     publish(PAGE, "release", f"{table(('', FIRST_RELEASE, 'Today', 'Ratio'), rows)}\n\nHardware: {hardware()}.")
 
     rows = [(name, f"{middle(now, part):.1f}") for part, name in PARTS.items()]

@@ -2,7 +2,7 @@
 
     python benchmarks/same_weights.py [COMMIT] [--only TEXT]
 
-Run it after a change that should not alter what is learned. COMMIT is the first release unless you name another.
+Run it after a change that should not alter what is learned. COMMIT is HEAD unless you name another.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import json
 import subprocess
 import sys
 
-from releases import FIRST_RELEASE, ROOT, full_name, variables_for
+from releases import ROOT, full_name, variables_for
 
 WORK = ROOT / "benchmarks" / "work" / "same-weights"
 
@@ -77,7 +77,7 @@ def digests_at(commit: str, names: list[str]) -> dict[str, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("commit", nargs="?", default=FIRST_RELEASE)
+    parser.add_argument("commit", nargs="?", default="HEAD")
     parser.add_argument("--only", default="", help="Only the runs whose description holds this text.")
     parser.add_argument("--train", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

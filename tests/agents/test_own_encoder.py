@@ -46,3 +46,9 @@ def test_an_agent_sees_only_what_its_encoder_passes_on(name):
 def test_a_module_in_place_of_its_class_is_explained():
     with pytest.raises(zoo.UsageError, match="encoder's class"):
         small("dqn", encoder=nn.Linear(2, 2))
+
+
+@pytest.mark.parametrize("setting", [{"shift": 1}, {"sharpen": True}])
+def test_dpi_refuses_to_prepare_pictures_for_an_encoder_that_would_not_get_them(setting):
+    with pytest.raises(zoo.UsageError, match=f"With an encoder, set {next(iter(setting))}="):
+        small("dpi", encoder=Squint, pixels=True, pixel_size=8, **setting)

@@ -77,7 +77,8 @@ class AdvantageEstimator:
         policy = self.policy
         self.discount.observe(rollout)
         observations = {key: values[:-1] for key, values in rollout.inputs.items()}
-        inputs = policy.actor.encoder.prepare(observations)
+        # A shared trunk's inputs come with the critic's features, below.
+        inputs = {} if self.settings.shared_trunk else policy.actor.encoder.prepare(observations)
         inputs |= {key: observations[key] for key in (MASK, FIRST) if key in observations}
         memory = dict(rollout.memory)
 

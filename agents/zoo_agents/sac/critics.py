@@ -29,11 +29,11 @@ class TwinCritics(nn.Module):
     def forward(self, states: Tensor, actions: Tensor) -> Tensor:
         """[B, ...] -> [2, B]"""
         values = torch.cat([states, actions], -1).expand(2, -1, -1)
-        for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            if index:
-                values = self.activation(values)
-            values = torch.baddbmm(bias, values, weight)
-        return values.squeeze(-1)
+        *hidden_layers, (last_weight, last_bias) = zip(self.weights, self.biases, strict=True)
+        for weight, bias in hidden_layers:
+            values = self.activation(torch.baddbmm(bias, values, weight))
+        # A batched product with a single column is slow enough to take a tenth of the update.
+        return (values * last_weight.mT).sum(-1) + last_bias[:, 0]
 
 
 class TwinNorm(nn.Module):
