@@ -29,6 +29,7 @@ LONGER = {
     ("ppo", "Acrobot-v1"): {"steps": 5_000_000, "num_envs": 128, "epochs": 4, "minibatch": 1024, "eval_episodes": 500},
     ("ppo", "Hopper-v5"): {"steps": 3_500_000, "num_envs": 64, "epochs": 5, "evaluations": 10},
     ("ppo", "Walker2d-v5"): {"steps": 5_000_000, "num_envs": 64, "epochs": 5, "evaluations": 10},
+    ("sac", "HalfCheetah-v5"): {"steps": 1_500_000, "optimiser": "soap", "learning_rate": 3e-3, "evaluations": 4},
 }  # fmt: skip
 """What a model adds to its preset, where the preset is kept short for someone who is waiting."""
 
