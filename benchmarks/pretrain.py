@@ -22,7 +22,8 @@ SCORED_ON_1000 = ("Acrobot", "FrozenLake", "LunarLanderContinuous", "MountainCar
 LONGER = {
     ("epo", "LunarLander-v3"): {
         "steps": 10_000_000, "num_envs": 64, "epochs": 5, "critic_epochs": 4, "critic_minibatch": 1024, "clip": 0.3,
-        "gamma": 0.996, "gae_lambda": 0.97, "evaluations": 4, "eval_episodes": 200,
+        "gamma": 0.996, "gae_lambda": 0.97, "evaluations": 4, "eval_episodes": 200, "horizon": 128,
+        "optimiser": "adam", "learning_rate": 1.5e-3, "critic_learning_rate": 3e-3, "entropy": 0.01,
     },
     ("epo", "MountainCarContinuous-v0"): {"steps": 1_000_000, "gamma": 0.9995, "horizon": 128, "evaluations": 5},
     ("epo", "Swimmer-v5"): {"steps": 3_000_000, "gamma_limit": 0.9995},
