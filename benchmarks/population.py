@@ -48,6 +48,13 @@ def run(agent: str, env: str, seed: int, settings: dict[str, Any], *flags: objec
     return train(HERE / f"{agent} {env} {named(settings)}" / str(seed), agent, env, seed, settings, *flags)
 
 
+def on_lander(seed: int, settings: dict[str, Any], *flags: object) -> dict[str, Any]:
+    """`epo` with the settings of `ppo`'s preset, so that only the population sets the two apart."""
+    ppo = agent_spec("ppo")
+    theirs = ppo.settings.layered(ppo.preset(LANDER)).to_json()
+    return train(HERE / f"lander {named(settings)}" / str(seed), "epo", LANDER, seed, theirs | settings, *flags)
+
+
 def summary(runs: list[dict[str, Any]], chosen: dict[str, Any]) -> str:
     scores = [one["mean_reward"] for one in runs]
     low, high = map(number, bootstrap_interval(scores) or ())
@@ -70,8 +77,8 @@ def contest(env: str) -> tuple[str, ...]:
 
 def evidence() -> None:
     lander = (
-        [preset_run("epo", LANDER, seed) for seed in SEEDS],
-        [run("epo", LANDER, seed, {"population": 1}) for seed in SEEDS],
+        [on_lander(seed, {}) for seed in SEEDS],
+        [on_lander(seed, {"population": 1}) for seed in SEEDS],
         [preset_run("ppo", LANDER, seed) for seed in SEEDS],
     )
     rows = [(LANDER, f"{lander[0][0]['steps']:,}", *(summary(runs, {}) for runs in lander))]
@@ -97,7 +104,7 @@ def genes() -> None:
     rows = []
     for weight in (0, 0.03, 0.3):
         settings = {"diversity": weight, "evolve_every": 0, "steps": 200_000, "evaluations": 0}
-        runs = [run("epo", LANDER, seed, settings) for seed in SEEDS[:3]]
+        runs = [on_lander(seed, settings) for seed in SEEDS[:3]]
         shares = sorted(disagreement(one["run"]) for one in runs)
         rows.append((weight, f"{shares[1]:.0%} ({shares[0]:.0%} to {shares[2]:.0%})", median_and_worst(runs)))
     publish(PAGE, "genes", table(("`diversity`", "States where two genes disagree", "Score (worst)"), rows))
@@ -106,7 +113,7 @@ def genes() -> None:
 def episodes() -> None:
     rows = []
     for settings in ({"collection": "horizon"}, {"collection": "episodes", "episodes": 2, "epochs": 6}):
-        runs = [run("epo", LANDER, seed, settings, "--stop-at", 200) for seed in SEEDS[:3]]
+        runs = [on_lander(seed, settings, "--stop-at", 200) for seed in SEEDS[:3]]
         steps, speed = median(one["steps"] for one in runs), median(map(steps_per_second, runs))
         rows.append((f"`{named(settings)}`", median_and_worst(runs), f"{steps:,}", f"{speed:,.0f}"))
     publish(PAGE, "episodes", table(("With `--stop-at 200`", "Score (worst)", "Steps", "Steps/s"), rows))

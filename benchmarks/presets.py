@@ -6,7 +6,7 @@ from harness import WORK, median_and_worst, preset_run, publish, table, train
 from zoo.base.text import duration
 
 PLAIN = {
-    "epo": ["CartPole-v1", "Pendulum-v1", "LunarLander-v3"],
+    "epo": ["CartPole-v1", "Pendulum-v1"],
     "ppo": [
         "CartPole-v1", "Pendulum-v1", "LunarLander-v3", "zoo/CartPoleNoVelocity-v1", "Taxi-v4", "BipedalWalker-v3",
         "HalfCheetah-v5",
@@ -16,14 +16,12 @@ PLAIN = {
     "dqn": ["CartPole-v1", "LunarLander-v3"],
 }  # fmt: skip
 VARIED = [
-    ("epo", "LunarLander-v3", "--backend gymnasium"),
-    ("epo", "LunarLander-v3", "--env-arg enable_wind=true"),
     ("ppo", "zoo/CartPoleNoVelocity-v1", "--set core=none"),
 ]
 
 
 def row(agent: str, env: str, flags: str = "") -> tuple[object, ...]:
-    seeds = range(1, 6 if agent in ("ppo", "epo") and env == "LunarLander-v3" and "wind" not in flags else 4)
+    seeds = range(1, 6 if (agent, env) == ("ppo", "LunarLander-v3") else 4)
     folder = WORK / "presets" / f"{agent}-{env.replace('/', '-')} {flags}"
     runs = [
         train(folder / str(seed), agent, env, seed, None, *flags.split()) if flags else preset_run(agent, env, seed)
