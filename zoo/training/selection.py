@@ -18,8 +18,13 @@ MARGIN = 1.5
 SCREENING_EPISODES = 16
 CHECKS = 60
 """At most this many tests of the target in a run."""
+HALFWAY = 0.5
+"""Share of the way from its lowest to the target that the training return must come before it is tested.
+
+That return lags, and includes the noise of exploring, so the greedy policy is often far ahead of it.
+"""
 NEARLY_THERE = 0.75
-"""Share of the way from its lowest to the target that the training return must come before it is tested."""
+"""Short of this share, training takes at least twice as many steps between tests as the last test did."""
 
 
 class Evaluator:
@@ -29,6 +34,8 @@ class Evaluator:
         self.history = history
         self.backend = backend
         self.player = BoundedPlay(model, check)
+        self.test_steps = 0
+        """What the latest test of the target cost."""
         self.batch = open_evaluation_batch(model, max(model.settings.eval_episodes, model.settings.score_episodes))
 
     def close(self) -> None:
@@ -60,15 +67,8 @@ class Evaluator:
         history = self.history
         target = history.stop_at
         assert target is not None
-        if known is None:
-            if self.is_overspent:
-                return None
-            recent = history.episode_return
-            lowest = history.lowest_return
-            if recent is None or lowest is None or history.steps - history.checked_step < history.total / CHECKS:
-                return None
-            if recent < min(target, lowest + NEARLY_THERE * (target - lowest)):
-                return None
+        if known is None and not self._is_worth_testing(target):
+            return None
         history.checked_step = history.steps
         seed = SELECTION_SEED + (1 << 20) + derive(self.model.seed, history.steps) % (1 << 27)
         if (self._screen(seed) if known is None else known) < target:
@@ -76,6 +76,16 @@ class Evaluator:
         episodes = max(CONFIRMING_EPISODES, self.model.settings.score_episodes)
         evaluation = self._play(seed + SCREENING_EPISODES, episodes)
         return evaluation if evaluation.mean_reward - MARGIN * evaluation.standard_error >= target else None
+
+    def _is_worth_testing(self, target: float) -> bool:
+        history = self.history
+        recent = history.episode_return
+        lowest = history.lowest_return
+        waited = history.steps - history.checked_step
+        if self.is_overspent or recent is None or lowest is None or waited < history.total / CHECKS:
+            return False
+        share = HALFWAY if waited >= 2 * self.test_steps else NEARLY_THERE
+        return recent >= min(target, lowest + share * (target - lowest))
 
     def _screen(self, seed: int) -> float:
         """A cautious guess, since a failed confirmation costs seconds. It is not reported, so EnvPool may give it."""
@@ -86,4 +96,5 @@ class Evaluator:
             pool = open_batch(model.task, model.survey, SCREENING_EPISODES, "envpool", model.settings.workers)
             with closing(pool):
                 sample = self._play(seed, SCREENING_EPISODES, CHECKS, pool)
+        self.test_steps = sum(sample.lengths) * model.settings.action_repeat
         return sample.mean_reward - sample.standard_error

@@ -16,6 +16,7 @@ from toy_envs import Counting
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import successors
 from zoo.envs.backends.choose import choose_backend, open_batch
+from zoo.envs.backends.pool import PoolBatch
 from zoo.envs.backends.workers import WorkerBatch
 
 
@@ -95,6 +96,22 @@ def test_envpool_resets_yield_no_false_transition():
     assert rollout.valid.all() and (rewards == 1).all() and terminated.sum() > 10
     torch.testing.assert_close(following[:, 0], now[:, 0] + 0.02 * now[:, 1])  # The cart moves at its velocity.
     assert torch.equal(terminated, (following[:, 2].abs() > 0.20944) | (following[:, 0].abs() > 2.4))
+
+
+def test_envpool_plays_the_same_episodes_when_finished_copies_stand_still(monkeypatch):
+    pytest.importorskip("envpool")
+    agent = zoo.make("ppo", "CartPole-v1")
+
+    def lengths():
+        torch.manual_seed(0)
+        with closing(open_batch(agent.task, agent.survey, 8, "envpool", 2)) as batch:
+            rollout = Collector(batch, agent.policy).collect_episodes(agent.policy.explore, range(8))
+        return {episode.job: episode.length for episode in rollout.episodes}
+
+    standing_still = lengths()
+    send = PoolBatch.send
+    monkeypatch.setattr(PoolBatch, "send", lambda self, actions, active: send(self, actions))
+    assert standing_still == lengths() and len(set(standing_still.values())) > 3
 
 
 IMPORTING_ENVPOOL = """

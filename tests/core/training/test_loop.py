@@ -1,6 +1,7 @@
 import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ from zoo.base.seeding import SCORE_SEED, SELECTION_SEED, training_seed
 from zoo.training import loop as training
 from zoo.training import run_folder
 from zoo.training.run_folder import read_metrics
+from zoo.training.selection import Evaluator
+from zoo.training.state import History
 
 
 def test_a_callback_sees_each_cycle_and_can_stop_the_run():
@@ -42,6 +45,19 @@ def test_stop_at_ends_the_run_only_once_the_score_is_confirmed():
     assert reached.reached and reached.steps < 10_000 and reached.mean_reward >= 0.9
     missed = small("ppo", "Match", steps=1000).train(stop_at=1.5)
     assert missed.reached is False and missed.steps == 1000
+
+
+@pytest.mark.parametrize(
+    ("training_return", "last_test_steps", "is_confirmed"),
+    [(0.2, 0, False), (0.5, 0, True), (0.5, 900, False), (0.8, 900, True)],
+)
+def test_the_target_is_tested_from_halfway_while_tests_are_cheap(training_return, last_test_steps, is_confirmed):
+    agent = small("ppo", "Match", steps=10_000)
+    agent.train()
+    history = History(steps=1000, total=10_000, stop_at=0.9, lowest_return=0, recent_returns=[training_return])
+    with closing(Evaluator(agent, history, "gymnasium", lambda: None)) as evaluator:
+        evaluator.test_steps = last_test_steps
+        assert bool(evaluator.confirm(None)) == is_confirmed
 
 
 def test_settings_of_the_loop_itself():

@@ -42,6 +42,7 @@ class PoolBatch(EnvBatch):
         self.decoder = ActionDecoder(spaces)
         self.leaf = spaces.observation_leaves[0]
         self.pool: Any = None
+        self._moving: np.ndarray | None = None
         self.envpool = import_envpool(env_id in COMPARED)
         if env_id not in self.envpool.list_all_envs() or spaces.masked or self.leaf.path:
             raise UsageError(f"EnvPool cannot stand in for {env_id}. Use the gymnasium back end.")
@@ -61,10 +62,22 @@ class PoolBatch(EnvBatch):
         return self._inputs(observations)
 
     def send(self, actions: Any, active: Any = None) -> None:
-        self.pool.send(self.decoder.batched(actions.cpu().numpy()))
+        decoded = self.decoder.batched(actions.cpu().numpy())
+        self._moving = None if active is None else active.nonzero()[0].astype(np.int32)
+        self.pool.send(decoded if self._moving is None else decoded[self._moving], self._moving)
+
+    def _results(self) -> list[np.ndarray]:
+        """Observations, rewards, terminations and truncations. Those of an environment that stood still are 0."""
+        *results, info = self.pool.recv()
+        if self._moving is None:
+            return results
+        padded = [np.zeros((self.size, *result.shape[1:]), result.dtype) for result in results]
+        for whole, result in zip(padded, results, strict=True):
+            whole[info["env_id"]] = result
+        return padded
 
     def receive(self) -> Step:
-        observations, rewards, terminated, truncated, _ = self.pool.recv()
+        observations, rewards, terminated, truncated = self._results()
         flags = np.ones((4, self.size), bool)
         flags[TERMINATED] = terminated
         flags[TRUNCATED] = truncated
