@@ -21,6 +21,7 @@ VARIANTS = {
     "sac_crossq": ("sac", {"crossq": True}, CONTINUOUS),
     "wm_ppo_averaged": ("wm-ppo", {"depth": 2, "averaging": 0.9, "optimiser": "adopt_atan2"}, CONTINUOUS),
     "dpi_pixels": ("dpi", {"pixels": True, "pixel_size": 12, "action_repeat": 1, "sharpen": True}, CONTINUOUS),
+    "dpi_saliency": ("dpi", {"pixels": True, "pixel_size": 12, "action_repeat": 1, "saliency": True}, CONTINUOUS),
 }
 
 

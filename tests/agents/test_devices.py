@@ -28,6 +28,7 @@ VARIANTS = {
     "dqn-pictures": ("dqn", {"env": "Spot", "frame_stack": 2}),
     "wm-ppo-evolving": ("wm-ppo", {"evolve_every": 1, "evolve_pairs": 2, "optimiser": "adopt_atan2", **CONTINUOUS}),
     "dpi-pixels": ("dpi", {"pixels": True, "pixel_size": 12, "action_repeat": 1, "sharpen": True, **CONTINUOUS}),
+    "dpi-saliency": ("dpi", {"pixels": True, "pixel_size": 12, "action_repeat": 1, "saliency": True, **CONTINUOUS}),
 }
 
 

@@ -15,6 +15,7 @@ from zoo.offpolicy.replay import REAL
 from zoo_agents.dpi.gaussian import Gaussian
 from zoo_agents.dpi.imagination import imagine, lambda_returns
 from zoo_agents.dpi.information import Club, InfoNce
+from zoo_agents.dpi.saliency import Saliency
 from zoo_agents.dpi.senses import Observations, random_shift
 from zoo_agents.dpi.sharpening import Sharpening
 
@@ -199,6 +200,24 @@ def test_sharpening_leaves_blank_pictures_blank_and_does_not_magnify_grey_ones(c
     torch.manual_seed(0)
     assert sharpened(torch.ones(4, channels, 6, 7)).abs().max() < 1e-3
     assert sharpened(torch.randn(4, 1, 6, 7).repeat(1, channels, 1, 1)).std() < 1.1
+
+
+def test_saliency_lights_up_the_dot_that_pays_and_not_an_equally_bright_one():
+    torch.manual_seed(0)
+    saliency = Saliency(3, 8, 8)
+    optimiser = FlatAdam(saliency.parameters(), 10.0, ALONE)
+    every = torch.arange(64)
+    for _ in range(400):
+        frames = 0.3 * torch.randn(64, 1, 3, 8, 8)
+        paying, idle = torch.randint(8, (2, 2, 64))
+        frames[every, 0, 0, *paying] += 4
+        frames[every, 0, 1, *idle] += 4
+        rewards = (paying[0, :, None] - 3.5) / 2.3
+        loss, error = saliency.loss(frames, rewards, torch.ones(64, 1, dtype=torch.bool))
+        optimiser.minimise(loss, 0.02)
+    maps = saliency(frames)[:, 0, 0]
+    assert error < 0.1
+    assert maps[every, *paying].median() > 10 * maps[every, *idle].median()
 
 
 @pytest.mark.parametrize("sharpen", [False, True])

@@ -48,7 +48,7 @@ def test_a_module_in_place_of_its_class_is_explained():
         small("dqn", encoder=nn.Linear(2, 2))
 
 
-@pytest.mark.parametrize("setting", [{"shift": 1}, {"sharpen": True}])
+@pytest.mark.parametrize("setting", [{"shift": 1}, {"sharpen": True}, {"saliency": True}])
 def test_dpi_refuses_to_prepare_pictures_for_an_encoder_that_would_not_get_them(setting):
     with pytest.raises(zoo.UsageError, match=f"With an encoder, set {next(iter(setting))}="):
         small("dpi", encoder=Squint, pixels=True, pixel_size=8, **setting)

@@ -13,11 +13,12 @@ from zoo.nn.layers import PolyakAverage, mixed_precision
 from zoo.nn.optimiser import FlatAdam
 from zoo.nn.soap import OPTIMISERS
 from zoo.offpolicy.agent import ReplayAgent
-from zoo.offpolicy.replay import REAL
+from zoo.offpolicy.replay import REAL, REWARD
 from zoo.policy import Actor, Tensors
 from zoo.training.trainable import Budget
 from zoo_agents.dpi.imagination import BehaviourObjective
 from zoo_agents.dpi.policy import ImaginingPolicy
+from zoo_agents.dpi.saliency import LEARNING_RATE_FACTOR
 from zoo_agents.dpi.senses import Observations
 from zoo_agents.dpi.settings import DPISettings
 from zoo_agents.dpi.world import WorldObjective
@@ -48,6 +49,9 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
             "actor": optimiser_for(policy.actor, policy.head),
             "value": optimiser_for(policy.value),
         }
+        self.saliency = policy.senses.camera.saliency if policy.senses.camera else None
+        if self.saliency:
+            self.optimisers["saliency"] = optimiser_for(self.saliency)
         self.averages = [
             PolyakAverage(policy.momentum_encoder, policy.encoder, settings.momentum),
             PolyakAverage(policy.slow_value, policy.value, settings.target_decay),
@@ -97,6 +101,7 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
                 world = self.world(policy, observations, steps)
             grad_norm = optimisers["world"].minimise(self.with_rehearsal(world.total), rate)
             optimisers["club"].minimise(world.club_fit, rate)
+            saliency_metrics = self._learn_saliency(observations, steps, rate)
 
             start_indices = torch.multinomial(steps[REAL].flatten().float(), settings.dreams, replacement=True)
             start_states = world.states.flatten(0, 1)[start_indices]
@@ -108,7 +113,15 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
 
             for average in self.averages:
                 average.step()
-        return world.metrics | metrics | {"grad_norm": grad_norm}
+        return world.metrics | saliency_metrics | metrics | {"grad_norm": grad_norm}
+
+    def _learn_saliency(self, observations: Observations, steps: Tensors, rate: float) -> Tensors:
+        if not self.saliency or observations.whole_frames is None:
+            return {}
+        rewards = self.policy.rewards.standardise(steps[REWARD])
+        loss, error = self.saliency.loss(observations.whole_frames, rewards, steps[REAL])
+        self.optimisers["saliency"].minimise(loss, LEARNING_RATE_FACTOR * rate)
+        return {"saliency_error": error}
 
     def learning_state(self) -> dict[str, Any]:
         optimisers = {f"{name}_optimiser": optimiser for name, optimiser in self.optimisers.items()}

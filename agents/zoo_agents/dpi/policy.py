@@ -85,7 +85,11 @@ class ImaginingPolicy(Policy):
 
         self.head = ActionHead(spaces)
         self.senses = Senses(
-            spaces, settings.frame_stack, has_own_encoder=encoder is not None, sharpen=settings.sharpen
+            spaces,
+            settings.frame_stack,
+            has_own_encoder=encoder is not None,
+            sharpen=settings.sharpen,
+            saliency=settings.saliency,
         )
         self.can_dream = self.senses.camera is not None
         self.encoder = OwnLatentEncoder(spaces, settings, encoder) if encoder else LatentEncoder(self.senses, settings)

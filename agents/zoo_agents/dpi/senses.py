@@ -19,9 +19,12 @@ from zoo.policy import Tensors
 from zoo.spaces.leaves import Leaf, image_layout
 from zoo.spaces.spaces import Spaces
 from zoo_agents.dpi.gaussian import Gaussian
+from zoo_agents.dpi.saliency import Saliency
 from zoo_agents.dpi.settings import DPISettings
 from zoo_agents.dpi.sharpening import Sharpening
 
+MAP_GAIN = 4.0
+"""A saliency map is mostly dark. This brings its spread nearer to that of a standardised frame."""
 SMALLEST_MAP = 6
 """Convolutions halve a picture until no side is longer."""
 
@@ -36,12 +39,14 @@ class Observations(NamedTuple):
     """As they came, for a user's own encoder."""
     plain_frames: Tensor | None = None
     """The frames without sharpening, for the decoder."""
+    whole_frames: Tensor | None = None
+    """If `frames` are saliency maps: what they were made from."""
 
 
 class Camera(nn.Module):
     """Splits an observation's stack of pictures into single frames, and standardises them."""
 
-    def __init__(self, leaf: Leaf, stack: int, sharpen: bool) -> None:
+    def __init__(self, leaf: Leaf, stack: int, sharpen: bool, saliency: bool) -> None:
         super().__init__()
         self.key = leaf.key
         self.stack = stack
@@ -54,6 +59,8 @@ class Camera(nn.Module):
         self.moments = RunningMoments(channels * height * width)
         self.brightest = 255 if leaf.is_brightness else 1
         self.sharpening = Sharpening(channels) if sharpen else None
+        self.saliency = Saliency(*self.planes) if saliency else None
+        self.encoded_planes = (1 if saliency else channels, height, width)
 
     def _as_stacks(self, pictures: Tensor) -> Tensor:
         return pictures if self.stack > 1 else pictures.unsqueeze(2)
@@ -93,16 +100,18 @@ class Camera(nn.Module):
 
 
 class Senses(nn.Module):
-    """Standardises vectors and pictures. It has running statistics, and no weights."""
+    """Standardises vectors and pictures."""
 
-    def __init__(self, spaces: Spaces, stack: int, has_own_encoder: bool = False, sharpen: bool = False) -> None:
+    def __init__(
+        self, spaces: Spaces, stack: int, has_own_encoder: bool = False, sharpen: bool = False, saliency: bool = False
+    ) -> None:
         super().__init__()
         pictures = [leaf for leaf in spaces.observation_leaves if image_layout(leaf.space)]
         if len(pictures) > 1 and not has_own_encoder:
             raise UsageError(f"dpi takes one picture in an observation, not {len(pictures)}. Use ppo.")
         vectors = [leaf for leaf in spaces.observation_leaves if leaf not in pictures]
         self.vectors = Encoder("state", vectors, normalise=True)
-        self.camera = Camera(pictures[0], stack, sharpen) if pictures else None
+        self.camera = Camera(pictures[0], stack, sharpen, saliency) if pictures else None
 
     def observe(self, inputs: Tensors, team: Team) -> None:
         self.vectors.observe(inputs, team)
@@ -113,9 +122,12 @@ class Senses(nn.Module):
         vectors = self.vectors(self.vectors.prepare(inputs)) if self.vectors.size else None
         if not self.camera:
             return Observations(vectors, None, inputs)
-        frames = self.camera(inputs)
-        sharpening = self.camera.sharpening
-        return Observations(vectors, sharpening(frames) if sharpening else frames, inputs, frames)
+        plain_frames = self.camera(inputs)
+        frames = self.camera.sharpening(plain_frames) if self.camera.sharpening else plain_frames
+        if not self.camera.saliency:
+            return Observations(vectors, frames, inputs, plain_frames)
+        maps = MAP_GAIN * self.camera.saliency(frames).detach()  # It learns from its own loss alone.
+        return Observations(vectors, maps, inputs, plain_frames, frames)
 
 
 def random_shift(observations: Observations, max_shift: int) -> Observations:
@@ -154,7 +166,7 @@ class LatentEncoder(nn.Module):
         self.feature_size = senses.vectors.size
         body_inputs = senses.vectors.size
         if senses.camera:
-            shapes = _map_shapes(senses.camera.planes, settings.channels)
+            shapes = _map_shapes(senses.camera.encoded_planes, settings.channels)
             layers: list[nn.Module] = []
             for before, after in pairwise(shapes):
                 convolution = nn.Conv2d(before.channels, after.channels, kernel_size=3, stride=2, padding=1)
@@ -195,10 +207,9 @@ class OwnLatentEncoder(nn.Module):
         super().__init__()
         if settings.shift:
             raise UsageError("shift moves pictures for dpi's own convolutions. With an encoder, set shift=0.")
-        if settings.sharpen:
-            raise UsageError(
-                "sharpen prepares pictures for dpi's own convolutions. With an encoder, set sharpen=false."
-            )
+        if settings.sharpen or settings.saliency:
+            name = "sharpen" if settings.sharpen else "saliency"
+            raise UsageError(f"{name} prepares pictures for dpi's own convolutions. With an encoder, set {name}=false.")
         self.own = CustomEncoder("state", spaces.observation, (), make)
         self.feature_size = self.own.size
         self.body = MLP(self.own.size, [2 * settings.width], "silu")

@@ -17,6 +17,7 @@ class NetworkSettings:
     channels: int = setting(16, "Filters in the first convolution; later ones have twice as many.", 1, 512)
     shift: int = setting(0, "In training, move each sequence's pictures by up to this many pixels.", 0, 64)
     sharpen: bool = setting(False, "Show the encoder local contrast with whitened colours, for thin bodies.")
+    saliency: bool = setting(False, "Show the encoder only a map of the pixels that predict the reward.")
     momentum: float = setting(0.995, "Decay, each gradient step, of the encoder's momentum copy.", 0, 1)
     precision: str = setting(
         "auto", "bfloat16 is mixed precision in updates; auto uses it on a CUDA GPU that has it.",
