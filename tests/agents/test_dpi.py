@@ -15,7 +15,7 @@ from zoo.offpolicy.replay import REAL
 from zoo_agents.dpi.gaussian import Gaussian
 from zoo_agents.dpi.imagination import imagine, lambda_returns
 from zoo_agents.dpi.information import Club, InfoNce
-from zoo_agents.dpi.saliency import Saliency
+from zoo_agents.dpi.saliency import Saliency, outline
 from zoo_agents.dpi.senses import Observations, random_shift
 from zoo_agents.dpi.sharpening import Sharpening
 
@@ -155,11 +155,13 @@ def test_it_learns_from_pictures():
     view = {"pixels": True, "pixel_size": 16, "frame_stack": 1, "action_repeat": 1, "channels": 4}
     brief = {"sequence_length": 2, "imagination": 2, "gamma": 0.8}
     assert probe("dpi", "Dot", **view, **brief) > 0.75
+    assert probe("dpi", "Dot", **view, **brief, saliency=True) > 0.75
     assert probe("dpi", "Dot", **view, **brief, steps=50) < 0.6
 
 
-def test_a_sequence_is_encoded_as_acting_encodes_each_stack():
-    agent = ready(**PIXELS, minibatch=16, sharpen=True)
+@pytest.mark.parametrize("saliency", [False, True])
+def test_a_sequence_is_encoded_as_acting_encodes_each_stack(saliency):
+    agent = ready(**PIXELS, minibatch=16, sharpen=True, saliency=saliency)
     replay, policy = agent.replay, agent.policy
     starts = replay.starts(16)
     seen = replay.observations(replay.later(starts[:, None], torch.arange(4)))
@@ -220,9 +222,25 @@ def test_saliency_lights_up_the_dot_that_pays_and_not_an_equally_bright_one():
     assert maps[every, *paying].median() > 10 * maps[every, *idle].median()
 
 
-@pytest.mark.parametrize("sharpen", [False, True])
-def test_a_dream_shows_three_panels_and_the_first_is_real(sharpen):
-    agent = ready(**PIXELS, sharpen=sharpen)
+def test_an_outline_drops_a_faint_background_and_tells_neighbouring_pixels_apart():
+    maps = torch.full((1, 3, 1, 9, 12), 0.05)
+    maps[0, 1, 0, 4, 4] = maps[0, 2, 0, 4, 5] = 1
+    empty, left, right = outline(maps)[0, :, 0]
+    assert empty.shape == (5, 6) and not empty.any()
+    assert left[:, 1].sum() > right[:, 1].sum() and left[:, 3].sum() < right[:, 3].sum()
+
+
+def test_the_saliency_map_learns_from_its_own_loss_alone():
+    untrained = small("dpi", "Wander", **PIXELS, saliency=True).policy.senses.camera.saliency
+    agent = ready(**PIXELS, saliency=True)
+    assert not torch.equal(agent.saliency.filters.weight, untrained.filters.weight)
+    loss = agent.world(agent.policy, *agent.sequences()).total
+    assert torch.autograd.grad(loss, agent.saliency.filters.weight, allow_unused=True) == (None,)
+
+
+@pytest.mark.parametrize("view", [{}, {"sharpen": True}, {"saliency": True}], ids=str)
+def test_a_dream_shows_three_panels_and_the_first_is_real(view):
+    agent = ready(**PIXELS, **view)
     agent.save("model")
     shown = cli("record", "model", "--dream", "--import", "toy_envs", "--out", "dream.mp4", "--json").json
     with VideoFileClip(shown["video"]) as clip:

@@ -100,7 +100,7 @@ INITIAL_VALUES = {"initial_std", "initial_temperature"}
 SIZES = {
     "frame_stack", "hidden", "core", "core_size", "head", "critic", "value_bins", "duelling", "width", "heads",
     "head_size", "latent", "history", "channels", "gene_size", "critic_hidden", "picture_features", "shrink_pictures",
-    "crossq",
+    "crossq", "saliency",
 }  # fmt: skip
 ROUNDING = 1e-6
 SHORT_RUN = {"steps": 384, "evaluations": 0, "score_episodes": 0}

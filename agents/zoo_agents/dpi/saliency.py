@@ -13,17 +13,37 @@ from torch.nn import functional
 from zoo.nn.layers import full_precision, linear, orthogonal
 from zoo_agents.dpi.information import masked_mean
 
-FILTERS = 16
+FILTERS = 8
 THRESHOLD = 6.0
 """Most pixels are background, so all start dark."""
 CELLS = 8
 """Along each side of the grid that the readout sees."""
 READOUT_GAIN = 16.0
-SPARSITY = 3.0
+SPARSITY = 1.0
 """Weight of the map's mean brightness, against the squared error of the standardised reward."""
 READOUT_DECAY = 0.1
 """Without it, the map could escape that cost by fading while the readout grows."""
 LEARNING_RATE_FACTOR = 2
+
+FAINTEST = 0.1
+"""The encoder sees nothing fainter, because even a trace of the background tells episodes apart."""
+MAP_GAIN = 8.0
+"""A map is mostly dark. This brings its spread nearer to that of a standardised frame."""
+MAP_NOISE = 0.15
+"""In training, it hides what is left of the background."""
+
+
+def blurred(maps: Tensor) -> Tensor:
+    """[B, T, 1, height, width]"""
+    taps = maps.new_tensor([0.25, 0.5, 0.25])
+    return functional.conv2d(maps.flatten(0, 1), taps.outer(taps)[None, None], padding=1).view_as(maps)
+
+
+def outline(maps: Tensor) -> Tensor:
+    """What the encoder sees of the maps, at half their size. The blur keeps positions finer than its pixels."""
+    bright = blurred((maps - FAINTEST).relu())
+    halved = functional.avg_pool2d(bright.flatten(0, 1), 2, ceil_mode=True)
+    return MAP_GAIN * halved.view(*maps.shape[:2], *halved.shape[1:])
 
 
 class Brightening(nn.Linear):
@@ -47,11 +67,16 @@ class Saliency(nn.Module):
         maps = torch.sigmoid(full_precision(self.output(features)) - THRESHOLD)
         return maps.view(*frames.shape[:2], 1, *frames.shape[3:])
 
+    def _from_any_side(self, frames: Tensor) -> Tensor:
+        """The maps, found on frames turned at random. The filter would otherwise see a body only in its usual pose."""
+        turns = int(torch.randint(4, ()))
+        return self(frames.rot90(turns, (3, 4))).rot90(-turns, (3, 4))
+
     def loss(self, frames: Tensor, rewards: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         """The loss, and the squared error within it. `rewards` are the standardised ones that led to the frames."""
         length = real.shape[1]
         ends = [-length, -1]  # The steps between a sequence's ends are much like them.
-        maps = self(frames[:, ends])[:, :, 0]
+        maps = self._from_any_side(frames[:, ends])[:, :, 0]
         cells = functional.avg_pool2d(maps, self.cell, ceil_mode=True).flatten(2)
         predicted = self.readout(READOUT_GAIN * cells)[..., 0]
         error = masked_mean((predicted - rewards[:, ends]).square(), real[:, ends])

@@ -19,12 +19,10 @@ from zoo.policy import Tensors
 from zoo.spaces.leaves import Leaf, image_layout
 from zoo.spaces.spaces import Spaces
 from zoo_agents.dpi.gaussian import Gaussian
-from zoo_agents.dpi.saliency import Saliency
+from zoo_agents.dpi.saliency import MAP_NOISE, Saliency, blurred, outline
 from zoo_agents.dpi.settings import DPISettings
 from zoo_agents.dpi.sharpening import Sharpening
 
-MAP_GAIN = 4.0
-"""A saliency map is mostly dark. This brings its spread nearer to that of a standardised frame."""
 SMALLEST_MAP = 6
 """Convolutions halve a picture until no side is longer."""
 
@@ -59,8 +57,8 @@ class Camera(nn.Module):
         self.moments = RunningMoments(channels * height * width)
         self.brightest = 255 if leaf.is_brightness else 1
         self.sharpening = Sharpening(channels) if sharpen else None
-        self.saliency = Saliency(*self.planes) if saliency else None
-        self.encoded_planes = (1 if saliency else channels, height, width)
+        self.saliency = Saliency(2 * channels if sharpen else channels, height, width) if saliency else None
+        self.encoded_planes = (1, math.ceil(height / 2), math.ceil(width / 2)) if saliency else self.planes
 
     def _as_stacks(self, pictures: Tensor) -> Tensor:
         return pictures if self.stack > 1 else pictures.unsqueeze(2)
@@ -126,8 +124,10 @@ class Senses(nn.Module):
         frames = self.camera.sharpening(plain_frames) if self.camera.sharpening else plain_frames
         if not self.camera.saliency:
             return Observations(vectors, frames, inputs, plain_frames)
-        maps = MAP_GAIN * self.camera.saliency(frames).detach()  # It learns from its own loss alone.
-        return Observations(vectors, maps, inputs, plain_frames, frames)
+        if self.camera.sharpening:  # A body's own colour is as telling as its contrast.
+            frames = torch.cat([frames.movedim(2, 4), plain_frames.movedim(2, 4)], 4).movedim(4, 2)
+        maps = self.camera.saliency(frames).detach()  # It learns from its own loss alone.
+        return Observations(vectors, outline(maps), inputs, plain_frames, frames)
 
 
 def random_shift(observations: Observations, max_shift: int) -> Observations:
@@ -136,6 +136,12 @@ def random_shift(observations: Observations, max_shift: int) -> Observations:
         return observations
     pictures = shifted(observations.frames.movedim(-3, -1), True, max_shift)
     return observations._replace(frames=pictures.movedim(-1, -3))
+
+
+def with_map_noise(observations: Observations) -> Observations:
+    if observations.frames is None or observations.whole_frames is None:
+        return observations
+    return observations._replace(frames=observations.frames + MAP_NOISE * torch.randn_like(observations.frames))
 
 
 class MapShape(NamedTuple):
@@ -173,7 +179,7 @@ class LatentEncoder(nn.Module):
                 layers += [orthogonal(convolution), nn.ReLU()]
             self.convolutions = nn.Sequential(*layers)
             self.summary = linear(math.prod(shapes[-1]), settings.width, 1.0)
-            self.feature_size += self.summary.in_features
+            self.feature_size += math.prod(shapes[0] if settings.saliency else shapes[-1])
             body_inputs += self.stack * settings.width
         self.body = MLP(body_inputs, [2 * settings.width], "silu")
         self.output = linear(self.body.size, 2 * settings.latent, 1.0)
@@ -187,7 +193,10 @@ class LatentEncoder(nn.Module):
         """InfoNCE's targets for the last `steps`: the vectors, and the latest frame's standardised feature map."""
         parts = [] if observations.vectors is None else [observations.vectors[:, -steps:]]
         if observations.frames is not None:
-            parts.append(_standardised(self._feature_maps(observations.frames[:, -steps:])))
+            frames = observations.frames[:, -steps:]
+            # A saliency map has no background to drop, so it is its own feature map.
+            is_map = observations.whole_frames is not None
+            parts.append(_standardised(blurred(frames).flatten(2) if is_map else self._feature_maps(frames)))
         return torch.cat(parts, -1)
 
     def forward(self, observations: Observations) -> Gaussian:

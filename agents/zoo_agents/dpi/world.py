@@ -11,7 +11,7 @@ from zoo.policy import Tensors
 from zoo_agents.dpi.gaussian import Gaussian
 from zoo_agents.dpi.information import Club, InfoNce, masked_mean
 from zoo_agents.dpi.policy import ImaginingPolicy
-from zoo_agents.dpi.senses import Observations, random_shift
+from zoo_agents.dpi.senses import Observations, random_shift, with_map_noise
 from zoo_agents.dpi.settings import DPISettings
 
 
@@ -39,7 +39,7 @@ class WorldObjective(nn.Module):
         real = steps[REAL]
         actions = policy.features(steps[ACTION])
 
-        posterior = policy.encoder(random_shift(observations, settings.shift))
+        posterior = policy.encoder(with_map_noise(random_shift(observations, settings.shift)))
         latents = posterior.sample()
         state_latents = latents if settings.reward_gradient else latents.detach()
         histories = policy.transition.unroll(state_latents[:, :-1], actions)
