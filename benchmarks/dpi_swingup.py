@@ -4,7 +4,7 @@ import argparse
 
 from distraction import HERE
 from harness import WORK, preset_run, publish, table, train, variant_settings
-from zoo.base.text import duration, number
+from zoo.base.text import number
 from zoo.settings import typed
 
 SWINGUP = "dm_control/cartpole-swingup-v0+video"
@@ -24,7 +24,7 @@ def control_run(name: str, seed: int) -> dict:
 def row(label: str, changes: dict, runs: list[dict]) -> tuple[str, ...]:
     shown = " ".join(f"{key}={typed(value)}" for key, value in changes.items())
     scores = ", ".join(number(run["mean_reward"]) for run in runs)
-    return label, shown and f"`{shown}`", f"{runs[0]['steps']:,}", duration(runs[0]["seconds"]), scores
+    return label, shown and f"`{shown}`", f"{runs[0]['steps']:,}", scores
 
 
 if __name__ == "__main__":
@@ -34,4 +34,4 @@ if __name__ == "__main__":
     rows = [row("The preset", {}, [preset_run("dpi", SWINGUP, seed) for seed in seeds])]
     for name, (label, changes) in CONTROLS.items():
         rows.append(row(label, changes, [control_run(name, seed) for seed in seeds]))
-    publish(f"{HERE}/README.md", "swingup", table(("", "Settings", "Steps", "Time", "Score of each seed"), rows))
+    publish(f"{HERE}/README.md", "swingup", table(("", "Settings", "Steps", "Score of each seed"), rows))

@@ -3,16 +3,20 @@
 from contextlib import closing
 from statistics import fmean, median
 
+import numpy as np
 import torch
 
 import zoo
-from harness import WORK, median_and_worst, preset_run, publish, steps_per_second, table, train
+from harness import WORK, preset_run, publish, steps_per_second, table, train
+from zoo.base.text import number
 from zoo.collect.collector import Collector
 from zoo.envs.backends.local import LocalBatch
+from zoo.study.intervals import confidence_interval, interquartile_mean
 from zoo.training.run_folder import read_metrics
 from zoo_agents.wm_ppo.policy import VECTOR
 
 PAGE, SEEDS = "agents/zoo_agents/wm_ppo/README.md", (1, 2, 3)
+ABLATION_SEEDS = range(1, 11)
 LANDER_STATE = ("x", "y", "x speed", "y speed", "angle", "spin", "left leg", "right leg")
 # A budget too short for everyone to reach 500, or there would be nothing to compare.
 BLIND_POLE, SHORT = "zoo/CartPoleNoVelocity-v1", {"steps": 80_000, "evaluations": 0}
@@ -26,14 +30,20 @@ def relative_error(run: dict) -> float:
 
 def row(name: str, runs: list[dict]) -> tuple[str, ...]:
     error, speed = median(map(relative_error, runs)), median(map(steps_per_second, runs))
-    return name, f"{runs[0]['steps']:,}", median_and_worst(runs), f"{error:.2f}", f"{speed:,.0f}"
+    scores = np.array([run["mean_reward"] for run in runs])
+    low, high = (number(float(end)) for end in confidence_interval(scores))
+    score = f"**{number(float(interquartile_mean(scores)))}** [{low}, {high}], worst {number(scores.min())}"
+    return name, f"{runs[0]['steps']:,}", score, f"{error:.2f}", f"{speed:,.0f}"
 
 
 def ablation() -> list[tuple[str, ...]]:
     return [
         row(
             f"{BLIND_POLE}, {name}",
-            [train(WORK / "ablation" / f"{index}-{seed}", "wm-ppo", BLIND_POLE, seed, SHORT | own) for seed in SEEDS],
+            [
+                train(WORK / "ablation" / f"{index}-{seed}", "wm-ppo", BLIND_POLE, seed, SHORT | own)
+                for seed in ABLATION_SEEDS
+            ],
         )
         for index, (name, own) in enumerate(VARIANTS.items())
     ]
@@ -57,7 +67,7 @@ def by_element(run: dict) -> torch.Tensor:
 
 if __name__ == "__main__":
     landers = [preset_run("wm-ppo", "LunarLander-v3", seed) for seed in SEEDS]
-    header = ("", "Steps", "Median score (worst)", "Error", "Steps/s")
+    header = ("", "Steps", "Score", "Error", "Steps/s")
     publish(PAGE, "ablation", table(header, [row("LunarLander-v3, as preset", landers), *ablation()]))
     flight, always, shares = torch.stack([by_element(run) for run in landers]).median(0).values.tolist()
     rows = [

@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 import zoo
 from support import cli, same_weights, small, trained
 from zoo.base.files import checksum
+from zoo.envs.rendering import OPENGL_HINT
 from zoo.locate import locate, pretrained_models
 from zoo.models.folder import ModelFolder, is_generated_card
 from zoo_cards import PRETRAINED, write_card
@@ -122,6 +123,15 @@ def score_on_the_card(model):
     return float(mean), float(spread)
 
 
+def score_in_play(model, episodes, seed):
+    try:
+        return zoo.evaluate(zoo.load(model.path), episodes, seed=seed).mean_reward
+    except zoo.UsageError as error:
+        if OPENGL_HINT in str(error):
+            pytest.skip("no OpenGL")
+        raise
+
+
 @pytest.mark.parametrize("model", pretrained_models(), ids=lambda model: model.path.name)
 def test_a_pretrained_card_gives_the_score_recorded_for_these_weights(model):
     mean, spread = score_on_the_card(model)
@@ -136,8 +146,9 @@ def test_a_pretrained_model_plays_well(model):
     # A few episodes tell only a working model from a broken one. The next test takes the whole score again.
     mean, spread = score_on_the_card(model)
     episodes = 1 if model.results["seconds"] > 400 else 6  # Those that took long to train are slow to play too.
-    evaluation = zoo.evaluate(zoo.load(model.path), episodes, seed=5000)
-    assert evaluation.mean_reward == pytest.approx(mean, abs=3 * spread / episodes**0.5 + 0.03 * abs(mean))
+    assert score_in_play(model, episodes, 5000) == pytest.approx(
+        mean, abs=3 * spread / episodes**0.5 + 0.03 * abs(mean)
+    )
 
 
 def slow_unless_its_episodes_are_short(model):
@@ -149,8 +160,7 @@ def slow_unless_its_episodes_are_short(model):
 def test_a_pretrained_model_scores_what_its_card_says(model):
     """On the card's own seeds, only another processor's rounding can move the score."""
     mean, _ = score_on_the_card(model)
-    evaluation = zoo.evaluate(zoo.load(model.path), model.results["episodes"], seed=model.results["eval_seed"])
-    assert evaluation.mean_reward == pytest.approx(mean, rel=0.03)
+    assert score_in_play(model, model.results["episodes"], model.results["eval_seed"]) == pytest.approx(mean, rel=0.03)
 
 
 def test_the_pretrained_models_are_small_and_bare_enjoy_shows_the_lander():
