@@ -3,9 +3,8 @@
 import argparse
 
 from distraction import DISTRACTED, HERE
-from harness import WORK, publish, table, train, variant_settings
+from harness import WORK, publish, settings_cell, table, train, variant_settings
 from zoo.base.text import number
-from zoo.settings import typed
 
 REWARD_ALONE = {"prediction": 0, "compression": 0}
 CONTROLS = {
@@ -27,8 +26,7 @@ def row(name: str, seeds: list[int]) -> tuple[str, ...]:
     label, nearest, changes = CONTROLS[name]
     env, settings = variant_settings(DISTRACTED)
     runs = [train(WORK / "distraction" / f"{name}-{seed}", "dpi", env, seed, settings | changes) for seed in seeds]
-    shown = " ".join(f"{key}={typed(value)}" for key, value in changes.items())
-    return label, f"`{shown}`", nearest, ", ".join(number(run["mean_reward"]) for run in runs)
+    return label, settings_cell(changes), nearest, ", ".join(number(run["mean_reward"]) for run in runs)
 
 
 if __name__ == "__main__":

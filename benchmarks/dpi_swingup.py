@@ -3,9 +3,8 @@
 import argparse
 
 from distraction import HERE
-from harness import WORK, preset_run, publish, table, train, variant_settings
+from harness import WORK, preset_run, publish, settings_cell, table, train, variant_settings
 from zoo.base.text import number
-from zoo.settings import typed
 
 SWINGUP = "dm_control/cartpole-swingup-v0+video"
 SHORT = {"steps": 200_000, "evaluations": 0}
@@ -22,9 +21,8 @@ def control_run(name: str, seed: int) -> dict:
 
 
 def row(label: str, changes: dict, runs: list[dict]) -> tuple[str, ...]:
-    shown = " ".join(f"{key}={typed(value)}" for key, value in changes.items())
     scores = ", ".join(number(run["mean_reward"]) for run in runs)
-    return label, shown and f"`{shown}`", f"{runs[0]['steps']:,}", scores
+    return label, settings_cell(changes), f"{runs[0]['steps']:,}", scores
 
 
 if __name__ == "__main__":

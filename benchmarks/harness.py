@@ -76,6 +76,11 @@ def median_and_worst(runs: Sequence[Mapping[str, Any]]) -> str:
     return f"{number(median(scores))} ({number(min(scores))})"
 
 
+def settings_cell(settings: Mapping[str, Any]) -> str:
+    typed_settings = " ".join(f"{key}={typed(value)}" for key, value in settings.items())
+    return f"`{typed_settings}`" if settings else ""
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

@@ -15,7 +15,7 @@ from zoo.offpolicy.replay import REAL
 from zoo_agents.dpi.gaussian import Gaussian
 from zoo_agents.dpi.imagination import imagine, lambda_returns
 from zoo_agents.dpi.information import Club, InfoNce
-from zoo_agents.dpi.saliency import Saliency, outline
+from zoo_agents.dpi.saliency import Saliency, downsampled
 from zoo_agents.dpi.senses import Observations, random_shift
 from zoo_agents.dpi.sharpening import Sharpening
 
@@ -222,10 +222,10 @@ def test_saliency_lights_up_the_dot_that_pays_and_not_an_equally_bright_one():
     assert maps[every, *paying].median() > 10 * maps[every, *idle].median()
 
 
-def test_an_outline_drops_a_faint_background_and_tells_neighbouring_pixels_apart():
+def test_downsampling_a_map_drops_a_faint_background_and_tells_neighbouring_pixels_apart():
     maps = torch.full((1, 3, 1, 9, 12), 0.05)
     maps[0, 1, 0, 4, 4] = maps[0, 2, 0, 4, 5] = 1
-    empty, left, right = outline(maps)[0, :, 0]
+    empty, left, right = downsampled(maps)[0, :, 0]
     assert empty.shape == (5, 6) and not empty.any()
     assert left[:, 1].sum() > right[:, 1].sum() and left[:, 3].sum() < right[:, 3].sum()
 

@@ -39,7 +39,7 @@ def blurred(maps: Tensor) -> Tensor:
     return functional.conv2d(maps.flatten(0, 1), taps.outer(taps)[None, None], padding=1).view_as(maps)
 
 
-def outline(maps: Tensor) -> Tensor:
+def downsampled(maps: Tensor) -> Tensor:
     """What the encoder sees of the maps, at half their size. The blur keeps positions finer than its pixels."""
     bright = blurred((maps - FAINTEST).relu())
     halved = functional.avg_pool2d(bright.flatten(0, 1), 2, ceil_mode=True)

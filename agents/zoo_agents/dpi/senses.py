@@ -19,7 +19,7 @@ from zoo.policy import Tensors
 from zoo.spaces.leaves import Leaf, image_layout
 from zoo.spaces.spaces import Spaces
 from zoo_agents.dpi.gaussian import Gaussian
-from zoo_agents.dpi.saliency import MAP_NOISE, Saliency, blurred, outline
+from zoo_agents.dpi.saliency import MAP_NOISE, Saliency, blurred, downsampled
 from zoo_agents.dpi.settings import DPISettings
 from zoo_agents.dpi.sharpening import Sharpening
 
@@ -127,7 +127,7 @@ class Senses(nn.Module):
         if self.camera.sharpening:  # A body's own colour is as telling as its contrast.
             frames = torch.cat([frames.movedim(2, 4), plain_frames.movedim(2, 4)], 4).movedim(4, 2)
         maps = self.camera.saliency(frames).detach()  # It learns from its own loss alone.
-        return Observations(vectors, outline(maps), inputs, plain_frames, frames)
+        return Observations(vectors, downsampled(maps), inputs, plain_frames, frames)
 
 
 def random_shift(observations: Observations, max_shift: int) -> Observations:
@@ -139,6 +139,7 @@ def random_shift(observations: Observations, max_shift: int) -> Observations:
 
 
 def with_map_noise(observations: Observations) -> Observations:
+    """Add noise to saliency maps. Other frames stay as they are."""
     if observations.frames is None or observations.whole_frames is None:
         return observations
     return observations._replace(frames=observations.frames + MAP_NOISE * torch.randn_like(observations.frames))

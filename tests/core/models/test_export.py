@@ -29,9 +29,10 @@ def test_nested_spaces_and_pictures(env):
     assert zoo.export(agent, "a.onnx").outputs == [leaf.key for leaf in agent.spaces.action_leaves]
 
 
-@pytest.mark.parametrize(
-    "view", [{}, {"pixels": True, "pixel_size": 12, "sharpen": True, "saliency": True}], ids=["state", "pixels"]
-)
+SHARPENED = {"pixels": True, "pixel_size": 12, "sharpen": True}
+
+
+@pytest.mark.parametrize("view", [{}, SHARPENED, SHARPENED | {"saliency": True}], ids=["state", "pixels", "saliency"])
 def test_dpi_carries_its_history(view):
     assert zoo.export(trained("dpi", "Dot", **view), "a.onnx").inputs == ["observation", "first", "memory/history"]
 
