@@ -54,6 +54,8 @@ class AgentSpec:
     """For a format version, a function that changes the agent's part of a state.json into the next version's."""
     continues: tuple[str, ...] = ()
     """The algorithms whose imported models it can train further. Its policy then has the method `adopt`."""
+    delegates: bool = False
+    """Whether a long run hands work to a second process, which the `zoo` command then starts early."""
 
     def agent_class(self) -> Any:
         """Import the Agent subclass."""

@@ -3,13 +3,14 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from zoo.base.machine import is_leading_process
+from zoo.base import standby
+from zoo.base.machine import is_leading_process, process_count, threads
 from zoo.errors import Interrupted, UsageError, quoted
 from zoo.models.commands import command, permissions
 from zoo.models.folder import ModelFolder, variant
@@ -40,6 +41,16 @@ def _spread_over(processes: int | None) -> None:
         raise Exit(children.run_ranks(processes))
 
 
+def _early_assistant(agent: str, env: str, given: dict[str, Any]) -> AbstractContextManager[None]:
+    """Only a guess, since the run's settings depend on the environment. A wrong one costs a moment of an idle core."""
+    from zoo.registry import agent_spec
+
+    spec = agent_spec(agent)
+    steps = (spec.preset(env) | given).get("steps", spec.settings.steps)
+    is_likely = spec.delegates and steps >= standby.WORTHWHILE_STEPS and threads() > 1 and process_count() == 1
+    return standby.standing_by() if is_likely else nullcontext()
+
+
 @contextmanager
 def _saying_how_to_resume(agent: Any) -> Iterator[None]:
     def hint() -> str:
@@ -55,6 +66,19 @@ def _saying_how_to_resume(agent: Any) -> Iterator[None]:
         if agent.run and is_leading_process() and not isinstance(error, UsageError):
             error.add_note(f"The last checkpoint is whole. {hint()}")
         raise
+
+
+@contextmanager
+def _folder_for(agent: Any, out: Path | None) -> Iterator[Path | None]:
+    if out or not is_leading_process():
+        yield out
+        return
+    folder = run_folder.claim_new(agent.name, agent.task.id)
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):  # Succeeds only if the run failed before it wrote anything.
+            folder.rmdir()
 
 
 def _callbacks(agent: Any, track: list[str] | None, video_every: str | None) -> list[Any]:
@@ -183,16 +207,13 @@ def train(
             raise Exit(128 + stop.signal_number) from None
         return
     _spread_over(processes)
-    report, (made, callbacks) = Report(as_json), prepare()
-    if demos is not None:
-        _imitate(made, demos)
-    folder = out or (run_folder.claim_new(agent, made.task.id) if is_leading_process() else None)
-    try:
-        _run(made, folder, minutes, stop_at, callbacks, report)
-    finally:
-        if folder and not out:
-            with suppress(OSError):  # Succeeds only if the run failed before it wrote anything.
-                folder.rmdir()
+    report = Report(as_json)
+    with _early_assistant(agent, env, settings):
+        made, callbacks = prepare()
+        if demos is not None:
+            _imitate(made, demos)
+        with _folder_for(made, out) as folder:
+            _run(made, folder, minutes, stop_at, callbacks, report)
 
 
 def resume(

@@ -7,8 +7,6 @@ import gc
 import io
 import os
 import pickle
-import subprocess
-import sys
 import threading
 from contextlib import suppress
 from typing import IO, Any
@@ -16,7 +14,7 @@ from typing import IO, Any
 import cloudpickle
 import torch
 
-from zoo.base import processes
+from zoo.base import processes, standby
 from zoo.base.machine import keep_freed_memory
 
 
@@ -46,15 +44,7 @@ class Assistant:
             torch.save(function, packed, cloudpickle)  # Unlike pickling alone, it keeps views as views.
         except Exception as error:  # An object's own `__reduce__` may raise anything.
             raise AssistantLost from error
-        path = os.pathsep.join(map(str, sys.path))
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={**os.environ, **processes.ONE_THREAD, "PYTHONPATH": path},
-            **processes.OWN_GROUP,
-        )
+        self._process = standby.take()
         assert self._process.stdin and self._process.stdout
         self._requests = self._process.stdin
         self._replies = self._process.stdout

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from zoo.agent import Agent
+from zoo.base import standby
 from zoo.base.seeding import training_seed
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
@@ -115,6 +116,7 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
                 self._delegate = self._overlap.delegate
             else:
                 self._delegate = self.learner.delegate_critic(steps)
+            standby.dismiss()  # If it is still there, this run has no work for it.
             yield
         finally:
             if self._delegate:

@@ -8,11 +8,9 @@ from typing import Any
 from torch import nn
 
 from zoo.base.assistant import Assistant, AssistantLost
+from zoo.base.standby import WORTHWHILE_STEPS
 from zoo.base.team import Team
 from zoo.nn.encoders import runs_users_code
-
-WORTHWHILE_STEPS = 250_000
-"""In a shorter run, starting the process would cost about as much as it saves."""
 
 
 def _run_on_copies(function: Callable[..., Any], parts: Sequence[Any], states: Sequence[Any], *arguments: Any) -> Any:

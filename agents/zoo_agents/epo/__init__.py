@@ -17,5 +17,6 @@ SPEC = AgentSpec(
     agent="zoo_agents.epo.agent:EPO",
     presets=Path(__file__).with_name("presets.toml"),
     fallbacks=Path(__file__).with_name("fallbacks.toml"),
+    delegates=True,
     search_space={**SEARCH_SPACE, "gene_spread": (0.0, 0.5, 1.0, 2.0)},
 )

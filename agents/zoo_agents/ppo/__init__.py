@@ -17,5 +17,6 @@ SPEC = AgentSpec(
     presets=Path(__file__).with_name("presets.toml"),
     fallbacks=Path(__file__).with_name("fallbacks.toml"),
     continues=("ppo", "a2c", "trpo"),
+    delegates=True,
     search_space=SEARCH_SPACE,
 )

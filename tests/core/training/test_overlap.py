@@ -6,9 +6,10 @@ import torch
 
 import zoo
 from support import ON_POLICY, metrics_of, same_weights, small, wait_until
-from zoo.base import machine, team
+from zoo.base import machine, standby, team
 from zoo.base.assistant import Assistant
 from zoo.onpolicy import delegate
+from zoo_cli import train
 
 OVERLAPPED = {"overlap": True, "steps": 1200, "evaluations": 0, "score_episodes": 0, "env_args": {"continuous": True}}
 
@@ -88,6 +89,38 @@ def test_a_users_hook_sees_every_update(adopted, is_global):
     with register(lambda *_: None):
         agent.train(callback=lambda cycle: adopted.append(cycle.agent._delegate._assistant))
     assert set(adopted) == {None}
+
+
+@pytest.mark.parametrize(("changes", "is_taken"), [({}, True), ({"critic": "none"}, False)])
+def test_a_process_that_stands_by_is_put_to_work_or_ended_as_training_begins(adopted, changes, is_taken):
+    before, during = set(psutil.Process().children()), []
+    agent = small("ppo", steps=200, evaluations=0, **changes)
+    with standby.standing_by():
+        early = set(psutil.Process().children()) - before
+        agent.train(callback=lambda cycle: during.append(set(psutil.Process().children()) - before))
+    assert len(early) == 1 and during[0] == (early if is_taken else set())
+    assert set(psutil.Process().children()) == before
+
+
+@pytest.mark.parametrize(
+    ("agent", "env", "given", "cores", "processes"),
+    [
+        ("epo", "LunarLander-v3", {}, 2, 1),
+        ("ppo", "mine:Env", {}, 2, 1),
+        ("epo", "LunarLander-v3", {}, 1, 0),
+        ("epo", "LunarLander-v3", {"steps": 5000}, 2, 0),
+        ("ppo", "CartPole-v1", {}, 2, 0),
+        ("dqn", "mine:Env", {}, 2, 0),
+    ],
+)
+def test_the_command_starts_one_early_only_for_a_long_run_with_a_core_for_it(
+    agent, env, given, cores, processes, monkeypatch
+):
+    monkeypatch.setattr(train, "threads", lambda: cores)
+    before = len(psutil.Process().children())
+    with train._early_assistant(agent, env, given):
+        assert len(psutil.Process().children()) == before + processes
+    assert len(psutil.Process().children()) == before
 
 
 def test_a_resumed_run_goes_on_as_the_agent_in_memory_does():
