@@ -117,6 +117,8 @@ class FlatSoap(FlatAdam):
         torch.div(self.first, self._denominator, out=self._work)
         for rotation, matrix in zip(self.rotations, self._matrices, strict=True):
             matrix.copy_(rotation.out_of_basis(matrix))
+        # Another processor would find other bases, and its copy of the weights would drift away.
+        self._work.copy_(self.team.mean(self._work))
         torch._foreach_add_(self.parameters, self._work_parts, alpha=-step_size)
 
     def _is_due(self, interval: int) -> bool:

@@ -1,4 +1,7 @@
 import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -85,3 +88,27 @@ def test_a_run_resumes_with_its_bases():
     bases = [run.learner.optimiser.rotations[0].sides[0].basis for run in (agent, resumed)]
     assert same_weights(agent, resumed) and torch.equal(*bases)
     assert not torch.equal(bases[0], torch.eye(len(bases[0])))
+
+
+def test_processes_that_found_different_bases_keep_the_same_weights():
+    sent, barrier = {}, threading.Barrier(2, timeout=30)
+
+    def train(rank):
+        def mean(tensor):
+            sent[rank] = tensor
+            barrier.wait()
+            result = (sent[0] + sent[1]) / 2
+            barrier.wait()
+            return result
+
+        weight, loss = problems[rank]
+        optimiser = FlatSoap([weight], team=SimpleNamespace(mean=mean))
+        optimiser.rotations[0].right.covariance.add_(rank * 0.01)
+        for _ in range(5):
+            optimiser.minimise(loss(), 0.1)
+        return weight
+
+    problems = [narrow_valley((6, 12)) for _ in range(2)]
+    with ThreadPoolExecutor(2) as executor:
+        first, second = executor.map(train, range(2))
+    assert first.any() and torch.equal(first, second)
