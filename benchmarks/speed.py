@@ -38,8 +38,8 @@ print(min(timeit.repeat(lambda: agent.act(seen), number=200, repeat=20)) / 200 *
 """
 SAC = """
 import timeit, torch, zoo
-torch.set_num_threads(1)
-shape = dict(hidden=[{}] * 2, actor_every={}, minibatch=256, n_step=1)
+torch.set_num_threads({threads})
+shape = dict(hidden=[{width}] * 2, actor_every={every}, minibatch=256, n_step=1)
 agent = zoo.make("sac", "Pendulum-v1", evaluations=0, score_episodes=0, **shape)
 agent.train(1200)
 print(100 / min(timeit.repeat(lambda: agent.learn(100, 3e-4), number=1, repeat=4)))
@@ -204,13 +204,18 @@ def latencies(python: Path) -> None:
 
 
 def sac(python: Path) -> None:
+    ways = {"`sac`": (1, 1), "`sac`, `actor_every=2`": (2, 1), "`sac`, two threads": (1, 2)}
     rows = []
     for width in (64, 256):
-        commands = {f"ours-{every}": [sys.executable, "-c", SAC.format(width, every)] for every in (1, 2)}
+        commands = {
+            name: [sys.executable, "-c", SAC.format(width=width, every=every, threads=threads)]
+            for name, (every, threads) in ways.items()
+        }
         commands["sb3"] = [python, PEER_SCRIPT, "sac", width]
-        *ours, theirs = in_turn(commands, HERE / f"sac-{width}", 3, "stdout").values()
-        rows.append((f"{width}, {width}", f"{theirs:.0f}", *(f"{rate:.0f} ({rate / theirs:.1f}×)" for rate in ours)))
-    header = ("`hidden`", "Stable-Baselines3", "`sac`", "`sac`, `actor_every=2`")
+        *ours, threaded, theirs = in_turn(commands, HERE / f"sac-{width}", 3, "stdout").values()
+        compared = [f"{rate:.0f} ({rate / theirs:.1f}×)" for rate in ours]
+        rows.append((f"{width}, {width}", f"{theirs:.0f}", *compared, f"{threaded:.0f}"))
+    header = ("`hidden`", "Stable-Baselines3", *ways)
     publish("agents/zoo_agents/sac/README.md", "sac", table(header, rows))
 
 

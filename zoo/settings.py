@@ -119,7 +119,7 @@ class RunSettings:
     steps: int = setting(500_000, "Environment steps to train for.", 1)
     num_envs: int = setting(32, "Environments stepped together, in each process.", 1, MAX_ENVS)
     workers: int = setting(0, "Processes or threads that step environments; 0 chooses. No effect on results.", 0, 256)
-    threads: int = setting(0, "Torch threads; 0 takes one for small networks and every core for large ones.", 0, 256)
+    threads: int = setting(0, "Torch threads; 0 takes from one to every core, by the size of the network.", 0, 256)
     keep_every: int = setting(0, "Also keep a model under checkpoints/ every this many steps; 0 keeps none.")
     log_info: tuple[str, ...] = setting((), "Numbers in an episode's last `info` to log, such as is_success.")
 

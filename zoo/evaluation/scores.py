@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from zoo.base.machine import cores, keep_freed_memory, threads
+from zoo.base.machine import cores, keep_freed_memory
 from zoo.base.seeding import MAX_SEED, SCORE_SEED
 from zoo.base.shortage import naming_shortage
 from zoo.base.silence import reporting_silence
@@ -92,7 +92,7 @@ def running(model: Model[Any, Any]) -> Iterator[None]:
 
     The thread count and every random state are left as they were found.
     """
-    thread_count = model.settings.threads or (threads() if model.is_large else 1)
+    thread_count = model.settings.threads or model.useful_threads
     device = model.policy.device
     keep_freed_memory()
     with (

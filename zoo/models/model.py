@@ -14,6 +14,7 @@ import torch
 from gymnasium.spaces import Dict
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from zoo.base.machine import threads
 from zoo.base.seeding import derive
 from zoo.base.team import initialising, resolve_device
 from zoo.base.version import __version__
@@ -103,6 +104,11 @@ class Model(Generic[SettingsT, PolicyT]):
     def is_large(self) -> bool:
         has_convolutions = any(isinstance(module, torch.nn.Conv2d) for module in self.policy.modules())
         return has_convolutions or sum(weights.numel() for weights in self.policy.parameters()) > LARGE_NETWORK
+
+    @property
+    def useful_threads(self) -> int:
+        """As many of this process's threads as make torch quicker."""
+        return threads() if self.is_large else 1
 
     @cached_property
     def task(self) -> Task:

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
+from zoo.base.machine import threads
 from zoo.collect.rollout import Rollout
 from zoo.errors import UsageError, tell
 from zoo.nn.encoders import Encoder
@@ -20,6 +21,8 @@ from zoo.spaces.leaves import image_layout
 SettingsT = TypeVar("SettingsT", bound=TransitionSettings)
 
 SAMPLES_AT_ONCE = 1 << 12
+HEAVY_UPDATE = 40_000_000
+"""Weights times minibatch. From here on, a second thread speeds up a gradient step by a third or more."""
 
 
 class Transitions(NamedTuple):
@@ -36,6 +39,11 @@ class TransitionAgent(ReplayAgent[SettingsT, PolicyT]):
     def prepare(self) -> None:
         super().prepare()
         self.hindsight = self._hindsight()
+
+    @property
+    def useful_threads(self) -> int:
+        work = self.settings.minibatch * sum(weights.numel() for weights in self.policy.parameters())
+        return max(super().useful_threads, min(2, threads()) if work >= HEAVY_UPDATE else 1)
 
     def transitions(self, batches: int, length: int, encoder: Encoder) -> Iterator[Transitions]:
         """Minibatches of `length`-step transitions, prepared for `encoder`. Many are drawn at a time, for speed."""
