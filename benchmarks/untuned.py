@@ -48,6 +48,7 @@ def stable_baselines3(task: str, seed: int) -> float:
     from stable_baselines3 import PPO
 
     torch.set_num_threads(1)
+    torch.distributions.Distribution.set_default_validate_args(False)  # Quicker, with the same result.
     env = gymnasium.make(alias(task))
     if "DoorKey" in task:  # It cannot read the mission's text.
         env = ImgObsWrapper(env)

@@ -79,6 +79,10 @@ class _Part(nn.Module, ABC):
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor: ...
 
     @abstractmethod
+    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """The sample that this noise stands for. It has a uniform number between 0 and 1 for each output."""
+
+    @abstractmethod
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The actions' log-probability, and the entropy."""
 
@@ -92,6 +96,9 @@ class _Categorical(_Part):
             outputs = self.tempered(outputs) - torch.empty_like(outputs).exponential_().clamp_(min=1e-30).log_()
         return outputs.argmax(-1, keepdim=True).to(outputs.dtype)
 
+    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        return self.choose(self.tempered(outputs) - noise.log().neg_().log_(), greedy=True)
+
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         log_probs = self.tempered(outputs).log_softmax(-1)
         return log_probs.gather(-1, actions.long()).squeeze(-1), -(log_probs.exp() * log_probs).sum(-1)
@@ -103,6 +110,9 @@ class _Categorical(_Part):
 class _Bernoulli(_Part):
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
         return (outputs > 0).to(outputs.dtype) if greedy else self.tempered(outputs).sigmoid().bernoulli()
+
+    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        return (noise < self.tempered(outputs).sigmoid()).to(outputs.dtype)
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.tempered(outputs)
@@ -127,6 +137,9 @@ class _Gaussian(_Part):
 
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
         return outputs if greedy else torch.addcmul(outputs, torch.randn_like(outputs), self._log_std().exp())
+
+    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        return torch.addcmul(outputs, torch.special.ndtri(noise), self._log_std().exp())
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         log_std = self._log_std()
@@ -157,6 +170,10 @@ class _StateGaussian(_Part):
         mean, log_std = self._mean_and_log_std(outputs)
         return mean if greedy else torch.addcmul(mean, torch.randn_like(mean), log_std.exp())
 
+    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        mean, log_std = self._mean_and_log_std(outputs)
+        return torch.addcmul(mean, torch.special.ndtri(noise[..., : self.width]), log_std.exp())
+
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = self._mean_and_log_std(outputs)
         normal = torch.distributions.Normal(mean, log_std.exp(), validate_args=False)
@@ -183,6 +200,9 @@ class _Beta(_Part):
 
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
         return 2 * (self._mean(outputs) if greedy else self._distribution(outputs).sample()) - 1
+
+    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        return self.choose(outputs, greedy=False)  # Torch has no quantiles of a beta distribution.
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         distribution = self._distribution(outputs)
@@ -271,6 +291,13 @@ class ActionHead(nn.Module):
             return self._only_part.choose(outputs, greedy)
         pieces = zip(self.parts, outputs.split(self.sizes, -1), strict=True)
         return torch.cat([part.choose(piece, greedy) for part, piece in pieces], -1)
+
+    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """As `choose` when it is not greedy, from a uniform number between 0 and 1 for each output."""
+        if len(self.sizes) == 1:
+            return self._only_part.sample(outputs, noise)
+        pieces = zip(self.parts, outputs.split(self.sizes, -1), noise.split(self.sizes, -1), strict=True)
+        return torch.cat([part.sample(piece, own_noise) for part, piece, own_noise in pieces], -1)
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of whole actions, and the entropy. [..., size], [..., width] -> [...], [...]"""

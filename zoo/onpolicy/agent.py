@@ -21,6 +21,7 @@ from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.curiosity import Exploration
 from zoo.onpolicy.delegate import Delegate
 from zoo.onpolicy.discount import Discount
+from zoo.onpolicy.held_noise import HeldNoise
 from zoo.onpolicy.learner import ActorCriticLearner
 from zoo.onpolicy.overlap import Overlap
 from zoo.onpolicy.policy import ActorCritic
@@ -28,6 +29,7 @@ from zoo.onpolicy.scouts.scouting import Scouting
 from zoo.onpolicy.scouts.search import can_scout
 from zoo.onpolicy.settings import OnPolicySettings
 from zoo.onpolicy.stagger import Stagger
+from zoo.policy import Actor
 from zoo.training.trainable import Budget
 
 SettingsT = TypeVar("SettingsT", bound=OnPolicySettings)
@@ -129,14 +131,20 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
             policy.observe(first_steps.observed(), self.team)
         if settings.collection == "horizon":
             horizon = self.affordable(collector, budget, settings.horizon)
-            actor = policy.explore if runs_users_code(policy) else Tape(policy.explore)
+            explore = policy.explore if runs_users_code(policy) else Tape(policy.explore)
+            actor = self._with_held_noise(explore, budget)
             rollout = collector.collect(actor, horizon, settings.training_sequence, settings.jobs)
             self._stagger(collector, rollout)
             return rollout
         first_seed = training_seed(self.seed, self.team.rank, budget.spent)
         episodes = min(episodes, max(1, budget.remaining // repeats))
         seeds = [first_seed + job // repeats for job in range(episodes * repeats)]
-        return collector.collect_episodes(policy.explore, seeds, settings.training_sequence)
+        actor = self._with_held_noise(policy.explore, budget)
+        return collector.collect_episodes(actor, seeds, settings.training_sequence)
+
+    def _with_held_noise(self, actor: Actor, budget: Budget) -> Actor:
+        hold = 1 + (self.settings.noise_hold - 1) * (1 - budget.progress)
+        return HeldNoise(actor, self.policy.head.size, hold) if hold > 1 and self.origin is None else actor
 
     def _stagger(self, collector: Collector, rollout: Rollout) -> None:
         batch = collector.batch

@@ -19,7 +19,7 @@ from zoo.nn.layers import MLP, FiLMNetwork, RecurrentCore, full_precision, linea
 from zoo.nn.normalisers import RunningMoments
 from zoo.nn.values import HistogramValue, ScalarValue
 from zoo.onpolicy.settings import NetworkSettings, OnPolicySettings
-from zoo.policy import FIRST, Decision, Policy, Readout, Tensors
+from zoo.policy import FIRST, NOISE, Decision, Policy, Readout, Tensors
 from zoo.spaces.leaves import Leaf
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
@@ -180,7 +180,8 @@ class ActorCritic(Policy):
         notes = {"outputs": outputs}
         if greedy and condition is not None:
             notes["condition"] = condition
-        return Decision(self.head.choose(outputs, greedy), memory, notes)
+        actions = self.head.sample(outputs, inputs[NOISE]) if NOISE in inputs else self.head.choose(outputs, greedy)
+        return Decision(actions, memory, notes)
 
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
         return self.decide(inputs, memory, deterministic, None)

@@ -77,6 +77,9 @@ class ExplorationSettings:
         1,
     )
     curiosity_until: float = setting(0.6, "Share of the run by which that has fallen to 0.", 1e-6, 1)
+    noise_hold: float = setting(
+        1.0, "Mean steps for which the noise in actions is kept; it falls to 1. Not for --from or --demos.", 1, 1000
+    )
     scouting: float = setting(
         0.0,
         "If learning stalls, up to this share of the steps goes to a search for better episodes to imitate.",

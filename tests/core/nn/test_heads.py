@@ -60,6 +60,16 @@ def test_samples_come_from_the_distribution_that_scores_them(space, kind, temper
     assert float(-log_prob.mean()) == pytest.approx(float(entropy[0]), abs=0.03)
 
 
+@pytest.mark.parametrize("temperature", [1, 3])
+@pytest.mark.parametrize("kind", ["gaussian", "state_gaussian", "beta"])
+def test_given_noise_makes_the_same_distribution_as_fresh_noise(kind, temperature):
+    chooser = head(Tuple([Discrete(3), MultiBinary(2), UNIT]), continuous=kind, temperature=temperature)
+    outputs = torch.randn(chooser.size).expand(40_000, -1)
+    with torch.no_grad():
+        given, fresh = chooser.sample(outputs, torch.rand_like(outputs)), chooser.choose(outputs, False)
+    torch.testing.assert_close(torch.std_mean(given, 0), torch.std_mean(fresh, 0), atol=0.04, rtol=0.02)
+
+
 def test_the_beta_head_is_unimodal_and_greedy_at_its_mean():
     beta = head(UNIT, continuous="beta")
     outputs, grid = torch.tensor([[1.0, -20.0]]), torch.linspace(-0.999, 0.999, 2000)[:, None]

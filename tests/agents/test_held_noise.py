@@ -1,0 +1,84 @@
+"""Exploration noise that lasts for several steps."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
+
+import zoo
+from support import ON_POLICY, small
+from toy_envs import UNIT
+from zoo.nn.heads import ActionHead
+from zoo.onpolicy.held_noise import HeldNoise
+from zoo.policy import JOB, NOISE
+from zoo.spaces.spaces import Spaces
+
+
+class Repeats(gymnasium.Env):
+    """The return is the share of actions that were nearly the same as the one before."""
+
+    LENGTH = 6
+    observation_space = UNIT
+
+    def __init__(self, continuous=False):
+        self.action_space = Box(-1, 1, (3,)) if continuous else Discrete(50)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        self.last = np.inf
+        return np.zeros(UNIT.shape, np.float32), {}
+
+    def step(self, action):
+        reward = np.allclose(action, self.last, atol=1e-3) / (self.LENGTH - 1)
+        self.time += 1
+        self.last = np.array(action)
+        return np.zeros(UNIT.shape, np.float32), reward, self.time == self.LENGTH, False, {}
+
+
+def repeats_by_cycle(name, continuous=False, **settings):
+    frozen = {"learning_rate": 0, "curiosity": 0, "scouting": 0, "evaluations": 0, "normalise_observations": False}
+    # Each of the twenty cycles ends more episodes than `episode_return` remembers.
+    sizes = {"num_envs": 128, "horizon": Repeats.LENGTH, "steps": 20 * 128 * Repeats.LENGTH, "minibatch": 768}
+    agent = small(name, Repeats, {"continuous": continuous}, **frozen, **sizes, **settings)
+    shares = []
+    agent.train(callback=lambda cycle: shares.append(cycle.metrics["episode_return"]))
+    return shares
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("name", ON_POLICY)
+def test_actions_repeat_at_first_and_seldom_at_the_end(name, continuous):
+    held = repeats_by_cycle(name, continuous, noise_hold=5)
+    assert held[0] == pytest.approx(0.8, abs=0.08)
+    assert held[-1] < 0.3
+    assert max(repeats_by_cycle(name, continuous, noise_hold=1)) < 0.1
+
+
+def test_noise_is_held_in_whole_episodes_too():
+    assert repeats_by_cycle("ppo", noise_hold=5, collection="episodes")[0] > 0.6
+
+
+def test_a_model_that_is_fine_tuned_does_not_hold_its_noise():
+    small("ppo", Repeats, normalise_observations=False).save("start")
+    assert max(repeats_by_cycle("ppo", noise_hold=5, start_from="start")) < 0.1
+
+
+def test_held_noise_keeps_each_steps_probabilities_and_obeys_a_changing_mask():
+    head = ActionHead(Spaces(UNIT, Discrete(3)))
+    logits = torch.tensor([0.6, 0.3, 0.1]).log().expand(20_000, -1)
+    noise_of = HeldNoise(lambda inputs, memory: inputs[NOISE], head.size, hold=4)
+    inputs = {JOB: torch.arange(len(logits))}
+    for _ in range(10):
+        actions = head.sample(logits, noise_of(inputs, {}))
+    assert (actions.long().flatten().bincount() / len(logits)).tolist() == pytest.approx([0.6, 0.3, 0.1], abs=0.02)
+    masked = head.restrict(logits, torch.tensor([False, True, True]))
+    assert head.sample(masked, noise_of(inputs, {})).min() == 1
+
+
+@pytest.mark.parametrize("name", ON_POLICY)
+def test_noise_is_held_by_default_only_for_discrete_actions_without_a_preset(name):
+    assert zoo.make(name, Repeats).settings.noise_hold > 1
+    assert zoo.make(name, Repeats, env_args={"continuous": True}).settings.noise_hold == 1
+    assert zoo.make(name, "CartPole-v1").settings.noise_hold == 1
