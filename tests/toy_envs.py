@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from zoo.testing import probes
 from zoo.testing.probes import (  # noqa: F401
@@ -92,6 +93,30 @@ class Faulty(Wander):
             time.sleep(600)
         broken = self.fault if self.left < 0 else None
         return observation * (np.nan if broken == "observation" else 1), np.inf if broken == "reward" else reward, *rest
+
+
+class CostlyLock(gymnasium.Env):
+    """Ten right choices in a row open it. Each costs a little, so giving up at once is the nearest optimum."""
+
+    observation_space, action_space = Discrete(11), Discrete(3)
+
+    def __init__(self, masked=False):
+        self.masked = masked
+
+    def _info(self):
+        self.forbidden = (self.place**2 + 1) % 3
+        return {"action_mask": np.arange(3) != self.forbidden} if self.masked else {}
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return 0, self._info()
+
+    def step(self, action):
+        assert not (self.masked and action == self.forbidden)
+        is_right = action == self.place**2 % 3
+        self.place += int(is_right)
+        is_open = self.place == 10
+        return self.place, 2 * is_open - 0.1 * is_right, is_open or not is_right, False, self._info()
 
 
 class DoubleReward(gymnasium.RewardWrapper):

@@ -3,39 +3,16 @@
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box
 from hypothesis import given
 from hypothesis import strategies as st
 
 import zoo
 from support import ON_POLICY, metrics_of, same_weights, small
+from toy_envs import CostlyLock
 from zoo.onpolicy.scouts import lesson, scouting
 from zoo.onpolicy.scouts.archive import MOST_CELLS, Archive, Places, without_loops
 from zoo.onpolicy.scouts.scouting import has_stalled
-
-
-class Lock(gymnasium.Env):
-    """Ten right choices in a row open it. Each costs a little, so giving up at once is the nearest optimum."""
-
-    observation_space, action_space = Discrete(11), Discrete(3)
-
-    def __init__(self, masked=False):
-        self.masked = masked
-
-    def _info(self):
-        self.forbidden = (self.place**2 + 1) % 3
-        return {"action_mask": np.arange(3) != self.forbidden} if self.masked else {}
-
-    def reset(self, *, seed=None, options=None):
-        self.place = 0
-        return 0, self._info()
-
-    def step(self, action):
-        assert not (self.masked and action == self.forbidden)
-        is_right = action == self.place**2 % 3
-        self.place += int(is_right)
-        is_open = self.place == 10
-        return self.place, 2 * is_open - 0.1 * is_right, is_open or not is_right, False, self._info()
 
 
 class Drift(gymnasium.Env):
@@ -68,7 +45,7 @@ def short_searches(monkeypatch):
 
 def on_lock(name, env_args=None, **changes):
     settings = {"steps": 9000, "scouting": 0.3, "curiosity": 0, "learning_rate": 0.005, "horizon": 64, "evaluations": 0}
-    return small(name, Lock, env_args, seed=1, **settings | changes)
+    return small(name, CostlyLock, env_args, seed=1, **settings | changes)
 
 
 @pytest.mark.parametrize("name", ON_POLICY)

@@ -8,11 +8,18 @@ import pytest
 
 import zoo
 from support import AGENTS, TESTS, cli, environment, finish, flags, same_weights, start, toy, wait_until
+from toy_envs import CostlyLock
 from zoo.training.run_folder import read_metrics
 
 
 def steps(run="run"):
     return [row["step"] for row in read_metrics(Path(run))]
+
+
+def run_on_two_ranks(script):
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    command += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", TESTS / script]
+    subprocess.run(command, env=environment(), check=True, timeout=240)
 
 
 def under_way(*more, **settings):
@@ -61,10 +68,16 @@ def test_if_one_process_dies_the_rest_stop_and_the_run_resumes():
 
 
 @pytest.mark.slow
+def test_two_processes_share_what_their_scouts_find():
+    run_on_two_ranks("two_scouting_ranks.py")
+    first, second = zoo.load("rank-0"), zoo.load("rank-1")
+    assert same_weights(first, second)
+    assert zoo.evaluate(first, 1, env=CostlyLock).returns == pytest.approx([1])
+
+
+@pytest.mark.slow
 def test_two_processes_solve_cartpole_and_end_with_identical_weights():
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    command += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", TESTS / "two_ranks.py"]
-    subprocess.run(command, env=environment(), check=True, timeout=240)
+    run_on_two_ranks("two_ranks.py")
     assert all(same_weights(zoo.load(f"{name}-0"), zoo.load(f"{name}-1")) for name in AGENTS)
     for name in ("ppo", "epo"):
         assert Path(f"{name}-0.seed").read_text() != Path(f"{name}-1.seed").read_text()
