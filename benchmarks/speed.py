@@ -144,11 +144,13 @@ def rate(name: str, agent: str, settings: dict[str, Any], *flags: str) -> dict[s
 
 
 def rates(python: Path) -> None:
-    same = {"critic_epochs": 0, "critic_minibatch": 0}  # Stable-Baselines3's critic has no settings of its own.
-    both = same | {"overlap": True, "steps": 4 * RATE_STEPS}  # A shorter run gets no second process.
+    length = {"steps": 4 * RATE_STEPS}  # A shorter run gets no second process.
+    # Stable-Baselines3's critic has no settings of its own.
+    same = length | {"critic_epochs": 0, "critic_minibatch": 0}
+    both = same | {"overlap": True}
     found: dict[str, list[float]] = {}
     for turn in range(3):
-        theirs = [python, PEER_SCRIPT, "rate", json.dumps(our_settings("ppo") | {"steps": RATE_STEPS})]
+        theirs = [python, PEER_SCRIPT, "rate", json.dumps(our_settings("ppo") | length)]
         for name, value in {
             "Stable-Baselines3": float(timed(theirs, HERE / f"rate-sb3-{turn}")["stdout"]),
             "`ppo` on Gymnasium": rate(f"rate-gym-{turn}", "ppo", same, "--backend", "gymnasium")["rate"],
