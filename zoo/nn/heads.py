@@ -97,7 +97,8 @@ class _Categorical(_Part):
         return outputs.argmax(-1, keepdim=True).to(outputs.dtype)
 
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        return self.choose(self.tempered(outputs) - noise.log().neg_().log_(), greedy=True)
+        gumbel = -noise.log().neg_().log_()
+        return self.choose(self.tempered(outputs) + gumbel, greedy=True)
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         log_probs = self.tempered(outputs).log_softmax(-1)

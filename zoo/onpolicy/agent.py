@@ -144,7 +144,8 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
 
     def _with_held_noise(self, actor: Actor, budget: Budget) -> Actor:
         hold = 1 + (self.settings.noise_hold - 1) * (1 - budget.progress)
-        return HeldNoise(actor, self.policy.head.size, hold) if hold > 1 and self.origin is None else actor
+        is_held = hold > 1 and self.origin is None
+        return HeldNoise(actor, self.policy.head.size, hold) if is_held else actor
 
     def _stagger(self, collector: Collector, rollout: Rollout) -> None:
         batch = collector.batch

@@ -25,6 +25,7 @@ class HeldNoise:
         draws = torch.rand(len(jobs), 1 + self.size, device=jobs.device).clamp_(min=1e-7)
         noise = draws[:, 1:]
         if self._noise is not None:
-            noise = noise.where(draws[:, :1] < 1 / self.hold, self._noise)
+            is_redrawn = draws[:, :1] < 1 / self.hold
+            noise = noise.where(is_redrawn, self._noise)
         self._noise = noise
         return self.actor(inputs | {NOISE: noise}, memory)
