@@ -208,11 +208,26 @@ def test_a_borrowed_samples_importance_is_the_masters_probability_over_the_follo
     torch.testing.assert_close(borrowed.importance, (master / follower).clamp(max=5).detach())
 
 
+def distinct_policies(policy):
+    return len({tuple(policy.outputs(torch.ones(1, 2), gene[None], None)[0].tolist()) for gene in policy.genes})
+
+
 @pytest.mark.parametrize("conditioning", ["concat", "film"])
-def test_both_networks_read_the_gene(conditioning):
-    policy = trained("epo", conditioning=conditioning, gene_spread=0).policy
-    outputs = policy.explore({"observation": torch.ones(8, 2), JOB: torch.arange(8)}, {}).notes["outputs"]
-    assert len(outputs.unique(dim=0)) == len(policy.value(torch.ones(8, 2), policy.genes).unique()) == 8
+@pytest.mark.parametrize("critic_reads_gene", [True, False])
+def test_the_actor_reads_the_gene_and_the_critic_may(conditioning, critic_reads_gene):
+    policy = trained("epo", conditioning=conditioning, critic_reads_gene=critic_reads_gene).policy
+    values = {float(policy.value(torch.ones(1, 2), gene[None]).detach()) for gene in policy.genes}
+    assert distinct_policies(policy) == 8
+    assert len(values) == (8 if critic_reads_gene else 1)
+
+
+@pytest.mark.parametrize("conditioning", ["concat", "film"])
+@pytest.mark.parametrize("alike", [True, False])
+def test_genes_may_start_as_one_policy_and_still_come_to_differ(conditioning, alike):
+    agent = small("epo", conditioning=conditioning, genes_start_alike=alike)
+    assert distinct_policies(agent.policy) == (1 if alike else 8)
+    agent.train()
+    assert distinct_policies(agent.policy) == 8
 
 
 def test_a_replaced_gene_is_still_trained_and_starts_without_old_moments():

@@ -83,6 +83,7 @@ CHANGES = {
     "epo": CORE | ON_POLICY | {
         "population": 4, "gene_size": 3, "conditioning": "film", "gene_spread": 0.3, "unit_genes": False,
         "learn_genes": True, "repulsion": (1.0, {"learn_genes": True}), "master": False,
+        "critic_reads_gene": True, "genes_start_alike": False,
         "follower_entropy": (5.0, {"entropy": 0.1}), "fitness_episodes": 9, "evolve_every": 3,
         "gate_rate": (1.0, {"gate": "significance", "gate_rate": 0.002}),
         "gate": ("noise", {"gate_width": 50}), "gate_width": (0.0, {"gate": "noise", "gate_width": 50}),
@@ -95,12 +96,12 @@ CHANGES = {
 
 
 # These act through the first weights, so their two runs cannot start from the same ones.
-INITIAL_VALUES = {"initial_std", "initial_temperature"}
+INITIAL_VALUES = {"initial_std", "initial_temperature", "genes_start_alike"}
 # These are proved by the size of a layer that learns.
 SIZES = {
     "frame_stack", "hidden", "core", "core_size", "head", "critic", "value_bins", "duelling", "width", "heads",
     "head_size", "latent", "history", "channels", "gene_size", "critic_hidden", "picture_features", "shrink_pictures",
-    "crossq", "saliency",
+    "crossq", "saliency", "critic_reads_gene",
 }  # fmt: skip
 ROUNDING = 1e-6
 SHORT_RUN = {"steps": 384, "evaluations": 0, "score_episodes": 0}

@@ -39,9 +39,10 @@ class Network(nn.Module):
         self.encoder = encoder
         self.core = None if settings.core == "none" else RecurrentCore(settings.core, encoder.size, settings.core_size)
         self.feature_size = encoder.size + (self.core.size if self.core else 0)
-        body_class = FiLMNetwork if film else MLP
+        body_class = FiLMNetwork if film and condition_size else MLP
         self.body = body_class(self.feature_size, settings.hidden, settings.activation, condition_size)
         self.output = linear(self.body.size, outputs, gain)
+        self.reads_condition = condition_size > 0
         self.memory_key = f"{encoder.name}/state"
         self.input_keys = encoder.prepared_keys + ([FIRST] if self.core else [])
 
@@ -68,7 +69,7 @@ class Network(nn.Module):
         return features, {self.memory_key: memories[:, -1]}
 
     def forward(self, features: Tensor, condition: Tensor | None) -> Tensor:
-        return self.output(self.body(features, condition))
+        return self.output(self.body(features, condition if self.reads_condition else None))
 
 
 class ValueBranch(Network):
@@ -77,7 +78,7 @@ class ValueBranch(Network):
     def __init__(self, actor: Network, outputs: int) -> None:
         nn.Module.__init__(self)
         # Plain attributes rather than submodules, so that the trunk's weights are saved and trained once.
-        trunk = ("encoder", "core", "body", "feature_size", "memory_key", "input_keys")
+        trunk = ("encoder", "core", "body", "feature_size", "memory_key", "input_keys", "reads_condition")
         vars(self).update({name: getattr(actor, name) for name in trunk})
         self.output = linear(actor.body.size, outputs, 0.1)
 
@@ -103,6 +104,7 @@ class ActorCritic(Policy):
         encoder: EncoderFactory | None = None,
         condition_size: int = 0,
         film: bool = False,
+        conditions_critic: bool = True,
     ) -> None:
         super().__init__(spaces)
 
@@ -136,8 +138,9 @@ class ActorCritic(Policy):
         elif settings.critic != "none":
             parts = spaces.observation_leaves + (spaces.state_leaves if settings.critic_state else [])
             critic_settings = replace(settings, hidden=settings.critic_hidden or settings.hidden)
+            critic_condition = condition_size if conditions_critic else 0
             self.critic = Network(
-                encoder_for("critic", parts, ()), critic_settings, self.value_head.size, 0.1, condition_size, film
+                encoder_for("critic", parts, ()), critic_settings, self.value_head.size, 0.1, critic_condition, film
             )
             if settings.slow_critic:
                 self.slow_critic = copy.deepcopy(self.critic).requires_grad_(False)
