@@ -10,6 +10,7 @@ from torch import Tensor
 from zoo.base.team import Team
 from zoo.losses import VALUE_CLIPS, explained_variance
 from zoo.nn.layers import PolyakAverage, full_precision, mixed_precision
+from zoo.nn.products import quick_products
 from zoo.nn.soap import OPTIMISERS
 from zoo.onpolicy.batch import Batch, Samples
 from zoo.onpolicy.policy import ActorCritic
@@ -43,6 +44,10 @@ class CriticUpdate:
 
     def update(self, batch: Batch, progress: float, seed: int) -> None:
         """Regress the values on the returns, for several epochs."""
+        with quick_products(self.policy, self.settings.minibatch):  # As for the actor, which may share this process.
+            self._update(batch, progress, seed)
+
+    def _update(self, batch: Batch, progress: float, seed: int) -> None:
         settings = self.settings
         generator = torch.Generator().manual_seed(seed)
         for _ in range(settings.epochs):  # It takes the shuffles that come after the actor's.

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from zoo.base.team import Team
 from zoo.nn.layers import full_precision, mixed_precision
+from zoo.nn.products import quick_products
 from zoo.nn.soap import OPTIMISERS
 from zoo.onpolicy.batch import MAX_IMPORTANCE
 from zoo.onpolicy.critic import CriticUpdate, value_losses, value_metrics, with_standardised_targets
@@ -64,7 +65,10 @@ class ActorCriticLearner(PPOUpdate[BatchT]):
 
     def learn(self, batch: BatchT, progress: float, seed: int | None = None) -> dict[str, float]:
         """Update the actor and the critic on one batch, and give metrics."""
-        seed = shuffling_seed() if seed is None else seed
+        with quick_products(self.policy, self.settings.minibatch):
+            return self._learn(batch, progress, shuffling_seed() if seed is None else seed)
+
+    def _learn(self, batch: BatchT, progress: float, seed: int) -> dict[str, float]:
         actor_batch = batch.with_inputs([*self.policy.actor.input_keys, MASK])
         if self.settings.shared_trunk:
             joint_batch = with_standardised_targets(actor_batch, self.policy, self.settings, self.team)

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from zoo.collect.collector import Collector
 from zoo.nn.layers import PolyakAverage
+from zoo.nn.products import quick_products
 from zoo.nn.soap import OPTIMISERS
 from zoo.offpolicy.transitions import TransitionAgent
 from zoo.policy import Actor
@@ -53,15 +54,16 @@ class DQN(TransitionAgent[DQNSettings, QPolicy]):
 
     def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
         settings, network, slow_network = self.settings, self.policy.network, self.policy.slow_network
-        for batch in self.transitions(updates, settings.n_step, network.encoder):
-            with torch.no_grad():
-                next_values = slow_network(batch.following)
-                next_actions = best(network(batch.following) if settings.double else next_values, batch.following)
-                targets = torch.addcmul(batch.reward, batch.discount, next_values.gather(1, next_actions)[:, 0])
-            values = network(batch.now).gather(1, batch.action.long()).squeeze(1)
-            loss = functional.mse_loss(values, targets)
-            norm = self.optimiser.minimise(self.with_rehearsal(loss), rate)
-            self.average.step()
+        with quick_products(self.policy, settings.minibatch):
+            for batch in self.transitions(updates, settings.n_step, network.encoder):
+                with torch.no_grad():
+                    next_values = slow_network(batch.following)
+                    next_actions = best(network(batch.following) if settings.double else next_values, batch.following)
+                    targets = torch.addcmul(batch.reward, batch.discount, next_values.gather(1, next_actions)[:, 0])
+                values = network(batch.now).gather(1, batch.action.long()).squeeze(1)
+                loss = functional.mse_loss(values, targets)
+                norm = self.optimiser.minimise(self.with_rehearsal(loss), rate)
+                self.average.step()
         return {"critic_loss": loss, "value": values.mean(), "grad_norm": norm}
 
     def learning_state(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from torch.nn import functional
 from zoo.nn.heads import squashed_gaussian
 from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import BETAS
+from zoo.nn.products import quick_products
 from zoo.nn.soap import OPTIMISERS
 from zoo.offpolicy.transitions import TransitionAgent, Transitions
 from zoo.policy import Actor, Decision, Tensors
@@ -46,12 +47,13 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
     def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
         settings = self.settings
         metrics = {}
-        for update, batch in enumerate(self.transitions(updates, settings.n_step, self.policy.encoder)):
-            states = self.policy.encoder(batch.now)
-            metrics["critic_loss"] = self._update_critics(states, batch, rate)
-            if update % settings.actor_every == 0:
-                # Only the critics train an encoder that has weights (arXiv 1910.01741).
-                metrics |= self._update_actor(states.detach(), rate)
+        with quick_products(self.policy, settings.minibatch):
+            for update, batch in enumerate(self.transitions(updates, settings.n_step, self.policy.encoder)):
+                states = self.policy.encoder(batch.now)
+                metrics["critic_loss"] = self._update_critics(states, batch, rate)
+                if update % settings.actor_every == 0:
+                    # Only the critics train an encoder that has weights (arXiv 1910.01741).
+                    metrics |= self._update_actor(states.detach(), rate)
         for statistics in self.policy.critics.buffers():  # Each process has seen its own minibatches.
             statistics.copy_(self.team.mean(statistics))
         return metrics
