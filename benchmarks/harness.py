@@ -12,6 +12,7 @@ from statistics import median
 from typing import Any
 
 from zoo.base.text import number
+from zoo.registry import agent_spec
 from zoo.settings import typed
 from zoo.training.run_folder import read_metrics, run_prefix
 
@@ -58,6 +59,13 @@ def variant_settings(env: str) -> tuple[str, dict[str, Any]]:
     """The id and the settings that `Pendulum-v1+pixels` or `Pendulum-v1+video` stands for."""
     env, _, variant = env.partition("+")
     return env, {"pixels": True, "distractor": "none" if variant == "pixels" else variant} if variant else {}
+
+
+def unaided(agent: str, **settings: Any) -> dict[str, Any]:
+    """These settings, and others that turn off what a task with no preset gets."""
+    spec = agent_spec(agent)
+    plain = spec.settings.layered({}).to_json()
+    return {key: plain[key] for key in spec.preset(None)} | settings
 
 
 def preset_run(agent: str, env: str, seed: int) -> dict[str, Any]:

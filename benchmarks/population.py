@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 import zoo
-from harness import WORK, median_and_worst, preset_run, publish, steps_per_second, table, train
+from harness import WORK, median_and_worst, preset_run, publish, steps_per_second, table, train, unaided
 from zoo.base.text import number
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
@@ -24,7 +24,17 @@ from zoo.study.compare import bootstrap_interval, interquartile_mean
 PAGE, HERE, LANDER = "agents/zoo_agents/epo/README.md", WORK / "population", "LunarLander-v3"
 SEEDS, TUNING_SEED = range(1, 6), 1000
 ENTROPIES = [{"entropy": weight} for weight in (0, 0.01, 0.05)]
-# Each contender gets three tries at its own means of exploring; all else is epo's preset.
+WITHOUT_CURIOSITY = {
+    "MountainCar-v0": unaided(
+        "epo", steps=600_000, population=32, gene_spread=2, entropy=0.02, entropy_schedule="linear", gate="noise",
+        evaluations=3, eval_episodes=100,
+    ),
+    "MountainCarContinuous-v0": unaided(
+        "epo", steps=200_000, gene_spread=1, initial_std=1, entropy=0, gate="noise", evaluations=3
+    ),
+}  # fmt: skip
+"""Settings under which the genes' own differences do the exploring."""
+# Each contender gets three tries at its own means of exploring; all else is as above.
 SPREAD_TRIES = {"MountainCar-v0": (0.5, 1, 2), "MountainCarContinuous-v0": (0.5, 1, 2)}
 PPO_TRIES = {
     "MountainCar-v0": ENTROPIES,
@@ -45,7 +55,8 @@ def named(settings: dict[str, Any]) -> str:
 
 
 def run(agent: str, env: str, seed: int, settings: dict[str, Any], *flags: object) -> dict[str, Any]:
-    return train(HERE / f"{agent} {env} {named(settings)}" / str(seed), agent, env, seed, settings, *flags)
+    own = {key: value for key, value in settings.items() if WITHOUT_CURIOSITY.get(env, {}).get(key) != value}
+    return train(HERE / f"{agent} {env} {named(own)}" / str(seed), agent, env, seed, settings, *flags)
 
 
 def on_lander(seed: int, settings: dict[str, Any], *flags: object) -> dict[str, Any]:
@@ -68,11 +79,11 @@ def tuned(agent: str, env: str, base: dict[str, Any], tries: list[dict[str, Any]
 
 
 def contest(env: str) -> tuple[str, ...]:
-    preset = agent_spec("epo").preset(env, ["continuous"] * ("Continuous" in env))
-    shared = {key: value for key, value in preset.items() if hasattr(agent_spec("ppo").settings, key)}
+    settings = WITHOUT_CURIOSITY[env]
+    shared = {key: value for key, value in settings.items() if hasattr(agent_spec("ppo").settings, key)}
     spreads = [{"gene_spread": spread} for spread in SPREAD_TRIES[env]]
-    cells = [tuned("epo", env, base, spreads) for base in ({}, {"population": 1})]
-    return env, f"{preset['steps']:,}", *cells, tuned("ppo", env, shared, PPO_TRIES[env])
+    cells = [tuned("epo", env, base, spreads) for base in (settings, settings | {"population": 1})]
+    return env, f"{settings['steps']:,}", *cells, tuned("ppo", env, shared, PPO_TRIES[env])
 
 
 def evidence() -> None:

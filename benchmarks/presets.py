@@ -6,7 +6,7 @@ from harness import WORK, median_and_worst, preset_run, publish, table, train
 from zoo.base.text import duration
 
 PLAIN = {
-    "epo": ["CartPole-v1", "Pendulum-v1"],
+    "epo": ["CartPole-v1"],
     "ppo": [
         "CartPole-v1", "Pendulum-v1", "LunarLander-v3", "zoo/CartPoleNoVelocity-v1", "Taxi-v4", "BipedalWalker-v3",
         "HalfCheetah-v5",

@@ -8,7 +8,8 @@ python benchmarks/pretrain.py --table         only the tables
 import sys
 
 import zoo
-from harness import WORK, preset_run, publish, table, train
+from harness import WORK, preset_run, publish, table, train, unaided
+from population import WITHOUT_CURIOSITY
 from zoo.base.text import duration, number
 from zoo.locate import pretrained_models
 from zoo.models.folder import ModelFolder
@@ -25,14 +26,20 @@ LONGER = {
         "gamma": 0.996, "gae_lambda": 0.97, "evaluations": 4, "eval_episodes": 200, "horizon": 128,
         "optimiser": "adam", "learning_rate": 1.5e-3, "critic_learning_rate": 3e-3, "entropy": 0.01,
     },
-    ("epo", "MountainCarContinuous-v0"): {"steps": 1_000_000, "gamma": 0.9995, "horizon": 128, "evaluations": 5},
+    ("epo", "MountainCar-v0"): WITHOUT_CURIOSITY["MountainCar-v0"],  # Its genes differ enough to be worth watching.
+    ("epo", "MountainCarContinuous-v0"): WITHOUT_CURIOSITY["MountainCarContinuous-v0"] | {
+        "steps": 1_000_000, "gamma": 0.9995, "horizon": 128, "evaluations": 5,
+    },
     ("epo", "Swimmer-v5"): {"steps": 3_000_000, "gamma_limit": 0.9995},
-    ("ppo", "Acrobot-v1"): {"steps": 5_000_000, "num_envs": 128, "epochs": 4, "minibatch": 1024, "eval_episodes": 500},
+    ("ppo", "Acrobot-v1"): unaided(
+        "ppo", steps=5_000_000, num_envs=128, epochs=4, minibatch=1024, entropy=0.02, entropy_schedule="linear",
+        evaluations=4, eval_episodes=500,
+    ),
     ("ppo", "Hopper-v5"): {"steps": 3_500_000, "num_envs": 64, "epochs": 5, "evaluations": 10},
     ("ppo", "Walker2d-v5"): {"steps": 5_000_000, "num_envs": 64, "epochs": 5, "evaluations": 10},
     ("sac", "HalfCheetah-v5"): {"steps": 1_500_000, "optimiser": "soap", "learning_rate": 3e-3, "evaluations": 4},
 }  # fmt: skip
-"""What a model adds to its preset, where the preset is kept short for someone who is waiting."""
+"""What a model changes in the usual settings, mostly because those are kept short for someone who is waiting."""
 
 RL_ZOOS_BEST = {
     "Acrobot-v1": -69.1, "Ant-v5": 5813, "BipedalWalker-v3": 330, "FetchReach-v4": -1.7, "HalfCheetah-v5": 12090,

@@ -4,9 +4,10 @@ Torch multiplies with Intel's MKL, which leaves AMD's AVX-512 unused. oneDNN use
 it float32 products only when told that they may be rounded to bfloat16, which oneDNN does not do without Intel's AMX.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from typing import Any
 
 import torch
 from torch import nn
@@ -29,7 +30,7 @@ def _using_onednn() -> Iterator[None]:
 @cache
 def onednn_is_better() -> bool:
     """Whether it is quicker here, and keeps every bit. An older torch cannot say, and stays with MKL."""
-    processor = getattr(torch.cpu, "get_capabilities", dict)()
+    processor: Mapping[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     if "AMD" not in processor.get("cpu_name", "") or not processor.get("avx512_bf16"):
         return False
     numbers = torch.linspace(1, 2, 256 * 256).view(256, 256)
