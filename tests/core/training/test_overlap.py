@@ -29,6 +29,7 @@ def adopted(monkeypatch):
     [
         ("epo", {}),
         ("epo", {"overlap": False, "slow_critic": 0.9, "shrink_every": 2, "optimiser": "soap"}),
+        ("ppo", {"overlap": False, "hidden": (256, 256), "minibatch": 128}),  # Wide enough for `quick_products`.
         pytest.param("ppo", {"core": "gru"}, marks=pytest.mark.slow),
         pytest.param("ppo", {"overlap": False, "core": "gru", "critic": "hl_gauss"}, marks=pytest.mark.slow),
     ],
