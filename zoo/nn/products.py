@@ -29,7 +29,7 @@ def _using_onednn() -> Iterator[None]:
 
 @cache
 def onednn_is_better() -> bool:
-    """Whether it is quicker here, and keeps every bit. An older torch cannot say, and stays with MKL."""
+    """Whether it is quicker here, and as precise as float32. An older torch cannot say, and stays with MKL."""
     processor: Mapping[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     if "AMD" not in processor.get("cpu_name", "") or not processor.get("avx512_bf16"):
         return False

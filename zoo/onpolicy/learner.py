@@ -65,8 +65,9 @@ class ActorCriticLearner(PPOUpdate[BatchT]):
 
     def learn(self, batch: BatchT, progress: float, seed: int | None = None) -> dict[str, float]:
         """Update the actor and the critic on one batch, and give metrics."""
+        seed = shuffling_seed() if seed is None else seed
         with quick_products(self.policy, self.settings.minibatch):
-            return self._learn(batch, progress, shuffling_seed() if seed is None else seed)
+            return self._learn(batch, progress, seed)
 
     def _learn(self, batch: BatchT, progress: float, seed: int) -> dict[str, float]:
         actor_batch = batch.with_inputs([*self.policy.actor.input_keys, MASK])
