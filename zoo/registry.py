@@ -45,7 +45,7 @@ class AgentSpec:
     presets: Path | None = None
     """TOML with the tables `[default]`; `[kind.continuous]`, `[kind.goals]`, `[kind.images]`, `[kind.atari]` and
     `[kind.pixels]`; and `[env."ID"]`, for which `[pixels."ID"]` stands in under `--pixels`. `[untuned]` adds to the
-    default for any other environment."""
+    default for any other environment, and a table such as `[untuned_kind.discrete_control]` adds to that."""
     search_space: Mapping[str, Between | tuple[Any, ...]] = field(default_factory=dict)
     """What `zoo tune` may vary: for each setting, a range or some choices."""
     fallbacks: Path | None = None
@@ -68,6 +68,8 @@ class AgentSpec:
         values = dict(tables.get("default", {}))
         if not own:
             values |= tables.get("untuned", {})
+            for kind in kinds:
+                values |= tables.get("untuned_kind", {}).get(kind, {})
         is_atari = "images" in kinds and "pixels" not in kinds and extra_by_name(env_id or "") == "atari"
         for kind in [*kinds, "atari"] if is_atari else kinds:
             values |= tables.get("kind", {}).get(kind, {})

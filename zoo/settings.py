@@ -132,6 +132,9 @@ class EvaluationSettings:
         8, "Evaluations spread over the run to choose the best policy; 0 keeps the last.", 0, 1e4
     )
     eval_episodes: int = setting(30, "Episodes in each of those evaluations.", 1, 10_000)
+    final_margin: float = setting(
+        0.0, "Keep the final weights unless an earlier evaluation beat theirs by this many standard errors.", 0, 100
+    )
     score_episodes: int = setting(100, "Episodes in the final score; 0 skips it.", 0, 100_000)
 
 

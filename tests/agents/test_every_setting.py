@@ -13,7 +13,7 @@ CONTINUOUS, EPISODES = {"env_args": {"continuous": True}}, {"collection": "episo
 SHOWN_ELSEWHERE = {
     "workers", "threads", "evaluations", "eval_episodes", "score_episodes", "keep_every", "log_info", "masks",
     "self_play", "promote_at", "promote_games", "opponents", "critic_only", "critic_state", "buffer_mb",
-    "pixels", "pixel_size", "distractor", "one_copy", "stagger", "hindsight", "scouting",
+    "pixels", "pixel_size", "distractor", "one_copy", "stagger", "hindsight", "scouting", "final_margin",
 }  # fmt: skip
 
 # Each is the new value, or a pair of it and whatever else must hold for it to matter.
@@ -34,7 +34,7 @@ ON_POLICY = PICTURES | {
     "initial_std": (0.1, CONTINUOUS), "temperature": 2.0, "critic": "hl_gauss",
     "value_bins": (11, {"critic": "hl_gauss"}), "value_clip": "improved",
     "value_clip_width": (1e-3, {"value_clip": "classic"}), "slow_critic": 0.9,
-    "noise_hold": 20.0, "curiosity": 1.0, "curiosity_until": (1.0, {"curiosity": 1.0}),
+    "entropy_floor": (1.0, {"entropy_floor": 0}), "noise_hold": 20.0, "curiosity": 1.0, "curiosity_until": (1.0, {"curiosity": 1.0}),
     "gamma_limit": (0.99, {"gamma": 0.5}), "weight_decay": 1.0,
     "optimiser": "soap", "overlap": True, "shared_trunk": True, "value_weight": (50.0, {"shared_trunk": True}),
     "critic_hidden": [8], "encoding": "imported", "picture_features": (4, IMPORTED_PICTURES),

@@ -1,5 +1,7 @@
 """The search for better episodes than a stalled policy plays, and learning from them."""
 
+from contextlib import closing
+
 import gymnasium
 import numpy as np
 import pytest
@@ -10,6 +12,9 @@ from hypothesis import strategies as st
 import zoo
 from support import ON_POLICY, metrics_of, same_weights, small
 from toy_envs import CostlyLock
+from zoo.base.team import ALONE
+from zoo.collect.collector import Collector
+from zoo.envs.backends.choose import open_batch
 from zoo.onpolicy.scouts import lesson, scouting
 from zoo.onpolicy.scouts.archive import MOST_CELLS, Archive, Places, without_loops
 from zoo.onpolicy.scouts.scouting import has_stalled
@@ -93,6 +98,34 @@ def test_an_episode_that_was_led_counts_towards_neither_the_return_nor_a_genes_f
     assert max(episode.length for episode in played if episode.had_help) >= 8
     assert agent.history.episodes == sum(not episode.had_help for episode in played)
     assert judged and not any(episode.had_help for episode in judged)
+
+
+def test_what_a_led_copy_plays_next_has_had_help_too_until_it_gets_a_seed_of_its_own():
+    agent = small("ppo", Drift, {"free": 1}, num_envs=2)
+    with closing(open_batch(agent.task, agent.survey, 2, "gymnasium", 1)) as batch:
+        collector = Collector(batch, agent.policy)
+
+        def helped():
+            episodes = collector.collect(agent.policy.explore, 20).episodes
+            return [{episode.had_help for episode in episodes if episode.row == row} for row in (0, 1)]
+
+        helped()
+        collector.lead_in(agent.policy.explore, seed=7, steps=[2])
+        assert helped() == [{True}, {False}]
+        collector.stop_leading()
+        assert helped() == [{False}, {False}]
+
+
+def test_a_lesson_is_learned_without_losing_the_noise_that_other_worlds_need():
+    agent = on_lock("ppo")
+    agent.train(callback=lambda cycle: "scouted_return" in cycle.metrics and cycle.stop())
+    taught = agent.scouting.lesson
+    pupil = on_lock("ppo")
+    taught.introduce(pupil.policy, 0.5, ALONE)
+    for _ in range(30):
+        taught.rehearse(pupil.policy, ALONE)
+    assert zoo.evaluate(pupil, 1).mean_reward == pytest.approx(1)
+    assert zoo.evaluate(pupil, 200, deterministic=False).mean_reward < 0.5
 
 
 def test_a_run_that_is_resumed_keeps_its_lesson():

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box
 
 import zoo
 from support import ON_POLICY, metrics_of, small
+from zoo.registry import agent_spec
 
 
 class Clock(gymnasium.Env):
@@ -69,6 +70,22 @@ def test_a_named_discount_and_a_preset_each_replace_what_is_for_untuned_tasks(na
     assert zoo.make(name, Clock, gamma=0.9).settings.gamma_limit == 0
     tuned = zoo.make(name, "CartPole-v1").settings
     assert not (tuned.gamma_limit or tuned.curiosity or tuned.stagger)
+
+
+@pytest.mark.parametrize("name", ON_POLICY)
+@pytest.mark.parametrize(
+    ("env", "given", "optimiser"),
+    [
+        ("CartPole-v0", {}, "soap"),
+        ("CartPole-v1", {}, "adam"),
+        ("CartPole-v0", {"pixels": True}, "adam"),
+        ("FrozenLake8x8-v1", {}, "adam"),
+        (Clock, {}, "adam"),
+    ],
+)
+def test_soap_is_for_untuned_tasks_with_discrete_actions_and_real_numbers(name, env, given, optimiser):
+    task = zoo.make(name, env).task
+    assert agent_spec(name).settings_for(task, given).optimiser == optimiser
 
 
 @pytest.mark.parametrize("name", ON_POLICY)

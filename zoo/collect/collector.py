@@ -267,6 +267,7 @@ class Collector:
         rows = (flags[TERMINATED] | flags[TRUNCATED]).nonzero()[0]
         episodes = [self._episode(row, step.infos.get(row, {})) for row in rows.tolist()]
         self._clear_totals(rows)
+        self._has_help[self._led] = True  # Their later episodes follow from the same seed, so they can be memorised.
         return episodes
 
     def _clear_totals(self, rows: np.ndarray) -> None:

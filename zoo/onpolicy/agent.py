@@ -21,6 +21,7 @@ from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.curiosity import Exploration
 from zoo.onpolicy.delegate import Delegate
 from zoo.onpolicy.discount import Discount
+from zoo.onpolicy.entropy_floor import with_entropy_floor
 from zoo.onpolicy.held_noise import HeldNoise
 from zoo.onpolicy.learner import ActorCriticLearner
 from zoo.onpolicy.overlap import Overlap
@@ -104,6 +105,8 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
         """The PPO update. With `overlap`, it takes place during the next `collect_rollout`."""
         progress = self.schedule_progress(budget)
         metrics = self.scouting.metrics() if self.scouting else {}
+        if share := self._entropy_floor(budget):
+            batch = with_entropy_floor(batch, self.policy.head, share, self.team)
         if not self._overlap:
             return self.learner.learn(batch, progress) | metrics
         cycle_steps = sum(self.team.gather(collector.steps - collector.counted))
@@ -141,6 +144,11 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
         seeds = [first_seed + job // repeats for job in range(episodes * repeats)]
         actor = self._with_held_noise(policy.explore, budget)
         return collector.collect_episodes(actor, seeds, settings.training_sequence)
+
+    def _entropy_floor(self, budget: Budget) -> float:
+        """A fine-tuned or cloned policy is sure of its actions for good reason."""
+        applies = self.origin is None and not self.spaces.has_continuous_actions
+        return self.settings.entropy_floor * (1 - budget.progress) if applies else 0
 
     def _with_held_noise(self, actor: Actor, budget: Budget) -> Actor:
         hold = 1 + (self.settings.noise_hold - 1) * (1 - budget.progress)

@@ -80,6 +80,12 @@ class ExplorationSettings:
     noise_hold: float = setting(
         1.0, "Mean steps for which the noise in actions is kept; it falls to 1. Not for --from or --demos.", 1, 1000
     )
+    entropy_floor: float = setting(
+        0.0,
+        "Below this share of a uniform choice's entropy, the entropy bonus grows. It falls to 0. Discrete actions only.",
+        0,
+        1,
+    )
     scouting: float = setting(
         0.0,
         "If learning stalls, up to this share of the steps goes to a search for better episodes to imitate.",

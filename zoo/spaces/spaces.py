@@ -100,12 +100,19 @@ class Spaces:
             wanted += f", and one or two for each of the {bits} bits"
         raise UsageError(f"The action mask has {len(flat)} entries, but {brief(self.action)} needs {wanted}.")
 
+    @property
+    def has_continuous_actions(self) -> bool:
+        return any(isinstance(leaf.space, Box) for leaf in self.action_leaves)
+
     def kinds(self, pixels: bool = False) -> list[str]:
         """Which of an agent's presets for kinds of spaces apply, from the least specific to the most."""
+        has_images = pixels or any(image_layout(leaf.space) for leaf in self.observation_leaves)
+        has_real_numbers = any(_holds_real_numbers(leaf.space) for leaf in self.observation_leaves)
         applies = {
-            "continuous": any(isinstance(leaf.space, Box) for leaf in self.action_leaves),
+            "continuous": self.has_continuous_actions,
+            "discrete_control": has_real_numbers and not (has_images or self.has_continuous_actions),
             "goals": self.goal_leaves is not None and not pixels,
-            "images": pixels or any(image_layout(leaf.space) for leaf in self.observation_leaves),
+            "images": has_images,
             "pixels": pixels,
         }
         return [kind for kind, holds in applies.items() if holds]
@@ -169,3 +176,7 @@ class Spaces:
             tuple(data["small_bytes"]),
             int(data["largest_one_hot"]),
         )
+
+
+def _holds_real_numbers(space: Space[Any]) -> bool:
+    return isinstance(space, Box) and np.issubdtype(space.dtype, np.floating)

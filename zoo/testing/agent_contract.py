@@ -84,7 +84,7 @@ class AgentContract(PolicyContract):
         assert same_weights(resumed, resumed_again), "Resuming twice from one checkpoint gave different weights."
 
     def test_the_saved_model_is_the_best_one_with_its_own_score(self, tmp_path: Path) -> None:
-        agent = self.make(evaluations=4, score_episodes=6)
+        agent = self.make(evaluations=4, final_margin=0, score_episodes=6)
         agent.train(out=tmp_path / "run")
         scores = [row["eval_return"] for row in read_metrics(tmp_path / "run") if "eval_return" in row]
         np.testing.assert_equal(agent.history.best_score, max(scores))

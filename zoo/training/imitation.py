@@ -48,7 +48,9 @@ class Losses(NamedTuple):
 class Demonstrations:
     """The steps of some episodes, end to end."""
 
-    def __init__(self, inputs: Tensors, actions: Tensor, returns: Tensor) -> None:
+    def __init__(self, inputs: Tensors, actions: Tensor, returns: Tensor, confidence: float = 1.0) -> None:
+        """A discrete action that has reached the probability `confidence` is not pushed any further."""
+        self.confidence = confidence
         self.inputs = inputs
         self.actions = actions
         self.returns = returns
@@ -72,7 +74,7 @@ class Demonstrations:
         if readout.q_values is not None:
             logits = readout.q_values / (Q_TEMPERATURE * self.typical_return)
             readout = readout._replace(choices=[logits.log_softmax(-1)])
-        action_loss, spread_loss = _action_losses(readout, actions, ActionDecoder(policy.spaces))
+        action_loss, spread_loss = _action_losses(readout, actions, ActionDecoder(policy.spaces), self.confidence)
         value_loss = torch.zeros_like(action_loss)
         if readout.value is not None:
             errors = readout.value - self.returns[indices].to(policy.device)
@@ -81,14 +83,16 @@ class Demonstrations:
         return Losses(action_loss, spread_loss, value_loss, next_memory)
 
 
-def _action_losses(readout: Readout, actions: Tensor, decoder: ActionDecoder) -> tuple[Tensor, Tensor]:
+def _action_losses(
+    readout: Readout, actions: Tensor, decoder: ActionDecoder, confidence: float
+) -> tuple[Tensor, Tensor]:
     """The loss of the greedy action, and that of the standard deviation, which is brought down to its errors' size."""
     is_box = torch.tensor(
         [part.scale is not None for part in decoder.parts for _ in range(part.columns.start, part.columns.stop)]
     )
     losses = torch.zeros_like(actions[..., 0])
     for log_probs, chosen in zip(readout.choices, actions[..., ~is_box].long().unbind(-1), strict=True):
-        losses = losses - log_probs.gather(-1, chosen[..., None])[..., 0]
+        losses = losses - log_probs.gather(-1, chosen[..., None])[..., 0].clamp(max=math.log(confidence))
     if readout.mean is None or readout.std is None:
         return losses.mean(), losses.new_zeros(())
     errors = readout.mean - actions[..., is_box]

@@ -282,14 +282,23 @@ class Training:
 
     def _keep_if_best(self) -> float:
         history = self.history
-        score = self._evaluated(Evaluator.compare)
+        evaluation = self._evaluated(Evaluator.compare)
+        score = evaluation.mean_reward
         history.compared_step = history.steps
-        if history.best_score is None or score >= history.best_score:
+        if history.best_score is None or score + self._benefit_of_doubt(evaluation) >= history.best_score:
             history.best_score = score
             history.best_step = history.steps
             self.state.best_weights = self.agent.weights()
             self.saved_at = -math.inf
         return score
+
+    def _benefit_of_doubt(self, evaluation: Evaluation) -> float:
+        """The best of several noisy scores is partly luck, while the final weights have learned the longest."""
+        is_final = self.history.steps >= self.history.total
+        is_against_given_weights = self.history.best_step == 0
+        if not is_final or is_against_given_weights:
+            return 0
+        return self.settings.final_margin * evaluation.standard_error
 
     def _checkpoint(self) -> None:
         agent, history = self.agent, self.history

@@ -51,10 +51,10 @@ class Evaluator:
         budget = self.history.total
         return self.player.play(batch or self.batch, range(seed, seed + episodes), budget // (2 * parts), budget)
 
-    def compare(self) -> float:
+    def compare(self) -> Evaluation:
         """Always on the same seeds, so that luck is the same for every candidate."""
         settings = self.model.settings
-        return self._play(SELECTION_SEED, settings.eval_episodes, settings.evaluations).mean_reward
+        return self._play(SELECTION_SEED, settings.eval_episodes, settings.evaluations)
 
     def score(self) -> Evaluation:
         return self._play(SCORE_SEED, self.model.settings.score_episodes)

@@ -41,7 +41,8 @@ class GeneLearner(ActorCriticLearner[GeneBatch]):
 
     def learn(self, batch: GeneBatch, progress: float, seed: int | None = None) -> dict[str, float]:
         if grade := self.settings.follower_entropy / max(1, self.settings.population - 1):
-            batch = replace(batch, entropy_scale=1 + grade * batch.genes)
+            scale = 1 if batch.entropy_scale is None else batch.entropy_scale
+            batch = replace(batch, entropy_scale=scale * (1 + grade * batch.genes))
         # These have served their purpose, and shuffling them in every epoch would be slow.
         batch = replace(batch, rewards=None, actor_features=None, critic_features=None, next_critic_features=None)
         return super().learn(batch, progress, seed)

@@ -3,6 +3,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -69,6 +70,31 @@ def test_settings_of_the_loop_itself():
     assert agent.results["episodes"] == 7 and set(threads) == {2} and torch.get_num_threads() == 1
     kept = [zoo.load(folder) for folder in Path("run/checkpoints").iterdir()]
     assert sorted(one.results["steps"] for one in kept) == [320, 512] and not same_weights(*kept)
+
+
+def script_evaluations(monkeypatch, means):
+    """Each evaluation has the next of these means, with a standard error of 1."""
+    evaluations = (SimpleNamespace(mean_reward=mean, standard_error=1.0) for mean in means)
+    monkeypatch.setattr(Evaluator, "compare", lambda evaluator: next(evaluations))
+
+
+@pytest.mark.parametrize(
+    ("margin", "means", "step"),
+    [(0, [10, 5, 9], 192), (2, [10, 5, 9], 576), (2, [10, 5, 7], 192), (2, [10, 9, 7.5], 192)],
+)
+def test_only_the_final_weights_get_the_benefit_of_the_doubt(margin, means, step, monkeypatch):
+    agent = small("ppo", "Match", steps=576, evaluations=3, keep_every=192, final_margin=margin)
+    script_evaluations(monkeypatch, means)
+    agent.train(out="run")
+    assert same_weights(zoo.load("run"), zoo.load(f"run/checkpoints/step-{step}"))
+
+
+def test_fine_tuning_has_to_beat_its_start_outright(monkeypatch):
+    trained("ppo").save("start")
+    agent = small("ppo", start_from="start", evaluations=1, final_margin=2)
+    script_evaluations(monkeypatch, [10, 9])
+    agent.train()
+    assert same_weights(agent, zoo.load("start"))
 
 
 def test_numbers_in_info_are_logged_and_evaluated():

@@ -24,6 +24,12 @@ CLONING_RATE = 5e-3
 REHEARSAL_UPDATES = 10
 REHEARSAL_RATE = 1e-3
 MASTERY = 0.9
+CONFIDENCE = 0.9
+"""The probability up to which a discrete action is cloned.
+
+The finds all come from one seed. Where each seed lays out another world, a policy that is sure of them is as sure
+of wrong actions elsewhere, and stops exploring.
+"""
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ class Lesson:
     def _clone(self, policy: ActorCritic, updates: int, rate: float, team: Team) -> None:
         """The critic is left alone. Values that the policy cannot yet earn would lure it into dead ends."""
         no_returns = torch.zeros(len(self.actions), policy.spaces.reward_size)
-        clone(policy, Demonstrations(self.inputs, self.actions, no_returns), updates, rate, False, team)
+        clone(policy, Demonstrations(self.inputs, self.actions, no_returns, CONFIDENCE), updates, rate, False, team)
 
     def lead_in(self, collector: Collector, policy: ActorCritic) -> None:
         """Take half of the environments to random points along the best episode."""

@@ -163,7 +163,9 @@ class Search:
     def _as_find(self, episode: Episode, trail: Trail, rollout: Rollout) -> Find:
         """A policy without memory would take a loop again and again, so it is not shown one."""
         has_memory = bool(self.collector.policy.initial_memory(1))
-        steps = list(range(len(trail.plan))) if has_memory else without_loops(trail.cells)
+        last = len(trail.plan) - 1
+        way = without_loops(trail.cells[:last]) if last and not has_memory else list(range(last))
+        steps = [*way, last]  # The step that ends the episode is never a loop, whatever is seen after it.
         inputs = {key: values[steps, episode.row].cpu() for key, values in rollout.inputs.items()}
         actions = rollout.actions[steps, episode.row].cpu()
         return Find(episode.reward, self.seed, torch.from_numpy(trail.plan), inputs, actions)
