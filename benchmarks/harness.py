@@ -65,7 +65,7 @@ def unaided(agent: str, **settings: Any) -> dict[str, Any]:
     """These settings, and others that turn off what a task with no preset gets."""
     spec = agent_spec(agent)
     plain = spec.settings.layered({}).to_json()
-    return {key: plain[key] for key in spec.preset(None)} | settings
+    return {key: plain[key] for key in spec.preset(None, ["discrete_control"])} | settings
 
 
 def preset_run(agent: str, env: str, seed: int) -> dict[str, Any]:

@@ -45,7 +45,8 @@ class AgentSpec:
     presets: Path | None = None
     """TOML with the tables `[default]`; `[kind.continuous]`, `[kind.goals]`, `[kind.images]`, `[kind.atari]` and
     `[kind.pixels]`; and `[env."ID"]`, for which `[pixels."ID"]` stands in under `--pixels`. `[untuned]` adds to the
-    default for any other environment, and a table such as `[untuned_kind.discrete_control]` adds to that."""
+    default for any other environment. `[untuned_kind.discrete_control]` adds to that for discrete actions and
+    real-valued observations, and so can a table for any other kind."""
     search_space: Mapping[str, Between | tuple[Any, ...]] = field(default_factory=dict)
     """What `zoo tune` may vary: for each setting, a range or some choices."""
     fallbacks: Path | None = None

@@ -82,7 +82,7 @@ class ExplorationSettings:
     )
     entropy_floor: float = setting(
         0.0,
-        "Below this share of a uniform choice's entropy, the entropy bonus grows. It falls to 0. Discrete actions only.",
+        "Under this share of a uniform choice's entropy, the entropy bonus grows; it falls to 0. For discrete actions.",
         0,
         1,
     )
