@@ -79,7 +79,10 @@ class AgentSpec:
     def settings_for(self, task: HasPresets, given: Mapping[str, Any]) -> Settings:
         """The defaults, under the preset for the task, under what the user gave."""
         given = self.settings.read(given)
-        return self.settings.layered(self.preset(task.preset_id, task.kinds(given.get("pixels", False))), given)
+        kinds = task.kinds(given.get("pixels", False))
+        if given.get("encoding") == "imported":  # It brings a learning rate that is too low for large minibatches.
+            kinds = [kind for kind in kinds if kind != "discrete_control"]
+        return self.settings.layered(self.preset(task.preset_id, kinds), given)
 
 
 IMPORTED = "imported"

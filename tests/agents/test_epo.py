@@ -231,7 +231,7 @@ def test_genes_may_start_as_one_policy_and_still_come_to_differ(conditioning, al
 
 
 def test_a_replaced_gene_is_still_trained_and_starts_without_old_moments():
-    agent = small("epo", learn_genes=True, unit_genes=False, evolve_every=0, evaluations=0)
+    agent = small("epo", learn_genes=True, unit_genes=False, evolve_every=0, evaluations=0, optimiser="adam")
     agent.train()
     optimiser, genes = agent.learner.optimiser, agent.policy.genes
     place = next(index for index, parameter in enumerate(optimiser.parameters) if parameter is genes)
@@ -256,6 +256,7 @@ def test_repulsion_spreads_learned_genes():
 def test_the_diversity_bonus_makes_genes_differ_and_stays_out_of_fitness():
     def spread(weight):
         settings = {"steps": 5000, "learning_rate": 0.01, "evolve_every": 0, "evaluations": 0, "gene_spread": 0}
+        settings |= {"entropy_floor": 0}  # It would hold both genes near the same uniform choice.
         policy = trained("epo", diversity=weight, population=2, hidden=(32, 32), master=False, **settings).policy
         seen = torch.tensor([[1.0, 1.0]]).expand(2, -1)
         first, second = policy.explore({"observation": seen, JOB: torch.arange(2)}, {}).notes["outputs"].softmax(-1)

@@ -34,9 +34,11 @@ ON_POLICY = PICTURES | {
     "initial_std": (0.1, CONTINUOUS), "temperature": 2.0, "critic": "hl_gauss",
     "value_bins": (11, {"critic": "hl_gauss"}), "value_clip": "improved",
     "value_clip_width": (1e-3, {"value_clip": "classic"}), "slow_critic": 0.9,
-    "entropy_floor": (1.0, {"entropy_floor": 0}), "noise_hold": 20.0, "curiosity": 1.0, "curiosity_until": (1.0, {"curiosity": 1.0}),
+    "entropy_floor": (1.0, {"entropy_floor": 0, "learning_rate": 0.3, "steps": 1024}),
+    "noise_hold": 20.0, "curiosity": 1.0, "curiosity_until": (1.0, {"curiosity": 1.0}),
     "gamma_limit": (0.99, {"gamma": 0.5}), "weight_decay": 1.0,
-    "optimiser": "soap", "overlap": True, "shared_trunk": True, "value_weight": (50.0, {"shared_trunk": True}),
+    "optimiser": ("soap", {"optimiser": "adam"}),
+    "overlap": True, "shared_trunk": True, "value_weight": (50.0, {"shared_trunk": True}),
     "critic_hidden": [8], "encoding": "imported", "picture_features": (4, IMPORTED_PICTURES),
 }  # fmt: skip
 SHARED_UPDATE = [

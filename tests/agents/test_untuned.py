@@ -79,6 +79,7 @@ def test_a_named_discount_and_a_preset_each_replace_what_is_for_untuned_tasks(na
         ("CartPole-v0", {}, "soap"),
         ("CartPole-v1", {}, "adam"),
         ("CartPole-v0", {"pixels": True}, "adam"),
+        ("CartPole-v0", {"encoding": "imported"}, "adam"),
         ("FrozenLake8x8-v1", {}, "adam"),
         (Clock, {}, "adam"),
     ],

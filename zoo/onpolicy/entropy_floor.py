@@ -23,7 +23,8 @@ def with_entropy_floor(batch: BatchT, head: ActionHead, share: float, team: Team
     equal_logits = batch.log_probs.new_zeros(*batch.log_probs.shape, head.size)
     _, uniform_entropy = head.score(head.restrict(equal_logits, batch.inputs.get(MASK)), batch.actions)
     floor = share * float(team.mean(batch.mean(uniform_entropy)))
-    entropy = -float(team.mean(batch.mean(batch.log_probs)))
+    weights = 1 if batch.importance is None else batch.importance  # For actions that another policy chose.
+    entropy = -float(team.mean(batch.mean(weights * batch.log_probs)))
     if entropy >= floor:
         return batch
     boost = min((floor / max(entropy, 1e-6)) ** STEEPNESS, LARGEST_BOOST)

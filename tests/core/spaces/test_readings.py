@@ -35,7 +35,7 @@ def test_a_board_of_small_bytes_is_not_a_dark_picture(high):
 )
 def test_large_numbers_keep_their_differences(dtype, offset, step):
     env = showing(Box(0, 2**41, (2,), dtype), lambda env: np.array([offset + step * env.bit, 3], dtype))
-    through_the_whole_path(env)
+    through_the_whole_path(env, steps=2048)
 
 
 def test_an_exported_graph_takes_large_numbers_raw():

@@ -43,7 +43,6 @@ def continued_settings(
         "initial_temperature": max(old.entropy * old.value_scale, SMALLEST_TEMPERATURE), "action_repeat": 1,
         "curiosity": 0,
         "scouting": 0,
-        "optimiser": "adam",  # The learning rate was chosen for it.
         "masks": False, "normalise_values": False,  # The critic keeps the units that it came with.
     }  # fmt: skip
     known = declared(spec.settings)
