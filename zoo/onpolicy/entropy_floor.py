@@ -1,7 +1,7 @@
 """A stronger entropy bonus for a policy that makes up its mind too early.
 
 An action that has lost nearly all of its probability is no longer tried, so a choice that noise made is never undone.
-A bonus that is always strong enough to prevent this would slow every other task.
+The bonus grows only while the entropy is low, so a policy that stays above the floor learns as it would without it.
 """
 
 from dataclasses import replace

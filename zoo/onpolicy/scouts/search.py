@@ -163,9 +163,10 @@ class Search:
     def _as_find(self, episode: Episode, trail: Trail, rollout: Rollout) -> Find:
         """A policy without memory would take a loop again and again, so it is not shown one."""
         has_memory = bool(self.collector.policy.initial_memory(1))
-        last = len(trail.plan) - 1
-        way = without_loops(trail.cells[:last]) if last and not has_memory else list(range(last))
-        steps = [*way, last]  # The step that ends the episode is never a loop, whatever is seen after it.
+        steps = list(range(len(trail.plan)))
+        if len(steps) > 1 and not has_memory:
+            # The step that ends the episode is never a loop, whatever is seen after it.
+            steps[:-1] = without_loops(trail.cells[:-1])
         inputs = {key: values[steps, episode.row].cpu() for key, values in rollout.inputs.items()}
         actions = rollout.actions[steps, episode.row].cpu()
         return Find(episode.reward, self.seed, torch.from_numpy(trail.plan), inputs, actions)
