@@ -5,12 +5,22 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+BOUND = 1.1
+"""How far a Gaussian's mean may be from 0 at no cost, where the action bounds are ±1."""
+
 
 def ppo(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     """−min(ρA, clip(ρ, 1 ± ε)·A)"""
     # The minimum only ever caps ρ on the side that A favours; saying so halves the work of the backward pass.
     cap = advantage.abs().mul_(clip).add_(advantage)
     return -(log_ratio.exp() * advantage).clamp(max=cap)
+
+
+def ppo_slope(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """The derivative of `ppo` by ln ρ: −ρA, or 0 where it is clipped."""
+    cap = torch.add(advantage, advantage.abs(), alpha=clip)
+    gain = log_ratio.exp().mul_(advantage)
+    return gain.masked_fill_(gain > cap, 0).neg_()
 
 
 def smooth_ppo(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
@@ -40,7 +50,12 @@ def approximate_kl(log_ratio: Tensor) -> Tensor:
 
 def bounds_loss(means: Tensor) -> Tensor:
     """Σ max(|μ| − 1.1, 0)² over the last axis: keeps a Gaussian's mean near the range that is not clipped away."""
-    return (means.abs() - 1.1).clamp(min=0).square().sum(-1)
+    return (means.abs() - BOUND).clamp(min=0).square().sum(-1)
+
+
+def bounds_slope(means: Tensor) -> Tensor:
+    """The derivative of `bounds_loss` by each mean."""
+    return 2 * (means - means.clamp(-BOUND, BOUND))
 
 
 def classic_value_clip(

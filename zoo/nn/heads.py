@@ -264,6 +264,12 @@ class ActionHead(nn.Module):
             log_std.clamp_(min=math.log(least_std))
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is one categorical, or one Gaussian whose deviation is a weight, at a temperature of 1."""
+        first, *others = self.parts
+        return not others and isinstance(first, _Categorical | _Gaussian) and first.temperature == 1
+
+    @property
     def _only_part(self) -> Any:
         (part,) = self.registered
         return part

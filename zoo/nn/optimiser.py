@@ -59,16 +59,22 @@ class FlatAdam:
 
     def minimise(self, loss: Tensor, rate: float) -> Tensor:
         """Take one gradient step on `loss` at the learning rate `rate`. Returns the norm before clipping."""
-        gradients = torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)
+        return self.descend(self.gradients(loss), rate)
+
+    def gradients(self, loss: Tensor) -> Sequence[Tensor]:
+        return torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)
+
+    @torch.no_grad()
+    def descend(self, gradients: Sequence[Tensor], rate: float) -> Tensor:
+        """The same step, given a gradient for each parameter."""
         gradient = self.team.mean(flatten(gradients))
         norm = torch.linalg.vector_norm(gradient)
         if self.max_norm:
             gradient = gradient / (norm / self.max_norm).clamp_(min=1)
         self.steps += 1
-        with torch.no_grad():
-            if self._decayed:
-                torch._foreach_mul_(self._decayed, 1 - rate * self.weight_decay)
-            self._step(gradient, rate)
+        if self._decayed:
+            torch._foreach_mul_(self._decayed, 1 - rate * self.weight_decay)
+        self._step(gradient, rate)
         return norm
 
     def _step(self, gradient: Tensor, rate: float) -> None:

@@ -13,6 +13,7 @@ from zoo.nn.layers import PolyakAverage, full_precision, mixed_precision
 from zoo.nn.products import quick_products
 from zoo.nn.soap import OPTIMISERS
 from zoo.onpolicy.batch import Batch, Samples
+from zoo.onpolicy.direct import DirectCritic
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.ppo import BatchT, scheduled
 from zoo.onpolicy.settings import OnPolicySettings
@@ -21,7 +22,7 @@ from zoo.onpolicy.settings import OnPolicySettings
 @dataclass(frozen=True, kw_only=True)
 class CriticBatch(Samples):
     conditions: Tensor | None
-    returns: Tensor | None
+    returns: Tensor
     values: Tensor | None
 
 
@@ -53,6 +54,7 @@ class CriticUpdate:
         for _ in range(settings.epochs):  # It takes the shuffles that come after the actor's.
             torch.randperm(len(batch), generator=generator)
         batch = with_standardised_targets(batch, self.policy, settings, self.team)
+        assert batch.returns is not None
         targets = CriticBatch(
             inputs={key: batch.inputs[key] for key in self.critic.input_keys},
             memory=batch.memory,
@@ -63,16 +65,23 @@ class CriticUpdate:
         )
         minibatch_count = targets.minibatch_count(settings.critic_minibatch or settings.minibatch, self.team)
         learning_rate = scheduled(settings.critic_learning_rate or settings.learning_rate, settings.schedule, progress)
+        direct = DirectCritic.if_possible(self.policy, self.optimiser, settings)
 
         for _ in range(settings.critic_epochs or settings.epochs):
             for minibatch in targets.minibatches(minibatch_count, generator):
-                with mixed_precision(self.team.device, settings.precision):
-                    features = self.critic.features(minibatch.inputs, minibatch.memory)
-                    outputs = full_precision(self.critic(features, minibatch.conditions))
-                loss = minibatch.mean(value_losses(outputs, minibatch, self.policy, settings))
-                self.optimiser.minimise(loss, learning_rate)
+                if direct:
+                    gradients = direct.gradients(minibatch, minibatch.conditions, minibatch.returns)
+                    self.optimiser.descend(gradients, learning_rate)
+                else:
+                    self.optimiser.minimise(self._loss(minibatch), learning_rate)
                 if self.average:
                     self.average.step()
+
+    def _loss(self, minibatch: CriticBatch) -> Tensor:
+        with mixed_precision(self.team.device, self.settings.precision):
+            features = self.critic.features(minibatch.inputs, minibatch.memory)
+            outputs = full_precision(self.critic(features, minibatch.conditions))
+        return minibatch.mean(value_losses(outputs, minibatch, self.policy, self.settings))
 
 
 def with_standardised_targets(batch: BatchT, policy: ActorCritic, settings: OnPolicySettings, team: Team) -> BatchT:

@@ -16,8 +16,9 @@ from zoo.nn.soap import OPTIMISERS
 from zoo.onpolicy.batch import MAX_IMPORTANCE
 from zoo.onpolicy.critic import CriticUpdate, value_losses, value_metrics, with_standardised_targets
 from zoo.onpolicy.delegate import Delegate
+from zoo.onpolicy.direct import DirectActor
 from zoo.onpolicy.policy import ActorCritic
-from zoo.onpolicy.ppo import BatchT, PPOUpdate, Prediction
+from zoo.onpolicy.ppo import BatchT, DirectGradients, PPOUpdate, Prediction
 from zoo.onpolicy.settings import OnPolicySettings
 from zoo.spaces.masks import MASK
 
@@ -39,8 +40,16 @@ class ActorCriticLearner(PPOUpdate[BatchT]):
     def predict(self, minibatch: BatchT) -> Prediction:
         with mixed_precision(self.team.device, self.settings.precision):
             features = self.policy.actor.features(minibatch.inputs, minibatch.memory)
-            outputs = self.policy.outputs(features, None, minibatch.inputs.get(MASK))
+            outputs = self.policy.outputs(features, self.condition_of(minibatch), minibatch.inputs.get(MASK))
         return Prediction(outputs, self.shared_value_loss(features, minibatch))
+
+    def condition_of(self, minibatch: BatchT) -> Tensor | None:
+        """What the actor reads beside each step's observation."""
+        return None
+
+    def direct_gradients(self) -> DirectGradients[BatchT] | None:
+        """A subclass whose `predict` adds a loss on the actor's own weights must give None."""
+        return DirectActor.if_possible(self.policy, self.optimiser, self.settings, self.condition_of)
 
     def shared_value_loss(self, features: Tensor, minibatch: BatchT) -> Tensor | None:
         """With a shared trunk, the critic's loss on the actor's features."""

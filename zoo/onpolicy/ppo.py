@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -16,6 +17,8 @@ from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.settings import UpdateSettings
 
 BatchT = TypeVar("BatchT", bound=Batch)
+DirectGradients = Callable[[BatchT, float], tuple[Tensor, Sequence[Tensor]]]
+"""From a minibatch and the entropy's weight to the actor's outputs and a gradient for each parameter."""
 
 ADAPTIVE_RATES = (1e-6, 1e-2)
 ADVANTAGE_MOMENTUM = 0.5
@@ -30,6 +33,13 @@ class Prediction(NamedTuple):
     """For each step, if the critic shares weights with the actor. A separate critic is trained by `CriticUpdate`."""
     auxiliary_loss: Tensor | None = None
     """One number, for whatever else the agent learns at the same time."""
+
+
+class Loss(NamedTuple):
+    total: Tensor
+    """One number. The other two are for each step."""
+    log_ratio: Tensor
+    entropy: Tensor
 
 
 class Statistics(NamedTuple):
@@ -56,6 +66,10 @@ class PPOUpdate(ABC, Generic[BatchT]):
     @abstractmethod
     def predict(self, minibatch: BatchT) -> Prediction: ...
 
+    def direct_gradients(self) -> DirectGradients[BatchT] | None:
+        """A quicker way than autograd to the gradient of `loss`, if there is one."""
+        return None
+
     def after_step(self) -> None:
         """Called after each gradient step, for averaged copies and constraints."""
 
@@ -66,7 +80,7 @@ class PPOUpdate(ABC, Generic[BatchT]):
         batch = replace(batch, importance=None, curiosity=None, curiosity_share=None)  # No need to shuffle these.
         minibatch_count = batch.minibatch_count(settings.minibatch, self.team)
         entropy_weight = scheduled(settings.entropy, settings.entropy_schedule, progress)
-        policy_loss = POLICY_LOSSES[settings.loss]  # By default −min(ratio·A, clip(ratio, 1 ± ε)·A).
+        direct = self.direct_gradients()
         watches_kl = settings.schedule == "adaptive" or settings.stop_kl > 0
 
         for epoch in range(1, settings.epochs + 1):
@@ -74,26 +88,16 @@ class PPOUpdate(ABC, Generic[BatchT]):
             is_measured = watches_kl or epoch == settings.epochs
             measures = []
             for minibatch in batch.minibatches(minibatch_count, generator):
-                prediction = self.predict(minibatch)
-                log_probs, entropy = self.head.score(prediction.outputs, minibatch.actions)
-                log_ratio = log_probs - minibatch.log_probs
-
-                losses = policy_loss(log_ratio, minibatch.advantages, settings.clip)
-                if entropy_weight:
-                    bonus = entropy if minibatch.entropy_scale is None else entropy * minibatch.entropy_scale
-                    losses = losses.sub(bonus, alpha=entropy_weight)
-                if settings.bounds_loss:
-                    losses = losses + settings.bounds_loss * self.head.overshoot(prediction.outputs)
-                if prediction.value_loss is not None:
-                    losses = losses + prediction.value_loss
-                loss = minibatch.mean(losses)
-                if prediction.auxiliary_loss is not None:
-                    loss = loss + prediction.auxiliary_loss
-
-                grad_norm = self.optimiser.minimise(loss, learning_rate)
+                if direct:  # The same gradients as below, sooner.
+                    outputs, gradients = direct(minibatch, entropy_weight)
+                    loss = self.loss(minibatch, Prediction(outputs), entropy_weight) if is_measured else None
+                else:
+                    loss = self.loss(minibatch, self.predict(minibatch), entropy_weight)
+                    gradients = self.optimiser.gradients(loss.total)
+                grad_norm = self.optimiser.descend(gradients, learning_rate)
                 self.after_step()
-                if is_measured:
-                    measures.append(self._measure(minibatch, loss, log_ratio, entropy, grad_norm))
+                if loss and is_measured:
+                    measures.append(self._measure(minibatch, loss, grad_norm))
 
             if is_measured:
                 statistics = Statistics(*self.team.mean(torch.stack(measures).mean(0)).tolist())
@@ -102,6 +106,25 @@ class PPOUpdate(ABC, Generic[BatchT]):
                 if settings.stop_kl and statistics.kl > 1.5 * settings.stop_kl:
                     break
         return statistics._asdict() | {"learning_rate": learning_rate, "epochs": epoch}
+
+    def loss(self, minibatch: BatchT, prediction: Prediction, entropy_weight: float) -> Loss:
+        settings = self.settings
+        policy_loss = POLICY_LOSSES[settings.loss]  # By default −min(ratio·A, clip(ratio, 1 ± ε)·A).
+        log_probs, entropy = self.head.score(prediction.outputs, minibatch.actions)
+        log_ratio = log_probs - minibatch.log_probs
+
+        losses = policy_loss(log_ratio, minibatch.advantages, settings.clip)
+        if entropy_weight:
+            bonus = entropy if minibatch.entropy_scale is None else entropy * minibatch.entropy_scale
+            losses = losses.sub(bonus, alpha=entropy_weight)
+        if settings.bounds_loss:
+            losses = losses + settings.bounds_loss * self.head.overshoot(prediction.outputs)
+        if prediction.value_loss is not None:
+            losses = losses + prediction.value_loss
+        total = minibatch.mean(losses)
+        if prediction.auxiliary_loss is not None:
+            total = total + prediction.auxiliary_loss
+        return Loss(total, log_ratio, entropy)
 
     def _normalised_advantages(self, batch: BatchT) -> Tensor:
         advantages = batch.advantages
@@ -129,13 +152,12 @@ class PPOUpdate(ABC, Generic[BatchT]):
         return scheduled(self.settings.learning_rate, self.settings.schedule, progress)
 
     @torch.no_grad()
-    def _measure(
-        self, minibatch: BatchT, loss: Tensor, log_ratio: Tensor, entropy: Tensor, grad_norm: Tensor
-    ) -> Tensor:
+    def _measure(self, minibatch: BatchT, loss: Loss, grad_norm: Tensor) -> Tensor:
         """The fields of `Statistics` for one minibatch."""
+        total, log_ratio, entropy = loss
         kl = minibatch.mean(approximate_kl(log_ratio))
         is_clipped = log_ratio.expm1().abs() > self.settings.clip
-        return torch.stack([loss, kl, minibatch.mean(is_clipped.float()), minibatch.mean(entropy), grad_norm])
+        return torch.stack([total, kl, minibatch.mean(is_clipped.float()), minibatch.mean(entropy), grad_norm])
 
     def state_dict(self) -> dict[str, Any]:
         return {"adaptive_rate": self.adaptive_rate, "advantage_moments": self.advantage_moments}

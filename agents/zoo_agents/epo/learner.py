@@ -47,11 +47,14 @@ class GeneLearner(ActorCriticLearner[GeneBatch]):
         batch = replace(batch, rewards=None, actor_features=None, critic_features=None, next_critic_features=None)
         return super().learn(batch, progress, seed)
 
+    def condition_of(self, minibatch: GeneBatch) -> Tensor:
+        return torch.embedding(self.policy.genes, minibatch.genes)
+
     def predict(self, minibatch: GeneBatch) -> Prediction:
         policy, settings = self.policy, self.settings
         with mixed_precision(self.team.device, settings.precision):
             features = policy.actor.features(minibatch.inputs, minibatch.memory)
-            genes = torch.embedding(policy.genes, minibatch.genes)
+            genes = self.condition_of(minibatch)
             outputs = policy.outputs(features, genes, minibatch.inputs.get(MASK))
 
         extra_losses = []
