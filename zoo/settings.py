@@ -143,6 +143,7 @@ class EnvironmentSettings:
     """How the environment is wrapped."""
 
     episode_limit: int = setting(10_000, "Time limit for an environment that has none of its own.", 1)
+    training_limit: int = setting(0, "Cut training episodes off after this many steps; 0 never does.")
     frame_stack: int = setting(1, "Latest observations shown together.", 1, 64)
     action_repeat: int = setting(1, "Environment steps for each action; all of them count.", 1, 1000)
     one_copy: bool = setting(

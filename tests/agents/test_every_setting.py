@@ -17,7 +17,7 @@ SHOWN_ELSEWHERE = {
 }  # fmt: skip
 
 # Each is the new value, or a pair of it and whatever else must hold for it to matter.
-CORE = {"steps": 700, "num_envs": 16, "episode_limit": 3, "frame_stack": 2, "action_repeat": 2}
+CORE = {"steps": 700, "num_envs": 16, "episode_limit": 3, "training_limit": 2, "frame_stack": 2, "action_repeat": 2}
 IMPORTED_PICTURES = {"encoding": "imported", "pixels": True, "pixel_size": 36, "steps": 160}
 PIXELS = {"pixels": True, "pixel_size": 10}
 PICTURES = {"shrink_pictures": (True, PIXELS | {"pixel_size": 64, "steps": 160}), "centre_pictures": (True, PIXELS)}

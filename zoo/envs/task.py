@@ -28,6 +28,7 @@ DISTRACTOR_FOLDER = "distractor_folder"
 """An argument of the environment rather than a setting, since a model must never hold or open a path."""
 _FROM_SETTINGS = (
     "episode_limit",
+    "training_limit",
     "self_play",
     "frame_stack",
     "action_repeat",
@@ -46,6 +47,7 @@ class Task:
     """Modules that the user named because the environment needs them."""
     distractor_folder: str | None = None
     episode_limit: int = 10_000
+    training_limit: int = 0
     frame_stack: int = 1
     self_play: bool = False
     action_repeat: int = 1
@@ -56,7 +58,7 @@ class Task:
     one_copy: bool = False
     """Whether training, evaluation and recording take turns on one environment, or on one vector of them."""
     training: bool = False
-    """Evaluation has backgrounds of its own, and the environment's true rewards."""
+    """Evaluation has backgrounds of its own, whole episodes, and the environment's true rewards."""
 
     @classmethod
     def of(
@@ -87,6 +89,10 @@ class Task:
 
     def for_training(self) -> Self:
         return replace(self, training=True)
+
+    def limited(self, steps: int) -> int:
+        """A time limit, or in training the `training_limit` if that comes sooner."""
+        return min(steps, self.training_limit) if self.training and self.training_limit else steps
 
     @property
     def id(self) -> str | None:
@@ -195,6 +201,8 @@ class Task:
         require_environment(env)
         if not any(isinstance(layer, TimeLimit) for layer in layers(env)):
             env = TimeLimit(env, self.episode_limit)
+        if self.training and self.training_limit:
+            env = TimeLimit(env, self.training_limit)
         if self.action_repeat > 1 or self.pixels:
             env = self._repeated_and_drawn(env, render_mode)
         return FrameStackObservation(env, self.frame_stack) if self.frame_stack > 1 else env

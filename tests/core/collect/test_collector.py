@@ -162,6 +162,17 @@ def test_an_environment_without_a_time_limit_gets_one():
     assert zoo.evaluate(small("ppo", "Steady", {"length": -1}, episode_limit=25), 2).lengths == [25, 25]
 
 
+@pytest.mark.parametrize(("backend", "workers"), [("gymnasium", 1), ("gymnasium", 2), ("envpool", 1)])
+@pytest.mark.parametrize(("limit", "length"), [(30, 30), (500, 200)])
+def test_training_limit_truncates_training_episodes_and_no_others(backend, workers, limit, length):
+    pytest.importorskip(backend)
+    agent = small("ppo", "Pendulum-v1", training_limit=limit)
+    with closing(open_batch(agent.task.for_training(), agent.survey, 4, backend, workers)) as batch:
+        rollout = Collector(batch, agent.policy).collect(agent.policy.explore, 210)
+    assert {episode.length for episode in rollout.episodes} == {length} and not rollout.terminated.any()
+    assert zoo.evaluate(agent, 2).lengths == [200, 200]
+
+
 def test_the_atari_preset_runs():
     pytest.importorskip("ale_py")
     brief = {

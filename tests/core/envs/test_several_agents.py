@@ -97,3 +97,9 @@ def test_self_play_is_rated_against_past_selves_and_the_curve_is_kept():
     resumed = zoo.resume("run")
     assert 0 < min(resumed.opponents["ratings"].values()) < resumed.opponents["rating"] == rows[-1]["rating"]
     assert resumed.run_state.ratings.points == zoo.load("run").results["figures"][0]["points"] != []
+
+
+def test_training_limit_cuts_a_game_in_training_only():
+    agent = small("ppo", SPREAD, training_limit=5)
+    assert {row["episode_length"] for row in metrics_of(agent)} == {5}
+    assert zoo.evaluate(agent, 1).lengths == [25]

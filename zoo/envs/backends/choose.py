@@ -53,7 +53,7 @@ def open_batch(
     useful_workers = max(1, min(available, round(size * found.step_seconds / SECONDS_WORTH_SHARING)))
     workers = min(size, workers or useful_workers)
     if backend == "envpool":
-        return pool.PoolBatch(str(task.id), found.spaces, size, workers)
+        return pool.PoolBatch(task, found.spaces, size, workers)
     if workers > 1:
         from zoo.envs.backends.workers import WorkerBatch
         from zoo.envs.parcels import Parcel

@@ -56,7 +56,7 @@ class GameDriver:
 
     def __init__(self, env: ParallelGame, task: Task, spaces: Spaces, buffers: StepBuffers, row: int) -> None:
         self.game = env.env
-        self.episode_limit = task.episode_limit
+        self.episode_limit = task.limited(task.episode_limit)
         self.spaces = spaces
         self.buffers = buffers
         self.rows = {name: row + seat for seat, name in enumerate(env.names)}

@@ -9,6 +9,7 @@ import numpy as np
 
 from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, Arrays, EnvBatch, Step
 from zoo.envs.backends.pool_import import import_envpool
+from zoo.envs.task import Task
 from zoo.errors import UsageError
 from zoo.spaces.actions import ActionDecoder
 from zoo.spaces.spaces import Spaces
@@ -34,8 +35,8 @@ class PoolBatch(EnvBatch):
     backend = "envpool"
     restarts_singly = False
 
-    def __init__(self, env_id: str, spaces: Spaces, size: int, threads: int) -> None:
-        self.env_id = env_id
+    def __init__(self, task: Task, spaces: Spaces, size: int, threads: int) -> None:
+        self.env_id = env_id = str(task.id)
         self.spaces = spaces
         self.size = size
         self.threads = threads
@@ -46,6 +47,7 @@ class PoolBatch(EnvBatch):
         self.envpool = import_envpool(env_id in COMPARED)
         if env_id not in self.envpool.list_all_envs() or spaces.masked or self.leaf.path:
             raise UsageError(f"EnvPool cannot stand in for {env_id}. Use the gymnasium back end.")
+        self.time_limit = task.limited(self.envpool.make_spec(env_id).config.max_episode_steps)
 
     def _inputs(self, observations: np.ndarray) -> Arrays:
         return {self.leaf.key: observations.astype(self.leaf.dtype)}
@@ -54,7 +56,11 @@ class PoolBatch(EnvBatch):
         # EnvPool takes its seeds once, so new seeds mean a new pool.
         with warnings.catch_warnings(action="ignore"):
             self.pool = self.envpool.make_gymnasium(
-                self.env_id, num_envs=self.size, num_threads=self.threads, seed=seeds[0]
+                self.env_id,
+                num_envs=self.size,
+                num_threads=self.threads,
+                seed=seeds[0],
+                max_episode_steps=self.time_limit,
             )
             observations, _ = self.pool.reset()
         if observations.shape[1:] != self.leaf.space.shape:
