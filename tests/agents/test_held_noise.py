@@ -10,8 +10,7 @@ import zoo
 from support import ON_POLICY, small
 from toy_envs import UNIT
 from zoo.nn.heads import ActionHead
-from zoo.onpolicy.held_noise import HeldNoise
-from zoo.policy import JOB, NOISE
+from zoo.onpolicy.held_noise import held_noise
 from zoo.spaces.spaces import Spaces
 
 
@@ -68,13 +67,19 @@ def test_a_model_that_is_fine_tuned_does_not_hold_its_noise():
 def test_held_noise_keeps_each_steps_probabilities_and_obeys_a_changing_mask():
     head = ActionHead(Spaces(UNIT, Discrete(3)))
     logits = torch.tensor([0.6, 0.3, 0.1]).log().expand(20_000, -1)
-    noise_of = HeldNoise(lambda inputs, memory: inputs[NOISE], head.size, hold=4)
-    inputs = {JOB: torch.arange(len(logits))}
-    for _ in range(10):
-        actions = head.sample(logits, noise_of(inputs, {}))
+    noise = next(held_noise(10, len(logits), head.size, 4, logits.device))[-1]
+    actions = head.sample(logits, noise)
     assert (actions.long().flatten().bincount() / len(logits)).tolist() == pytest.approx([0.6, 0.3, 0.1], abs=0.02)
     masked = head.restrict(logits, torch.tensor([False, True, True]))
-    assert head.sample(masked, noise_of(inputs, {})).min() == 1
+    assert head.sample(masked, noise).min() == 1
+
+
+@pytest.mark.parametrize("hold", [1, 4])
+def test_noise_is_redrawn_once_in_a_hold_within_a_block_and_between_two(hold):
+    blocks = held_noise(3, 20_000, 2, hold, torch.device("cpu"))
+    noise = torch.cat([next(blocks), next(blocks)])
+    redrawn = (noise[1:] != noise[:-1]).any(-1).float().mean(1)
+    assert redrawn.tolist() == pytest.approx([1 / hold] * 5, abs=0.02)
 
 
 @pytest.mark.parametrize("name", ON_POLICY)

@@ -123,6 +123,13 @@ class Encoder(nn.Module):
     def _parts(self) -> list[tuple[str, Any]]:
         return list(zip(self._vector_keys + self._picture_keys, [*self.vectors, *self.pictures], strict=True))
 
+    def only_vector(self) -> tuple[str, RunningMoments] | None:
+        """The input's key and its statistics, if all that this encoder does is to standardise one vector."""
+        if type(self) is not Encoder or len(self._parts()) != 1:
+            return None
+        ((key, part),) = self._parts()
+        return (key, part.moments) if isinstance(part, _Numbers) and part.dimensions == 1 and part.moments else None
+
     def observe(self, inputs: Tensors, team: Team) -> None:
         """Add a batch to the normalisers' statistics. Demonstrations lack the parts that only a critic reads."""
         for key, part in self._parts():

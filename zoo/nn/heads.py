@@ -97,8 +97,11 @@ class _Categorical(_Part):
         return outputs.argmax(-1, keepdim=True).to(outputs.dtype)
 
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        gumbel = -noise.log().neg_().log_()
-        return self.choose(self.tempered(outputs) + gumbel, greedy=True)
+        return self.choose(self.tempered(outputs) + self.offsets(noise), greedy=True)
+
+    def offsets(self, noise: Tensor) -> Tensor:
+        """Gumbel noise."""
+        return -noise.log().neg_().log_()
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         log_probs = self.tempered(outputs).log_softmax(-1)
@@ -140,7 +143,10 @@ class _Gaussian(_Part):
         return outputs if greedy else torch.addcmul(outputs, torch.randn_like(outputs), self._log_std().exp())
 
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        return torch.addcmul(outputs, torch.special.ndtri(noise), self._log_std().exp())
+        return outputs + self.offsets(noise)
+
+    def offsets(self, noise: Tensor) -> Tensor:
+        return torch.special.ndtri(noise) * self._log_std().exp()
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         log_std = self._log_std()
@@ -268,6 +274,11 @@ class ActionHead(nn.Module):
         """Whether it is one categorical, or one Gaussian whose deviation is a weight, at a temperature of 1."""
         first, *others = self.parts
         return not others and isinstance(first, _Categorical | _Gaussian) and first.temperature == 1
+
+    @torch.no_grad()
+    def offsets(self, noise: Tensor) -> Tensor:
+        """For a plain head: `sample` gives the greedy action of the outputs plus these."""
+        return self._only_part.offsets(noise)
 
     @property
     def _only_part(self) -> Any:

@@ -22,8 +22,9 @@ from zoo.onpolicy.curiosity import Exploration
 from zoo.onpolicy.delegate import Delegate
 from zoo.onpolicy.discount import Discount
 from zoo.onpolicy.entropy_floor import with_entropy_floor
-from zoo.onpolicy.held_noise import HeldNoise
+from zoo.onpolicy.held_noise import WithNoise, held_noise
 from zoo.onpolicy.learner import ActorCriticLearner
+from zoo.onpolicy.numpy_actor import NumpyActor
 from zoo.onpolicy.overlap import Overlap
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.scouts.scouting import Scouting
@@ -134,15 +135,14 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
             policy.observe(first_steps.observed(), self.team)
         if settings.collection == "horizon":
             horizon = self.affordable(collector, budget, settings.horizon)
-            explore = policy.explore if runs_users_code(policy) else Tape(policy.explore)
-            actor = self._with_held_noise(explore, budget)
+            actor = self._exploring_actor(collector, budget, horizon)
             rollout = collector.collect(actor, horizon, settings.training_sequence, settings.jobs)
             self._stagger(collector, rollout)
             return rollout
         first_seed = training_seed(self.seed, self.team.rank, budget.spent)
         episodes = min(episodes, max(1, budget.remaining // repeats))
         seeds = [first_seed + job // repeats for job in range(episodes * repeats)]
-        actor = self._with_held_noise(policy.explore, budget)
+        actor = self._exploring_actor(collector, budget, settings.horizon)
         return collector.collect_episodes(actor, seeds, settings.training_sequence)
 
     def _entropy_floor(self, budget: Budget) -> float:
@@ -150,10 +150,17 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
         applies = self.origin is None and not self.spaces.has_continuous_actions
         return self.settings.entropy_floor * (1 - budget.progress) if applies else 0
 
-    def _with_held_noise(self, actor: Actor, budget: Budget) -> Actor:
-        hold = 1 + (self.settings.noise_hold - 1) * (1 - budget.progress)
-        is_held = hold > 1 and self.origin is None
-        return HeldNoise(actor, self.policy.head.size, hold) if is_held else actor
+    def _exploring_actor(self, collector: Collector, budget: Budget, horizon: int) -> Actor:
+        """`policy.explore` for one rollout, with any held noise, in its quickest form."""
+        settings, policy = self.settings, self.policy
+        hold = 1 + (settings.noise_hold - 1) * (1 - budget.progress) if self.origin is None else 1
+        noise = held_noise(horizon, collector.rows, policy.head.size, hold, policy.device)
+        is_fixed_horizon = settings.collection == "horizon"
+        rows_keep_their_jobs = is_fixed_horizon and settings.jobs <= collector.batch.size
+        if rows_keep_their_jobs and NumpyActor.suits(policy, collector.rows):
+            return NumpyActor(policy, noise)
+        actor = Tape(policy.explore) if is_fixed_horizon and not runs_users_code(policy) else policy.explore
+        return WithNoise(actor, noise) if hold > 1 else actor
 
     def _stagger(self, collector: Collector, rollout: Rollout) -> None:
         batch = collector.batch

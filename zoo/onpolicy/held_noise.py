@@ -5,27 +5,36 @@ to learn from. Held noise pushes one way for a while. It biases the policy gradi
 something about the next action's noise, so a run shortens the hold to one step as it goes.
 """
 
+from collections.abc import Iterator
+from itertools import chain
+
 import torch
 from torch import Tensor
 
-from zoo.policy import JOB, NOISE, Actor, Decision, Tensors
+from zoo.policy import NOISE, Actor, Decision, Tensors
 
 
-class HeldNoise:
-    """Stands for an actor, and gives it each row's noise. A row keeps that for `hold` steps on average."""
+def held_noise(steps: int, rows: int, size: int, hold: float, device: torch.device) -> Iterator[Tensor]:
+    """Endless blocks of uniform numbers, [steps, rows, size]. A row keeps its numbers for `hold` steps on average."""
+    latest = None
+    while True:
+        draws = torch.rand(steps, rows, 1 + size, device=device).clamp_(min=1e-7)
+        is_redrawn = draws[..., :1] < 1 / hold
+        noise = draws[..., 1:]
+        if latest is not None:
+            noise[0] = noise[0].where(is_redrawn[0], latest)
+        drawn_at, _ = (is_redrawn * torch.arange(steps, device=device)[:, None, None]).cummax(0)
+        noise = noise.take_along_dim(drawn_at, 0)
+        latest = noise[-1]
+        yield noise
 
-    def __init__(self, actor: Actor, size: int, hold: float) -> None:
+
+class WithNoise:
+    """Stands for an actor, and gives it the next step of those blocks."""
+
+    def __init__(self, actor: Actor, noise: Iterator[Tensor]) -> None:
         self.actor = actor
-        self.size = size
-        self.hold = hold
-        self._noise: Tensor | None = None
+        self._steps = chain.from_iterable(noise)
 
     def __call__(self, inputs: Tensors, memory: Tensors) -> Decision:
-        jobs = inputs[JOB]
-        draws = torch.rand(len(jobs), 1 + self.size, device=jobs.device).clamp_(min=1e-7)
-        noise = draws[:, 1:]
-        if self._noise is not None:
-            is_redrawn = draws[:, :1] < 1 / self.hold
-            noise = noise.where(is_redrawn, self._noise)
-        self._noise = noise
-        return self.actor(inputs | {NOISE: noise}, memory)
+        return self.actor(inputs | {NOISE: next(self._steps)}, memory)

@@ -191,7 +191,16 @@ class ActorCritic(Policy):
 
     def explore(self, inputs: Tensors, memory: Tensors) -> Decision:
         """Act as in training."""
-        return self.decide(inputs, memory, False, None)
+        return self.decide(inputs, memory, False, self.exploring_condition(inputs))
+
+    def exploring_condition(self, inputs: Tensors) -> Tensor | None:
+        """What the actor reads in training, beside each row's observation. It depends on the row's job alone."""
+        return None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `explore` is the actor and the head, and nothing else. A subclass must say so itself."""
+        return type(self) is ActorCritic
 
     def _acting_condition(self, inputs: Tensors) -> Tensor | None:
         """The condition that `forward` acts under, for each of [rows, steps] inputs."""

@@ -99,8 +99,12 @@ class GenePolicy(ActorCritic):
         gene = self.genes.index_select(0, self.best)
         return self.decide(inputs, memory, deterministic, gene if rows == 1 else gene.expand(rows, -1))
 
-    def explore(self, inputs: Tensors, memory: Tensors) -> Decision:
-        return self.decide(inputs, memory, False, torch.embedding(self.genes, self.gene_of(inputs[JOB])))
+    def exploring_condition(self, inputs: Tensors) -> Tensor:
+        return torch.embedding(self.genes, self.gene_of(inputs[JOB]))
+
+    @property
+    def is_plain(self) -> bool:
+        return self.gene_policies is None
 
     def actor_parameters(self) -> list[nn.Parameter]:
         own = [self.genes, *([] if self.gene_policies is None else [self.gene_policies])]
