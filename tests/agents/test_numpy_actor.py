@@ -14,7 +14,9 @@ BRIEF = {"steps": 256, "learning_rate": 0.03, "evaluations": 0, "score_episodes"
 
 
 @pytest.mark.parametrize("name", ON_POLICY)
-@pytest.mark.parametrize("changes", [{}, {"activation": "tanh", "hidden": [5, 3, 4]}, CONTINUOUS, {"hidden": [6]}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"activation": "tanh", "hidden": [5, 3, 4]}, CONTINUOUS, {"hidden": [128, 128]}]
+)
 def test_it_decides_as_the_policy_does_with_the_same_noise(name, changes):
     policy = trained(name, **BRIEF | changes).policy
     ((key, (shape, _)),) = policy.spaces.layout().items()
@@ -39,7 +41,8 @@ def test_it_decides_as_the_policy_does_with_the_same_noise(name, changes):
         ({"activation": "elu"}, False),
         ({"temperature": 2}, False),
         ({"normalise_observations": False}, False),
-        ({"hidden": [512, 512]}, False),
+        ({"hidden": [128, 128], "num_envs": 24}, True),
+        ({"hidden": [512, 1024]}, False),
         ({"collection": "episodes"}, False),
         ({"num_envs": 1, "population": 4}, False),
         ({"head": "beta", **CONTINUOUS}, False),

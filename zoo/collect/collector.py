@@ -1,6 +1,7 @@
 """Steps environments for any agent: fixed horizons or whole episodes, with their statistics and step counts."""
 
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -11,8 +12,23 @@ import torch
 from torch import Tensor
 
 from zoo.collect.rollout import Episode, Rollout
-from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, VALID, Arrays, EnvBatch, Step
+from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, VALID, Arrays, EnvBatch, Pilot, Step
 from zoo.policy import FIRST, JOB, LAST_REWARD, Actor, Decision, Policy, Tensors
+
+
+class PilotingActor(ABC):
+    """An actor with no memory, which workers can run for themselves."""
+
+    @abstractmethod
+    def __call__(self, inputs: Tensors, memory: Tensors) -> Decision: ...
+
+    @abstractmethod
+    def pilot(self, inputs: Tensors) -> Pilot:
+        """What acts as this would, for the horizon that starts with these inputs."""
+
+    @staticmethod
+    def decision(actions: np.ndarray, outputs: np.ndarray) -> Decision:
+        return Decision(torch.from_numpy(actions), {}, {"outputs": torch.from_numpy(outputs)})
 
 
 class _Timestep(NamedTuple):
@@ -123,6 +139,8 @@ class Collector:
         steps_before = self.steps
         if self.batch.can_defer_reading and not self._rotates_jobs:
             yield from self._unread_horizon(actor, horizon, memory_every)
+        elif self.batch.can_fly and isinstance(actor, PilotingActor):
+            yield from self._flown_horizon(actor, horizon)
         else:
             yield from (self._advance(actor, None) for _ in range(horizon))
         while self.steps == steps_before:  # A vector environment may spend a whole step on resetting every copy.
@@ -142,6 +160,28 @@ class Collector:
         steps = self.batch.read([timestep.step for timestep in taken])
         for timestep, step in zip(taken, steps, strict=True):
             yield timestep._replace(step=step, episodes=self._count(step))
+
+    def _flown_horizon(self, actor: PilotingActor, horizon: int) -> Iterator[_Timestep]:
+        """Each process acts for its own environments. The steps are looked at afterwards."""
+        started = time.perf_counter()
+        self._under_way = False  # If the flight ends early, the environments are ahead of `_inputs`.
+        self.batch.launch(actor.pilot(self._inputs), horizon)
+        for _ in range(horizon):
+            try:
+                self.check()
+            except BaseException:
+                self.batch.call_off()
+                raise
+            self.batch.advance()
+        flown = self.batch.land()
+        self._under_way = True
+
+        for actions, outputs, step in zip(flown.actions, flown.outputs, flown.steps, strict=True):
+            timestep = _Timestep(self._inputs, {}, actor.decision(actions, outputs), step, self._count(step))
+            self._set_inputs(step.inputs, step.flags[FRESH], step.rewards[:, 0])
+            yield timestep
+        self.seconds["inference"] += flown.acting_seconds
+        self.seconds["env"] += time.perf_counter() - started - flown.acting_seconds
 
     def collect_episodes(self, actor: Actor, seeds: Sequence[int], memory_every: int = 0) -> Rollout:
         """One whole episode for each seed; its index is its job. An environment that finishes takes the next job."""

@@ -9,22 +9,37 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.collect.collector import PilotingActor
 from zoo.nn.encoders import runs_users_code
 from zoo.nn.layers import MLP
 from zoo.nn.normalisers import STANDARD_CLIP
+from zoo.onpolicy.numpy_pilot import NumpyPilot, relu
 from zoo.onpolicy.policy import ActorCritic
 from zoo.policy import Decision, Tensors
 
-MOST_MULTIPLICATIONS = 1 << 18
-"""For a larger product, NumPy may wake threads of its own, which then spin on the simulators' cores."""
+LARGEST_PRODUCT = 1 << 18
+"""Multiplications. For more at once, NumPy may wake threads of its own, which then spin on the simulators' cores."""
+LARGEST_LAYER = 1 << 21
+"""Multiplications for all rows. Beyond this, arithmetic costs more than the calls do."""
 
 _ACTIVATIONS: dict[Callable[[Tensor], Tensor], Callable[[np.ndarray], np.ndarray]] = {
-    torch.relu: lambda values: np.maximum(values, 0),
+    torch.relu: relu,
     torch.tanh: np.tanh,
 }
 
 
-class NumpyActor:
+def _most_weights(policy: ActorCritic) -> int:
+    return max(weights.numel() for weights in policy.actor.parameters())
+
+
+def _groups(rows: int, weights: int) -> int:
+    """The fewest equal groups of rows that keep each product small."""
+    return next(
+        count for count in range(1, rows + 1) if not rows % count and rows // count * weights <= LARGEST_PRODUCT
+    )
+
+
+class NumpyActor(PilotingActor):
     """Stands for `policy.explore` while the weights, and each row's condition, stay as they are."""
 
     @staticmethod
@@ -35,46 +50,48 @@ class NumpyActor:
         is_usual = policy.is_plain and policy.head.is_plain and is_plain_network and reads_one_vector
         if not is_usual or runs_users_code(policy) or (policy.device.type, policy.dtype) != ("cpu", torch.float32):
             return False
-        return rows * max(weights.numel() for weights in actor.parameters()) <= MOST_MULTIPLICATIONS
+        return _most_weights(policy) <= min(LARGEST_PRODUCT, LARGEST_LAYER // rows)
 
     def __init__(self, policy: ActorCritic, noise: Iterator[Tensor]) -> None:
         """`noise` gives blocks of uniform numbers, [steps, rows, outputs]."""
         self.policy = policy
-        actor = policy.actor
+        self.noise = noise
+        self._pilot: NumpyPilot | None = None
+        self._step = 0
+
+    def pilot(self, inputs: Tensors) -> NumpyPilot:
+        """For the next block of noise."""
+        policy, actor = self.policy, self.policy.actor
         vector = actor.encoder.only_vector()
         assert vector and isinstance(actor.body, MLP)
-        self._key, moments = vector
-        self._mean = moments.mean.numpy()
-        self._std = moments.std.numpy()
+        key, moments = vector
+        rows, size = inputs[key].shape
+        groups = _groups(rows, _most_weights(policy))
         parameters = [values.detach().numpy() for values in (*actor.body.parameters(), *actor.output.parameters())]
-        self._weights = [np.ascontiguousarray(weights.T) for weights in parameters[0::2]]
-        self._biases = parameters[1::2]
-        self._activation = _ACTIVATIONS[actor.body.activation]
-        self._offsets = (offsets for block in noise for offsets in policy.head.offsets(block).numpy())
-        self._is_discrete = not policy.spaces.has_continuous_actions
+        weights = [np.ascontiguousarray(matrix.T) for matrix in parameters[0::2]]
+        biases = parameters[1::2]
+        if (condition := policy.exploring_condition(inputs)) is not None:
+            # It is the same at every step, so it amounts to a bias for each row.
+            weights[0], condition_weights = np.split(weights[0], [size])
+            biases[0] = biases[0] + condition.detach().numpy().reshape(groups, rows // groups, -1) @ condition_weights
+        return NumpyPilot(
+            key=key,
+            mean=moments.mean.numpy(),
+            std=moments.std.numpy(),
+            clip=STANDARD_CLIP,
+            weights=weights,
+            biases=biases,
+            activation=_ACTIVATIONS[actor.body.activation],
+            groups=groups,
+            offsets=policy.head.offsets(next(self.noise)).numpy(),
+            is_discrete=not policy.spaces.has_continuous_actions,
+        )
 
     def __call__(self, inputs: Tensors, memory: Tensors) -> Decision:
-        observations = inputs[self._key].numpy()
-        if len(self._weights[0]) > observations.shape[1]:
-            self._fold_condition(inputs)
-        with np.errstate(all="ignore"):  # As in torch. A run that diverges is reported after its update.
-            outputs = self._outputs(observations)
-            noisy = outputs + next(self._offsets)
-        actions = noisy.argmax(-1, keepdims=True).astype(np.float32) if self._is_discrete else noisy
-        return Decision(torch.from_numpy(actions), memory, {"outputs": torch.from_numpy(outputs)})
-
-    def _fold_condition(self, inputs: Tensors) -> None:
-        """It is the same at every step, so it amounts to a bias for each row."""
-        condition = self.policy.exploring_condition(inputs)
-        assert condition is not None
-        self._weights[0], condition_weights = np.split(self._weights[0], [len(self._mean)])
-        self._biases[0] = self._biases[0] + condition.detach().numpy().dot(condition_weights)
-
-    def _outputs(self, observations: np.ndarray) -> np.ndarray:
-        standardised = (observations - self._mean) / self._std
-        values = np.minimum(np.maximum(standardised, -STANDARD_CLIP), STANDARD_CLIP)  # Quicker than `clip`.
-        for layer, weights in enumerate(self._weights):
-            if layer:
-                values = self._activation(values)
-            values = values.dot(weights) + self._biases[layer]
-        return values
+        if self._pilot is None or self._step == len(self._pilot.offsets):
+            self._pilot = self.pilot(inputs)
+            self._step = 0
+        key = self._pilot.key
+        actions, outputs = self._pilot({key: inputs[key].numpy()}, self._step)
+        self._step += 1
+        return self.decision(actions, outputs)

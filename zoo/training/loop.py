@@ -86,6 +86,7 @@ class Training:
         with ExitStack() as stack:
             self._open(stack)
             with self._saving_on_failure():
+                self.collector.batch.await_start()  # Or the first cycle's speed would count the start-up.
                 if agent.origin and not history.steps and self.settings.evaluations:
                     self._keep_if_best()  # Fine-tuning should never hand back less than it was given.
                 goes_on = True

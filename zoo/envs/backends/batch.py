@@ -1,7 +1,7 @@
 """The one way the collector sees environments, whatever steps them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from zoo.envs.sources.base import OpenCopy
@@ -36,6 +36,19 @@ class Step(NamedTuple):
     """By row, the numbers in those rows' `info`."""
 
 
+Pilot = Callable[[Arrays, int], tuple[Any, Any]]
+"""A policy that a worker can unpickle and run: from inputs and the step's number to actions and a network's outputs."""
+
+
+class Flown(NamedTuple):
+    """What a flight gave. The actions and outputs are [steps, rows, ...]."""
+
+    actions: Any
+    outputs: Any
+    steps: list[Step]
+    acting_seconds: float
+
+
 class PerCopy(NamedTuple):
     """An argument of `call` that differs between environments. If there are too few values, they repeat."""
 
@@ -56,6 +69,9 @@ class EnvBatch(ABC):
     def was_interrupted(self) -> bool:
         """Whether someone else has used its environments since it last restarted them."""
         return self.shared is not None and self.shared.last_user != id(self)
+
+    def await_start(self) -> None:  # noqa: B027  Most batches are ready once they are made.
+        """Workers start while this process does other things. The first use waits for them too."""
 
     def catch_up(self) -> bool:
         """Between rollouts, follow what the user has changed. True if the environments had to be made again."""
@@ -96,6 +112,26 @@ class EnvBatch(ABC):
     def read(self, steps: Sequence[Any]) -> list[Step]:
         """Check such steps, and complete them."""
         return list(steps)
+
+    @property
+    def can_fly(self) -> bool:
+        """Whether `launch`, `advance` and `land` may take the place of `send` and `receive`. See flights.py."""
+        return False
+
+    def launch(self, pilot: Pilot, steps: int) -> None:
+        """Let the workers take so many steps."""
+        raise NotImplementedError
+
+    def advance(self) -> None:
+        """Take one of those steps in this process."""
+        raise NotImplementedError
+
+    def land(self) -> Flown:
+        raise NotImplementedError
+
+    def call_off(self) -> None:
+        """Instead of `land`: wait only for the step that the workers are in."""
+        raise NotImplementedError
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """Call a method of every environment."""

@@ -1,9 +1,10 @@
 """The arrays that stepping reads and writes, which worker processes can share."""
 
+import copy
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,6 +37,8 @@ class StepBuffers:
         self.rewards = arrays["rewards"]
         self.flags = arrays["flags"]
         self.active = arrays["active"]
+        self.is_called_off = arrays["is_called_off"]
+        """Any process sets it to end a flight early."""
         self._leaves = spaces.observation_leaves + spaces.state_leaves
 
     def fill_with_valid_inputs(self) -> None:
@@ -51,6 +54,7 @@ class StepBuffers:
             "rewards": ((rows, spaces.reward_size), np.float64),
             "flags": ((4, rows), np.bool_),
             "active": ((size,), np.bool_),
+            "is_called_off": ((1,), np.bool_),
         }
         for key, (shape, dtype) in spaces.layout().items():
             plan[key] = plan[f"final/{key}"] = ((rows, *shape), dtype)
@@ -63,9 +67,22 @@ class StepBuffers:
     def bytes_needed(cls, spaces: Spaces, size: int) -> int:
         return sum(length for _, _, length in cls._plan(spaces, size).values())
 
+    def of_rows(self, rows: slice) -> Self:
+        """A view of the arrays that have a row for each agent."""
+        part = copy.copy(self)
+        part.inputs = {key: array[rows] for key, array in self.inputs.items()}
+        part.finals = {key: array[rows] for key, array in self.finals.items()}
+        part.actions = self.actions[rows]
+        part.rewards = self.rewards[rows]
+        part.flags = self.flags[:, rows]
+        return part
+
     def prepare(self, actions: Any, active: Any) -> None:
-        self.actions[:] = actions.cpu().numpy()
         self.active[:] = True if active is None else active
+        self.begin_step(actions.cpu().numpy())
+
+    def begin_step(self, actions: np.ndarray) -> None:
+        self.actions[:] = actions
         self.rewards[:] = 0
         self.flags[:] = False
 

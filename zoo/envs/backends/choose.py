@@ -14,6 +14,8 @@ SECONDS_WORTH_SHARING = 5e-4
 """Waking another core costs about a fifth of this, so less work than this is done in place."""
 CHEAP_STEP_SECONDS = {"gymnasium": 4e-5, "envpool": 2e-4}
 """If Gymnasium's step is quicker than this, learning costs as much as stepping does, and gets a whole core."""
+SLOWEST_FLYING_STEP = 5e-3
+"""Seconds. With slower steps, the wait for a worker at the end of a flight would look like a stuck environment."""
 
 
 def choose_backend(asked: str, task: Task, settings: Settings) -> str:
@@ -60,5 +62,6 @@ def open_batch(
 
         parcel = None if task.is_text else Parcel(task)
         if parcel is None or parcel.is_self_contained():
-            return WorkerBatch(task, found.spaces, size, workers, found.uses_global_random, parcel)
+            may_fly = found.step_seconds < SLOWEST_FLYING_STEP
+            return WorkerBatch(task, found.spaces, size, workers, found.uses_global_random, parcel, may_fly)
     return LocalBatch(task, found.spaces, size, render_mode, found.uses_global_random)

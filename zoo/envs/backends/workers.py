@@ -27,8 +27,9 @@ from zoo.base import processes
 from zoo.base.shortage import as_shortage
 from zoo.base.silence import reporting_silence
 from zoo.base.stacks import exit_as_error, users_lines
-from zoo.envs.backends.batch import Arrays, EnvBatch, Step, checked, step_check
+from zoo.envs.backends.batch import Arrays, EnvBatch, Flown, Pilot, Step, checked, step_check
 from zoo.envs.backends.buffers import Infos, StepBuffers
+from zoo.envs.backends.flights import Flight, Log, check_log, joined
 from zoo.envs.backends.local import Shard
 from zoo.envs.parcels import Parcel
 from zoo.envs.task import Task
@@ -107,11 +108,19 @@ class WorkerBatch(EnvBatch):
     backend = "gymnasium"
 
     def __init__(
-        self, task: Task, spaces: Spaces, size: int, count: int, uses_global_random: bool, parcel: Parcel | None = None
+        self,
+        task: Task,
+        spaces: Spaces,
+        size: int,
+        count: int,
+        uses_global_random: bool,
+        parcel: Parcel | None = None,
+        may_fly: bool = False,
     ) -> None:
         """Without a `parcel`, workers find the environment by its name."""
         self.task = task
         self.parcel = parcel
+        self.may_fly = may_fly
         self.spaces = spaces
         self.size = size
         self.uses_global_random = uses_global_random
@@ -134,14 +143,16 @@ class WorkerBatch(EnvBatch):
         self.shards: list[Shard] = []
         self._started = False
         self._auto_reset = True
+        self._flights: list[Flight] = []
         try:
             self.shards.append(Shard(task, spaces, self.buffers, own, uses_global_random))
         except BaseException:
             self.close()
             raise
 
-    def _await_start(self) -> None:
-        """Put off until first use, so that workers start while this process does other things."""
+    def await_start(self) -> None:
+        if self._started:
+            return
         self._started = True
         for worker in list(self.workers):
             try:
@@ -171,8 +182,7 @@ class WorkerBatch(EnvBatch):
         return True
 
     def _ask(self, *request: Any) -> None:
-        if not self._started:
-            self._await_start()
+        self.await_start()
         for worker in self.workers:
             worker.ask(request)
 
@@ -197,6 +207,33 @@ class WorkerBatch(EnvBatch):
         for worker in self.workers:
             infos.update(worker.answer())
         return checked(self.buffers.outcome(infos), self.check)
+
+    @property
+    def can_fly(self) -> bool:
+        return self.may_fly and bool(self.workers)
+
+    def launch(self, pilot: Pilot, steps: int) -> None:
+        self.buffers.active[:] = True
+        self.buffers.is_called_off[:] = False
+        self._ask("fly", _as_text(pickle.dumps(pilot)), steps)
+        self._flights = [Flight(shard, pilot) for shard in self.shards]
+
+    def advance(self) -> None:
+        for flight in self._flights:
+            flight.advance()
+
+    def land(self) -> Flown:
+        by_start = {flight.shard.indices.start: flight.log() for flight in self._flights}
+        by_start |= {worker.indices.start: _from_text(worker.answer()) for worker in self.workers}
+        logs = [log for start in sorted(by_start) if (log := by_start[start])]
+        for log in logs:
+            check_log(log, self.check)
+        return joined(logs)
+
+    def call_off(self) -> None:
+        self.buffers.is_called_off[:] = True
+        for worker in self.workers:
+            worker.answer()
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         try:
@@ -238,6 +275,13 @@ def _failure(error: Exception) -> dict[str, Any]:
     return {"error": message, "lines": [*users_lines(error), *getattr(error, "__notes__", ())]}
 
 
+def _fly(shard: Shard, pilot: Pilot, steps: int) -> Log | None:
+    flight = Flight(shard, pilot)
+    for _ in range(steps):
+        flight.advance()
+    return flight.log()
+
+
 def _serve() -> None:
     threading.Thread(target=_end_with, args=(int(sys.argv[1]),), daemon=True).start()
     reading, writing = processes.become_server()
@@ -258,6 +302,8 @@ def _serve() -> None:
                 value = _registration(task)
             elif request[0] == "step":
                 value = list(shard.step(request[1]).items())
+            elif request[0] == "fly":
+                value = _as_text(pickle.dumps(_fly(shard, _from_text(request[1]), request[2])))
             elif request[0] == "restart":
                 value = None
                 shard.restart(dict(request[1]))
