@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from harness import WORK, publish, steps_per_second, table, timed, train
-from releases import FIRST_RELEASE, variables_for
+from releases import FIRST_RELEASE, ROOT, compile_packages, variables_for
 from speed import ENV, FLOOR, OUR_SEEDS, PAGE, middle, spread
 from zoo.base.machine import hardware
 from zoo.training.run_folder import read_metrics
@@ -67,5 +67,6 @@ def lander() -> None:
 
 
 if __name__ == "__main__":
+    compile_packages(ROOT)
     for part in sys.argv[1:] or ["lander", "untuned"]:
         {"lander": lander, "untuned": untuned}[part]()

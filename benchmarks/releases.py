@@ -1,5 +1,6 @@
 """Running the package as it was at another commit."""
 
+import compileall
 import os
 import subprocess
 import tarfile
@@ -13,6 +14,12 @@ def full_name(commit: str) -> str:
     return subprocess.check_output(["git", "rev-parse", commit], cwd=ROOT, text=True).strip()
 
 
+def compile_packages(tree: Path) -> None:
+    """As pip does for every other library. Python may be set not to keep bytecode, and would compile at each start."""
+    for folder in ("zoo", "agents", "cards", "cli"):
+        compileall.compile_dir(tree / folder, quiet=1)
+
+
 def variables_for(commit: str) -> dict[str, str]:
     """Environment variables under which Python imports that commit's packages."""
     tree = ROOT / "benchmarks" / "work" / "trees" / full_name(commit)
@@ -22,4 +29,5 @@ def variables_for(commit: str) -> dict[str, str]:
         subprocess.run(["git", "archive", commit, "--output", packed], cwd=ROOT, check=True)
         with tarfile.open(packed) as archive:
             archive.extractall(tree, filter="data")
+        compile_packages(tree)
     return {**os.environ, "PYTHONPATH": os.pathsep.join(str(tree / part) for part in (".", "agents", "cards", "cli"))}

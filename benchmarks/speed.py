@@ -14,6 +14,7 @@ from statistics import median
 from typing import Any
 
 from harness import ROOT, WORK, ZOO, publish, steps_per_second, table, timed, train
+from releases import compile_packages
 from zoo.base.charts import chart, label
 from zoo.base.machine import hardware
 from zoo.registry import agent_spec
@@ -228,5 +229,6 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help=f"Only some of: {', '.join(parts)}.")
     arguments = parser.parse_args()
     peers_python = (arguments.peers or install_peers()).absolute()
+    compile_packages(ROOT)
     for name in arguments.parts or parts:
         parts[name](peers_python)

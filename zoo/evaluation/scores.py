@@ -24,6 +24,7 @@ from zoo.envs.backends.choose import open_batch
 from zoo.envs.randomness import seeded_globals
 from zoo.errors import UsageError
 from zoo.models.model import Model
+from zoo.policy import Actor
 
 EPISODES_AT_ONCE = 50
 
@@ -130,13 +131,15 @@ def play(
     check: Callable[[], None] = lambda: None,
     patience: int = 0,
     longest: int = 0,
+    actor: Actor | None = None,
 ) -> Evaluation:
     """Every episode is played to its end, however long, so short ones are not favoured.
 
     It raises NothingEnded if no episode has ended after `patience` actions. With one seed, `longest` cuts its episode.
+    An `actor` takes the policy's place.
     """
     collector = Collector(batch, model.policy, check=check)
-    actor = partial(model.policy, deterministic=deterministic)
+    actor = actor or partial(model.policy, deterministic=deterministic)
     finished: list[Episode] = []
     for actions, episodes in enumerate(collector.play(actor, seeds), 1):
         finished += episodes

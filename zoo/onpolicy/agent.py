@@ -24,7 +24,7 @@ from zoo.onpolicy.discount import Discount
 from zoo.onpolicy.entropy_floor import with_entropy_floor
 from zoo.onpolicy.held_noise import WithNoise, held_noise
 from zoo.onpolicy.learner import ActorCriticLearner
-from zoo.onpolicy.numpy_actor import NumpyActor
+from zoo.onpolicy.numpy_actor import GreedyNumpyActor, NumpyActor
 from zoo.onpolicy.overlap import Overlap
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.scouts.scouting import Scouting
@@ -128,6 +128,9 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
             if self._delegate:
                 self._delegate.close()
             self._overlap = None
+
+    def quick_greedy_actor(self, rows: int) -> Actor | None:
+        return GreedyNumpyActor(self.policy) if NumpyActor.suits(self.policy, rows) else None
 
     def _collect(self, collector: Collector, budget: Budget, episodes: int, repeats: int) -> Rollout:
         settings, policy = self.settings, self.policy

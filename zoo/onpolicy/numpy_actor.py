@@ -1,4 +1,4 @@
-"""Exploring in NumPy, for the usual small networks. `ActorCritic.explore` defines it, and tests compare the two.
+"""Acting in NumPy, for the usual small networks. `ActorCritic.explore` defines it, and tests compare the two.
 
 A simulator leaves the processor's caches cold, and torch runs much code for each call. This takes half the time.
 """
@@ -70,7 +70,7 @@ class NumpyActor(PilotingActor):
         parameters = [values.detach().numpy() for values in (*actor.body.parameters(), *actor.output.parameters())]
         weights = [np.ascontiguousarray(matrix.T) for matrix in parameters[0::2]]
         biases = parameters[1::2]
-        if (condition := policy.exploring_condition(inputs)) is not None:
+        if (condition := self._condition(inputs)) is not None:
             # It is the same at every step, so it amounts to a bias for each row.
             weights[0], condition_weights = np.split(weights[0], [size])
             biases[0] = biases[0] + condition.detach().numpy().reshape(groups, rows // groups, -1) @ condition_weights
@@ -83,9 +83,15 @@ class NumpyActor(PilotingActor):
             biases=biases,
             activation=_ACTIVATIONS[actor.body.activation],
             groups=groups,
-            offsets=policy.head.offsets(next(self.noise)).numpy(),
+            offsets=self._offsets(),
             is_discrete=not policy.spaces.has_continuous_actions,
         )
+
+    def _condition(self, inputs: Tensors) -> Tensor | None:
+        return self.policy.exploring_condition(inputs)
+
+    def _offsets(self) -> np.ndarray:
+        return self.policy.head.offsets(next(self.noise)).numpy()
 
     def __call__(self, inputs: Tensors, memory: Tensors) -> Decision:
         if self._pilot is None or self._step == len(self._pilot.offsets):
@@ -95,3 +101,18 @@ class NumpyActor(PilotingActor):
         actions, outputs = self._pilot({key: inputs[key].numpy()}, self._step)
         self._step += 1
         return self.decision(actions, outputs)
+
+
+class GreedyNumpyActor(NumpyActor):
+    """Stands for the policy itself, with `deterministic=True`."""
+
+    BLOCK_STEPS = 1000
+
+    def __init__(self, policy: ActorCritic) -> None:
+        super().__init__(policy, noise=iter(()))
+
+    def _condition(self, inputs: Tensors) -> Tensor | None:
+        return self.policy(inputs, {}).notes.get("condition")
+
+    def _offsets(self) -> np.ndarray:
+        return np.zeros((self.BLOCK_STEPS, 1, 1), np.float32)

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from zoo.envs.backends.batch import EnvBatch
 from zoo.evaluation.scores import Evaluation, NothingEnded, play
 from zoo.models.model import Model
+from zoo.policy import Actor
 
 SMALL_EVALUATION = 30_000
 """Steps. An evaluation that `episode_limit` keeps to this many is always played in full."""
@@ -34,23 +36,26 @@ class BoundedPlay:
         ended = [length * self.repeat for length in lengths if length * self.repeat < self.limit]
         self.usual_length = max([self.usual_length, *ended])
 
-    def play(self, batch: EnvBatch, seeds: range, allowance: int, budget: int) -> Evaluation:
+    def play(
+        self, batch: EnvBatch, seeds: range, allowance: int, budget: int, actor: Actor | None = None
+    ) -> Evaluation:
         """`allowance` is the steps that endless episodes may take now. None goes on beyond the run's whole `budget`."""
+        played = partial(self._play, batch, actor)
         if not self.was_endless:
             is_small = len(seeds) * self.limit <= max(allowance, SMALL_EVALUATION)
             steps = min(self.limit, max(2 * self.usual_length, allowance // min(batch.size, len(seeds))))
             try:
-                return self._play(batch, seeds, patience=self._actions(self.limit + 1 if is_small else steps))
+                return played(seeds, patience=self._actions(self.limit + 1 if is_small else steps))
             except NothingEnded:
                 pass
 
         # One episode alone tells a long task from an endless one.
         longest = self._actions(max(self.limit, budget))
-        first = self._play(batch, seeds[:1], longest=longest)
+        first = played(seeds[:1], longest=longest)
         length = first.lengths[0] * self.repeat
         self.was_endless = length >= self.limit
         if not self.was_endless:
-            return self._play(batch, seeds)
+            return played(seeds)
         affordable = seeds[: max(1, allowance // length)]
         if not self.endless_steps and len(affordable) < len(seeds):
             logging.getLogger("zoo").warning(
@@ -59,12 +64,14 @@ class BoundedPlay:
                 "Make the environment end its episodes, or lower episode_limit."
             )
         self.endless_steps += length * len(affordable)
-        return first if len(affordable) == 1 else first.followed_by(self._play(batch, affordable[1:]))
+        return first if len(affordable) == 1 else first.followed_by(played(affordable[1:]))
 
     def _actions(self, steps: int) -> int:
         return -(-steps // self.repeat)
 
-    def _play(self, batch: EnvBatch, seeds: range, patience: int = 0, longest: int = 0) -> Evaluation:
-        evaluation = play(self.model, batch, seeds, check=self.check, patience=patience, longest=longest)
+    def _play(
+        self, batch: EnvBatch, actor: Actor | None, seeds: range, patience: int = 0, longest: int = 0
+    ) -> Evaluation:
+        evaluation = play(self.model, batch, seeds, check=self.check, patience=patience, longest=longest, actor=actor)
         self.saw(evaluation.lengths)
         return evaluation

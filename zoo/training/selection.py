@@ -1,16 +1,15 @@
 """Evaluations during training: which weights are best, and whether a target score has been reached."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 from zoo.base.seeding import SCORE_SEED, SELECTION_SEED, derive
-from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.choose import open_batch
 from zoo.evaluation.scores import Evaluation, open_evaluation_batch
-from zoo.models.model import Model
 from zoo.training.endless import BoundedPlay
 from zoo.training.state import History
+from zoo.training.trainable import Trainable
 
 CONFIRMING_EPISODES = 100
 MARGIN = 1.5
@@ -28,7 +27,7 @@ NEARLY_THERE = 0.75
 
 
 class Evaluator:
-    def __init__(self, model: Model[Any, Any], history: History, backend: str, check: Callable[[], None]) -> None:
+    def __init__(self, model: Trainable[Any, Any], history: History, backend: str, check: Callable[[], None]) -> None:
         """`backend` is the one that training uses. `check` runs before every step, and may raise to stop early."""
         self.model = model
         self.history = history
@@ -46,10 +45,10 @@ class Evaluator:
         """Whether evaluation has spent more steps on episodes that do not end than training has taken."""
         return self.player.endless_steps > self.history.steps
 
-    def _play(self, seed: int, episodes: int, parts: int = 1, batch: EnvBatch | None = None) -> Evaluation:
+    def _play(self, seed: int, episodes: int, parts: int = 1) -> Evaluation:
         """Episodes that do not end may take half the run's budget, in that many `parts`."""
         budget = self.history.total
-        return self.player.play(batch or self.batch, range(seed, seed + episodes), budget // (2 * parts), budget)
+        return self.player.play(self.batch, range(seed, seed + episodes), budget // (2 * parts), budget)
 
     def compare(self) -> Evaluation:
         """Always on the same seeds, so that luck is the same for every candidate."""
@@ -90,11 +89,14 @@ class Evaluator:
     def _screen(self, seed: int) -> float:
         """A cautious guess, since a failed confirmation costs seconds. It is not reported, so EnvPool may give it."""
         model = self.model
-        if self.backend != "envpool":
-            sample = self._play(seed, SCREENING_EPISODES, CHECKS)
-        else:
-            pool = open_batch(model.task, model.survey, SCREENING_EPISODES, "envpool", model.settings.workers)
-            with closing(pool):
-                sample = self._play(seed, SCREENING_EPISODES, CHECKS, pool)
+        budget = self.history.total
+        with ExitStack() as stack:
+            batch = self.batch
+            if self.backend == "envpool":
+                pool = open_batch(model.task, model.survey, SCREENING_EPISODES, "envpool", model.settings.workers)
+                batch = stack.enter_context(closing(pool))
+            actor = model.quick_greedy_actor(batch.size * model.policy.spaces.seats)
+            seeds = range(seed, seed + SCREENING_EPISODES)
+            sample = self.player.play(batch, seeds, budget // (2 * CHECKS), budget, actor)
         self.test_steps = sum(sample.lengths) * model.settings.action_repeat
         return sample.mean_reward - sample.standard_error

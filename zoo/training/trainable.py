@@ -12,7 +12,7 @@ from torch import Tensor
 from zoo.base.team import Team
 from zoo.collect.collector import Collector
 from zoo.models.model import Model, PolicyT, SettingsT, Setup
-from zoo.policy import Tensors
+from zoo.policy import Actor, Tensors
 from zoo.training.state import Figure, RunState
 
 
@@ -82,6 +82,10 @@ class Trainable(Model[SettingsT, PolicyT], ABC):
     def during_training(self, steps: int) -> AbstractContextManager[object]:
         """A block around one call of `train`, for what must not outlive it, such as another process."""
         return nullcontext()
+
+    def quick_greedy_actor(self, rows: int) -> Actor | None:
+        """What acts as the policy does in evaluation, up to rounding, for a score that is not reported."""
+        return None
 
     def _holds(self, weights: Tensors) -> bool:
         """False if the user has put other weights in the policy, which learning should then start from."""
