@@ -63,7 +63,9 @@ def on_lander(seed: int, settings: dict[str, Any], *flags: object) -> dict[str, 
     """`epo` with the settings of `ppo`'s preset, so that only the population sets the two apart."""
     ppo = agent_spec("ppo")
     theirs = ppo.settings.layered(ppo.preset(LANDER)).to_json()
-    return train(HERE / f"lander {named(settings)}" / str(seed), "epo", LANDER, seed, theirs | settings, *flags)
+    full_method = {"master": True, "critic_reads_gene": True, "genes_start_alike": False, "gate": "noise"}
+    folder = HERE / f"lander {named(settings)}" / str(seed)
+    return train(folder, "epo", LANDER, seed, theirs | full_method | settings, *flags)
 
 
 def summary(runs: list[dict[str, Any]], chosen: dict[str, Any]) -> str:

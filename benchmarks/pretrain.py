@@ -24,7 +24,9 @@ LONGER = {
     ("epo", "LunarLander-v3"): {
         "steps": 10_000_000, "num_envs": 64, "epochs": 5, "critic_epochs": 4, "critic_minibatch": 1024, "clip": 0.3,
         "gamma": 0.996, "gae_lambda": 0.97, "evaluations": 4, "eval_episodes": 200, "horizon": 128,
-        "optimiser": "adam", "learning_rate": 1.5e-3, "critic_learning_rate": 3e-3, "entropy": 0.01,
+        "optimiser": "adam", "learning_rate": 1.5e-3, "critic_learning_rate": 3e-3, "entropy": 0.01, "minibatch": 1024,
+        "training_limit": 0, "noise_hold": 1, "final_margin": 0, "gate": "noise", "master": True,
+        "critic_reads_gene": True, "genes_start_alike": False,
     },
     ("epo", "MountainCar-v0"): WITHOUT_CURIOSITY["MountainCar-v0"],  # Its genes differ enough to be worth watching.
     ("epo", "MountainCarContinuous-v0"): WITHOUT_CURIOSITY["MountainCarContinuous-v0"] | {

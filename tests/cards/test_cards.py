@@ -14,7 +14,9 @@ from zoo.base.files import checksum
 from zoo.envs.rendering import OPENGL_HINT
 from zoo.locate import locate, pretrained_models
 from zoo.models.folder import ModelFolder, is_generated_card
+from zoo.spaces.spaces import Spaces
 from zoo_cards import PRETRAINED, write_card
+from zoo_cards.retrain import retrain
 
 
 def card(folder):
@@ -139,6 +141,12 @@ def test_a_pretrained_card_gives_the_score_recorded_for_these_weights(model):
     assert (mean, spread) == pytest.approx((recorded["mean_reward"], recorded["std_reward"]), abs=0.0051)
     assert recorded["weights_sha256"] == checksum(model.path / "model.safetensors")
     assert is_generated_card(model.path / "README.md")
+
+
+@pytest.mark.parametrize("model", pretrained_models(), ids=lambda model: model.path.name)
+def test_a_pretrained_cards_command_follows_todays_defaults(model):
+    """If this fails after a change to a preset, call `write_card` on the model's folder."""
+    assert retrain(model, Spaces.from_json(model.config["spaces"])) in (model.path / "README.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("model", pretrained_models(), ids=lambda model: model.path.name)
