@@ -73,7 +73,9 @@ class NumpyActor(PilotingActor):
         if (condition := self._condition(inputs)) is not None:
             # It is the same at every step, so it amounts to a bias for each row.
             weights[0], condition_weights = np.split(weights[0], [size])
-            biases[0] = biases[0] + condition.detach().numpy().reshape(groups, rows // groups, -1) @ condition_weights
+            conditions = condition.detach().numpy().reshape(groups, rows // groups, -1)
+            with np.errstate(all="ignore"):
+                biases[0] = biases[0] + conditions @ condition_weights
         return NumpyPilot(
             key=key,
             mean=moments.mean.numpy(),

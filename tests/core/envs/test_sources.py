@@ -244,7 +244,7 @@ def test_the_old_api(kind):
     if kind == "gym id":
         sys.modules["gym"].register("Ancient-v0", env)
         env = "Ancient-v0"
-    through_the_whole_path(env)
+    through_the_whole_path(env, steps=2048)  # Its episodes end by truncation, which makes for noisier advantages.
 
 
 def test_the_old_apis_time_limit_is_no_termination_and_its_seed_is_used():
