@@ -11,6 +11,7 @@ from zoo.nn.backpropagation import Backpropagation
 from zoo.nn.layers import MLP, linear
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy import direct
+from zoo_agents.sac.direct import DirectGradients
 
 CONTINUOUS = {"env_args": {"continuous": True}}
 # Steps this large take many ratios past the clip, and the means past their bounds.
@@ -107,3 +108,43 @@ def test_a_run_takes_the_steps_and_reports_the_figures_that_autograd_would(name,
 )
 def test_any_other_actor_is_left_to_autograd(changes):
     assert trained("epo", steps=128, **changes).learner.direct_gradients() is None
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"hidden": (8,), "critic_hidden": (8, 4, 16)}, {"minibatch": 1}, {"optimiser": "soap", "actor_every": 2}],
+    ids=str,
+)
+def test_sac_takes_the_steps_and_reports_the_figures_that_autograd_would(changes, monkeypatch):
+    def learned(patch):
+        agent = trained("sac", **changes)
+        with torch.no_grad():  # Some of the deviations then lie beyond their bounds.
+            agent.policy.output.weight.mul_(300)
+        gradients = record_gradients(patch)
+        torch.manual_seed(0)
+        return agent, gradients
+
+    with monkeypatch.context() as patch:
+        forbid_autograd(patch)
+        agent, gradients = learned(patch)
+        metrics = agent.learn(4, 1e-3)
+    agent, expected_gradients = learned(monkeypatch)
+    monkeypatch.setattr(DirectGradients, "if_possible", lambda *_: None)
+    expected = agent.learn(4, 1e-3)
+
+    torch.testing.assert_close(gradients, expected_gradients, rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(metrics, expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("changes", [{"crossq": True}, {"mean_clip": 2}, {"activation": "tanh"}], ids=str)
+def test_any_other_sac_is_left_to_autograd(changes, monkeypatch):
+    monkeypatch.setattr(DirectGradients, "__init__", lambda *_: pytest.fail("It used written-out gradients."))
+    assert metrics_of(small("sac", **changes))[-1]["updates"]
+
+
+def test_sac_leaves_a_frozen_layer_as_it_is():
+    agent = small("sac")
+    frozen = agent.policy.body.layers[0].requires_grad_(False).weight
+    before, output_before = frozen.clone(), agent.policy.output.weight.clone()
+    agent.train()
+    assert torch.equal(frozen, before) and not torch.equal(agent.policy.output.weight, output_before)

@@ -17,7 +17,7 @@ class _Activation(NamedTuple):
     """From the gradient at the activation's outputs, and those outputs, to the gradient at its inputs."""
 
 
-def _relu_backward(gradient: Tensor, outputs: Tensor) -> Tensor:
+def relu_backward(gradient: Tensor, outputs: Tensor) -> Tensor:
     return torch.ops.aten.threshold_backward.grad_input(gradient, outputs, 0, grad_input=gradient)
 
 
@@ -31,7 +31,7 @@ def _tanh_backward(gradient: Tensor, outputs: Tensor) -> Tensor:
 
 
 _ACTIVATIONS: dict[Callable[[Tensor], Tensor], _Activation] = {
-    torch.relu: _Activation(torch.relu_, _relu_backward),
+    torch.relu: _Activation(torch.relu_, relu_backward),
     torch.tanh: _Activation(_tanh, _tanh_backward),
 }
 

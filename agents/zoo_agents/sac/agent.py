@@ -13,6 +13,7 @@ from zoo.nn.soap import OPTIMISERS
 from zoo.offpolicy.transitions import TransitionAgent, Transitions
 from zoo.policy import Actor, Decision, Tensors
 from zoo.training.trainable import Budget
+from zoo_agents.sac.direct import DirectGradients
 from zoo_agents.sac.policy import SoftPolicy
 from zoo_agents.sac.settings import SACSettings
 
@@ -46,24 +47,44 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
 
     def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
         settings = self.settings
+        trained = self.actor_optimiser.parameters + self.critic_optimiser.parameters
+        direct = None if self.is_rehearsing else DirectGradients.if_possible(self.policy, trained)
         metrics = {}
         with quick_products(self.policy, settings.minibatch):
             for update, batch in enumerate(self.transitions(updates, settings.n_step, self.policy.encoder)):
                 states = self.policy.encoder(batch.now)
-                metrics["critic_loss"] = self._update_critics(states, batch, rate)
+                metrics["critic_loss"] = self._update_critics(states, batch, rate, direct)
                 if update % settings.actor_every == 0:
                     # Only the critics train an encoder that has weights (arXiv 1910.01741).
-                    metrics |= self._update_actor(states.detach(), rate)
+                    metrics |= self._update_actor(states.detach(), rate, direct)
         for statistics in self.policy.critics.buffers():  # Each process has seen its own minibatches.
             statistics.copy_(self.team.mean(statistics))
         return metrics
 
-    def _update_critics(self, states: Tensor, batch: Transitions, rate: float) -> Tensor:
+    @property
+    def _temperature(self) -> Tensor:
+        return self.policy.log_temperature.detach().exp()
+
+    def _update_critics(
+        self, states: Tensor, batch: Transitions, rate: float, direct: DirectGradients | None
+    ) -> Tensor:
+        with torch.no_grad():
+            next_states = self.policy.encoder(batch.following)
+        if direct:
+            gradients, loss = direct.of_critics(states, next_states, batch, self._temperature)
+            self.critic_optimiser.descend(gradients, rate)
+        else:
+            loss = self._critic_loss(states, next_states, batch)
+            self.critic_optimiser.minimise(loss, rate)
+        if self.average:
+            self.average.step()
+        return loss
+
+    def _critic_loss(self, states: Tensor, next_states: Tensor, batch: Transitions) -> Tensor:
         policy = self.policy
         with torch.no_grad():
-            next_states = policy.encoder(batch.following)
             next_actions, next_log_probs = squashed_gaussian(policy.outputs(next_states))
-            entropy_cost = policy.log_temperature.exp() * next_log_probs
+            entropy_cost = self._temperature * next_log_probs
         if policy.slow_critics:
             values = policy.critics(states, batch.action)
             next_values = policy.slow_critics(next_states, next_actions)
@@ -73,24 +94,27 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
             all_actions = torch.cat([batch.action, next_actions])
             values, next_values = policy.critics(all_states, all_actions, by_batch=True).chunk(2, 1)
         targets = torch.addcmul(batch.reward, batch.discount, next_values.detach().amin(0) - entropy_cost)
-        loss = functional.mse_loss(values, targets.expand(2, -1))
-        self.critic_optimiser.minimise(loss, rate)
-        if self.average:
-            self.average.step()
-        return loss
+        return functional.mse_loss(values, targets.expand(2, -1))
 
-    def _update_actor(self, states: Tensor, rate: float) -> dict[str, Tensor]:
+    def _update_actor(self, states: Tensor, rate: float, direct: DirectGradients | None) -> dict[str, Tensor]:
         policy = self.policy
-        temperature = policy.log_temperature.detach().exp()
-        actions, log_probs = squashed_gaussian(policy.outputs(states))
-        value = policy.critics(states, actions).min(0).values.mean()
-        entropy = -log_probs.mean()
-        surplus = entropy.detach() - self.settings.target_entropy * policy.width
-        if self.is_rehearsing:  # Cloning holds the entropy down, and the temperature would rise without end.
-            surplus = surplus.clamp(min=0)
-        loss = policy.log_temperature * surplus - value - temperature * entropy
-        self.actor_optimiser.minimise(self.with_rehearsal(loss), rate)
+        temperature = self._temperature
+        if direct:
+            gradients, value, entropy = direct.of_actor(states, temperature)
+            self.actor_optimiser.descend([*gradients, self._surplus(entropy)], rate)
+        else:
+            actions, log_probs = squashed_gaussian(policy.outputs(states))
+            value = policy.critics(states, actions).min(0).values.mean()
+            entropy = -log_probs.mean()
+            loss = policy.log_temperature * self._surplus(entropy) - value - temperature * entropy
+            self.actor_optimiser.minimise(self.with_rehearsal(loss), rate)
         return {"value": value, "entropy": entropy, "temperature": temperature}
+
+    def _surplus(self, entropy: Tensor) -> Tensor:
+        """The gradient for the temperature's logarithm."""
+        surplus = entropy.detach() - self.settings.target_entropy * self.policy.width
+        # Cloning holds the entropy down, and the temperature would rise without end.
+        return surplus.clamp(min=0) if self.is_rehearsing else surplus
 
     def learning_state(self) -> dict[str, Any]:
         optimisers = {"actor_optimiser": self.actor_optimiser, "critic_optimiser": self.critic_optimiser}
