@@ -13,7 +13,8 @@ from rl_games.common.algo_observer import DefaultAlgoObserver
 from rl_games.torch_runner import Runner
 
 ENV = "LunarLander-v3"
-CHECKPOINT_CYCLES = 2
+TIME_LIMIT = 1000
+CHECKPOINT_STEPS = 8192
 
 
 def parameters(seed: int, ours: dict[str, Any]) -> dict[str, Any]:
@@ -22,13 +23,14 @@ def parameters(seed: int, ours: dict[str, Any]) -> dict[str, Any]:
         "learning_rate": "learning_rate", "gamma": "gamma", "tau": "gae_lambda", "e_clip": "clip",
         "entropy_coef": "entropy", "grad_norm": "max_grad_norm", "max_frames": "steps",
     }  # fmt: skip
+    limit = ours["training_limit"] or TIME_LIMIT
     config = {
         **{theirs: ours[name] for theirs, name in renamed.items()},
         **dict.fromkeys(("normalize_input", "normalize_value", "normalize_advantage", "truncate_grads"), True),
         **dict.fromkeys(("clip_value", "print_stats", "torch_compile"), False),  # Compiling outlasts the whole run.
         "name": "lander", "device": "cpu", "lr_schedule": "linear", "schedule_entropy": True, "critic_coef": 1,
         "reward_shaper": {}, "env_name": "envpool",
-        "env_config": {"env_name": ENV, "env_type": "gymnasium", "seed": 1000 * seed},
+        "env_config": {"env_name": ENV, "env_type": "gymnasium", "seed": 1000 * seed, "max_episode_steps": limit},
     }  # fmt: skip
     layers = {"units": ours["hidden"], "activation": "relu", "initializer": {"name": "default"}}
     network = {"name": "actor_critic", "separate": True, "space": {"discrete": {}}, "mlp": layers}
@@ -38,7 +40,7 @@ def parameters(seed: int, ours: dict[str, Any]) -> dict[str, Any]:
 
 class Checkpoints(DefaultAlgoObserver):
     def after_print_stats(self, frame: int, epoch_num: int, total_time: float) -> None:
-        if epoch_num % CHECKPOINT_CYCLES == 0:
+        if epoch_num * self.algo.batch_size % CHECKPOINT_STEPS == 0:
             torch.save(self.algo.model.state_dict(), Path(f"rl_model_{frame}_steps.pt"))
         if frame >= self.algo.max_frames / 2:
             sys.exit()

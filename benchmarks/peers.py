@@ -23,16 +23,18 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 ENV = "LunarLander-v3"
 TARGET = 200
+TIME_LIMIT = 1000
 CHECKPOINT_STEPS = 16_384
 
 
 class PoolEnv(VecEnv):
     """EnvPool as Stable-Baselines3 expects it: resetting in the same step, and saying when time ran out."""
 
-    def __init__(self, count: int, seed: int) -> None:
+    def __init__(self, count: int, seed: int, limit: int) -> None:
         import envpool
 
-        self.pool, model = envpool.make_gymnasium(ENV, num_envs=count, seed=1000 * seed), gymnasium.make(ENV)
+        self.pool = envpool.make_gymnasium(ENV, num_envs=count, seed=1000 * seed, max_episode_steps=limit)
+        model = gymnasium.make(ENV)
         super().__init__(count, model.observation_space, model.action_space)
 
     def reset(self) -> Any:
@@ -79,15 +81,17 @@ def algorithm(library: str) -> Any:
 
 
 def build(library: str, seed: int, ours: dict[str, Any]) -> Any:
+    limit = ours["training_limit"] or TIME_LIMIT
     if library == "sbx":
         from flax.linen import relu as activation
 
-        env = PoolEnv(ours["num_envs"], seed)
+        env = PoolEnv(ours["num_envs"], seed, limit)
     else:
         import torch
 
         torch.set_num_threads(1)  # Its faster choice for a network this small.
-        activation, env = torch.nn.ReLU, make_vec_env(ENV, ours["num_envs"], seed, env_kwargs={"render_mode": None})
+        activation = torch.nn.ReLU
+        env = make_vec_env(ENV, ours["num_envs"], seed, env_kwargs={"render_mode": None, "max_episode_steps": limit})
     return algorithm(library)(
         "MlpPolicy",
         VecNormalize(env, gamma=ours["gamma"]),

@@ -16,8 +16,12 @@ MARGIN = 1.5
 """Standard errors by which a confirmation must clear the target, so that the score holds on other seeds."""
 SCREENING_EPISODES = 16
 CHECKS = 60
-"""At most this many tests of the target in a run."""
-HALFWAY = 0.5
+"""Late in a run, tests of the target are at least its budget over this apart."""
+EARLY_GAP = 1 / 8
+"""Earlier, they are this share of the steps so far apart, so that a quick learner does not train on for long."""
+SHORTEST_GAP = 1 / 200
+"""Share of the budget."""
+WITHIN_SIGHT = 0.6
 """Share of the way from its lowest to the target that the training return must come before it is tested.
 
 That return lags, and includes the noise of exploring, so the greedy policy is often far ahead of it.
@@ -81,9 +85,10 @@ class Evaluator:
         recent = history.episode_return
         lowest = history.lowest_return
         waited = history.steps - history.checked_step
-        if self.is_overspent or recent is None or lowest is None or waited < history.total / CHECKS:
+        gap = min(history.total / CHECKS, max(EARLY_GAP * history.steps, SHORTEST_GAP * history.total))
+        if self.is_overspent or recent is None or lowest is None or waited < gap:
             return False
-        share = HALFWAY if waited >= 2 * self.test_steps else NEARLY_THERE
+        share = WITHIN_SIGHT if waited >= 2 * self.test_steps else NEARLY_THERE
         return recent >= min(target, lowest + share * (target - lowest))
 
     def _screen(self, seed: int) -> float:

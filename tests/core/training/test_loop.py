@@ -2,6 +2,7 @@ import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -50,15 +51,27 @@ def test_stop_at_ends_the_run_only_once_the_score_is_confirmed():
 
 @pytest.mark.parametrize(
     ("training_return", "last_test_steps", "is_confirmed"),
-    [(0.2, 0, False), (0.5, 0, True), (0.5, 900, False), (0.8, 900, True)],
+    [(0.5, 0, False), (0.6, 0, True), (0.6, 900, False), (0.8, 900, True)],
 )
-def test_the_target_is_tested_from_halfway_while_tests_are_cheap(training_return, last_test_steps, is_confirmed):
+def test_the_target_is_tested_early_while_tests_are_cheap(training_return, last_test_steps, is_confirmed):
     agent = small("ppo", "Match", steps=10_000)
     agent.train()
     history = History(steps=1000, total=10_000, stop_at=0.9, lowest_return=0, recent_returns=[training_return])
     with closing(Evaluator(agent, history, "gymnasium", lambda: None)) as evaluator:
         evaluator.test_steps = last_test_steps
         assert bool(evaluator.confirm(None)) == is_confirmed
+
+
+def test_tests_of_the_target_start_close_together_and_spread_out(monkeypatch):
+    history = History(total=120_000, stop_at=0.9, lowest_return=0, recent_returns=[0.9])
+    tested = []
+    monkeypatch.setattr(Evaluator, "_screen", lambda *_: tested.append(history.steps) or 0)
+    with closing(Evaluator(small("ppo", "Match"), history, "gymnasium", lambda: None)) as evaluator:
+        for steps in range(100, history.total + 1, 100):
+            history.steps = steps
+            evaluator.confirm(None)
+    gaps = [later - earlier for earlier, later in pairwise(tested)]
+    assert gaps == sorted(gaps) and (gaps[0], gaps[-1]) == (600, 2000) and len(tested) < 75
 
 
 def test_settings_of_the_loop_itself():
