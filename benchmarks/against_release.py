@@ -8,7 +8,7 @@ from typing import Any
 
 from harness import WORK, publish, steps_per_second, table, timed, train
 from releases import FIRST_RELEASE, ROOT, compile_packages, variables_for
-from speed import ENV, FLOOR, OUR_SEEDS, PAGE, middle, spread
+from speed import ENV, FLOOR, PAGE, SEEDS, middle, spread
 from zoo.base.machine import hardware
 from zoo.training.run_folder import read_metrics
 
@@ -37,7 +37,7 @@ def untuned() -> None:
     """On a very cheap environment, so that the cost of the help with exploring shows in full."""
     sides = {"then": variables_for(FIRST_RELEASE), "now": None}
     runs: dict[str, list[dict[str, Any]]] = {name: [] for name in sides}
-    for seed in OUR_SEEDS:
+    for seed in SEEDS:
         for name, variables in sides.items():
             folder = HERE / f"{name}-untuned-{seed}"
             run = train(folder, "epo", "CartPole-v0", seed, {"steps": 60_000, "evaluations": 0}, variables=variables)
@@ -48,7 +48,7 @@ def untuned() -> None:
 
 
 def lander() -> None:
-    pairs = [(measure("then", seed, variables_for(FIRST_RELEASE)), measure("now", seed, None)) for seed in OUR_SEEDS]
+    pairs = [(measure("then", seed, variables_for(FIRST_RELEASE)), measure("now", seed, None)) for seed in SEEDS]
     then, now = map(list, zip(*pairs, strict=True))
     figures = {
         "Steps a second": "rate",

@@ -21,12 +21,14 @@ from zoo.registry import agent_spec
 from zoo.training.run_folder import read_metrics
 
 ENV, PAGE, HERE = "LunarLander-v3", "docs/speed.md", WORK / "speed"
-OUR_SEEDS, PEER_SEEDS = range(1, 6), range(1, 4)
-PEERS = {
-    "rl-zoo": "RL Zoo, its tuned PPO",
-    "sb3": "Stable-Baselines3, our settings",
-    "sbx": "SBX on EnvPool, our settings",
-    "rl-games": "rl-games on EnvPool, our settings",
+SEEDS = range(1, 6)
+PEERS = {  # By library, and whether it also gets the `training_limit` of `epo`'s preset.
+    ("rl-zoo", False): "RL Zoo, its tuned PPO",
+    ("sb3", False): "Stable-Baselines3, our settings",
+    ("sbx", False): "SBX on EnvPool, our settings",
+    ("rl-games", False): "rl-games on EnvPool, our settings",
+    ("sb3", True): "Stable-Baselines3, with our limit too",
+    ("rl-games", True): "rl-games on EnvPool, with our limit too",
 }
 PEER_SCRIPT = Path(__file__).with_name("peers.py")
 UNSCORED = {"evaluations": 0, "score_episodes": 0}
@@ -48,9 +50,9 @@ print(100 / min(timeit.repeat(lambda: agent.learn(100, 3e-4), number=1, repeat=4
 FLOOR = """
 import gc, sys; gc.disable()
 import numpy, torch, envpool
-pool = envpool.make_gymnasium("LunarLander-v3", num_envs=32)
+pool = envpool.make_gymnasium("LunarLander-v3", num_envs=64)
 pool.reset()
-for actions in numpy.random.randint(4, size=(int(sys.argv[1]) // 32, 32)): pool.step(actions)
+for actions in numpy.random.randint(4, size=(int(sys.argv[1]) // 64, 64)): pool.step(actions)
 """
 
 
@@ -68,15 +70,16 @@ def our_settings(agent: str) -> dict[str, Any]:
     return spec.settings.layered(spec.preset(ENV)).to_json()
 
 
-def run_peer(python: Path, name: str, seed: int) -> dict[str, Any]:
-    folder = HERE / f"{name}-{seed}"
+def run_peer(python: Path, name: str, is_limited: bool, seed: int) -> dict[str, Any]:
+    folder = HERE / f"{name}{'-limited' if is_limited else ''}-{seed}"
     if name == "rl-zoo":
         command = [python, "-m", "rl_zoo3.train", "--algo", "ppo", "--env", ENV, "--seed", seed, "--log-folder", "."]
         run = timed([*command, "--save-freq", 16_384], folder)
     else:
         script = [PEER_SCRIPT.with_name("peer_rl_games.py")] if name == "rl-games" else [PEER_SCRIPT, "train", name]
-        run = timed([python, *script, seed, json.dumps(our_settings("ppo"))], folder)
-    scores = json.loads(timed([python, PEER_SCRIPT, "score", name, folder], HERE / f"{name}-{seed}-scores")["stdout"])
+        limit = {"training_limit": our_settings("epo")["training_limit"]} if is_limited else {}
+        run = timed([python, *script, seed, json.dumps(our_settings("ppo") | limit)], folder)
+    scores = json.loads(timed([python, PEER_SCRIPT, "score", name, folder], HERE / f"{folder.name}-scores")["stdout"])
     curve = [(moment - run["started"], value) for moment, value in scores["points"]]
     # A peer that never gets there is charged only its whole run.
     reached = scores["reached"] - run["started"] if scores["reached"] else run["seconds"]
@@ -106,21 +109,21 @@ def spread(runs: list[dict[str, Any]], key: str, digits: int = 0) -> str:
 
 
 def race(python: Path) -> None:
-    ours, peers = [], {name: [] for name in PEERS}
-    for seed in OUR_SEEDS:  # In turn, so that a machine that drifts in speed treats everyone alike.
+    ours, peers = [], {peer: [] for peer in PEERS}
+    for seed in SEEDS:  # In turn, so that a machine that drifts in speed treats everyone alike.
         ours.append(run_ours(seed))
-        for name in PEERS if seed in PEER_SEEDS else ():
-            peers[name].append(run_peer(python, name, seed))
+        for peer, runs in peers.items():
+            runs.append(run_peer(python, *peer, seed))
 
     def whole(runs: list[dict[str, Any]]) -> list[str]:
         ratio = middle(runs, "seconds") / middle(ours, "seconds")
         return [spread(runs, "seconds"), f"{ratio:.1f}×", spread(runs, "mean_reward")]
 
-    everyone = {"`zoo train epo`": ours} | {PEERS[name]: runs for name, runs in peers.items()}
+    everyone = {"`zoo train epo`": ours} | {PEERS[peer]: runs for peer, runs in peers.items()}
     rows = [
         (
             name, spread(runs, "reached", 1), f"{middle(runs, 'reached') / middle(ours, 'reached'):.1f}×",
-            *(whole(runs) if runs in (ours, peers["rl-zoo"]) else ["", "", ""]), f"{middle(runs, 'peak_mb'):.0f}",
+            *(whole(runs) if runs in (ours, peers["rl-zoo", False]) else ["", "", ""]), f"{middle(runs, 'peak_mb'):.0f}",
         )
         for name, runs in everyone.items()
     ]  # fmt: skip
