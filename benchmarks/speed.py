@@ -123,7 +123,8 @@ def race(python: Path) -> None:
     rows = [
         (
             name, spread(runs, "reached", 1), f"{middle(runs, 'reached') / middle(ours, 'reached'):.1f}×",
-            *(whole(runs) if runs in (ours, peers["rl-zoo", False]) else ["", "", ""]), f"{middle(runs, 'peak_mb'):.0f}",
+            *(whole(runs) if runs in (ours, peers["rl-zoo", False]) else ["", "", ""]),
+            f"{middle(runs, 'peak_mb'):.0f}",
         )
         for name, runs in everyone.items()
     ]  # fmt: skip
