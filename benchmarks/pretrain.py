@@ -28,6 +28,7 @@ LONGER = {
         "training_limit": 0, "noise_hold": 1, "final_margin": 0, "gate": "noise", "master": True,
         "critic_reads_gene": True, "genes_start_alike": False,
     },
+    ("epo", "LunarLanderContinuous-v3"): {"steps": 800_000},
     ("epo", "MountainCar-v0"): WITHOUT_CURIOSITY["MountainCar-v0"],  # Its genes differ enough to be worth watching.
     ("epo", "MountainCarContinuous-v0"): WITHOUT_CURIOSITY["MountainCarContinuous-v0"] | {
         "steps": 1_000_000, "gamma": 0.9995, "horizon": 128, "evaluations": 5,
