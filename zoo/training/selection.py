@@ -16,11 +16,11 @@ MARGIN = 1.5
 """Standard errors by which a confirmation must clear the target, so that the score holds on other seeds."""
 SCREENING_EPISODES = 16
 CHECKS = 60
-"""Late in a run, tests of the target are at least its budget over this apart."""
+"""A run has room for this many tests of the target, apart from some extra ones early on."""
 EARLY_GAP = 1 / 8
-"""Earlier, they are this share of the steps so far apart, so that a quick learner does not train on for long."""
+"""Early on, the gap between tests is this share of the steps so far. A quick learner then stops soon."""
 SHORTEST_GAP = 1 / 200
-"""Share of the budget."""
+"""No gap between tests is shorter than this share of the budget."""
 WITHIN_SIGHT = 0.6
 """Share of the way from its lowest to the target that the training return must come before it is tested.
 
@@ -85,7 +85,8 @@ class Evaluator:
         recent = history.episode_return
         lowest = history.lowest_return
         waited = history.steps - history.checked_step
-        gap = min(history.total / CHECKS, max(EARLY_GAP * history.steps, SHORTEST_GAP * history.total))
+        early_gap = max(EARLY_GAP * history.steps, SHORTEST_GAP * history.total)
+        gap = min(early_gap, history.total / CHECKS)
         if self.is_overspent or recent is None or lowest is None or waited < gap:
             return False
         share = WITHIN_SIGHT if waited >= 2 * self.test_steps else NEARLY_THERE

@@ -66,8 +66,8 @@ class DirectGradients:
     def if_possible(cls, policy: SoftPolicy, trained: Sequence[Tensor]) -> Self | None:
         """The `trained` weights must be all of the actor and the critics, and none of an encoder."""
         critics = policy.critics
-        expected = [*policy.body.parameters(), *policy.output.parameters(), policy.log_temperature]
-        trains_these = list(map(id, trained)) == list(map(id, [*expected, *critics.parameters()]))
+        acting = [*policy.body.parameters(), *policy.output.parameters(), policy.log_temperature]
+        trains_these = list(map(id, trained)) == list(map(id, [*acting, *critics.parameters()]))
         has_relu_twins = type(critics) is TwinCritics and critics.activation is torch.relu_
         is_plain = type(policy) is SoftPolicy and has_relu_twins and trains_these and not policy.mean_clip
         return cls(policy) if is_plain and policy.device.type == "cpu" and not runs_users_code(policy) else None
