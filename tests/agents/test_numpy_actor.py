@@ -35,7 +35,8 @@ def test_the_greedy_one_decides_as_the_chosen_member_does(name, member, changes)
     agent = trained(name, **BRIEF | changes)
     agent.policy.select(member)
     inputs = {"observation": 3 * torch.randn(40, 2), JOB: torch.arange(40)}
-    quick, usual = agent.quick_greedy_actor(40)(inputs, {}), agent.policy(inputs, {})
+    quick = NumpyActor.decision(*agent.greedy_pilot(40)({"observation": inputs["observation"].numpy()}, 0))
+    usual = agent.policy(inputs, {})
     torch.testing.assert_close((quick.actions, quick.notes["outputs"]), (usual.actions, usual.notes["outputs"]))
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from zoo.collect.rollout import Episode, Rollout
-from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, VALID, Arrays, EnvBatch, Pilot, Step
+from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, VALID, Arrays, EnvBatch, Pilot, Step, spread
 from zoo.policy import FIRST, JOB, LAST_REWARD, Actor, Decision, Policy, Tensors
 
 
@@ -198,7 +198,8 @@ class Collector:
 
     def play(self, actor: Actor, seeds: Sequence[int]) -> Iterator[list[Episode]]:
         """The same, keeping nothing: yields after every step, with the episodes that it finished."""
-        return (timestep.episodes for timestep in self._episodes(actor, seeds))
+        places = spread(len(seeds), self.batch.size) if self.batch.restarts_singly else None
+        return (timestep.episodes for timestep in self._episodes(actor, seeds, places))
 
     def cut_short(self) -> list[Episode]:
         """The episodes in progress, with what they have earned so far."""
@@ -216,16 +217,18 @@ class Collector:
         self.steps += other.steps
         self.seconds = {part: spent + other.seconds[part] for part, spent in self.seconds.items()}
 
-    def _episodes(self, actor: Actor, seeds: Sequence[int]) -> Iterator[_Timestep]:
+    def _episodes(self, actor: Actor, seeds: Sequence[int], places: list[int] | None = None) -> Iterator[_Timestep]:
+        """`places` are the environments to use, if not all."""
         self._under_way = False
         self.batch.catch_up()
         waiting = deque(enumerate(seeds))
         active = np.zeros(self.batch.size, bool)
+        usable = np.arange(self.batch.size) if places is None else np.unique(places)
         while waiting or active.any():
             if waiting and not (active.all() if self.batch.restarts_singly else active.any()):
                 starts = {}
                 self._jobs = self._jobs.copy()  # Earlier inputs share its memory.
-                for index in (~active).nonzero()[0][: len(waiting)].tolist():
+                for index in usable[~active[usable]][: len(waiting)].tolist():
                     job, starts[index] = waiting.popleft()
                     self._jobs[index * self.seats : (index + 1) * self.seats] = job
                     active[index] = True

@@ -19,12 +19,11 @@ from zoo.base.stacks import refusing_exit
 from zoo.base.team import using_threads
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Episode
-from zoo.envs.backends.batch import EnvBatch
+from zoo.envs.backends.batch import EnvBatch, Pilot, Played
 from zoo.envs.backends.choose import open_batch
 from zoo.envs.randomness import seeded_globals
 from zoo.errors import UsageError
 from zoo.models.model import Model
-from zoo.policy import Actor
 
 EPISODES_AT_ONCE = 50
 
@@ -79,7 +78,7 @@ class Evaluation:
         return spread | {"episodes": self.episodes, "eval_seed": self.seed, "method": method}
 
 
-def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
+def mean_info(episodes: Sequence[Episode | Played]) -> dict[str, float]:
     values = defaultdict(list)
     for episode in episodes:
         for key, value in episode.info.items():
@@ -131,15 +130,13 @@ def play(
     check: Callable[[], None] = lambda: None,
     patience: int = 0,
     longest: int = 0,
-    actor: Actor | None = None,
 ) -> Evaluation:
     """Every episode is played to its end, however long, so short ones are not favoured.
 
     It raises NothingEnded if no episode has ended after `patience` actions. With one seed, `longest` cuts its episode.
-    An `actor` takes the policy's place.
     """
     collector = Collector(batch, model.policy, check=check)
-    actor = actor or partial(model.policy, deterministic=deterministic)
+    actor = partial(model.policy, deterministic=deterministic)
     finished: list[Episode] = []
     for actions, episodes in enumerate(collector.play(actor, seeds), 1):
         finished += episodes
@@ -155,6 +152,22 @@ def play(
     return Evaluation(
         returns, [max(episode.length for episode in seats) for seats in by_job], mean_info(finished), seeds[0]
     )
+
+
+def fly(batch: EnvBatch, pilot: Pilot, seeds: range, check: Callable[[], None], patience: int = 0) -> Evaluation:
+    """As `play`, but sooner: each of the batch's processes runs the `pilot` for itself."""
+    batch.catch_up()
+    batch.launch_episodes(pilot, seeds)
+    finished: list[Played] = []
+    while len(finished) < len(seeds):
+        check()
+        leg = batch.next_leg(until=0 if finished else patience)
+        if not leg.has_moved:
+            raise NothingEnded
+        finished += leg.episodes
+    finished.sort(key=lambda episode: episode.job)
+    returns = [episode.reward for episode in finished]
+    return Evaluation(returns, [episode.length for episode in finished], mean_info(finished), seeds[0])
 
 
 @contextmanager

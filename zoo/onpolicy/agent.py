@@ -14,6 +14,7 @@ from zoo.base.seeding import training_seed
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
 from zoo.collect.tape import Tape
+from zoo.envs.backends.batch import Pilot
 from zoo.models.origin import split_origin
 from zoo.nn.encoders import runs_users_code
 from zoo.onpolicy.advantages import AdvantageEstimator
@@ -24,7 +25,7 @@ from zoo.onpolicy.discount import Discount
 from zoo.onpolicy.entropy_floor import with_entropy_floor
 from zoo.onpolicy.held_noise import WithNoise, held_noise
 from zoo.onpolicy.learner import ActorCriticLearner
-from zoo.onpolicy.numpy_actor import GreedyNumpyActor, NumpyActor
+from zoo.onpolicy.numpy_actor import NumpyActor, greedy_pilot
 from zoo.onpolicy.overlap import Overlap
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.scouts.scouting import Scouting
@@ -129,8 +130,8 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
                 self._delegate.close()
             self._overlap = None
 
-    def quick_greedy_actor(self, rows: int) -> Actor | None:
-        return GreedyNumpyActor(self.policy) if NumpyActor.suits(self.policy, rows) else None
+    def greedy_pilot(self, rows: int) -> Pilot | None:
+        return greedy_pilot(self.policy, rows) if NumpyActor.suits(self.policy, rows) else None
 
     def _collect(self, collector: Collector, budget: Budget, episodes: int, repeats: int) -> Rollout:
         settings, policy = self.settings, self.policy

@@ -15,7 +15,7 @@ from zoo.nn.layers import MLP
 from zoo.nn.normalisers import STANDARD_CLIP
 from zoo.onpolicy.numpy_pilot import NumpyPilot, relu
 from zoo.onpolicy.policy import ActorCritic
-from zoo.policy import Decision, Tensors
+from zoo.policy import JOB, Decision, Tensors
 
 LARGEST_PRODUCT = 1 << 18
 """Multiplications. For more at once, NumPy may wake threads of its own, which then spin on the simulators' cores."""
@@ -37,6 +37,42 @@ def _groups(rows: int, weights: int) -> int:
     return next(
         count for count in range(1, rows + 1) if not rows % count and rows // count * weights <= LARGEST_PRODUCT
     )
+
+
+def _pilot(policy: ActorCritic, rows: int, condition: Tensor | None, offsets: np.ndarray) -> NumpyPilot:
+    actor = policy.actor
+    vector = actor.encoder.only_vector()
+    assert vector and isinstance(actor.body, MLP)
+    key, moments = vector
+    groups = _groups(rows, _most_weights(policy))
+    parameters = [values.detach().numpy() for values in (*actor.body.parameters(), *actor.output.parameters())]
+    weights = [np.ascontiguousarray(matrix.T) for matrix in parameters[0::2]]
+    biases = parameters[1::2]
+    if condition is not None:
+        # It is the same at every step, so it amounts to a bias for each row.
+        weights[0], condition_weights = np.split(weights[0], [len(moments.mean)])
+        conditions = condition.detach().numpy().reshape(groups, rows // groups, -1)
+        with np.errstate(all="ignore"):
+            biases[0] = biases[0] + conditions @ condition_weights
+    return NumpyPilot(
+        key=key,
+        mean=moments.mean.numpy(),
+        std=moments.std.numpy(),
+        clip=STANDARD_CLIP,
+        weights=weights,
+        biases=biases,
+        activation=_ACTIVATIONS[actor.body.activation],
+        groups=groups,
+        offsets=offsets,
+        is_discrete=not policy.spaces.has_continuous_actions,
+    )
+
+
+def greedy_pilot(policy: ActorCritic, rows: int) -> NumpyPilot:
+    """Stands for a policy that suits `NumpyActor`, with `deterministic=True`. Every step is its step 0."""
+    inputs = {key: torch.zeros(rows, *shape) for key, (shape, _) in policy.spaces.layout().items()}
+    condition = policy(inputs, {}).notes.get("condition")
+    return _pilot(policy, rows, condition, offsets=np.zeros((1, 1, 1), np.float32))
 
 
 class NumpyActor(PilotingActor):
@@ -61,39 +97,9 @@ class NumpyActor(PilotingActor):
 
     def pilot(self, inputs: Tensors) -> NumpyPilot:
         """For the next block of noise."""
-        policy, actor = self.policy, self.policy.actor
-        vector = actor.encoder.only_vector()
-        assert vector and isinstance(actor.body, MLP)
-        key, moments = vector
-        rows, size = inputs[key].shape
-        groups = _groups(rows, _most_weights(policy))
-        parameters = [values.detach().numpy() for values in (*actor.body.parameters(), *actor.output.parameters())]
-        weights = [np.ascontiguousarray(matrix.T) for matrix in parameters[0::2]]
-        biases = parameters[1::2]
-        if (condition := self._condition(inputs)) is not None:
-            # It is the same at every step, so it amounts to a bias for each row.
-            weights[0], condition_weights = np.split(weights[0], [size])
-            conditions = condition.detach().numpy().reshape(groups, rows // groups, -1)
-            with np.errstate(all="ignore"):
-                biases[0] = biases[0] + conditions @ condition_weights
-        return NumpyPilot(
-            key=key,
-            mean=moments.mean.numpy(),
-            std=moments.std.numpy(),
-            clip=STANDARD_CLIP,
-            weights=weights,
-            biases=biases,
-            activation=_ACTIVATIONS[actor.body.activation],
-            groups=groups,
-            offsets=self._offsets(),
-            is_discrete=not policy.spaces.has_continuous_actions,
-        )
-
-    def _condition(self, inputs: Tensors) -> Tensor | None:
-        return self.policy.exploring_condition(inputs)
-
-    def _offsets(self) -> np.ndarray:
-        return self.policy.head.offsets(next(self.noise)).numpy()
+        rows = len(inputs[JOB])
+        offsets = self.policy.head.offsets(next(self.noise)).numpy()
+        return _pilot(self.policy, rows, self.policy.exploring_condition(inputs), offsets)
 
     def __call__(self, inputs: Tensors, memory: Tensors) -> Decision:
         if self._pilot is None or self._step == len(self._pilot.offsets):
@@ -103,18 +109,3 @@ class NumpyActor(PilotingActor):
         actions, outputs = self._pilot({key: inputs[key].numpy()}, self._step)
         self._step += 1
         return self.decision(actions, outputs)
-
-
-class GreedyNumpyActor(NumpyActor):
-    """Stands for the policy itself, with `deterministic=True`."""
-
-    BLOCK_STEPS = 1000
-
-    def __init__(self, policy: ActorCritic) -> None:
-        super().__init__(policy, noise=iter(()))
-
-    def _condition(self, inputs: Tensors) -> Tensor | None:
-        return self.policy(inputs, {}).notes.get("condition")
-
-    def _offsets(self) -> np.ndarray:
-        return np.zeros((self.BLOCK_STEPS, 1, 1), np.float32)

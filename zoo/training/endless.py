@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from zoo.envs.backends.batch import EnvBatch
-from zoo.evaluation.scores import Evaluation, NothingEnded, play
+from zoo.envs.backends.batch import EnvBatch, Pilot
+from zoo.evaluation.scores import Evaluation, NothingEnded, fly, play
 from zoo.models.model import Model
-from zoo.policy import Actor
 
 SMALL_EVALUATION = 30_000
 """Steps. An evaluation that `episode_limit` keeps to this many is always played in full."""
@@ -37,10 +36,13 @@ class BoundedPlay:
         self.usual_length = max([self.usual_length, *ended])
 
     def play(
-        self, batch: EnvBatch, seeds: range, allowance: int, budget: int, actor: Actor | None = None
+        self, batch: EnvBatch, seeds: range, allowance: int, budget: int, pilot: Pilot | None = None
     ) -> Evaluation:
-        """`allowance` is the steps that endless episodes may take now. None goes on beyond the run's whole `budget`."""
-        played = partial(self._play, batch, actor)
+        """`allowance` is the steps that endless episodes may take now. None goes on beyond the run's whole `budget`.
+
+        A `pilot` may take the policy's place.
+        """
+        played = partial(self._play, batch, pilot)
         if not self.was_endless:
             is_small = len(seeds) * self.limit <= max(allowance, SMALL_EVALUATION)
             steps = min(self.limit, max(2 * self.usual_length, allowance // min(batch.size, len(seeds))))
@@ -70,8 +72,11 @@ class BoundedPlay:
         return -(-steps // self.repeat)
 
     def _play(
-        self, batch: EnvBatch, actor: Actor | None, seeds: range, patience: int = 0, longest: int = 0
+        self, batch: EnvBatch, pilot: Pilot | None, seeds: range, patience: int = 0, longest: int = 0
     ) -> Evaluation:
-        evaluation = play(self.model, batch, seeds, check=self.check, patience=patience, longest=longest, actor=actor)
+        if pilot and batch.can_fly_episodes and not longest:
+            evaluation = fly(batch, pilot, seeds, self.check, patience)
+        else:
+            evaluation = play(self.model, batch, seeds, check=self.check, patience=patience, longest=longest)
         self.saw(evaluation.lengths)
         return evaluation

@@ -144,7 +144,7 @@ class Training:
 
         self.evaluator = None
         if self.team.leads:
-            self.evaluator = stack.enter_context(closing(Evaluator(agent, self.history, self.backend, check)))
+            self.evaluator = stack.enter_context(closing(Evaluator(agent, self.history, check)))
         workers = 1 if agent.survey.has_opponent else settings.workers  # Opponents live in this process.
         task = agent.task.for_training()
 

@@ -1,11 +1,10 @@
 """Evaluations during training: which weights are best, and whether a target score has been reached."""
 
+import math
 from collections.abc import Callable
-from contextlib import ExitStack, closing
 from typing import Any
 
 from zoo.base.seeding import SCORE_SEED, SELECTION_SEED, derive
-from zoo.envs.backends.choose import open_batch
 from zoo.evaluation.scores import Evaluation, open_evaluation_batch
 from zoo.training.endless import BoundedPlay
 from zoo.training.state import History
@@ -14,7 +13,8 @@ from zoo.training.trainable import Trainable
 CONFIRMING_EPISODES = 100
 MARGIN = 1.5
 """Standard errors by which a confirmation must clear the target, so that the score holds on other seeds."""
-SCREENING_EPISODES = 16
+EARLY_LOOKS = (8, 24)
+"""Most tests fail, and a few episodes show that. Giving up early cannot make a poor policy pass."""
 CHECKS = 60
 """A run has room for this many tests of the target, apart from some extra ones early on."""
 EARLY_GAP = 1 / 8
@@ -31,11 +31,10 @@ NEARLY_THERE = 0.75
 
 
 class Evaluator:
-    def __init__(self, model: Trainable[Any, Any], history: History, backend: str, check: Callable[[], None]) -> None:
-        """`backend` is the one that training uses. `check` runs before every step, and may raise to stop early."""
+    def __init__(self, model: Trainable[Any, Any], history: History, check: Callable[[], None]) -> None:
+        """`check` runs between steps, and may raise to stop early."""
         self.model = model
         self.history = history
-        self.backend = backend
         self.player = BoundedPlay(model, check)
         self.test_steps = 0
         """What the latest test of the target cost."""
@@ -73,12 +72,28 @@ class Evaluator:
         if known is None and not self._is_worth_testing(target):
             return None
         history.checked_step = history.steps
-        seed = SELECTION_SEED + (1 << 20) + derive(self.model.seed, history.steps) % (1 << 27)
-        if (self._screen(seed) if known is None else known) < target:
+        if known is not None and known < target:
             return None
-        episodes = max(CONFIRMING_EPISODES, self.model.settings.score_episodes)
-        evaluation = self._play(seed + SCREENING_EPISODES, episodes)
-        return evaluation if evaluation.mean_reward - MARGIN * evaluation.standard_error >= target else None
+        return self._test(target, EARLY_LOOKS if known is None else ())
+
+    def _test(self, target: float, looks: tuple[int, ...]) -> Evaluation | None:
+        """After so many episodes as each of `looks`, it gives up if it would fail with the rest like those."""
+        model, budget = self.model, self.history.total
+        episodes = max(CONFIRMING_EPISODES, model.settings.score_episodes)
+        first_seed = SELECTION_SEED + (1 << 20) + derive(model.seed, self.history.steps) % (1 << 27)
+        pilot = model.greedy_pilot(self.batch.size)
+        evaluation = None
+        for look in (*looks, episodes):
+            is_last = look == episodes
+            seeds = range(first_seed + (evaluation.episodes if evaluation else 0), first_seed + look)
+            allowance = budget // (2 if is_last else 2 * CHECKS)
+            more = self.player.play(self.batch, seeds, allowance, budget, pilot)
+            evaluation = evaluation.followed_by(more) if evaluation else more
+            self.test_steps = sum(evaluation.lengths) * model.settings.action_repeat
+            final_error = evaluation.standard_error * math.sqrt(look / episodes)
+            if evaluation.mean_reward - MARGIN * final_error < target:
+                return None
+        return evaluation
 
     def _is_worth_testing(self, target: float) -> bool:
         history = self.history
@@ -91,18 +106,3 @@ class Evaluator:
             return False
         share = WITHIN_SIGHT if waited >= 2 * self.test_steps else NEARLY_THERE
         return recent >= min(target, lowest + share * (target - lowest))
-
-    def _screen(self, seed: int) -> float:
-        """A cautious guess, since a failed confirmation costs seconds. It is not reported, so EnvPool may give it."""
-        model = self.model
-        budget = self.history.total
-        with ExitStack() as stack:
-            batch = self.batch
-            if self.backend == "envpool":
-                pool = open_batch(model.task, model.survey, SCREENING_EPISODES, "envpool", model.settings.workers)
-                batch = stack.enter_context(closing(pool))
-            actor = model.quick_greedy_actor(batch.size * model.policy.spaces.seats)
-            seeds = range(seed, seed + SCREENING_EPISODES)
-            sample = self.player.play(batch, seeds, budget // (2 * CHECKS), budget, actor)
-        self.test_steps = sum(sample.lengths) * model.settings.action_repeat
-        return sample.mean_reward - sample.standard_error

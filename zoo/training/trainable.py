@@ -11,8 +11,9 @@ from torch import Tensor
 
 from zoo.base.team import Team
 from zoo.collect.collector import Collector
+from zoo.envs.backends.batch import Pilot
 from zoo.models.model import Model, PolicyT, SettingsT, Setup
-from zoo.policy import Actor, Tensors
+from zoo.policy import Tensors
 from zoo.training.state import Figure, RunState
 
 
@@ -83,8 +84,8 @@ class Trainable(Model[SettingsT, PolicyT], ABC):
         """A block around one call of `train`, for what must not outlive it, such as another process."""
         return nullcontext()
 
-    def quick_greedy_actor(self, rows: int) -> Actor | None:
-        """What acts as the policy does in evaluation, up to rounding, for a score that is not reported."""
+    def greedy_pilot(self, rows: int) -> Pilot | None:
+        """What acts as the policy does in evaluation, up to rounding, and can do so in a worker."""
         return None
 
     def _holds(self, weights: Tensors) -> bool:

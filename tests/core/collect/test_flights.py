@@ -9,7 +9,8 @@ import zoo
 from support import ON_POLICY, metrics_of, same_weights, small, trained
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
-from zoo.envs.backends.workers import WorkerBatch, _from_text
+from zoo.envs.backends.worker import from_text
+from zoo.envs.backends.workers import WorkerBatch
 from zoo.onpolicy.held_noise import held_noise
 from zoo.onpolicy.numpy_actor import NumpyActor
 
@@ -75,5 +76,5 @@ def test_an_interruption_stops_the_workers_within_a_step_and_leaves_them_idle(mo
         with pytest.raises(KeyboardInterrupt):
             Collector(batch, agent.policy, check=check).collect(actor_of(agent, horizon, 2), horizon)
         assert not worker.unanswered
-    log = _from_text(logs[-1])
+    log = from_text(logs[-1])
     assert log is None or len(log.infos) < horizon

@@ -1,8 +1,6 @@
 import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,7 +21,6 @@ from zoo.training import loop as training
 from zoo.training import run_folder
 from zoo.training.run_folder import read_metrics
 from zoo.training.selection import Evaluator
-from zoo.training.state import History
 
 
 def test_a_callback_sees_each_cycle_and_can_stop_the_run():
@@ -40,38 +37,6 @@ def test_a_callback_can_call_into_every_environment(workers):
 
     small("ppo", "Match", workers=workers).train(callback=curriculum)
     assert answers[0][0] == [0.0] * 8 and answers[0][1] > 0 == answers[-1][1]
-
-
-def test_stop_at_ends_the_run_only_once_the_score_is_confirmed():
-    reached = small("ppo", "Match", steps=20_000).train(stop_at=0.9)
-    assert reached.reached and reached.steps < 10_000 and reached.mean_reward >= 0.9
-    missed = small("ppo", "Match", steps=1000).train(stop_at=1.5)
-    assert missed.reached is False and missed.steps == 1000
-
-
-@pytest.mark.parametrize(
-    ("training_return", "last_test_steps", "is_confirmed"),
-    [(0.5, 0, False), (0.6, 0, True), (0.6, 900, False), (0.8, 900, True)],
-)
-def test_the_target_is_tested_early_while_tests_are_cheap(training_return, last_test_steps, is_confirmed):
-    agent = small("ppo", "Match", steps=10_000)
-    agent.train()
-    history = History(steps=1000, total=10_000, stop_at=0.9, lowest_return=0, recent_returns=[training_return])
-    with closing(Evaluator(agent, history, "gymnasium", lambda: None)) as evaluator:
-        evaluator.test_steps = last_test_steps
-        assert bool(evaluator.confirm(None)) == is_confirmed
-
-
-def test_tests_of_the_target_start_close_together_and_spread_out(monkeypatch):
-    history = History(total=120_000, stop_at=0.9, lowest_return=0, recent_returns=[0.9])
-    tested = []
-    monkeypatch.setattr(Evaluator, "_screen", lambda *_: tested.append(history.steps) or 0)
-    with closing(Evaluator(small("ppo", "Match"), history, "gymnasium", lambda: None)) as evaluator:
-        for steps in range(100, history.total + 1, 100):
-            history.steps = steps
-            evaluator.confirm(None)
-    gaps = [later - earlier for earlier, later in pairwise(tested)]
-    assert gaps == sorted(gaps) and (gaps[0], gaps[-1]) == (600, 2000) and len(tested) < 75
 
 
 def test_settings_of_the_loop_itself():

@@ -49,6 +49,23 @@ class Flown(NamedTuple):
     acting_seconds: float
 
 
+class Played(NamedTuple):
+    """An episode of a flight. Its job is the index of its seed."""
+
+    job: int
+    reward: float
+    length: int
+    info: Mapping[str, float]
+
+
+class Leg(NamedTuple):
+    """What a moment of a flight of episodes gave."""
+
+    episodes: list[Played]
+    has_moved: bool
+    """Whether any environment took a step."""
+
+
 class PerCopy(NamedTuple):
     """An argument of `call` that differs between environments. If there are too few values, they repeat."""
 
@@ -133,6 +150,19 @@ class EnvBatch(ABC):
         """Instead of `land`: wait only for the step that the workers are in."""
         raise NotImplementedError
 
+    @property
+    def can_fly_episodes(self) -> bool:
+        """Whether `launch_episodes` and `next_leg` may be used. See episode_flights.py."""
+        return False
+
+    def launch_episodes(self, pilot: Pilot, seeds: Sequence[int]) -> None:
+        """Begin to play one episode for each seed."""
+        raise NotImplementedError
+
+    def next_leg(self, until: int) -> Leg:
+        """Play on for a moment. Unless `until` is 0, go no further than that step of the flight."""
+        raise NotImplementedError
+
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """Call a method of every environment."""
         raise UsageError(f"The {self.backend} back end cannot call into environments. Use backend='gymnasium'.")
@@ -146,6 +176,11 @@ class EnvBatch(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def spread(jobs: int, size: int) -> list[int]:
+    """An environment for each job. Spaced evenly over a batch, even a few jobs keep all its processes busy."""
+    return [job * size // jobs for job in range(jobs)]
 
 
 def step_check(task: Task, spaces: Spaces) -> ValueCheck:

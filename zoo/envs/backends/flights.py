@@ -11,7 +11,7 @@ import numpy as np
 
 from zoo.envs.backends.batch import TERMINATED, TRUNCATED, Arrays, Flown, Pilot, Step, checked
 from zoo.envs.backends.buffers import Infos
-from zoo.envs.backends.local import Shard
+from zoo.envs.backends.shard import Shard
 from zoo.spaces.checks import ValueCheck
 
 

@@ -1,67 +1,39 @@
-"""A batch shared between this process and a few workers, each stepping many environments through shared memory.
+"""A batch shared between this process and a few workers, each stepping many environments through shared memory."""
 
-Requests and replies are lines of JSON on pipes, with any objects pickled. A worker ends when its input closes, so none
-outlives its run, and it starts as `python -m`, so the user's script is never imported again.
-"""
-
-import base64
 import json
 import mmap
 import os
 import pickle
-import select
 import subprocess
 import sys
 import tempfile
-import threading
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from itertools import pairwise
-from typing import IO, Any
+from typing import Any
 
 import cloudpickle
-import gymnasium
 
 from zoo.base import processes
-from zoo.base.shortage import as_shortage
-from zoo.base.silence import reporting_silence
-from zoo.base.stacks import exit_as_error, users_lines
-from zoo.envs.backends.batch import Arrays, EnvBatch, Flown, Pilot, Step, checked, step_check
+from zoo.envs.backends.batch import Arrays, EnvBatch, Flown, Leg, Pilot, Step, checked, step_check
 from zoo.envs.backends.buffers import Infos, StepBuffers
-from zoo.envs.backends.flights import Flight, Log, check_log, joined
-from zoo.envs.backends.local import Shard
+from zoo.envs.backends.episode_flights import EpisodeFlight
+from zoo.envs.backends.flights import Flight, check_log, joined
+from zoo.envs.backends.shard import Shard
+from zoo.envs.backends.worker import CLOSING_SECONDS, as_text, from_text, next_line, registration_of
 from zoo.envs.parcels import Parcel
 from zoo.envs.task import Task
-from zoo.errors import UsageError, ZooError, first_line, tell
+from zoo.errors import UsageError, ZooError, tell
 from zoo.spaces.spaces import Spaces
 
-AWAKE_SECONDS = 1e-3
 BUSY_SECONDS = 0.05
-CLOSING_SECONDS = 2
-
-
-def _next_line(pipe: IO[bytes]) -> bytes:
-    """Stays awake for a moment first: a core that sleeps between steps is slow to wake, and its caches go cold."""
-    if sys.platform == "linux":
-        deadline = time.perf_counter() + AWAKE_SECONDS
-        watcher = select.poll()
-        watcher.register(pipe, select.POLLIN)
-        while not watcher.poll(0) and time.perf_counter() < deadline:
-            os.sched_yield()
-    return pipe.readline()
-
-
-def _registration(task: Task) -> str:
-    """An id may be registered by the user's script alone, or differently there; a worker must notice."""
-    return repr(gymnasium.registry.get(str(task.id).rpartition(":")[2]))
 
 
 class _Worker:
     def __init__(self, indices: range, setup: dict[str, Any]) -> None:
         self.indices = indices
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(os.getpid())],
+            [sys.executable, "-P", "-m", "zoo.envs.backends.worker", str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | processes.ONE_THREAD | {"PYTHONWARNINGS": "ignore"},
@@ -82,7 +54,7 @@ class _Worker:
         """The reply to the latest request; replies left over from an interrupted step are dropped."""
         assert self.process.stdout
         while self.unanswered:
-            if not (line := _next_line(self.process.stdout)):
+            if not (line := next_line(self.process.stdout)):
                 raise ZooError(f"An environment worker died with {processes.how_it_ended(self.process.wait())}.")
             self.unanswered -= 1
         reply = json.loads(line)
@@ -132,7 +104,7 @@ class WorkerBatch(EnvBatch):
         self.buffers.fill_with_valid_inputs()
         own, *others = (range(*ends) for ends in pairwise(size * part // count for part in range(count + 1)))
         setup = {
-            "task": _as_text(parcel.data if parcel else cloudpickle.dumps(task.recipe())),
+            "task": as_text(parcel.data if parcel else cloudpickle.dumps(task.recipe())),
             "path": list(map(str, sys.path)),
             "spaces": spaces.to_json(),
             "size": size,
@@ -144,6 +116,7 @@ class WorkerBatch(EnvBatch):
         self._started = False
         self._auto_reset = True
         self._flights: list[Flight] = []
+        self._episode_flights: list[EpisodeFlight] = []
         try:
             self.shards.append(Shard(task, spaces, self.buffers, own, uses_global_random))
         except BaseException:
@@ -157,7 +130,7 @@ class WorkerBatch(EnvBatch):
         for worker in list(self.workers):
             try:
                 registration = worker.answer()
-                same_task = bool(self.parcel) or registration == _registration(self.task)
+                same_task = bool(self.parcel) or registration == registration_of(self.task)
             except ZooError:
                 same_task = False
             if not same_task:
@@ -215,7 +188,7 @@ class WorkerBatch(EnvBatch):
     def launch(self, pilot: Pilot, steps: int) -> None:
         self.buffers.active[:] = True
         self.buffers.is_called_off[:] = False
-        self._ask("fly", _as_text(pickle.dumps(pilot)), steps)
+        self._ask("fly", as_text(pickle.dumps(pilot)), steps)
         self._flights = [Flight(shard, pilot) for shard in self.shards]
 
     def advance(self) -> None:
@@ -224,7 +197,7 @@ class WorkerBatch(EnvBatch):
 
     def land(self) -> Flown:
         by_start = {flight.shard.indices.start: flight.log() for flight in self._flights}
-        by_start |= {worker.indices.start: _from_text(worker.answer()) for worker in self.workers}
+        by_start |= {worker.indices.start: from_text(worker.answer()) for worker in self.workers}
         logs = [log for start in sorted(by_start) if (log := by_start[start])]
         for log in logs:
             check_log(log, self.check)
@@ -235,14 +208,30 @@ class WorkerBatch(EnvBatch):
         for worker in self.workers:
             worker.answer()
 
+    @property
+    def can_fly_episodes(self) -> bool:
+        return self.spaces.seats == 1
+
+    def launch_episodes(self, pilot: Pilot, seeds: Sequence[int]) -> None:
+        self._ask("launch_episodes", as_text(pickle.dumps(pilot)), list(seeds))
+        self._episode_flights = [EpisodeFlight(shard, pilot, seeds, self.check) for shard in self.shards]
+        for worker in self.workers:
+            worker.answer()
+
+    def next_leg(self, until: int) -> Leg:
+        self._ask("next_leg", until)
+        legs = [flight.leg(until) for flight in self._episode_flights]
+        legs += [from_text(worker.answer()) for worker in self.workers]
+        return Leg([episode for leg in legs for episode in leg.episodes], any(leg.has_moved for leg in legs))
+
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         try:
             arguments = cloudpickle.dumps((name, args, kwargs))
         except (TypeError, pickle.PicklingError) as error:
             raise UsageError(f"These arguments cannot reach a worker process ({error}). Set workers=1.") from error
-        self._ask("call", _as_text(arguments))
+        self._ask("call", as_text(arguments))
         results = {shard.indices.start: shard.call(name, args, kwargs) for shard in self.shards}
-        results |= {worker.indices.start: _from_text(worker.answer()) for worker in self.workers}
+        results |= {worker.indices.start: from_text(worker.answer()) for worker in self.workers}
         return [result for start in sorted(results) for result in results[start]]
 
     def close(self) -> None:
@@ -253,78 +242,3 @@ class WorkerBatch(EnvBatch):
                 stack.callback(worker.close)
         with suppress(OSError):
             os.unlink(self._path)
-
-
-def _as_text(pickled: bytes | None) -> str:
-    return base64.b64encode(pickled or b"").decode()
-
-
-def _from_text(text: str) -> Any:
-    return pickle.loads(base64.b64decode(text))
-
-
-def _end_with(parent: int) -> None:
-    """For a worker stuck in its environment, which would never notice its input closing."""
-    processes.wait_for_end(parent)
-    time.sleep(CLOSING_SECONDS)
-    processes.leave_now(1)
-
-
-def _failure(error: Exception) -> dict[str, Any]:
-    message = str(error) if isinstance(error, ZooError) else first_line(error)
-    return {"error": message, "lines": [*users_lines(error), *getattr(error, "__notes__", ())]}
-
-
-def _fly(shard: Shard, pilot: Pilot, steps: int) -> Log | None:
-    flight = Flight(shard, pilot)
-    for _ in range(steps):
-        flight.advance()
-    return flight.log()
-
-
-def _serve() -> None:
-    threading.Thread(target=_end_with, args=(int(sys.argv[1]),), daemon=True).start()
-    reading, writing = processes.become_server()
-    requests = os.fdopen(reading, "rb")
-    replies = os.fdopen(writing, "w")
-    shard = None
-    while line := _next_line(requests):
-        request = json.loads(line)
-        value: Any
-        try:
-            if shard is None:
-                sys.path[:] = request["path"]
-                task = Task.from_recipe(_from_text(request["task"]))
-                spaces = Spaces.from_json(request["spaces"])
-                with open(request["buffers"], "r+b") as file:
-                    buffers = StepBuffers(spaces, request["size"], mmap.mmap(file.fileno(), 0))
-                shard = Shard(task, spaces, buffers, range(*request["indices"]), request["uses_global_random"])
-                value = _registration(task)
-            elif request[0] == "step":
-                value = list(shard.step(request[1]).items())
-            elif request[0] == "fly":
-                value = _as_text(pickle.dumps(_fly(shard, _from_text(request[1]), request[2])))
-            elif request[0] == "restart":
-                value = None
-                shard.restart(dict(request[1]))
-            else:
-                value = _as_text(cloudpickle.dumps(shard.call(*_from_text(request[1]))))
-            reply = {"value": value}
-        except SystemExit as error:
-            reply = _failure(exit_as_error(error))
-        except Exception as error:
-            reply = _failure(as_shortage(error) or error)
-        try:
-            print(json.dumps(reply), file=replies, flush=True)
-        except OSError:
-            break
-    if shard:
-        shard.close()
-    with suppress(OSError):
-        sys.stdout.flush()
-    processes.leave_now(0)  # The trainer is waiting, and tearing the interpreter down takes a tenth of a second.
-
-
-if __name__ == "__main__":
-    with reporting_silence(("zoo.envs.backends.local.",)):
-        _serve()
