@@ -154,7 +154,9 @@ def play(
     )
 
 
-def fly(batch: EnvBatch, pilot: Pilot, seeds: range, check: Callable[[], None], patience: int = 0) -> Evaluation:
+def fly_episodes(
+    batch: EnvBatch, pilot: Pilot, seeds: range, check: Callable[[], None], patience: int = 0
+) -> Evaluation:
     """As `play`, but sooner: each of the batch's processes runs the `pilot` for itself."""
     batch.catch_up()
     batch.launch_episodes(pilot, seeds)

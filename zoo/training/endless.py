@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from zoo.envs.backends.batch import EnvBatch, Pilot
-from zoo.evaluation.scores import Evaluation, NothingEnded, fly, play
+from zoo.evaluation.scores import Evaluation, NothingEnded, fly_episodes, play
 from zoo.models.model import Model
 
 SMALL_EVALUATION = 30_000
@@ -75,7 +75,7 @@ class BoundedPlay:
         self, batch: EnvBatch, pilot: Pilot | None, seeds: range, patience: int = 0, longest: int = 0
     ) -> Evaluation:
         if pilot and batch.can_fly_episodes and not longest:
-            evaluation = fly(batch, pilot, seeds, self.check, patience)
+            evaluation = fly_episodes(batch, pilot, seeds, self.check, patience)
         else:
             evaluation = play(self.model, batch, seeds, check=self.check, patience=patience, longest=longest)
         self.saw(evaluation.lengths)

@@ -77,7 +77,7 @@ class Evaluator:
         return self._test(target, EARLY_LOOKS if known is None else ())
 
     def _test(self, target: float, looks: tuple[int, ...]) -> Evaluation | None:
-        """After so many episodes as each of `looks`, it gives up if it would fail with the rest like those."""
+        """`looks` are counts of episodes. At each, the test ends unless the mean and spread so far would pass it."""
         model, budget = self.model, self.history.total
         episodes = max(CONFIRMING_EPISODES, model.settings.score_episodes)
         first_seed = SELECTION_SEED + (1 << 20) + derive(model.seed, self.history.steps) % (1 << 27)

@@ -9,8 +9,8 @@ import zoo
 from support import ON_POLICY, metrics_of, same_weights, small, trained
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
-from zoo.envs.backends.worker import from_text
 from zoo.envs.backends.workers import WorkerBatch
+from zoo.envs.backends.workers_main import from_text
 from zoo.onpolicy.held_noise import held_noise
 from zoo.onpolicy.numpy_actor import NumpyActor
 

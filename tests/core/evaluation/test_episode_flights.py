@@ -9,7 +9,8 @@ from support import small, trained
 from zoo.envs.backends import episode_flights
 from zoo.envs.backends.batch import VALID
 from zoo.envs.backends.choose import open_batch
-from zoo.evaluation.scores import NothingEnded, fly, play
+from zoo.envs.backends.workers_main import from_text
+from zoo.evaluation.scores import NothingEnded, fly_episodes, play
 
 
 def batch_of(agent, size, workers):
@@ -18,7 +19,7 @@ def batch_of(agent, size, workers):
 
 def flown(agent, seeds, workers, size=6, check=lambda: None, patience=0):
     with batch_of(agent, size, workers) as batch:
-        return fly(batch, agent.greedy_pilot(size), seeds, check, patience)
+        return fly_episodes(batch, agent.greedy_pilot(size), seeds, check, patience)
 
 
 @pytest.mark.parametrize("continuous", [False, True])
@@ -61,6 +62,18 @@ def test_a_fault_is_named(fault, message):
         flown(small("ppo", "Faulty", {"fault": fault, "after": 40}), range(200), workers=2, size=2)
 
 
+def test_a_fault_in_this_process_ends_the_workers_leg(monkeypatch):
+    agent = small("ppo")
+    monkeypatch.setattr(episode_flights.EpisodeFlight, "_step", lambda _: 1 / 0)  # Not in the worker.
+    with batch_of(agent, 2, 2) as batch:
+        with pytest.raises(ZeroDivisionError):
+            fly_episodes(batch, agent.greedy_pilot(2), range(2000), lambda: None)
+        (worker,) = batch.workers
+        worker.answer()
+        worker.ask(("next_leg", 0))
+        assert len(from_text(worker.answer()).episodes) <= 1
+
+
 def test_an_interruption_comes_through_and_leaves_the_batch_usable():
     agent = small("ppo")
     checks = []
@@ -72,7 +85,7 @@ def test_an_interruption_comes_through_and_leaves_the_batch_usable():
 
     with batch_of(agent, 4, 2) as batch:
         with pytest.raises(KeyboardInterrupt):
-            fly(batch, agent.greedy_pilot(4), range(200_000), check)
+            fly_episodes(batch, agent.greedy_pilot(4), range(200_000), check)
         assert play(agent, batch, range(9)).lengths == zoo.evaluate(agent, episodes=9, seed=0).lengths
 
 
@@ -82,5 +95,5 @@ def test_a_few_episodes_are_shared_between_the_processes():
         stepped_by_process = batch.buffers.flags[VALID].reshape(2, 6)
         play(agent, batch, range(4))
         assert stepped_by_process.sum(1).tolist() == [2, 2]
-        fly(batch, agent.greedy_pilot(12), range(6), lambda: None)
+        fly_episodes(batch, agent.greedy_pilot(12), range(6), lambda: None)
         assert stepped_by_process.sum(1).tolist() == [3, 3]

@@ -179,7 +179,7 @@ class EnvBatch(ABC):
 
 
 def spread(jobs: int, size: int) -> list[int]:
-    """An environment for each job. Spaced evenly over a batch, even a few jobs keep all its processes busy."""
+    """An environment for each job, spaced evenly so that even a few keep all processes busy. Many jobs share one."""
     return [job * size // jobs for job in range(jobs)]
 
 

@@ -27,6 +27,7 @@ class EpisodeFlight:
         self.rows = slice(shard.indices.start, shard.indices.stop)
         self.own = shard.buffers.of_rows(self.rows)
         self.steps = 0
+        shard.buffers.is_called_off[:] = False
         size = len(shard.buffers.active)
         self._returns = np.zeros(size)
         self._first_steps = dict.fromkeys(shard.indices, 0)
@@ -40,12 +41,17 @@ class EpisodeFlight:
 
     def leg(self, until: int) -> Leg:
         """Fly for a moment. Unless `until` is 0, go no further than that step of the flight."""
+        buffers = self.shard.buffers
         deadline = time.perf_counter() + LEG_SECONDS
         steps_before = self.steps
         played: list[Played] = []
-        while self.shard.buffers.active[self.rows].any() and not 0 < until <= self.steps:
-            played += self._step()
-            if time.perf_counter() > deadline:
+        while buffers.active[self.rows].any() and not 0 < until <= self.steps:
+            try:
+                played += self._step()
+            except BaseException:
+                buffers.is_called_off[:] = True  # A worker that is still busy would be killed, not closed.
+                raise
+            if buffers.is_called_off or time.perf_counter() > deadline:
                 break
         return Leg(played, has_moved=self.steps > steps_before)
 
@@ -59,7 +65,7 @@ class EpisodeFlight:
         self._returns[self.rows] += self.own.rewards[:, 0]
 
         played = []
-        for row, info in infos.items():
+        for row, info in infos.items():  # A row has one exactly when its episode has ended.
             length = self.steps - self._first_steps[row]
             played.append(Played(self._jobs[row].popleft(), float(self._returns[row]), length, info))
             self._start_next(row)

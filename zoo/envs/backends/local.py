@@ -13,6 +13,7 @@ from zoo.spaces.spaces import Spaces
 
 class LocalBatch(EnvBatch):
     backend = "gymnasium"
+    _episode_flight: EpisodeFlight
 
     def __init__(
         self, task: Task, spaces: Spaces, size: int, render_mode: str | None = None, uses_global_random: bool = False

@@ -20,7 +20,7 @@ from zoo.envs.backends.buffers import Infos, StepBuffers
 from zoo.envs.backends.episode_flights import EpisodeFlight
 from zoo.envs.backends.flights import Flight, check_log, joined
 from zoo.envs.backends.shard import Shard
-from zoo.envs.backends.worker import CLOSING_SECONDS, as_text, from_text, next_line, registration_of
+from zoo.envs.backends.workers_main import CLOSING_SECONDS, as_text, from_text, next_line, registration_of
 from zoo.envs.parcels import Parcel
 from zoo.envs.task import Task
 from zoo.errors import UsageError, ZooError, tell
@@ -33,7 +33,7 @@ class _Worker:
     def __init__(self, indices: range, setup: dict[str, Any]) -> None:
         self.indices = indices
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "zoo.envs.backends.worker", str(os.getpid())],
+            [sys.executable, "-P", "-m", "zoo.envs.backends.workers_main", str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | processes.ONE_THREAD | {"PYTHONWARNINGS": "ignore"},

@@ -75,6 +75,8 @@ def _failure(error: Exception) -> dict[str, Any]:
 class _Server:
     """Each method answers the requests of its name."""
 
+    _episode_flight: EpisodeFlight
+
     def __init__(self, setup: dict[str, Any]) -> None:
         sys.path[:] = setup["path"]
         self.task = Task.from_recipe(from_text(setup["task"]))
