@@ -43,6 +43,9 @@ def launch(words, saves_every_cycle):
         os.close(reader)
         os.dup2(writer, 1)
         os.dup2(writer, 2)
+        # The old streams may remember that they could seek, which a pipe cannot.
+        sys.stdout = os.fdopen(1, "w", closefd=False)
+        sys.stderr = os.fdopen(2, "w", closefd=False)
         loop.CHECKPOINT_SECONDS = 0 if saves_every_cycle else 1000
         progress.PLAIN_LINES = 10**6  # A line in every cycle, so that a closed pipe is noticed.
         sys.argv = ["zoo", *words]
