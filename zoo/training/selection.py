@@ -77,16 +77,20 @@ class Evaluator:
         return self._test(target, EARLY_LOOKS if known is None else ())
 
     def _test(self, target: float, looks: tuple[int, ...]) -> Evaluation | None:
-        """`looks` are counts of episodes. At each, the test ends unless the mean and spread so far would pass it."""
+        """A sequential test, which looks at the returns after each of `looks` episodes, and at the end.
+
+        It gives up unless the whole test would pass with the mean and deviation seen so far.
+        """
         model, budget = self.model, self.history.total
         episodes = max(CONFIRMING_EPISODES, model.settings.score_episodes)
         first_seed = SELECTION_SEED + (1 << 20) + derive(model.seed, self.history.steps) % (1 << 27)
         pilot = model.greedy_pilot(self.batch.size)
         evaluation = None
         for look in (*looks, episodes):
-            is_last = look == episodes
-            seeds = range(first_seed + (evaluation.episodes if evaluation else 0), first_seed + look)
-            allowance = budget // (2 if is_last else 2 * CHECKS)
+            played = evaluation.episodes if evaluation else 0
+            seeds = range(first_seed + played, first_seed + look)
+            parts = 1 if look == episodes else CHECKS
+            allowance = budget // (2 * parts)  # For episodes that do not end.
             more = self.player.play(self.batch, seeds, allowance, budget, pilot)
             evaluation = evaluation.followed_by(more) if evaluation else more
             self.test_steps = sum(evaluation.lengths) * model.settings.action_repeat

@@ -179,7 +179,10 @@ class EnvBatch(ABC):
 
 
 def spread(jobs: int, size: int) -> list[int]:
-    """An environment for each job, spaced evenly so that even a few keep all processes busy. Many jobs share one."""
+    """The index of an environment for each job, spaced evenly so that even a few jobs keep all processes busy.
+
+    With more jobs than environments, indices repeat.
+    """
     return [job * size // jobs for job in range(jobs)]
 
 

@@ -1,8 +1,10 @@
 """Flights of whole episodes: each process plays its share of them, and keeps only their totals.
 
-The processes meet after each leg, so that errors and signals are noticed. Where a leg ends changes no result.
+They play in short stretches, called legs. The processes meet after each, so that errors and signals are noticed.
+Where a leg ends changes no result.
 """
 
+import math
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -43,9 +45,10 @@ class EpisodeFlight:
         """Fly for a moment. Unless `until` is 0, go no further than that step of the flight."""
         buffers = self.shard.buffers
         deadline = time.perf_counter() + LEG_SECONDS
+        last_step = until or math.inf
         steps_before = self.steps
         played: list[Played] = []
-        while buffers.active[self.rows].any() and not 0 < until <= self.steps:
+        while buffers.active[self.rows].any() and self.steps < last_step:
             try:
                 played += self._step()
             except BaseException:
