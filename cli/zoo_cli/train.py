@@ -3,14 +3,13 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from zoo.base import standby
-from zoo.base.machine import is_leading_process, process_count, threads
+from zoo.base.machine import is_leading_process
 from zoo.errors import Interrupted, UsageError, quoted
 from zoo.models.commands import command, permissions
 from zoo.models.folder import ModelFolder, variant
@@ -39,16 +38,6 @@ def _spread_over(processes: int | None) -> None:
     children.stop_with_parent()
     if processes and _would_spread(processes):
         raise Exit(children.run_ranks(processes))
-
-
-def _early_assistant(agent: str, env: str, given: dict[str, Any]) -> AbstractContextManager[None]:
-    """Only a guess, since the run's settings depend on the environment. A wrong one costs a moment of an idle core."""
-    from zoo.registry import agent_spec
-
-    spec = agent_spec(agent)
-    steps = (spec.preset(env) | given).get("steps", spec.settings.steps)
-    is_likely = spec.delegates and steps >= standby.WORTHWHILE_STEPS and threads() > 1 and process_count() == 1
-    return standby.standing_by() if is_likely else nullcontext()
 
 
 @contextmanager
@@ -208,12 +197,11 @@ def train(
         return
     _spread_over(processes)
     report = Report(as_json)
-    with _early_assistant(agent, env, settings):
-        made, callbacks = prepare()
-        if demos is not None:
-            _imitate(made, demos)
-        with _folder_for(made, out) as folder:
-            _run(made, folder, minutes, stop_at, callbacks, report)
+    made, callbacks = prepare()
+    if demos is not None:
+        _imitate(made, demos)
+    with _folder_for(made, out) as folder:
+        _run(made, folder, minutes, stop_at, callbacks, report)
 
 
 def resume(
