@@ -112,6 +112,12 @@ def test_private_is_refused_on_a_public_repository(stocked):
     assert push("model", "--private", repo="tester/secret").status == 0 and stocked.repos["tester/secret"].private
 
 
+def test_a_pull_says_whether_the_repository_is_public(stocked):
+    assert cli("pull", REPO, "--json").json["is_public"] is True
+    stocked.repos[REPO].private = True
+    assert cli("pull", REPO, "--json").json["is_public"] is False
+
+
 def test_a_missing_repository_or_revision(stocked):
     assert cli("pull", "tester/nothing", "--out", "copy").refused("no repository")
     assert cli("pull", f"{REPO}@v9").refused("no such revision") and not Path("copy").exists()

@@ -28,6 +28,8 @@ class Pulled(NamedTuple):
     model: Path
     offline: bool
     """Whether this is the cached copy, taken because the Hub could not say what is current."""
+    is_public: bool
+    """False if the repository is private, or if the Hub could not say. Its name is then written into no model."""
 
 
 def require_repo_id(repo: str) -> None:
@@ -69,7 +71,7 @@ def _fetch_foreign(api: HfApi, repo: str, commit: str, names: list[str]) -> Path
     return _cache(repo) / "snapshots" / commit
 
 
-def _download(api: HfApi, repo: str, revision: str) -> Path:
+def _download(api: HfApi, repo: str, revision: str) -> Pulled:
     """Resolve the commit first and fetch exactly that, so that no failure can be papered over by a stale copy."""
     info = retried(_model_info, api, repo, revision)
     names = [file.rfilename for file in info.siblings or ()]
@@ -81,7 +83,7 @@ def _download(api: HfApi, repo: str, revision: str) -> Path:
     path = _fetch_ours(api, repo, commit, names) if is_ours else _fetch_foreign(api, repo, commit, names)
     if revision != commit:
         write_bytes(_cache(repo) / "refs" / revision, commit.encode())
-    return path
+    return Pulled(repo, commit, path, offline=False, is_public=info.private is False)
 
 
 def _fetch_ours(api: HfApi, repo: str, commit: str, names: list[str]) -> Path:
@@ -142,17 +144,14 @@ def pull(model: str, out: Path | str | None = None, *, force: bool = False) -> P
     revision = revision or "main"
     if not re.fullmatch(r"\w[\w.+-]*(/\w[\w.+-]*)*", revision):
         raise UsageError(f"{quoted(revision)} is not a branch, tag or commit.")
-    offline = False
     try:
         with talking_to_hub(repo) as api:
-            path = _download(api, repo, revision)
+            pulled = _download(api, repo, revision)
     except HubUnavailable:
         if not (cached := _cached(repo, revision)):
             raise
-        path = cached
-        offline = True
-    pulled = Pulled(repo, path.name, path, offline)
-    return pulled._replace(model=_copy(path, repo, Path(out), force)) if out else pulled
+        pulled = Pulled(repo, cached.name, cached, offline=True, is_public=False)
+    return pulled._replace(model=_copy(pulled.model, repo, Path(out), force)) if out else pulled
 
 
 def check_can_push(repo: str, private: bool) -> None:
