@@ -26,11 +26,11 @@ SEEDS, TUNING_SEED = range(1, 6), 1000
 ENTROPIES = [{"entropy": weight} for weight in (0, 0.01, 0.05)]
 WITHOUT_CURIOSITY = {
     "MountainCar-v0": unaided(
-        "epo", steps=600_000, population=32, gene_spread=2, entropy=0.02, entropy_schedule="linear", gate="noise",
+        "epo", steps=600_000, population=32, gene_spread=2, entropy=0.02, entropy_schedule="linear", gate="open",
         evaluations=3, eval_episodes=100,
     ),
     "MountainCarContinuous-v0": unaided(
-        "epo", steps=200_000, gene_spread=1, initial_std=1, entropy=0, gate="noise", evaluations=3
+        "epo", steps=200_000, gene_spread=1, initial_std=1, entropy=0, gate="open", evaluations=3
     ),
 }  # fmt: skip
 """Settings under which the genes' own differences do the exploring."""
@@ -63,7 +63,7 @@ def on_lander(seed: int, settings: dict[str, Any], *flags: object) -> dict[str, 
     """`epo` with the settings of `ppo`'s preset, so that only the population sets the two apart."""
     ppo = agent_spec("ppo")
     theirs = ppo.settings.layered(ppo.preset(LANDER)).to_json()
-    full_method = {"master": True, "critic_reads_gene": True, "genes_start_alike": False, "gate": "noise"}
+    full_method = {"master": True, "critic_reads_gene": True, "genes_start_alike": False, "gate": "open"}
     folder = HERE / f"lander {named(settings)}" / str(seed)
     return train(folder, "epo", LANDER, seed, theirs | full_method | settings, *flags)
 

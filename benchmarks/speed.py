@@ -149,10 +149,9 @@ def rate(name: str, agent: str, settings: dict[str, Any], *flags: str) -> dict[s
 
 
 def rates(python: Path) -> None:
-    length = {"steps": 4 * RATE_STEPS}  # A shorter run gets no second process.
+    length = {"steps": 4 * RATE_STEPS}
     # Stable-Baselines3's critic has no settings of its own.
     same = length | {"critic_epochs": 0, "critic_minibatch": 0}
-    both = same | {"overlap": True}
     found: dict[str, list[float]] = {}
     for turn in range(3):
         theirs = [python, PEER_SCRIPT, "rate", json.dumps(our_settings("ppo") | length)]
@@ -160,8 +159,6 @@ def rates(python: Path) -> None:
             "Stable-Baselines3": float(timed(theirs, HERE / f"rate-sb3-{turn}")["stdout"]),
             "`ppo` on Gymnasium": rate(f"rate-gym-{turn}", "ppo", same, "--backend", "gymnasium")["rate"],
             "`ppo` on EnvPool": rate(f"rate-ppo-{turn}", "ppo", same)["rate"],
-            "`ppo` on Gymnasium, `overlap=true`": rate(f"gym-{turn}", "ppo", both, "--backend", "gymnasium")["rate"],
-            "`ppo` on EnvPool, `overlap=true`": rate(f"pool-{turn}", "ppo", both)["rate"],
         }.items():
             found.setdefault(name, []).append(value)
     base = median(found["Stable-Baselines3"])

@@ -16,13 +16,6 @@ def ppo(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     return -(log_ratio.exp() * advantage).clamp(max=cap)
 
 
-def ppo_slope(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    """The derivative of `ppo` by ln ρ: −ρA, or 0 where it is clipped."""
-    cap = torch.add(advantage, advantage.abs(), alpha=clip)
-    gain = log_ratio.exp().mul_(advantage)
-    return gain.masked_fill_(gain > cap, 0).neg_()
-
-
 def smooth_ppo(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     """PPO with the clip replaced by 1 + ε·tanh((ρ − 1)/ε)."""
     ratio = log_ratio.exp()
@@ -51,11 +44,6 @@ def approximate_kl(log_ratio: Tensor) -> Tensor:
 def bounds_loss(means: Tensor) -> Tensor:
     """Σ max(|μ| − 1.1, 0)² over the last axis: keeps a Gaussian's mean near the range that is not clipped away."""
     return (means.abs() - BOUND).clamp(min=0).square().sum(-1)
-
-
-def bounds_slope(means: Tensor) -> Tensor:
-    """The derivative of `bounds_loss` by each mean."""
-    return 2 * (means - means.clamp(-BOUND, BOUND))
 
 
 def classic_value_clip(

@@ -51,12 +51,12 @@ class AgentSpec:
     """What `zoo tune` may vary: for each setting, a range or some choices."""
     fallbacks: Path | None = None
     """TOML with the value of each setting for a saved model that lacks it, so that a new default changes no model."""
+    migrations: Mapping[int, Callable[[dict[str, Any]], None]] = field(default_factory=dict)
+    """For a format version, a function that changes a config.json or state.json into the next version's."""
     run_migrations: Mapping[int, Callable[[dict[str, Any]], None]] = field(default_factory=dict)
-    """For a format version, a function that changes the agent's part of a state.json into the next version's."""
+    """The same for a state.json alone, which holds the agent's `learning_state()`."""
     continues: tuple[str, ...] = ()
     """The algorithms whose imported models it can train further. Its policy then has the method `adopt`."""
-    delegates: bool = False
-    """Whether a long run hands work to a second process, which the `zoo` command then starts early."""
 
     def agent_class(self) -> Any:
         """Import the Agent subclass."""

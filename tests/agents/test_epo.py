@@ -8,7 +8,7 @@ import zoo
 from support import metrics_of, same_weights, small, trained
 from zoo.collect.rollout import Episode
 from zoo.policy import JOB
-from zoo_agents.epo.genetics import MASTER, NEW, cross, gate_opens, mutation_sizes, next_generation, pick_parents
+from zoo_agents.epo.genetics import MASTER, NEW, cross, mutation_sizes, next_generation, pick_parents
 from zoo_agents.epo.learner import repulsion
 from zoo_agents.epo.settings import EPOSettings
 
@@ -21,7 +21,7 @@ def rng():
 
 def bred(fitness=RISING, migrate=False, **settings):
     """Gene i starts as the i-th axis, so a child shows who its parents were."""
-    return next_generation(np.eye(len(fitness)), fitness, 0.0, migrate, EPOSettings(**settings), rng())
+    return next_generation(np.eye(len(fitness)), fitness, migrate, EPOSettings(**settings), rng())
 
 
 def spy(agent, part, method):
@@ -45,12 +45,9 @@ def own_and_borrowed(agent):
     return batch.map(lambda column: column[:count]), batch.map(lambda column: column[count:])
 
 
-def test_the_noise_gate_is_free_of_scale_and_the_published_one_is_not():
-    noise, median = EPOSettings(gate="noise"), EPOSettings(gate="median")
-    for scale in (1e-3, 1, 1e3):
-        assert gate_opens(scale * np.array([0.1, 0.9]), scale * 0.1, noise)
-        assert not gate_opens(scale * np.array([0.1, 0.9]), scale * 0.5, noise)
-    assert not gate_opens(np.array([0.1, 0.9]), 0, median) and gate_opens(np.array([10.0, 90]), 0, median)
+def test_the_published_gate_depends_on_the_scale_of_the_returns():
+    assert bred(RISING / 10, gate="median") is None
+    assert bred(RISING * 10, gate="median") is not None
 
 
 def share_of_openings(draw, trials, **settings):
@@ -161,12 +158,12 @@ def test_fitness_is_read_from_each_genes_own_episodes_and_not_left_over():
 
 
 def test_a_refused_step_does_not_stall_evolution():
-    agent = small("epo", "Match", gate="noise", gate_width=0, steps=1500, backend="gymnasium")
+    agent = small("epo", "Match", gate="median", steps=1500, backend="gymnasium")
     rows = []
 
     def pay_later(cycle):
         rows.append(cycle.metrics)
-        cycle.call("set_prize", float(len(rows) > 4))
+        cycle.call("set_prize", 100.0 * (len(rows) > 4))
 
     agent.train(callback=pay_later)
     assert rows[2]["generation"] == rows[4]["generation"] < rows[-1]["generation"]
@@ -257,6 +254,7 @@ def test_the_diversity_bonus_makes_genes_differ_and_stays_out_of_fitness():
     def spread(weight):
         settings = {"steps": 5000, "learning_rate": 0.01, "evolve_every": 0, "evaluations": 0, "gene_spread": 0}
         settings |= {"entropy_floor": 0}  # It would hold both genes near the same uniform choice.
+        settings |= {"genes_start_alike": False, "curiosity": 0, "noise_hold": 1}
         policy = trained("epo", diversity=weight, population=2, hidden=(32, 32), master=False, **settings).policy
         seen = torch.tensor([[1.0, 1.0]]).expand(2, -1)
         first, second = policy.explore({"observation": seen, JOB: torch.arange(2)}, {}).notes["outputs"].softmax(-1)

@@ -38,7 +38,7 @@ ON_POLICY = PICTURES | {
     "noise_hold": 20.0, "curiosity": 1.0, "curiosity_until": (1.0, {"curiosity": 1.0}),
     "gamma_limit": (0.99, {"gamma": 0.5}), "weight_decay": 1.0,
     "optimiser": ("soap", {"optimiser": "adam"}),
-    "overlap": True, "shared_trunk": True, "value_weight": (50.0, {"shared_trunk": True}),
+    "shared_trunk": True, "value_weight": (50.0, {"shared_trunk": True}),
     "critic_hidden": [8], "encoding": "imported", "picture_features": (4, IMPORTED_PICTURES),
 }  # fmt: skip
 SHARED_UPDATE = [
@@ -88,7 +88,7 @@ CHANGES = {
         "critic_reads_gene": True, "genes_start_alike": False,
         "follower_entropy": (5.0, {"entropy": 0.1}), "fitness_episodes": 9, "evolve_every": 3,
         "gate_rate": (1.0, {"gate": "significance", "gate_rate": 0.002}),
-        "gate": ("noise", {"gate_width": 50}), "gate_width": (0.0, {"gate": "noise", "gate_width": 50}),
+        "gate": ("significance", {"gate_rate": 0.002}),
         "survivors": 0.25, "elites": 0.5, "tournament": 2, "crossover": "mean", "mutation": 0.5, "fast_ga": True,
         "islands": 2, "migrate_every": (0, ISLANDS), "migrants": (1.0, ISLANDS), "spr": 1.0,
         "diversity": (1.0, {"evolve_every": 0}), "shrink_every": 1,

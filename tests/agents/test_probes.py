@@ -118,7 +118,6 @@ def test_a_users_encoder_is_trained_and_must_be_supplied_to_load(name):
     [
         {"loss": "a2c", "epochs": 1, "learning_rate": 0.02},
         {"advantage": "reward_to_go"},
-        {"overlap": True, "steps": 4000},
         pytest.param({"weight_decay": 0.1, "critic_hidden": [8]}, marks=pytest.mark.slow),
         {"advantage": "episode_return", "collection": "episodes", "episodes": 8, "critic": "none"},
         {"precision": "bfloat16", "schedule": "adaptive", "normalise_advantages": "moving"},

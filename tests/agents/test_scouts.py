@@ -62,7 +62,7 @@ def test_scouts_lead_a_stalled_policy_to_a_reward_behind_a_cost(name, share, sco
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "how",
-    [{"env_args": {"masked": True}}, {"core": "gru"}, {"collection": "episodes", "episodes": 16}, {"overlap": True}],
+    [{"env_args": {"masked": True}}, {"core": "gru"}, {"collection": "episodes", "episodes": 16}],
     ids=str,
 )
 def test_they_do_so_with_other_options(how):

@@ -13,16 +13,11 @@ from torch.nn import functional
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 
-def _elu(inputs: Tensor) -> Tensor:
-    # The in-place form takes its gradient from its output. That is cheaper, and seeded runs depend on its rounding.
-    return functional.elu_(inputs.clone())
-
-
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
     "silu": functional.silu,
     "tanh": torch.tanh,
-    "elu": _elu,
+    "elu": functional.elu,
     "gelu": functional.gelu,
     "leaky_relu": functional.leaky_relu,
     "mish": functional.mish,
@@ -152,8 +147,6 @@ class RecurrentCore(nn.Module):
             states.append(state)
         return torch.stack(states, time_axis)
 
-    unroll = nn.Module.__call__
-
 
 class PolyakAverage:
     """Moves an averaged copy towards its original: slow ← decay·slow + (1 − decay)·fast."""
@@ -180,8 +173,3 @@ def shrink_and_perturb(network: nn.Module, shrink: float, noise: float) -> None:
 def copy_weights(module: nn.Module) -> dict[str, Tensor]:
     """A module's `state_dict()` in memory of its own, on the CPU."""
     return {key: tensor.detach().to("cpu", copy=True) for key, tensor in module.state_dict().items()}
-
-
-# Earlier names, which agents in other packages may import.
-Follower = PolyakAverage
-Linear = nn.Linear

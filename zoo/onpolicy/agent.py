@@ -1,7 +1,5 @@
 """What agents with a separate actor and critic do alike: collecting a cycle's rollout within the budget."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -9,24 +7,19 @@ import torch
 from torch import Tensor
 
 from zoo.agent import Agent
-from zoo.base import standby
 from zoo.base.seeding import training_seed
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
-from zoo.collect.tape import Tape
 from zoo.envs.backends.batch import Pilot
 from zoo.models.origin import split_origin
-from zoo.nn.encoders import runs_users_code
 from zoo.onpolicy.advantages import AdvantageEstimator
 from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.curiosity import Exploration
-from zoo.onpolicy.delegate import Delegate
 from zoo.onpolicy.discount import Discount
 from zoo.onpolicy.entropy_floor import with_entropy_floor
 from zoo.onpolicy.held_noise import WithNoise, held_noise
 from zoo.onpolicy.learner import ActorCriticLearner
 from zoo.onpolicy.numpy_actor import NumpyActor, greedy_pilot
-from zoo.onpolicy.overlap import Overlap
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.scouts.scouting import Scouting
 from zoo.onpolicy.scouts.search import can_scout
@@ -46,8 +39,6 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
     policy_parts = ("encoder",)
     learner: ActorCriticLearner[Any]
     """A subclass makes it in `prepare`."""
-    _overlap: Overlap | None = None
-    _delegate: Delegate | None = None
 
     def prepare(self) -> None:
         encoder = self.policy.actor.encoder
@@ -94,41 +85,19 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
         scouting = self.scouting if self.origin is None else None
         if scouting:
             scouting.before_rollout(collector, budget, self.run_state)
-        with self._overlap.learning() if self._overlap else nullcontext():
-            rollout = self._collect(collector, budget, episodes, repeats)
-            # Now, because a Gaussian's deviation is a weight, and the weights may change as this block ends.
-            log_probs, _ = self.policy.head.score(rollout.notes["outputs"], rollout.actions)
-            rollout.notes["log_probs"] = log_probs.detach()
+        rollout = self._collect(collector, budget, episodes, repeats)
+        log_probs, _ = self.policy.head.score(rollout.notes["outputs"], rollout.actions)
+        rollout.notes["log_probs"] = log_probs.detach()
         if scouting:
             scouting.after_rollout(rollout, budget, self.run_state)
         return rollout
 
-    def learn_from(self, batch: Batch, collector: Collector, budget: Budget) -> dict[str, float]:
-        """The PPO update. With `overlap`, it takes place during the next `collect_rollout`."""
-        progress = self.schedule_progress(budget)
-        metrics = self.scouting.metrics() if self.scouting else {}
+    def learn_from(self, batch: Batch, budget: Budget) -> dict[str, float]:
+        """The PPO update."""
         if share := self._entropy_floor(budget):
             batch = with_entropy_floor(batch, self.policy.head, share, self.team)
-        if not self._overlap:
-            return self.learner.learn(batch, progress) | metrics
-        cycle_steps = sum(self.team.gather(collector.steps - collector.counted))
-        return self._overlap.learn(batch, progress, is_last=cycle_steps >= budget.remaining) | metrics
-
-    @contextmanager
-    def during_training(self, steps: int) -> Iterator[None]:
-        """A second core takes the whole update with `overlap`, and otherwise the critic's."""
-        try:
-            if self.settings.overlap:
-                self._overlap = Overlap(self.learner, steps)
-                self._delegate = self._overlap.delegate
-            else:
-                self._delegate = self.learner.delegate_critic(steps)
-            standby.dismiss()  # If it is still there, this run has no work for it.
-            yield
-        finally:
-            if self._delegate:
-                self._delegate.close()
-            self._overlap = None
+        metrics = self.learner.learn(batch, self.schedule_progress(budget))
+        return metrics | (self.scouting.metrics() if self.scouting else {})
 
     def greedy_pilot(self, rows: int) -> Pilot | None:
         return greedy_pilot(self.policy, rows) if NumpyActor.suits(self.policy, rows) else None
@@ -159,12 +128,10 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
         settings, policy = self.settings, self.policy
         hold = 1 + (settings.noise_hold - 1) * (1 - budget.progress) if self.origin is None else 1
         noise = held_noise(horizon, collector.rows, policy.head.size, hold, policy.device)
-        is_fixed_horizon = settings.collection == "horizon"
-        rows_keep_their_jobs = is_fixed_horizon and settings.jobs <= collector.batch.size
+        rows_keep_their_jobs = settings.collection == "horizon" and settings.jobs <= collector.batch.size
         if rows_keep_their_jobs and NumpyActor.suits(policy, collector.rows):
             return NumpyActor(policy, noise)
-        actor = Tape(policy.explore) if is_fixed_horizon and not runs_users_code(policy) else policy.explore
-        return WithNoise(actor, noise) if hold > 1 else actor
+        return WithNoise(policy.explore, noise) if hold > 1 else policy.explore
 
     def _stagger(self, collector: Collector, rollout: Rollout) -> None:
         batch = collector.batch

@@ -10,9 +10,6 @@ from torch import Tensor
 from zoo.base.team import Team
 from zoo.policy import Tensors
 
-MAX_IMPORTANCE = 5.0
-"""One action that another policy found very unlikely must not outweigh a whole minibatch."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class Samples:
@@ -92,10 +89,10 @@ class Samples:
         wanted = max(1, round(steps / size))
         return min(team.gather(min(wanted, len(self))))
 
-    def minibatches(self, count: int, generator: torch.Generator) -> Iterator[Self]:
+    def minibatches(self, count: int) -> Iterator[Self]:
         """One shuffled pass in near-equal pieces, so that no last one is tiny."""
         tensors = self.tensors()
-        order = torch.randperm(len(tensors[0]), generator=generator).to(tensors[0].device)
+        order = torch.randperm(len(tensors[0])).to(tensors[0].device)
         pieces = [tensor.index_select(0, order).tensor_split(count) for tensor in tensors]
         return (self.with_tensors(piece) for piece in zip(*pieces, strict=True))
 

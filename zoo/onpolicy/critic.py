@@ -2,18 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
-import torch
 from torch import Tensor
 
 from zoo.base.team import Team
 from zoo.losses import VALUE_CLIPS, explained_variance
 from zoo.nn.layers import PolyakAverage, full_precision, mixed_precision
-from zoo.nn.products import quick_products
 from zoo.nn.soap import OPTIMISERS
 from zoo.onpolicy.batch import Batch, Samples
-from zoo.onpolicy.direct import DirectCritic
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.ppo import BatchT, scheduled
 from zoo.onpolicy.settings import OnPolicySettings
@@ -37,22 +33,9 @@ class CriticUpdate:
         self.optimiser = kind(self.critic.parameters(), settings.max_grad_norm, team, settings.weight_decay)
         self.average = policy.slow_critic and PolyakAverage(policy.slow_critic, self.critic, settings.slow_critic)
 
-    @property
-    def parts(self) -> list[Any]:
-        """All that `update` changes."""
-        policy = self.policy
-        return [part for part in (self.critic, policy.slow_critic, policy.returns, self.optimiser) if part]
-
-    def update(self, batch: Batch, progress: float, seed: int) -> None:
+    def update(self, batch: Batch, progress: float) -> None:
         """Regress the values on the returns, for several epochs."""
-        with quick_products(self.policy, self.settings.minibatch):  # As for the actor, which may share this process.
-            self._update(batch, progress, seed)
-
-    def _update(self, batch: Batch, progress: float, seed: int) -> None:
         settings = self.settings
-        generator = torch.Generator().manual_seed(seed)
-        for _ in range(settings.epochs):  # It takes the shuffles that come after the actor's.
-            torch.randperm(len(batch), generator=generator)
         batch = with_standardised_targets(batch, self.policy, settings, self.team)
         assert batch.returns is not None
         targets = CriticBatch(
@@ -65,19 +48,14 @@ class CriticUpdate:
         )
         minibatch_count = targets.minibatch_count(settings.critic_minibatch or settings.minibatch, self.team)
         learning_rate = scheduled(settings.critic_learning_rate or settings.learning_rate, settings.schedule, progress)
-        direct = DirectCritic.if_possible(self.policy, self.optimiser, settings)
 
         for _ in range(settings.critic_epochs or settings.epochs):
-            for minibatch in targets.minibatches(minibatch_count, generator):
-                if direct:
-                    gradients = direct.gradients(minibatch, minibatch.conditions, minibatch.returns)
-                    self.optimiser.descend(gradients, learning_rate)
-                else:
-                    self.optimiser.minimise(self._loss(minibatch), learning_rate)
+            for minibatch in targets.minibatches(minibatch_count):
+                self.optimiser.minimise(self.loss(minibatch), learning_rate)
                 if self.average:
                     self.average.step()
 
-    def _loss(self, minibatch: CriticBatch) -> Tensor:
+    def loss(self, minibatch: CriticBatch) -> Tensor:
         with mixed_precision(self.team.device, self.settings.precision):
             features = self.critic.features(minibatch.inputs, minibatch.memory)
             outputs = full_precision(self.critic(features, minibatch.conditions))

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -17,8 +16,6 @@ from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.settings import UpdateSettings
 
 BatchT = TypeVar("BatchT", bound=Batch)
-DirectGradients = Callable[[BatchT, float], tuple[Tensor, Sequence[Tensor]]]
-"""From a minibatch and the entropy's weight to the actor's outputs and a gradient for each parameter."""
 
 ADAPTIVE_RATES = (1e-6, 1e-2)
 ADVANTAGE_MOMENTUM = 0.5
@@ -66,37 +63,27 @@ class PPOUpdate(ABC, Generic[BatchT]):
     @abstractmethod
     def predict(self, minibatch: BatchT) -> Prediction: ...
 
-    def direct_gradients(self) -> DirectGradients[BatchT] | None:
-        """A quicker way than autograd to the gradient of `loss`, if there is one."""
-        return None
-
     def after_step(self) -> None:
         """Called after each gradient step, for averaged copies and constraints."""
 
-    def update(self, batch: BatchT, progress: float, generator: torch.Generator) -> dict[str, float]:
+    def update(self, batch: BatchT, progress: float) -> dict[str, float]:
         """Take several epochs of gradient steps on a batch. `progress` runs from 0 to 1 over the whole run."""
         settings = self.settings
         batch = replace(batch, advantages=self._normalised_advantages(batch))
         batch = replace(batch, importance=None, curiosity=None, curiosity_share=None)  # No need to shuffle these.
         minibatch_count = batch.minibatch_count(settings.minibatch, self.team)
         entropy_weight = scheduled(settings.entropy, settings.entropy_schedule, progress)
-        direct = self.direct_gradients()
         watches_kl = settings.schedule == "adaptive" or settings.stop_kl > 0
 
         for epoch in range(1, settings.epochs + 1):
             learning_rate = self._learning_rate(progress)
             is_measured = watches_kl or epoch == settings.epochs
             measures = []
-            for minibatch in batch.minibatches(minibatch_count, generator):
-                if direct:  # The same gradients as below, sooner.
-                    outputs, gradients = direct(minibatch, entropy_weight)
-                    loss = self.loss(minibatch, Prediction(outputs), entropy_weight) if is_measured else None
-                else:
-                    loss = self.loss(minibatch, self.predict(minibatch), entropy_weight)
-                    gradients = self.optimiser.gradients(loss.total)
-                grad_norm = self.optimiser.descend(gradients, learning_rate)
+            for minibatch in batch.minibatches(minibatch_count):
+                loss = self.loss(minibatch, self.predict(minibatch), entropy_weight)
+                grad_norm = self.optimiser.minimise(loss.total, learning_rate)
                 self.after_step()
-                if loss and is_measured:
+                if is_measured:
                     measures.append(self._measure(minibatch, loss, grad_norm))
 
             if is_measured:

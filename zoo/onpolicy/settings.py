@@ -22,7 +22,6 @@ class RolloutSettings:
     horizon: int = setting(64, "Steps of each environment in a cycle.", 1, 1e6)
     episodes: int = setting(4, "With collection=episodes: episodes a cycle, for each environment or gene.", 1, 1e4)
     stagger: bool = setting(False, "If the copies' long episodes all end together, cut some short once to spread them.")
-    overlap: bool = setting(False, "Collect the next rollout, with weights one update old, while another core learns.")
 
 
 @topic("update")
@@ -173,10 +172,6 @@ class OnPolicySettings(
                 raise UsageError(f"{name} needs a critic of its own: also set shared_trunk=false.")
 
     @property
-    def learns_while_collecting(self) -> bool:
-        return self.overlap
-
-    @property
     def needs_seeded_episodes(self) -> bool:
         return self.collection == "episodes"
 
@@ -184,6 +179,11 @@ class OnPolicySettings(
     def training_sequence(self) -> int:
         """Steps in a training sequence, or 0 for networks without memory."""
         return 0 if self.core == "none" else self.sequence_length
+
+
+def drop_overlap(document: dict[str, Any]) -> None:
+    """Format 2 could learn from one rollout while it collected the next."""
+    document["settings"].pop("overlap", None)
 
 
 SEARCH_SPACE: dict[str, Between | tuple[object, ...]] = {

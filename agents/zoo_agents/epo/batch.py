@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from zoo.onpolicy.batch import MAX_IMPORTANCE, Batch
+from zoo.onpolicy.batch import Batch
 from zoo.returns import one_step_targets
 from zoo.spaces.masks import MASK
 from zoo_agents.epo.genetics import MASTER
 from zoo_agents.epo.policy import GenePolicy
+
+MAX_IMPORTANCE = 5.0
+"""One action that another policy found very unlikely must not outweigh a whole minibatch."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,7 +35,7 @@ class Diversity:
     def update(self, batch: GeneBatch) -> dict[str, float]:
         """Train the discriminator to name the gene behind each transition."""
         steps = min(self.team.gather(min(DISCRIMINATOR_STEPS, len(batch))))
-        for minibatch in batch.with_inputs([]).minibatches(steps, torch.default_generator):
+        for minibatch in batch.with_inputs([]).minibatches(steps):
             log_q = self.discriminator(minibatch.actor_features, minibatch.next_actor_features, minibatch.genes)
             loss = -minibatch.mean(log_q)
             self.optimiser.minimise(loss, DISCRIMINATOR_RATE)

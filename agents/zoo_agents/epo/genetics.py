@@ -32,20 +32,9 @@ def chance_of_difference(scores: Sequence[Sequence[float]], rng: np.random.Gener
     return float(np.mean(between_genes >= between_genes[0] * (1 - 1e-9)))
 
 
-def pooled_standard_error(scores: Sequence[Sequence[float]]) -> float:
-    """Of a gene's mean score, pooled over the genes."""
-    variances = [np.var(episodes, ddof=1) / len(episodes) for episodes in scores if len(episodes) > 1]
-    return float(np.sqrt(np.mean(variances))) if variances else 0.0
-
-
-def gate_opens(fitness: np.ndarray, standard_error: float, settings: EPOSettings) -> bool:
-    """The gates that compare the best gene of an island with the worst."""
-    spread = fitness.max() - fitness.min()
-    if settings.gate == "median":
-        return bool(spread > 0.25 * abs(np.median(fitness)) + 1)
-    if settings.gate == "noise":
-        return bool(spread > settings.gate_width * standard_error)
-    return True
+def passes_median_gate(fitness: np.ndarray) -> bool:
+    """The published gate, which compares the best gene of an island with the worst."""
+    return bool(fitness.max() - fitness.min() > 0.25 * abs(np.median(fitness)) + 1)
 
 
 def pick_parents(survivors: np.ndarray, tournament: int, rng: np.random.Generator) -> tuple[int, int]:
@@ -83,7 +72,6 @@ def _exposed(ranked: np.ndarray, settings: EPOSettings, protected: Collection[in
 def next_generation(
     genes: np.ndarray,
     fitness: np.ndarray,
-    standard_error: float,
     migrate: bool,
     settings: EPOSettings,
     rng: np.random.Generator,
@@ -97,7 +85,7 @@ def next_generation(
     opened = False
     for ranked in islands:
         exposed = _exposed(ranked, settings, protected)
-        if not len(exposed) or not gate_opens(fitness[ranked], standard_error, settings):
+        if not len(exposed) or (settings.gate == "median" and not passes_median_gate(fitness[ranked])):
             continue
         opened = True
         survivors = ranked[: max(1, round(settings.survivors * len(ranked)))]

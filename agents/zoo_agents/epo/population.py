@@ -9,7 +9,7 @@ import torch
 from zoo.base.seeding import derive
 from zoo.collect.rollout import Episode
 from zoo.errors import ZooError
-from zoo_agents.epo.genetics import NEW, chance_of_difference, next_generation, pooled_standard_error
+from zoo_agents.epo.genetics import NEW, chance_of_difference, next_generation
 from zoo_agents.epo.policy import GenePolicy
 from zoo_agents.epo.settings import EPOSettings
 
@@ -85,9 +85,8 @@ class Population:
         judged = [scores[-MOST_TESTED:] for scores in self.scores if len(scores) >= self.window]
         if settings.gate == "significance" and chance_of_difference(judged, rng) > settings.gate_rate:
             return []
-        error = pooled_standard_error([scores for scores in self.scores if len(scores) >= self.window])
         protected = self.explorers().tolist() if protects_explorers else []
-        outcome = next_generation(genes.detach().cpu().numpy(), fitness, error, migrate, settings, rng, protected)
+        outcome = next_generation(genes.detach().cpu().numpy(), fitness, migrate, settings, rng, protected)
         if outcome is None:
             return []
         genes.detach().copy_(torch.from_numpy(outcome.genes))

@@ -31,13 +31,12 @@ class EvolutionSettings:
     evolve_every: int = setting(2, "Cycles between attempts at a genetic step; 0 never evolves.")
     gate: str = setting(
         "significance",
-        "Evolve only if fitness differs by more than chance, than `gate_width`, than a share of its median, or always.",
-        choices=("significance", "noise", "median", "open"),
+        "Evolve only if fitness differs by more than chance, than a share of its median, or always.",
+        choices=("significance", "median", "open"),
     )
     gate_rate: float = setting(
         0.05, "With gate=significance: how often it may open when all genes are equal.", 0.002, 1
     )
-    gate_width: float = setting(2.0, "With gate=noise: standard errors between the best and the worst.")
     survivors: float = setting(0.5, "Share of genes that live to breed.", 0, 1)
     elites: float = setting(0.25, "Share of genes spared from mutation and migration; at least one is.", 0, 1)
     tournament: int = setting(3, "Survivors drawn for each child; the best two are its parents.", 2, 4096)

@@ -13,7 +13,6 @@ from zoo.nn.soap import OPTIMISERS
 from zoo.offpolicy.transitions import TransitionAgent, Transitions
 from zoo.policy import Actor, Decision, Tensors
 from zoo.training.trainable import Budget
-from zoo_agents.sac.direct import DirectGradients
 from zoo_agents.sac.policy import SoftPolicy
 from zoo_agents.sac.settings import SACSettings
 
@@ -47,16 +46,14 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
 
     def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
         settings = self.settings
-        trained = self.actor_optimiser.parameters + self.critic_optimiser.parameters
-        direct = None if self.is_rehearsing else DirectGradients.if_possible(self.policy, trained)
         metrics = {}
         with quick_products(self.policy, settings.minibatch):
             for update, batch in enumerate(self.transitions(updates, settings.n_step, self.policy.encoder)):
                 states = self.policy.encoder(batch.now)
-                metrics["critic_loss"] = self._update_critics(states, batch, rate, direct)
+                metrics["critic_loss"] = self._update_critics(states, batch, rate)
                 if update % settings.actor_every == 0:
                     # Only the critics train an encoder that has weights (arXiv 1910.01741).
-                    metrics |= self._update_actor(states.detach(), rate, direct)
+                    metrics |= self._update_actor(states.detach(), rate)
         for statistics in self.policy.critics.buffers():  # Each process has seen its own minibatches.
             statistics.copy_(self.team.mean(statistics))
         return metrics
@@ -65,22 +62,16 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
     def _temperature(self) -> Tensor:
         return self.policy.log_temperature.detach().exp()
 
-    def _update_critics(
-        self, states: Tensor, batch: Transitions, rate: float, direct: DirectGradients | None
-    ) -> Tensor:
+    def _update_critics(self, states: Tensor, batch: Transitions, rate: float) -> Tensor:
         with torch.no_grad():
             next_states = self.policy.encoder(batch.following)
-        if direct:
-            gradients, loss = direct.of_critics(states, next_states, batch, self._temperature)
-            self.critic_optimiser.descend(gradients, rate)
-        else:
-            loss = self._critic_loss(states, next_states, batch)
-            self.critic_optimiser.minimise(loss, rate)
+        loss = self.critic_loss(states, next_states, batch)
+        self.critic_optimiser.minimise(loss, rate)
         if self.average:
             self.average.step()
         return loss
 
-    def _critic_loss(self, states: Tensor, next_states: Tensor, batch: Transitions) -> Tensor:
+    def critic_loss(self, states: Tensor, next_states: Tensor, batch: Transitions) -> Tensor:
         policy = self.policy
         with torch.no_grad():
             next_actions, next_log_probs = squashed_gaussian(policy.outputs(next_states))
@@ -96,18 +87,14 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
         targets = torch.addcmul(batch.reward, batch.discount, next_values.detach().amin(0) - entropy_cost)
         return functional.mse_loss(values, targets.expand(2, -1))
 
-    def _update_actor(self, states: Tensor, rate: float, direct: DirectGradients | None) -> dict[str, Tensor]:
+    def _update_actor(self, states: Tensor, rate: float) -> dict[str, Tensor]:
         policy = self.policy
         temperature = self._temperature
-        if direct:
-            gradients, value, entropy = direct.of_actor(states, temperature)
-            self.actor_optimiser.descend([*gradients, self._surplus(entropy)], rate)
-        else:
-            actions, log_probs = squashed_gaussian(policy.outputs(states))
-            value = policy.critics(states, actions).min(0).values.mean()
-            entropy = -log_probs.mean()
-            loss = policy.log_temperature * self._surplus(entropy) - value - temperature * entropy
-            self.actor_optimiser.minimise(self.with_rehearsal(loss), rate)
+        actions, log_probs = squashed_gaussian(policy.outputs(states))
+        value = policy.critics(states, actions).min(0).values.mean()
+        entropy = -log_probs.mean()
+        loss = policy.log_temperature * self._surplus(entropy) - value - temperature * entropy
+        self.actor_optimiser.minimise(self.with_rehearsal(loss), rate)
         return {"value": value, "entropy": entropy, "temperature": temperature}
 
     def _surplus(self, entropy: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ class WorldModelLearner(PPOUpdate[WorldBatch]):
         moments = self.policy.returns
         moments.update(batch.where_valid(batch.returns), self.team)
         standardised = replace(batch, returns=moments.standardise(batch.returns))
-        metrics = self.update(standardised, progress, torch.default_generator)
+        metrics = self.update(standardised, progress)
         return metrics | value_metrics(batch) | world_metrics(batch)
 
     def predict(self, minibatch: WorldBatch) -> Prediction:

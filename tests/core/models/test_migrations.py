@@ -42,6 +42,21 @@ def test_a_new_default_changes_new_agents_and_no_stored_run(monkeypatch):
     assert zoo.make("ppo", "Pendulum-v1", start_from=STORED / "format-1/ppo").settings.action_repeat == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "gone"), [("ppo", {"overlap": True}), ("epo", {"overlap": True, "gate": "noise", "gate_width": 3.0})]
+)
+def test_a_run_with_settings_that_are_gone_acts_as_it_did_and_resumes(name, gone):
+    run = shutil.copytree(STORED / "format-2" / name, Path("run"))
+    for path in (run / "model/config.json", run / "state/state.json"):
+        document = json.loads(path.read_text())
+        path.write_text(json.dumps(document | {"settings": document["settings"] | gone}))
+    assert zoo.evaluate(zoo.load(run), 2) == zoo.evaluate(zoo.load(STORED / "format-2" / name), 2)
+    agent = zoo.resume(run, steps=900)
+    agent.train()
+    assert agent.history.steps >= 900
+    assert name == "ppo" or agent.settings.gate == "open"
+
+
 def test_reading_or_copying_an_old_model_leaves_its_format_alone():
     copied = ModelFolder(STORED / "format-1/ppo/model").copy_to(Path("copy"))
     assert copied.config["format_version"] == FORMAT_VERSION

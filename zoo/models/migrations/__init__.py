@@ -2,7 +2,7 @@
 
 import copy
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from zoo.errors import UsageError, first_line
 from zoo.registry import AgentSpec, agent_names, agent_spec, model_spec
 from zoo.settings import Settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FALLBACKS = Path(__file__).with_name("fallbacks.toml")
 
 
@@ -23,7 +23,11 @@ def _from_format_1(document: dict[str, Any]) -> None:
         document["env_args"]["preprocess"] = False
 
 
-_STEPS = {1: _from_format_1}
+def _from_format_2(document: dict[str, Any]) -> None:
+    """Only some agents' settings differ."""
+
+
+_STEPS = {1: _from_format_1, 2: _from_format_2}
 """For each format version, what changes a document into the next one."""
 
 
@@ -37,21 +41,27 @@ def _checked(document: dict[str, Any], path: Path) -> dict[str, Any]:
     return document
 
 
+def _steps(document: Mapping[str, Any]) -> list[Callable[[dict[str, Any]], None]]:
+    """What brings a document up to date: for each version, the core's step and then the agent's."""
+    tables: list[Mapping[int, Callable[[dict[str, Any]], None]]] = [_STEPS]
+    if document["agent"] in agent_names():
+        spec = agent_spec(document["agent"])
+        tables += [spec.migrations, spec.run_migrations] if "state" in document else [spec.migrations]
+    versions = range(document["format_version"], FORMAT_VERSION)
+    return [table[version] for version in versions for table in tables if version in table]
+
+
 def migrate(stored: Mapping[str, Any], path: Path) -> dict[str, Any]:
     """A document of a known format version, in today's."""
     if stored["format_version"] == FORMAT_VERSION:
         return _checked(dict(stored), path)
     document = copy.deepcopy(dict(stored))
-    is_run = "state" in document and document["agent"] in agent_names()
-    agent_steps = agent_spec(document["agent"]).run_migrations if is_run else {}
     try:
-        for version in range(document["format_version"], FORMAT_VERSION):
-            _STEPS[version](document)
-            if version in agent_steps:
-                agent_steps[version](document)
+        for step in _steps(stored):
+            step(document)
     except (LookupError, TypeError) as error:
         raise UsageError(f"{path} is damaged ({first_line(error)}).") from error
-    return document | {"format_version": FORMAT_VERSION}
+    return _checked(document | {"format_version": FORMAT_VERSION}, path)
 
 
 def fallbacks(spec: AgentSpec) -> dict[str, Any]:
