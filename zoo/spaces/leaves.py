@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from zoo.errors import UsageError, quoted
+from zoo.spaces.arrays import as_array, as_rows, holds_numbers
 from zoo.spaces.sentences import SENTENCE_SIZE, is_sentence_space, sentence_vector
 
 MIN_IMAGE_SIDE = 8
@@ -81,6 +82,12 @@ class Leaf:
             raise UsageError(f"The {self.name} is missing: there is no {step!r} in {given}.") from None
         return value
 
+    def column(self, batch: Any) -> Any:
+        """This part of each value in a batch, which is a list of values or one value of arrays."""
+        if getattr(batch, "ndim", None) == 1 and batch.dtype == object:  # Such as a table's column of dicts.
+            batch = list(batch)
+        return [self.pick(value) for value in batch] if isinstance(batch, list) else as_rows(self.pick(batch))
+
     def read(self, whole: Any) -> np.ndarray:
         """This part of a nested value, as an array that can be stored in `dtype` without changing its meaning."""
         value = self.pick(whole) if self.path else whole
@@ -94,11 +101,8 @@ class Leaf:
             if not isinstance(value, str):
                 raise self.misfit(f"{quoted(value)} is not text")
             return sentence_vector(value)
-        try:
-            array = np.asarray(value)
-        except (TypeError, ValueError, RuntimeError):
-            array = np.asarray(None)
-        if array.dtype.kind not in "biuf":
+        array = as_array(value)
+        if not holds_numbers(array):
             raise self.misfit(f"{quoted(value)} is not an array of numbers")
         if array.shape != self.shape:
             if array.squeeze().shape != tuple(side for side in self.shape if side != 1):
@@ -128,14 +132,20 @@ def brief(space: Space[Any]) -> str:
     return text if len(text) <= 400 else f"{text[:400]}..."
 
 
+def _is_empty(space: Space[Any]) -> bool:
+    return 0 in (space.shape or ())
+
+
 def leaves(space: Space[Any], role: str, path: Path = ()) -> Iterator[Leaf]:
+    """A part with no elements, such as a list of no obstacles, says nothing and is left out."""
     key = "/".join([role, *map(str, path)])
     if isinstance(space, Dict | Tuple):
         children = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
         for step, child in children:
             yield from leaves(child, role, (*path, step))
     elif isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
-        yield Leaf(key, path, space)
+        if not _is_empty(space):
+            yield Leaf(key, path, space)
     elif role == "observation" and is_sentence_space(space):
         yield Leaf(key, path, MultiBinary(SENTENCE_SIZE), is_sentence=True)
     else:
@@ -146,12 +156,15 @@ def leaves(space: Space[Any], role: str, path: Path = ()) -> Iterator[Leaf]:
         )
 
 
-def assemble(space: Space[Any], parts: Iterator[Any]) -> Any:
-    """The nested value whose leaves, in order, are `parts`."""
+def assemble(space: Space[Any], parts: Iterator[Any], rows: int | None = None, zeros: Any = np.zeros) -> Any:
+    """The nested value whose leaves, in order, are `parts`. `zeros` makes the empty parts, for a batch of `rows`."""
     if isinstance(space, Dict):
-        return {key: assemble(child, parts) for key, child in space.spaces.items()}
+        return {key: assemble(child, parts, rows, zeros) for key, child in space.spaces.items()}
     if isinstance(space, Tuple):
-        return tuple(assemble(child, parts) for child in space.spaces)
+        return tuple(assemble(child, parts, rows, zeros) for child in space.spaces)
+    if _is_empty(space):
+        shape: Any = space.shape
+        return zeros(shape if rows is None else (rows, *shape), space.dtype)
     return next(parts)
 
 

@@ -37,7 +37,7 @@ def _unpack(text: str, dtype: np.dtype[Any], count: int) -> np.ndarray:
 
 
 def _bounds(array: np.ndarray) -> Any:
-    values = array.ravel()[:1] if (array == array.flat[0]).all() else array.ravel()
+    values = array.ravel()[:1] if array.size and (array == array.flat[0]).all() else array.ravel()
     if len(values) > LONGEST_LIST:
         return {"packed": _pack(values)}
     return [value if math.isfinite(value) else str(value) for value in values.tolist()]
@@ -73,9 +73,9 @@ def space_from_json(data: Mapping[str, Any], allowance: list[int]) -> Space[Any]
         return Discrete(data["n"], start=data["start"])
     shape = tuple(data["shape"])
     dtype = np.dtype(str(data["dtype"]))
-    if len(shape) > MAX_AXES or not all(type(side) is int and side > 0 for side in shape) or dtype.kind not in "biuf":
+    if len(shape) > MAX_AXES or not all(type(side) is int and side >= 0 for side in shape) or dtype.kind not in "biuf":
         raise ValueError(f"bad shape or type {quoted(shape)}")
-    allowance[0] -= math.prod(shape)
+    allowance[0] -= math.prod(side or 1 for side in shape)
     if allowance[0] < 0:
         raise ValueError("the spaces are too large")
 
