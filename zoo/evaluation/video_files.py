@@ -13,46 +13,52 @@ from zoo.errors import ZooError
 
 TILED_WIDTH = 1600
 
-
 # H.264 that browsers play needs even sides and 4:2:0 colour, and starts sooner with its index first.
-_MP4_OPTIONS = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p", "-movflags", "+faststart"]
-_GIF_OPTIONS = ["-vf", "split[a][b];[a]palettegen[p];[b][p]paletteuse=dither=none", "-pix_fmt", "pal8"]
+_MP4_OPTIONS = [
+    "-vcodec", "libx264", "-preset", "fast", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p",
+    "-movflags", "+faststart",
+]  # fmt: skip
+_GIF_PALETTE = "split[a][b];[a]palettegen[p];[b][p]paletteuse=dither=none"
+
+
+def _ffmpeg(options: list[str], path: Path, chunks: Iterable[bytes] = ()) -> None:
+    """Run ffmpeg with `chunks` as its input. imageio-ffmpeg's own writer would not say whether it had failed."""
+    from imageio_ffmpeg import get_ffmpeg_exe
+
+    with replacing(path) as scratch:
+        scratch.touch()
+        command = [get_ffmpeg_exe(), "-v", "error", "-y", *options, str(scratch.absolute())]
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+            assert process.stdin
+            process.stdin.writelines(chunks)
+        if process.returncode or not scratch.stat().st_size:
+            raise ZooError(f"ffmpeg could not write {path}.")
 
 
 def write_video(frames: Iterable[np.ndarray], path: Path, fps: float) -> int:
     """Stream frames to an .mp4 or .gif, and give their count. An old file is replaced only by a whole new one."""
-    from moviepy.video.io.ffmpeg_writer import FFMPEG_VideoWriter
-
     frames = iter(frames)
-    count = 0
     first = next(frames)
-    codec, options = ("gif", _GIF_OPTIONS) if path.suffix.lower() == ".gif" else ("libx264", _MP4_OPTIONS)
-    with replacing(path) as scratch:
-        scratch.touch()
-        size = first.shape[1::-1]
-        with FFMPEG_VideoWriter(
-            str(scratch.absolute()), size, fps, codec, preset="fast", ffmpeg_params=options
-        ) as writer:
-            process = writer.proc
-            for frame in itertools.chain([first], frames):
-                if frame.shape != first.shape:
-                    raise ZooError(f"The frames change size, from {first.shape} to {frame.shape}.")
-                writer.write_frame(frame)
-                count += 1
-        if process.returncode or not scratch.stat().st_size:
-            raise ZooError(f"ffmpeg could not write {path}.")
+    count = 0
+
+    def chunks() -> Iterator[bytes]:
+        nonlocal count
+        for frame in itertools.chain([first], frames):
+            if frame.shape != first.shape:
+                raise ZooError(f"The frames change size, from {first.shape} to {frame.shape}.")
+            count += 1
+            yield frame.tobytes()
+
+    height, width = first.shape[:2]
+    source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-r", str(fps), "-i", "-"]
+    encoding = ["-vf", _GIF_PALETTE] if path.suffix.lower() == ".gif" else _MP4_OPTIONS
+    _ffmpeg(source + encoding, path.expanduser(), chunks())
     return count
 
 
 def shrunk_gif(video: Path, out: Path) -> Path:
     """A light preview of a video."""
-    from moviepy.config import FFMPEG_BINARY
-
-    filters = f"fps=20,scale='min(320,iw)':-1:flags=lanczos,{_GIF_OPTIONS[1]}"
-    with replacing(out) as scratch:
-        command = [FFMPEG_BINARY, "-v", "error", "-y", "-i", video.absolute(), "-vf", filters, scratch.absolute()]
-        if subprocess.run(command, stdin=subprocess.DEVNULL).returncode:
-            raise ZooError(f"ffmpeg could not write {out}.")
+    _ffmpeg(["-i", str(video.absolute()), "-vf", f"fps=20,scale='min(320,iw)':-1:flags=lanczos,{_GIF_PALETTE}"], out)
     return out
 
 

@@ -1,17 +1,20 @@
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from moviepy.config import FFMPEG_BINARY
+from imageio_ffmpeg import get_ffmpeg_exe
 from PIL import ImageColor
 
 import zoo
 from support import AGENTS, small
 from zoo.evaluation.overlay import BLUE, Overlay
+from zoo.evaluation.video_files import write_video
 
 
 def ffmpeg(path, *words):
-    return subprocess.run([FFMPEG_BINARY, "-i", path, *words], capture_output=True)
+    return subprocess.run([get_ffmpeg_exe(), "-i", path, *words], capture_output=True)
 
 
 def test_a_video_of_odd_size_keeps_every_frame_and_plays_in_browsers():
@@ -25,6 +28,26 @@ def test_a_video_of_odd_size_keeps_every_frame_and_plays_in_browsers():
     data = recording.path.read_bytes()
     assert b"h264" in decoded.stderr and b"yuv420p" in decoded.stderr and data.index(b"moov") < data.index(b"mdat")
     assert recording._repr_html_().startswith("<video")
+
+
+def test_a_video_that_ffmpeg_cannot_write_is_an_error_and_the_old_one_stays(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    frames = np.zeros((3, 8, 8, 3), np.uint8)
+    assert write_video(frames, Path("~/video.mp4"), 30) == 3
+    before = Path("home/video.mp4").read_bytes()
+    with pytest.raises(zoo.ZooError, match=r"write .*video\.mp4"):
+        write_video(frames, Path("~/video.mp4"), -1)
+    assert Path("home/video.mp4").read_bytes() == before
+
+
+def test_recording_reads_no_dotenv_file():
+    Path(".env").write_text("HF_TOKEN=another-account")
+    code = (
+        "import numpy, os, pathlib; from zoo.evaluation.video_files import write_video;"
+        "write_video(numpy.zeros((1, 8, 8, 3), 'uint8'), pathlib.Path('video.mp4'), 30); print(os.getenv('HF_TOKEN'))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "None"
 
 
 def test_a_population_is_recorded_side_by_side():
