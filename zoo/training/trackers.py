@@ -1,11 +1,11 @@
 """Training callbacks that report elsewhere: TensorBoard or Weights & Biases, and videos of the policy as it learns."""
 
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from zoo.base.files import slug
 from zoo.base.machine import is_leading_process
 from zoo.base.seeding import SELECTION_SEED
 from zoo.errors import UsageError, import_extra, quoted
@@ -14,7 +14,11 @@ from zoo.evaluation.video_files import shrunk_gif
 from zoo.training.callbacks import Callback, Cycle
 from zoo.training.trainable import Trainable
 
-TRACKERS = ("tensorboard", "wandb")
+# Left alone, wandb records the command line, the console, paths, the host, the code and its repository.
+_WANDB_PRIVACY: dict[str, Any] = {
+    "console": "off", "disable_code": True, "disable_git": True, "host": "policy-zoo", "program": "policy-zoo",
+    "save_code": False, "x_disable_machine_info": True, "x_disable_meta": True, "x_save_requirements": False,
+}  # fmt: skip
 
 
 def _scalars(metrics: dict[str, Any]) -> dict[str, float]:
@@ -28,73 +32,103 @@ def _scalars(metrics: dict[str, Any]) -> dict[str, float]:
     return {name: value for name, value in flat.items() if isinstance(value, int | float) and name != "step"}
 
 
-class Tracker:
-    """Sends each cycle's metrics to one of accelerate's trackers, which keeps its files in the run's folder."""
+class Tracker(ABC):
+    """A callback that sends each cycle's metrics elsewhere, and keeps its files in the run's folder."""
 
-    def __init__(self, kind: str, agent: Trainable[Any, Any]) -> None:
-        if kind not in TRACKERS:
-            raise UsageError(f"The tracker must be {' or '.join(TRACKERS)}, not {quoted(kind)}.")
-        import_extra(kind, kind, f"Tracking with {kind}")
-        self.kind = kind
+    def __init__(self, agent: Trainable[Any, Any]) -> None:
         self.agent = agent
 
     def __enter__(self) -> Self:
-        from accelerate import PartialState
-
         agent = self.agent
-        folder = agent.run_state.folder
-        if folder is None:
+        if agent.run_state.folder is None:
             raise UsageError("A tracker keeps its files in the run's folder, so pass `out` to train.")
-        if not PartialState._shared_state:  # Trackers ask it which process leads.
-            PartialState(cpu=agent.team.device.type == "cpu")
-        settings = {"agent": agent.name, "env": agent.task.name, "seed": agent.seed, **agent.settings.to_json()}
-        if self.kind == "tensorboard":
-            self._open_tensorboard(folder, settings)
-        else:
-            self._open_wandb(folder, settings)
+        config = agent.describe()  # A tracker is told no more than a model folder holds.
+        facts = {key: config[key] for key in ("agent", "env", "seed")}
+        self.open(agent.run_state.folder, facts | config["settings"])
         return self
 
-    def _open_tensorboard(self, folder: Path, settings: dict[str, Any]) -> None:
-        from accelerate.tracking import TensorBoardTracker
+    @abstractmethod
+    def open(self, folder: Path, settings: dict[str, Any]) -> None: ...
+
+    @abstractmethod
+    def __exit__(self, *exception: object) -> None: ...
+
+    @abstractmethod
+    def __call__(self, cycle: Cycle) -> None: ...
+
+    @abstractmethod
+    def show(self, video: Path, step: int) -> None: ...
+
+
+class TensorBoard(Tracker):
+    def open(self, folder: Path, settings: dict[str, Any]) -> None:
+        from torch.utils.tensorboard import SummaryWriter
 
         # purge_step hides what an interrupted run logged after its last checkpoint.
-        self._start(TensorBoardTracker("tensorboard", folder, purge_step=self.agent.run_state.history.steps + 1))
-        self.tracker.writer.add_text("settings", "\n".join(f"    {key} = {value}" for key, value in settings.items()))
-
-    def _open_wandb(self, folder: Path, settings: dict[str, Any]) -> None:
-        from accelerate.tracking import WandBTracker
-
-        resuming = {}
-        if earlier_runs := sorted(folder.glob("wandb/*run-*")):
-            run_id = earlier_runs[-1].name.rpartition("-")[2]
-            resuming = {"id": run_id, "resume": "allow"}
-        name = slug("-".join(folder.resolve().parts[-2:]))
-        self._start(WandBTracker("policy-zoo", dir=folder, name=name, config=settings, **resuming))
-
-    def _start(self, tracker: Any) -> None:
-        self.tracker = tracker
-        if hasattr(tracker, "start"):  # In older versions of accelerate, making a tracker starts it.
-            tracker.start()
+        self.writer: Any = SummaryWriter(folder / "tensorboard", purge_step=self.agent.run_state.history.steps + 1)
+        self.writer.add_text("settings", "\n".join(f"    {key} = {value}" for key, value in settings.items()))
 
     def __exit__(self, *exception: object) -> None:
-        self.tracker.finish()
+        self.writer.close()
 
     def __call__(self, cycle: Cycle) -> None:
-        self.tracker.log(_scalars(cycle.metrics), step=cycle.metrics["step"])
+        for name, value in _scalars(cycle.metrics).items():
+            self.writer.add_scalar(name, value, cycle.metrics["step"])
+        self.writer.flush()
 
     def show(self, video: Path, step: int) -> None:
-        """Send a video to the tracker."""
-        if self.kind == "wandb":
-            import wandb
-
-            self.tracker.log({"video": wandb.Video(str(video), format="mp4")}, step=step)
-            return
         from tensorboard.compat.proto.summary_pb2 import Summary
 
         with tempfile.TemporaryDirectory() as scratch:  # TensorBoard plays only GIFs.
             data = shrunk_gif(video, Path(scratch) / "video.gif").read_bytes()
         value = Summary.Value(tag="video", image=Summary.Image(encoded_image_string=data))
-        self.tracker.writer.file_writer.add_summary(Summary(value=[value]), step)
+        self.writer.file_writer.add_summary(Summary(value=[value]), step)
+
+
+class WeightsAndBiases(Tracker):
+    """A run that the user has opened is only logged into: its name, config, step and end are theirs."""
+
+    def open(self, folder: Path, settings: dict[str, Any]) -> None:
+        import wandb
+
+        self.is_ours = wandb.run is None
+        self.run: Any = wandb.run or self._start(folder, settings)
+
+    def _start(self, folder: Path, settings: dict[str, Any]) -> Any:
+        import wandb
+
+        resuming: dict[str, Any] = {}
+        if earlier_runs := sorted(folder.glob("wandb/*run-*")):
+            resuming = {"id": earlier_runs[-1].name.rpartition("-")[2], "resume": "allow"}
+        name = f"{settings['agent']}-{settings['env'] or 'custom'}-seed-{settings['seed']}"
+        privacy = wandb.Settings(**_WANDB_PRIVACY)
+        return wandb.init(project="policy-zoo", dir=folder, name=name, config=settings, settings=privacy, **resuming)
+
+    def __exit__(self, *exception: object) -> None:
+        if self.is_ours:
+            self.run.finish()
+
+    def _log(self, row: dict[str, Any], step: int) -> None:
+        # wandb drops a row whose step is below the last, so setting the step of the user's run would lose rows.
+        self.run.log(row | {"env_step": step}, step=step if self.is_ours else None)
+
+    def __call__(self, cycle: Cycle) -> None:
+        self._log(_scalars(cycle.metrics), cycle.metrics["step"])
+
+    def show(self, video: Path, step: int) -> None:
+        import wandb
+
+        self._log({"video": wandb.Video(str(video), format="mp4")}, step)
+
+
+TRACKERS = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases}
+
+
+def _tracker(kind: str, agent: Trainable[Any, Any]) -> Tracker:
+    if kind not in TRACKERS:
+        raise UsageError(f"The tracker must be {' or '.join(TRACKERS)}, not {quoted(kind)}.")
+    import_extra(kind, kind, f"Tracking with {kind}")
+    return TRACKERS[kind](agent)
 
 
 class Videos:
@@ -121,6 +155,6 @@ class Videos:
 def reporters(agent: Trainable[Any, Any], track: str | Sequence[str] | None, video_every: int | None) -> list[Callback]:
     """The callbacks for these trackers and videos. Only the leading process has any."""
     kinds: Any = track if isinstance(track, list | tuple) else [track] if track else []
-    trackers = [Tracker(kind, agent) for kind in dict.fromkeys(kinds)]
+    trackers = [_tracker(kind, agent) for kind in dict.fromkeys(kinds)]
     videos = [] if video_every is None else [Videos(video_every, agent, trackers)]
     return [*trackers, *videos] if is_leading_process() else []
