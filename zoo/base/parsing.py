@@ -3,6 +3,7 @@
 import json
 import math
 import numbers
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
@@ -146,7 +147,7 @@ def decode_text(data: bytes) -> str:
 
 def read_settings_file(path: Path | str) -> dict[str, Any]:
     """The settings in a TOML, YAML or JSON file. They may stand alone, or in a section for their topic."""
-    path = Path(path)
+    path = Path(os.path.expanduser(path))
     suffix = path.suffix.lower()
     if suffix not in SETTINGS_SUFFIXES:
         raise UsageError(f"The settings file {path} must end in .toml, .yaml or .json.")

@@ -10,11 +10,17 @@ from gymnasium.spaces import MultiBinary
 from zoo.collect.rollout import Rollout
 from zoo.errors import UsageError, ZooError, first_line, quoted
 from zoo.policy import FIRST, LAST_REWARD
-from zoo.spaces.actions import ActionDecoder, ActionPart
+from zoo.spaces.actions import ActionDecoder, ActionPart, has_bounds
+from zoo.spaces.arrays import as_array, as_rows, holds_numbers
 from zoo.spaces.checks import ValueCheck
-from zoo.spaces.leaves import Leaf, choice_counts
+from zoo.spaces.leaves import Leaf, brief, choice_counts
 from zoo.spaces.masks import MASK, mask_in
 from zoo.spaces.spaces import Spaces
+
+MOST_MEAN_EXCESS = 1.5
+"""How far values may pass a bound on average, in halves of the range. Noise as wide as the range comes to 0.8."""
+MOST_LEAST_EXCESS = 0.3
+"""How far the nearest of them all may be from the range, in the same unit."""
 
 
 class _Steps(NamedTuple):
@@ -25,6 +31,8 @@ class _Steps(NamedTuple):
     actions: np.ndarray
     rewards: np.ndarray
     terminated: bool
+    given_actions: dict[str, np.ndarray]
+    """Each part in the environment's units, before any clipping."""
 
 
 def field_of(episode: Any, name: str) -> Any:
@@ -32,28 +40,26 @@ def field_of(episode: Any, name: str) -> Any:
     return episode.get(name) if isinstance(episode, Mapping) else getattr(episode, name, None)
 
 
-def _column(leaf: Leaf, values: Any) -> Sequence[Any]:
-    """One part of every step's value, whether they come as a list of values or as one value of arrays."""
-    return [leaf.pick(value) for value in values] if isinstance(values, list) else leaf.pick(values)
-
-
 def _frame_stacks(frames: Sequence[Any], size: int) -> np.ndarray:
     """As in play, the first frame fills the first stack."""
     indices = np.arange(len(frames))[:, None] + np.arange(1 - size, 1)
-    return np.asarray(frames)[indices.clip(min=0)]
+    return np.array([as_array(frame) for frame in frames])[indices.clip(min=0)]
 
 
 def _observations(leaf: Leaf, values: Any, frame_stack: int) -> np.ndarray:
-    column: Any = _column(leaf, values)
+    column = leaf.column(values)
     if frame_stack > 1 and np.shape(column[0]) == leaf.shape[1:]:
         column = _frame_stacks(column, frame_stack)
     array = np.stack([leaf.convert(value) for value in column])
     return (array if leaf.offset is None else array - leaf.offset).astype(leaf.dtype)
 
 
-def _action_columns(leaf: Leaf, part: ActionPart, values: Any) -> np.ndarray:
+def _given_actions(leaf: Leaf, values: Any) -> np.ndarray:
+    return np.stack([leaf.convert(value) for value in leaf.column(values)]).astype(np.float64)
+
+
+def _action_columns(leaf: Leaf, part: ActionPart, array: np.ndarray) -> np.ndarray:
     """The inverse of `ActionDecoder`."""
-    array = np.stack([leaf.convert(value) for value in _column(leaf, values)]).astype(np.float64)
     low, high = leaf.bounds
     rows = array.reshape(len(array), -1)
     if not np.isfinite(array).all():
@@ -68,7 +74,8 @@ def _action_columns(leaf: Leaf, part: ActionPart, values: Any) -> np.ndarray:
 def _masks(episode: Any, spaces: Spaces, count: int) -> np.ndarray:
     """From the infos or else the observations, each a list of dicts or a dict of arrays. Absent ones allow all."""
     for holder in (field_of(episode, "infos"), field_of(episode, "observations")):
-        given = [mask_in(item) for item in holder] if isinstance(holder, list) else mask_in(holder)
+        holder = dict(holder) if hasattr(holder, "columns") else as_rows(holder)
+        given = [mask_in(item) for item in holder] if isinstance(holder, list) else as_rows(mask_in(holder))
         if given is None or all(mask is None for mask in given):
             continue
         if len(given) < count - 1:
@@ -99,8 +106,8 @@ def _require_legal(actions: np.ndarray, masks: np.ndarray, spaces: Spaces) -> No
 
 def _rewards(episode: Any, steps: int, size: int) -> np.ndarray:
     given = field_of(episode, "rewards")
-    rewards = np.zeros((steps, size)) if given is None else np.asarray(given, np.float64)
-    if rewards.size != steps * size or not np.isfinite(rewards).all():
+    rewards = np.zeros((steps, size)) if given is None else as_array(given)
+    if rewards.size != steps * size or not holds_numbers(rewards) or not np.isfinite(rewards).all():
         raise UsageError(f"It has {steps} actions, and needs a finite reward for each.")
     return rewards.reshape(steps, size).astype(np.float32)
 
@@ -109,18 +116,19 @@ def _has_terminated(episode: Any) -> bool:
     """An episode that does not say how it ended is taken to have terminated."""
     terminations = field_of(episode, "terminations")
     if terminations is not None:
-        return bool(np.ravel(terminations)[-1])
+        return bool(as_array(terminations).flat[-1])
     truncations = field_of(episode, "truncations")
-    return truncations is None or not np.ravel(truncations)[-1]
+    return truncations is None or not as_array(truncations).flat[-1]
 
 
 def _read(episode: Any, spaces: Spaces, frame_stack: int) -> _Steps:
     observations = field_of(episode, "observations")
-    given_actions = field_of(episode, "actions")
-    if observations is None or given_actions is None:
+    taken = field_of(episode, "actions")
+    if observations is None or taken is None:
         raise UsageError(f"An episode needs `observations` and `actions`, and this is {quoted(episode)}.")
+    given_actions = {leaf.key: _given_actions(leaf, taken) for leaf in spaces.action_leaves}
     parts = zip(spaces.action_leaves, ActionDecoder(spaces).parts, strict=True)
-    actions = np.concatenate([_action_columns(leaf, part, given_actions) for leaf, part in parts], 1)
+    actions = np.concatenate([_action_columns(leaf, part, given_actions[leaf.key]) for leaf, part in parts], 1)
     steps = len(actions)
 
     inputs = {}
@@ -136,7 +144,39 @@ def _read(episode: Any, spaces: Spaces, frame_stack: int) -> _Steps:
     rewards = _rewards(episode, steps, spaces.reward_size)
     inputs[FIRST] = np.arange(steps + 1) == 0
     inputs[LAST_REWARD] = np.insert(rewards[:, 0], 0, 0)
-    return _Steps(inputs, actions.astype(np.float32), rewards, _has_terminated(episode))
+    return _Steps(inputs, actions.astype(np.float32), rewards, _has_terminated(episode), given_actions)
+
+
+def _require_same_units(leaf: Leaf, episodes: list[np.ndarray], offset: np.ndarray | None = None) -> None:
+    """A teacher's noise or overshoot keeps near a Box's bounds. Values in other units do not."""
+    low, high = (bound if offset is None else bound - offset for bound in leaf.bounds)
+    if all(((low <= values) & (values <= high)).all() for values in episodes):
+        return
+    half_range = np.where(has_bounds(low, high) & (low < high), high / 2 - low / 2, 1)
+    total: Any = 0
+    least: Any = np.inf
+    for values in episodes:
+        excess = np.abs(values - values.clip(low, high)) / half_range
+        total = total + excess.sum(0)
+        least = np.minimum(least, excess.min(0))
+    is_far = (total / sum(map(len, episodes)) > MOST_MEAN_EXCESS) | (least > MOST_LEAST_EXCESS)
+    if is_far.any():
+        element = tuple(np.argwhere(np.reshape(is_far, leaf.shape))[0].tolist())
+        seen = np.concatenate([values[:, *element] for values in episodes]) + (0 if offset is None else offset[element])
+        place = f" at index {', '.join(map(str, element))}" if is_far.size > 1 else ""
+        raise UsageError(
+            f"The demonstrated {leaf.name}{place} runs from {seen.min():g} to {seen.max():g}, which is far outside "
+            f"{brief(leaf.space)}. Convert it to the environment's units, or correct the space's bounds."
+        )
+
+
+def _require_units_of(spaces: Spaces, episodes: Sequence[Any], read: Sequence[_Steps]) -> None:
+    for leaf in spaces.action_leaves:
+        _require_same_units(leaf, [steps.given_actions[leaf.key] for steps in read])
+    # An environment may pass its own bounds, and what was played in this very space is in its units.
+    if any(field_of(episode, "observation_space") != spaces.observation for episode in episodes):
+        for leaf in spaces.observation_leaves:
+            _require_same_units(leaf, [steps.inputs[leaf.key] for steps in read], leaf.offset)
 
 
 def as_rollout(episodes: Sequence[Any], spaces: Spaces, frame_stack: int = 1) -> Rollout:
@@ -151,6 +191,7 @@ def as_rollout(episodes: Sequence[Any], spaces: Spaces, frame_stack: int = 1) ->
             raise UsageError(f"Episode {index} does not suit this agent. {error}") from None
         except (LookupError, TypeError, ValueError) as error:
             raise UsageError(f"Episode {index} is empty or malformed ({first_line(error)}).") from error
+    _require_units_of(spaces, episodes, read)
 
     def joined(arrays: list[np.ndarray]) -> torch.Tensor:
         return torch.from_numpy(np.concatenate(arrays))[:, None]

@@ -14,6 +14,7 @@ from zoo.collect.rollout import Rollout
 from zoo.errors import UsageError
 from zoo.policy import Policy, Readout
 from zoo.spaces.actions import ActionDecoder
+from zoo.spaces.arrays import as_array, as_rows
 from zoo.spaces.leaves import assemble
 from zoo.spaces.spaces import Spaces
 
@@ -39,6 +40,10 @@ class Inspection:
     """The same after each discrete action, and −inf for an illegal one."""
 
 
+def _nothing(shape: Any, dtype: Any) -> None:
+    """There is nothing to say of an empty part."""
+
+
 def _probabilities(space: Any, choices: Iterator[np.ndarray]) -> Any:
     if isinstance(space, Box):
         return None
@@ -58,8 +63,9 @@ def _boxes(spaces: Spaces, columns: np.ndarray, is_spread: bool) -> Any:
             continue
         own, columns = np.split(columns, [len(part.scale)], -1)
         values = own * part.scale if is_spread else np.clip(own * part.scale + part.offset, part.low, part.high)
-        parts.append(values.astype(np.float32).reshape(*own.shape[:-1], *part.space.shape))
-    return assemble(spaces.action, iter(parts))
+        values = values.astype(np.float64 if part.needs_doubles else np.float32)
+        parts.append(values.reshape(*own.shape[:-1], *part.space.shape))
+    return assemble(spaces.action, iter(parts), zeros=_nothing)
 
 
 def inspection(readout: Readout, spaces: Spaces, unit: float, shape: Sequence[int]) -> Inspection:
@@ -72,7 +78,7 @@ def inspection(readout: Readout, spaces: Spaces, unit: float, shape: Sequence[in
     if readout.choices:
         choices = map(array, readout.choices)
         parts = [_probabilities(leaf.space, choices) for leaf in spaces.action_leaves]
-        probabilities = assemble(spaces.action, iter(parts))
+        probabilities = assemble(spaces.action, iter(parts), zeros=_nothing)
     value: Any = None if readout.value is None else array(readout.value) * unit
     if value is not None and value.shape[-1] == 1:
         value = value[..., 0] if shape else float(value[0])
@@ -119,10 +125,7 @@ def as_batch(given: Any, spaces: Spaces) -> tuple[list[Any], tuple[int, ...]]:
         raise UsageError("There is no observation to inspect.")
     if isinstance(given, list) and leaf.path and isinstance(given[0], dict | tuple):
         return given, (len(given),)
-    try:
-        shape = np.shape(leaf.pick(given))
-    except ValueError:  # It is ragged, and reading it as one observation will say what is wrong.
-        return [given], ()
+    shape = as_array(leaf.pick(given)).shape  # If it is ragged, reading it as one observation will say what is wrong.
     own_shape = () if leaf.is_sentence else leaf.shape
     if own_shape == (1,) and shape[-1:] != (1,):  # A lone number will do for an array of one.
         own_shape = ()
@@ -136,16 +139,21 @@ def as_batch(given: Any, spaces: Spaces) -> tuple[list[Any], tuple[int, ...]]:
 
 
 def flat_rows(values: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
-    array = np.asarray(values)
+    array = as_array(values)
     if array.shape[: len(batch_shape)] != batch_shape:
         raise UsageError(f"A part of the batch has the shape {array.shape}, which does not start with {batch_shape}.")
     return array.reshape(math.prod(batch_shape), *array.shape[len(batch_shape) :])
+
+
+def _is_one_entry(value: Any) -> bool:
+    return np.isscalar(value) or getattr(value, "shape", None) == ()
 
 
 def batch_masks(given: Any, batch_shape: tuple[int, ...]) -> Any:
     """A mask for each observation. One flat mask serves them all."""
     if given is None:
         return None
-    if not batch_shape or (not isinstance(given, dict) and np.isscalar(given[0])):
+    given = as_rows(given)
+    if not batch_shape or (not isinstance(given, dict) and _is_one_entry(given[0])):
         return [given] * math.prod(batch_shape)
     return given if len(batch_shape) == 1 else flat_rows(given, batch_shape)

@@ -11,7 +11,8 @@ from torch import Tensor
 from zoo.errors import UsageError, quoted, tell
 from zoo.policy import FIRST, LAST_REWARD, Policy, Readout, Tensors
 from zoo.spaces.actions import ActionDecoder
-from zoo.spaces.checks import ValueCheck
+from zoo.spaces.arrays import as_array, holds_numbers
+from zoo.spaces.checks import ValueCheck, read_reward
 from zoo.spaces.masks import MASK, mask_in, without_mask
 from zoo.spaces.spaces import Spaces
 
@@ -37,7 +38,7 @@ class Player:
             self._inspected_memory: Tensors = {}
             self._uninspected: deque[tuple[Tensors, Tensor]] = deque(maxlen=RECALLED_STEPS)
         elif self._memory:
-            self._first[np.asarray(rows, None if len(rows) else int)] = True
+            self._first[as_array(rows) if len(rows) else []] = True
 
     def act(
         self, observations: Sequence[Any], rewards: Any, masks: Sequence[Any] | None, deterministic: bool
@@ -45,7 +46,7 @@ class Player:
         """An action for each observation. `rewards` and `masks` are None if the caller gave none."""
         arrays = self._read(observations, masks)
         if not isinstance(rewards, float | None):
-            self._require_rewards(rewards, len(observations))
+            rewards = self._read_rewards(rewards, len(observations))
         if self.has_memory:
             arrays |= self._episode_inputs(self._take_starts(len(observations)), rewards)
         inputs = self._on_device(arrays)
@@ -62,7 +63,7 @@ class Player:
         rows = len(observations)
         arrays = self._read(observations, masks)
         if rewards is not None:
-            self._require_rewards(rewards, rows)
+            rewards = self._read_rewards(rewards, rows)
         memory = self.policy.initial_memory(rows)
         first = np.ones(rows, bool)
         if self._memory and not self._first.all():
@@ -98,6 +99,8 @@ class Player:
             tell(message)
 
     def _read(self, observations: Sequence[Any], masks: Sequence[Any] | None) -> dict[str, np.ndarray]:
+        if not len(observations):
+            raise UsageError("The batch holds no observation.")
         if masks is None and self.spaces.masked and mask_in(observations[0]) is not None:
             masks = [mask_in(observation) for observation in observations]
         try:
@@ -109,13 +112,14 @@ class Player:
             self._tell_once("This model was trained with action masks and may choose illegal actions. Pass act a mask.")
         return arrays
 
-    def _require_rewards(self, rewards: Any, rows: int) -> None:
-        given = np.asarray(rewards)
-        if given.dtype.kind not in "biuf" or (given.ndim and given.size not in (rows, rows * self.spaces.reward_size)):
+    def _read_rewards(self, rewards: Any, rows: int) -> np.ndarray:
+        given = as_array(rewards)
+        if not holds_numbers(given) or (given.ndim and given.size not in (rows, rows * self.spaces.reward_size)):
             raise UsageError(
                 f"The second argument is the last reward, a number for each observation, not {quoted(rewards)}. "
                 "Pass a mask as mask=..., and nothing of the info."
             )
+        return given
 
     def _require_rows(self, rows: int) -> None:
         if len(self._first) != rows:
@@ -158,10 +162,10 @@ class Player:
         """Dicts of observations, rewards and masks as lists."""
         names = list(observations)
         plain, own_masks = zip(*(without_mask(observations[name], {}) for name in names), strict=True)
-        chosen_masks = [masks.get(name) for name in names] if masks else list(own_masks)
+        chosen_masks = [masks.get(name) for name in names] if masks is not None and len(masks) else list(own_masks)
         is_masked = any(mask is not None for mask in chosen_masks)
-        if isinstance(rewards, Mapping):
-            rewards = [np.ravel(rewards.get(name, 0.0))[0] for name in names]
+        if hasattr(rewards, "keys"):  # A dict, or a pandas Series.
+            rewards = [read_reward(rewards.get(name, 0.0))[0] for name in names]
         return plain, rewards, chosen_masks if is_masked else None
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Dict, Space, Tuple
 
+from zoo.spaces.arrays import as_array
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trajectory:
@@ -46,4 +48,4 @@ def stacked(space: Space[Any], values: Sequence[Any]) -> Any:
         return tuple(stacked(child, [value[index] for value in values]) for index, child in enumerate(space.spaces))
     if isinstance(values[0], str):
         return list(values)
-    return np.stack([np.reshape(value, space.shape or ()) for value in values]).astype(space.dtype)
+    return np.stack([as_array(value).reshape(space.shape or ()) for value in values]).astype(space.dtype)

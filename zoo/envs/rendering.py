@@ -11,7 +11,7 @@ import numpy as np
 
 from zoo.base.machine import has_display, has_window_system
 from zoo.envs.objects import innermost
-from zoo.errors import UsageError, first_line
+from zoo.errors import UsageError, first_line, quoted
 
 SHARP_SIDE = 64
 """MuJoCo drawing any smaller than this would lose thin limbs between the pixels."""
@@ -127,9 +127,16 @@ def call_with_render_mode(make: Callable[..., Any], render_mode: str | None, tak
     if takes_it:
         try:
             return make(render_mode=render_mode)
-        except TypeError as error:  # It may only pass its keywords on, to something that does not take this one.
-            if "render_mode" not in str(error):
-                raise
+        except Exception as error:
+            # It may only pass its keywords on, to something that does not take this one.
+            if not (isinstance(error, TypeError) and "render_mode" in str(error)):
+                env = make()  # If this fails too, the mode is not to blame.
+                modes = getattr(env, "metadata", {}).get("render_modes", [])
+                env.close()
+                raise UsageError(
+                    f"The environment refuses render_mode={render_mode!r} ({first_line(error)}). "
+                    f"It declares the render modes {quoted(modes)}."
+                ) from error
     env = make()
     set_render_mode(env, render_mode)
     return env

@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gymnasium.spaces import Dict, Tuple
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from zoo.envs.objects import accepts, innermost, simulator_of
+from zoo.envs.wrappers.copying import CopyLastStep
 from zoo.envs.wrappers.old_gym import gymnasium_space, is_pair_with_info
 from zoo.errors import UsageError
+from zoo.spaces.arrays import as_rows
 from zoo.spaces.masks import mask_in
 
 _OBSERVATION_KEYS = ("obs", "policy")
@@ -26,11 +28,39 @@ def vector_spaces(env: Any) -> tuple[Any, Any]:
     return single("observation_space"), single("action_space")
 
 
+def autoreset_mode(env: Any) -> AutoresetMode | None:
+    """Older Gymnasium shares one `metadata` between vectors, so theirs counts only if a wrapper has replaced it."""
+    vector = innermost(env)
+    metadata = getattr(env, "metadata", {})
+    if isinstance(vector, SyncVectorEnv | AsyncVectorEnv) and metadata is vector.metadata:
+        return vector.autoreset_mode
+    declared = metadata.get("autoreset_mode")
+    return None if declared is None else AutoresetMode(declared)
+
+
+def stepper(env: Any) -> Callable[[Any], Any]:
+    """Its `step`. A same-step SyncVectorEnv resets without copying the final observation, which may be overwritten."""
+    vector = innermost(env)
+    if not isinstance(vector, SyncVectorEnv) or vector.autoreset_mode != AutoresetMode.SAME_STEP:
+        return env.step
+    own = vector.envs
+    copying: list[Any] = [CopyLastStep(one) for one in own]
+
+    def step(actions: Any) -> Any:
+        vector.envs = copying
+        try:
+            return env.step(actions)
+        finally:
+            vector.envs = own  # The vector is the user's.
+
+    return step
+
+
 def plain_observations(observations: Any, space: Any) -> Any:
     """Isaac's environments put a Box observation in a dict."""
     if isinstance(observations, Mapping) and not isinstance(space, Dict):
         return next((observations[key] for key in _OBSERVATION_KEYS if key in observations), observations)
-    return observations
+    return observations if isinstance(space, Dict) else as_rows(observations)
 
 
 def reset_vector(env: Any, seed: int) -> tuple[Any, Mapping[str, Any]]:

@@ -13,7 +13,7 @@ from zoo.base.text import number
 from zoo.collect.inspection import Inspection
 from zoo.errors import printable
 from zoo.spaces.leaves import Leaf
-from zoo.spaces.spaces import Spaces
+from zoo.spaces.spaces import WIDEST_RANGE, Spaces
 
 WIDTH = 320
 LEAST_HEIGHT = 320
@@ -60,12 +60,16 @@ def _q_bars(q_values: np.ndarray, start: int, action: int) -> Iterator[Bar]:
         yield Bar(str(start + index), 0, share, number(value), share if is_taken else None, share + is_taken)
 
 
+def _short(value: float) -> str:
+    return f"{value:.2f}" if abs(value) < 1000 else f"{value:.2g}"
+
+
 def _box_bars(names: list[str], leaf: Leaf, mean: np.ndarray, std: np.ndarray, action: np.ndarray) -> Iterator[Bar]:
     """An element without bounds is drawn within ±3."""
-    lows, highs = (np.where(np.abs(bound) < 1e6, bound, np.sign(bound) * 3).ravel() for bound in leaf.bounds)
+    lows, highs = (np.where(np.abs(bound) < WIDEST_RANGE, bound, np.sign(bound) * 3).ravel() for bound in leaf.bounds)
     for name, low, high, middle, spread, taken in zip(names, lows, highs, mean, std, action, strict=True):
         start, end, mark = ((np.array([middle - spread, middle + spread, taken]) - low) / (high - low or 1)).clip(0, 1)
-        yield Bar(name, start, end, f"{middle:.2f}" + f" ±{spread:.2f}" * bool(spread), mark, 1)
+        yield Bar(name, start, end, _short(middle) + f" ±{_short(spread)}" * bool(spread), mark, 1)
 
 
 def _leaf_bars(leaf: Leaf, seen: Inspection, action: Any) -> Iterator[Bar]:

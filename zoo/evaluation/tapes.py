@@ -8,6 +8,8 @@ import gymnasium
 
 from zoo.envs.task import Task
 from zoo.envs.wrappers.multiagent import ParallelGame
+from zoo.spaces.arrays import copied
+from zoo.spaces.checks import read_reward
 from zoo.spaces.masks import mask_of, without_mask
 
 
@@ -26,21 +28,12 @@ class Tape:
         """It keeps copies, because an environment may reuse its arrays and dicts."""
         self.observations.append(copy.deepcopy(observation))
         masks = {} if mask is None else {"action_mask": mask}
-        self.infos.append({key: _copied(value) for key, value in {**(info or {}), **masks}.items()})
+        self.infos.append(copied({**(info or {}), **masks}))
 
     def step(self, action: Any, reward: Any, terminated: Any) -> None:
         self.actions.append(action)
-        self.rewards.append(copy.copy(reward))
+        self.rewards.append(read_reward(reward).copy())
         self.terminated = bool(terminated)
-
-
-def _copied(value: Any) -> Any:
-    """An object of any other kind, such as a simulator's handle, may be huge or impossible to copy."""
-    if isinstance(value, dict):
-        return {key: _copied(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_copied, value))
-    return value.copy() if hasattr(value, "__array__") and hasattr(value, "copy") else value
 
 
 class _TapedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -60,9 +53,8 @@ class _TapedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        chosen = copy.deepcopy(action)
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self._tape.step(chosen, reward, terminated)
+        observation, reward, terminated, truncated, info = self.env.step(copied(action))
+        self._tape.step(action, reward, terminated)
         self._see(observation, info)
         return observation, reward, terminated, truncated, info
 
@@ -90,7 +82,7 @@ class _TapedGame:
         return observations, infos
 
     def step(self, moves: Any) -> Any:
-        results = self._game.step(moves)
+        results = self._game.step(copied(moves))
         observations, rewards, terminated, _, infos = results
         for name, action in moves.items():
             tape = self._by_name[name]

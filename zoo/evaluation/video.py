@@ -1,6 +1,7 @@
 """Watching a policy: in a window, or in a video file that keeps every frame."""
 
 import copy
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
@@ -146,7 +147,7 @@ def record(
 
     `own_frames` shows the policy's pictures of an episode, and `overlay` what it thinks at each step.
     """
-    path = Path(out)
+    path = Path(os.path.expanduser(out))
     seeds = seed_range(episodes, seed)
     policy = model.policy
     if path.suffix.lower() not in (".mp4", ".gif"):

@@ -12,14 +12,16 @@ from gymnasium.spaces import Box, Discrete, MultiBinary
 
 from zoo.errors import UsageError
 from zoo.spaces.leaves import assemble, choice_counts
-from zoo.spaces.spaces import Spaces
-
-# Bounds further apart than this stand for "no bound", and rescaling to them would make every action absurd.
-WIDEST_RESCALED_RANGE = 1e6
+from zoo.spaces.spaces import WIDEST_RANGE, Spaces
 
 
-def is_bounded(space: Any) -> bool:
-    return isinstance(space, Box) and bool((space.high.astype(np.float64) - space.low <= WIDEST_RESCALED_RANGE).all())
+def has_bounds(low: np.ndarray, high: np.ndarray, widest_range: float = WIDEST_RANGE) -> np.ndarray:
+    """For each element. The bounds are halved first, so that their difference cannot overflow."""
+    return high.astype(np.float64) / 2 - low.astype(np.float64) / 2 <= widest_range / 2
+
+
+def is_bounded(space: Any, widest_range: float = WIDEST_RANGE) -> bool:
+    return isinstance(space, Box) and bool(has_bounds(space.low, space.high, widest_range).all())
 
 
 def require_bounded(spaces: Spaces, agent: str) -> int:
@@ -40,14 +42,21 @@ class ActionPart(NamedTuple):
     low: Any
     high: Any
 
+    @property
+    def needs_doubles(self) -> bool:
+        """Whether it holds numbers that float32 would round."""
+        return self.scale is not None and not np.can_cast(self.space.dtype, np.float32)
 
-def _part(space: Any, first_column: int) -> ActionPart:
+
+def _part(space: Any, first_column: int, widest_range: float) -> ActionPart:
     columns = slice(first_column, first_column + math.prod(space.shape))
     if not isinstance(space, Box):
         start = 0 if isinstance(space, MultiBinary) else np.ravel(space.start).astype(np.int64)
         return ActionPart(space, columns, None, start, None, None)
     low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
-    rescaled = high / 2 - low / 2 <= WIDEST_RESCALED_RANGE / 2
+    if space.dtype.kind in "iu":  # As a float, the greatest 64-bit integer rounds up to one that would overflow.
+        high = np.where(high > 2**53, np.nextafter(high, 0), high)
+    rescaled = has_bounds(low, high, widest_range)
     near_low, near_high = np.where(rescaled, low, -1), np.where(rescaled, high, 1)
     offset = np.clip((near_high + near_low) / 2, np.minimum(low + 1, high), np.maximum(high - 1, low))
     offset = np.where(rescaled, (near_high + near_low) / 2, offset)
@@ -60,7 +69,7 @@ class ActionDecoder:
         self.parts: list[ActionPart] = []
         self.width = 0
         for leaf in spaces.action_leaves:
-            self.parts.append(_part(leaf.space, self.width))
+            self.parts.append(_part(leaf.space, self.width, spaces.widest_range))
             self.width = self.parts[-1].columns.stop
         self._nested = bool(spaces.action_leaves[0].path)
         self._start = int(self.space.start) if isinstance(self.space, Discrete) else None
@@ -80,7 +89,7 @@ class ActionDecoder:
         """One action whose arrays have a leading axis, as a vector environment takes it."""
         if self._start is not None:  # The commonest space, in a fraction of the time.
             return rows[:, 0].astype(np.int64) + self._start
-        return assemble(self.space, (self._decode(part, rows) for part in self.parts))
+        return assemble(self.space, (self._decode(part, rows) for part in self.parts), len(rows))
 
     def each(self, rows: np.ndarray) -> list[Any]:
         """A member of the action space for each row."""

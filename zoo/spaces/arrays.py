@@ -1,5 +1,6 @@
 """Numbers in the forms that users give them, such as lists, tensors and pandas tables, as NumPy arrays."""
 
+import copy
 from numbers import Number
 from typing import Any
 
@@ -32,3 +33,14 @@ def as_rows(batch: Any) -> Any:
         return batch
     array = as_array(batch)
     return array if holds_numbers(array) else batch.to_numpy().tolist()
+
+
+def copied(value: Any) -> Any:
+    """Copies arrays and their containers. Another object, such as a simulator's handle, may be impossible to copy."""
+    if isinstance(value, dict):
+        return {key: copied(item) for key, item in value.items()}
+    if type(value) in (list, tuple, set):
+        return type(value)(map(copied, value))
+    if not hasattr(value, "__array__"):
+        return value
+    return value.detach().clone() if hasattr(value, "detach") else copy.copy(value)

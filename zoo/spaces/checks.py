@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from zoo.errors import ZooError, tell
+from zoo.errors import UsageError, ZooError, quoted, tell
+from zoo.spaces.arrays import as_array, holds_numbers
 from zoo.spaces.leaves import Leaf, brief
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -41,6 +42,24 @@ def resting_value(leaf: Leaf) -> np.ndarray:
     return np.clip(0, low, high) if leaf.offset is None else np.zeros(leaf.shape)
 
 
+def read_reward(reward: Any, size: int | None = None) -> np.ndarray:
+    """One step's reward as a flat array. `size` is how many numbers earlier ones had."""
+    array = as_array(reward).ravel()
+    if not holds_numbers(array):
+        raise UsageError(f"The environment's step gave the reward {quoted(reward)}, which is not a number.")
+    if size is not None:
+        require_reward_size(len(array), size)
+    return array
+
+
+def require_reward_size(given: int, size: int) -> None:
+    if given != size:
+        raise UsageError(
+            f"The environment gave a reward of size {given}, where its reward_space or its first reward has the size "
+            f"{size}. Give the same shape at every step."
+        )
+
+
 def require_finite_rewards(rewards: Any) -> None:
     if not (abs(rewards) <= FLOAT32_MAX).all():
         raise ZooError("The environment gave a non-finite reward (NaN, None, infinity, or more than 3e38).")
@@ -66,7 +85,7 @@ class ValueCheck:
                 low, high = self._limits[key] = as_tensor(low), as_tensor(high)
             is_inside = (low <= values) & (values <= high)
             if not is_inside.all():
-                self._report(self._leaves[key], _as_numpy(values), _as_numpy(is_inside))
+                self._report(self._leaves[key], as_array(values), as_array(is_inside))
 
     def _report(self, leaf: Leaf, values: np.ndarray, is_inside: np.ndarray) -> None:
         if not np.isfinite(values).all():
@@ -80,7 +99,3 @@ class ValueCheck:
             raise fault
         tell(f"{fault} It is used as it is. Correct the value or the bounds.")
         self._limits[leaf.key] = _limits(leaf, checks_box=False)
-
-
-def _as_numpy(values: Any) -> np.ndarray:
-    return values if isinstance(values, np.ndarray) else values.cpu().numpy()

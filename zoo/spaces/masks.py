@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Dict, MultiBinary, Tuple
 
+from zoo.spaces.arrays import as_array
 from zoo.spaces.leaves import Leaf, choice_counts
 
 MASK = "mask"
@@ -20,7 +21,7 @@ def flat_mask(mask: Any, space: Any = None) -> np.ndarray:
     elif isinstance(mask, tuple | list) and not all(np.isscalar(part) for part in mask):
         parts = list(zip(mask, space.spaces if isinstance(space, Tuple) else [None] * len(mask), strict=False))
     else:
-        return np.asarray(mask).ravel()
+        return as_array(mask).ravel()
     return np.concatenate([flat_mask(part, child) for part, child in parts if part is not None] or [np.zeros(0)])
 
 
@@ -66,6 +67,12 @@ def mask_of(env: Any, info: Mapping[str, Any], observation: Any = None) -> Any:
     return masks() if callable(masks) else masks
 
 
+def with_mask_of(observation: Any, info: Any) -> Any:
+    """The info with the observation's mask, for a wrapper that stacks or replaces the observation."""
+    mask = mask_in(observation)
+    return info if mask is None or mask_in(info) is not None else {**(info or {}), "action_mask": mask}
+
+
 def as_legal(flat: np.ndarray) -> np.ndarray:
     """Floats that are never positive are meant to be added to logits: 0 allows an action, and −inf forbids it."""
     is_additive = flat.dtype.kind == "f" and flat.max(initial=0) == 0
@@ -78,8 +85,8 @@ LATE_MASK = (
 )
 
 
-def without_mask(observation: Any, info: dict[str, Any]) -> tuple[Any, Any]:
+def without_mask(observation: Any, info: Any) -> tuple[Any, Any]:
     """PettingZoo puts the mask either beside the observation or in `info`."""
     if isinstance(observation, dict) and set(observation) == {"observation", "action_mask"}:
         return observation["observation"], observation["action_mask"]
-    return observation, info.get("action_mask")
+    return observation, mask_in(info)

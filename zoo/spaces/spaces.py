@@ -9,13 +9,18 @@ from typing import Any, Self
 import numpy as np
 from gymnasium.spaces import Box, Space, Tuple
 
-from zoo.errors import UsageError, first_line
+from zoo.errors import UsageError, first_line, quoted
+from zoo.spaces.arrays import as_rows, holds_numbers
 from zoo.spaces.leaves import LARGEST_ONE_HOT, Leaf, assemble, brief, choice_counts, image_layout, leaves
 from zoo.spaces.masks import MASK, as_legal, bit_count, flat_mask, with_bits_last
 from zoo.spaces.serialise import space_from_json, space_to_json
 
 MAX_ELEMENTS = 1 << 24
 MAX_LEAVES = 1024
+WIDEST_RANGE = 1e38
+"""Bounds further apart are a float's own limits, which stand for no bound."""
+UNRECORDED_WIDEST_RANGE = 1e6
+"""That of a saved model which does not state its own."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class Spaces:
     """This and the next two say how observations are read. `Leaf` explains each."""
     small_bytes: tuple[str, ...] = ()
     largest_one_hot: int = LARGEST_ONE_HOT
+    widest_range: float = WIDEST_RANGE
+    """A Box action is rescaled to its bounds unless they are further apart than this."""
 
     def __post_init__(self) -> None:
         for found in (self.observation_leaves, self.action_leaves):
@@ -90,6 +97,8 @@ class Spaces:
         if mask is None:
             return np.ones(self.mask_width, bool)
         flat = flat_mask(mask, self.action)
+        if not holds_numbers(flat):
+            raise UsageError(f"The action mask {quoted(mask)} is not an array of booleans or numbers.")
         if len(flat) == self.mask_size and not self.masks_bits:
             return as_legal(flat)
         bits = bit_count(self.action_leaves)
@@ -131,7 +140,7 @@ class Spaces:
         if masks is not None:
             if len(masks) != len(observations):
                 raise UsageError(f"There are {len(observations)} observations but {len(masks)} masks.")
-            arrays[MASK] = np.array([self.read_mask(mask) for mask in masks])
+            arrays[MASK] = np.array([self.read_mask(mask) for mask in as_rows(masks)])
         return arrays
 
     def unbatch(self, observations: Any) -> list[Any]:
@@ -139,7 +148,7 @@ class Spaces:
         is_reset_pair = isinstance(observations, tuple) and len(observations) == 2 and isinstance(observations[1], dict)
         if is_reset_pair and not isinstance(self.observation, Tuple):
             raise UsageError("This is the pair that reset returns. Unpack it: observations, info = env.reset().")
-        columns = [leaf.pick(observations) for leaf in self.observation_leaves]
+        columns = [leaf.column(observations) for leaf in self.observation_leaves]
         for leaf, column in zip(self.observation_leaves, columns, strict=True):
             if not leaf.is_sentence and np.shape(column) == leaf.shape and leaf.shape != (1,):
                 raise UsageError(f"The {leaf.name} has no axis for the batch. For one observation, use act.")
@@ -175,6 +184,7 @@ class Spaces:
             dict(data["offsets"]),
             tuple(data["small_bytes"]),
             int(data["largest_one_hot"]),
+            float(data.get("widest_range", UNRECORDED_WIDEST_RANGE)),
         )
 
 

@@ -17,6 +17,7 @@ from zoo.envs.objects import is_pettingzoo, own_wrappers
 from zoo.envs.randomness import seeded_globals
 from zoo.envs.survey import Survey, survey
 from zoo.envs.task import Task
+from zoo.envs.wrappers.copying import CopyEverything
 from zoo.envs.wrappers.misleading import UNSAVED_STATISTICS
 from zoo.errors import UsageError, ZooError, first_line
 from zoo.nn.heads import ActionHead
@@ -86,7 +87,8 @@ def _run_gymnasiums_checker(task: Task, findings: Findings) -> None:
         with _warnings_into(findings.notes, prefix):
             observation, info = env.reset(seed=0)
             has_masks = mask_of(env, info, observation) is not None
-            check_env(env if own_wrappers(env) else env.unwrapped, skip_render_check=True, skip_close_check=True)
+            checked = CopyEverything(env if own_wrappers(env) else env.unwrapped)  # Reused arrays do no harm here.
+            check_env(checked, skip_render_check=True, skip_close_check=True)
     except Exception as error:
         # The checker takes illegal actions, which an environment with masks may rightly refuse.
         is_excused = task.source.is_library or has_masks

@@ -148,7 +148,7 @@ def plot(
         smooth: Average each run over this many logged points or, below 1, over this share of it.
         band: `range` around the median, `std` around the mean, or the 95% `interval` around the interquartile mean.
     """
-    path = Plot(out)
+    path = Plot(os.path.expanduser(out))
     _require_known(path, x, smooth, band)
     lines = [_line(group, x, metric, smooth, band) for group in group_runs(paths, labels)]
     if path.suffix.lower() == ".csv":

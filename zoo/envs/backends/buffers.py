@@ -10,14 +10,20 @@ import numpy as np
 
 from zoo.envs.backends.batch import TERMINATED, TRUNCATED, Arrays, Step
 from zoo.spaces.actions import ActionDecoder
+from zoo.spaces.arrays import as_array, holds_numbers
 from zoo.spaces.checks import resting_value
 from zoo.spaces.spaces import Spaces
 
 Infos = dict[int, dict[str, float]]
 
 
-def numbers_in(info: Mapping[str, Any]) -> dict[str, float]:
-    scalars = {str(key): float(value) for key, value in info.items() if isinstance(value, numbers.Real | np.bool_)}
+def _is_number(value: Any) -> bool:
+    """An array or a tensor with no axes counts too."""
+    return isinstance(value, numbers.Real) or (getattr(value, "shape", None) == () and holds_numbers(as_array(value)))
+
+
+def numbers_in(info: Mapping[str, Any] | None) -> dict[str, float]:
+    scalars = {} if info is None else {str(key): float(value) for key, value in info.items() if _is_number(value)}
     return {key: value for key, value in scalars.items() if math.isfinite(value)}
 
 

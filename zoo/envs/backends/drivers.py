@@ -3,13 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from zoo.envs.backends.batch import TERMINATED, TRUNCATED, VALID, Arrays
 from zoo.envs.backends.buffers import Infos, StepBuffers, numbers_in
 from zoo.envs.task import Task
 from zoo.envs.wrappers.multiagent import ParallelGame
 from zoo.errors import tell
+from zoo.spaces.checks import read_reward
 from zoo.spaces.masks import LATE_MASK, MASK, mask_in, mask_of, without_mask
 from zoo.spaces.spaces import Spaces
+
+PLAIN_NUMBERS = (float, int, np.number)
 
 
 class SingleDriver:
@@ -37,14 +42,16 @@ class SingleDriver:
         """Returns whether the episode is over."""
         buffers, row = self.buffers, self.row
         observation, reward, terminated, truncated, info = self.env.step(actions[0])
-        buffers.rewards[row] = reward
+        size = self.spaces.reward_size
+        is_plain = size == 1 and isinstance(reward, PLAIN_NUMBERS)
+        buffers.rewards[row] = reward if is_plain else read_reward(reward, size)
         buffers.flags[VALID, row] = True
         if not (terminated or truncated):
             self._write(buffers.inputs, observation, info)
             return False
         self._write(buffers.finals, observation, info)
         buffers.flags[TERMINATED if terminated else TRUNCATED, row] = True
-        infos[row] = numbers_in(info or {})
+        infos[row] = numbers_in(info)
         return True
 
     def attribute(self, name: str) -> Any:
@@ -82,13 +89,13 @@ class GameDriver:
     def step(self, actions: Sequence[Any], infos: Infos) -> bool:
         buffers = self.buffers
         moves = {name: action for name, action in zip(self.rows, actions, strict=True) if name in self.game.agents}
-        observations, rewards, terminated, truncated, agent_infos = self.game.step(moves)
+        observations, rewards, terminated, truncated, agent_infos = self.game.step(dict(moves))  # It may use them up.
         self.length += 1
         out_of_time = self.length >= self.episode_limit
         self._write(observations, agent_infos)
         for name in moves:
             row = self.rows[name]
-            buffers.rewards[row] = rewards[name]
+            buffers.rewards[row] = read_reward(rewards[name], self.spaces.reward_size)
             buffers.flags[VALID, row] = True
             if terminated[name] or truncated[name] or out_of_time:
                 buffers.flags[TERMINATED if terminated[name] else TRUNCATED, row] = True

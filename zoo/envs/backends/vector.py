@@ -14,9 +14,11 @@ from zoo.envs.backends.unread import UnreadStep, read_together
 from zoo.envs.objects import blaming_environment, innermost
 from zoo.envs.randomness import seed_globals
 from zoo.envs.task import Task
-from zoo.envs.vectors import mask_getter, plain_observations, reset_vector
-from zoo.errors import UsageError, tell
+from zoo.envs.vectors import autoreset_mode, mask_getter, plain_observations, reset_vector, stepper
+from zoo.errors import UsageError, quoted, tell
 from zoo.spaces.actions import ActionDecoder, ActionPart
+from zoo.spaces.arrays import as_array, as_rows, holds_numbers
+from zoo.spaces.checks import require_reward_size
 from zoo.spaces.leaves import Leaf, assemble
 from zoo.spaces.masks import LATE_MASK, MASK, mask_in
 from zoo.spaces.spaces import Spaces
@@ -26,20 +28,26 @@ def _torch_type(dtype: Any) -> torch.dtype:
     return torch.from_numpy(np.zeros(0, dtype)).dtype
 
 
+def _as_tensor(values: Any, name: str) -> Tensor:
+    """What is on a GPU stays there. Torch takes no array that is read-only, reversed or of objects."""
+    if isinstance(values, Tensor) or hasattr(values, "__cuda_array_interface__"):
+        return torch.as_tensor(values)
+    array = as_array(values)
+    if not holds_numbers(array):
+        raise UsageError(f"The vector environment's {name} is not an array of numbers: {quoted(values)}.")
+    return torch.from_numpy(array if array.flags.writeable and min(array.strides, default=0) >= 0 else array.copy())
+
+
 def decode_tensor(part: ActionPart, rows: Tensor) -> Tensor:
     """ActionDecoder's arithmetic, without leaving the device."""
-
-    def like_rows(array: Any) -> Tensor:
-        return torch.as_tensor(array, dtype=rows.dtype, device=rows.device)
-
     values = rows[:, part.columns]
     if part.scale is None:
-        values = values + like_rows(part.offset)
+        values = values.long() + torch.as_tensor(part.offset, device=rows.device)
     else:
-        values = (values * like_rows(part.scale) + like_rows(part.offset)).clamp(
-            like_rows(part.low), like_rows(part.high)
-        )
-    values = values if part.space.dtype.kind == "f" else values.round()
+        values = values.double() if part.needs_doubles else values
+        scale, offset, low, high = map(values.new_tensor, (part.scale, part.offset, part.low, part.high))
+        values = (values * scale + offset).clamp(low, high)
+        values = values if part.space.dtype.kind == "f" else values.round()
     return values.to(_torch_type(part.space.dtype)).reshape(-1, *part.space.shape)
 
 
@@ -56,11 +64,11 @@ class VectorBatch(EnvBatch):
         self.watches_for_masks = task.masks
         self.decoder = ActionDecoder(spaces)
         self.check = step_check(task, spaces)
-        declared_mode = getattr(self.env, "metadata", {}).get("autoreset_mode")
-        self.mode = None if declared_mode is None else AutoresetMode(declared_mode)
+        self.mode = autoreset_mode(self.env)
         """If the environment does not say, the form of its steps decides, by the end of its first episode."""
         if self.mode == AutoresetMode.DISABLED:
             raise UsageError("The vector environment must reset by itself: use NEXT_STEP or SAME_STEP autoreset.")
+        self._step_env = stepper(self.env)
         self.device: torch.device | None = None
         """Where the environment keeps its tensors; None if it speaks NumPy."""
 
@@ -68,12 +76,12 @@ class VectorBatch(EnvBatch):
         return torch.as_tensor(array, device=self.device).detach().to(_torch_type(dtype), copy=True)
 
     def _flags(self, array: Any) -> Tensor:
-        return self._tensor(array, bool).reshape(self.size)
+        return self._tensor(_as_tensor(array, "done flag"), bool).reshape(self.size)
 
     def _column(self, leaf: Leaf, observations: Any) -> Tensor:
         """One part of every environment's observation. It stays on its device unless something is wrong with it."""
         given = leaf.pick(observations)
-        values = torch.as_tensor(np.stack([leaf.convert(text) for text in given]) if leaf.is_sentence else given)
+        values = _as_tensor([leaf.convert(text) for text in given] if leaf.is_sentence else given, leaf.name)
         if len(values) != self.size:
             raise leaf.misfit(f"there are {len(values)} rows for {self.size} environments")
         stored = self._tensor(values if leaf.offset is None else _shifted(values, leaf), leaf.dtype)
@@ -88,12 +96,9 @@ class VectorBatch(EnvBatch):
     def _masks(self, observations: Any, info: Mapping[str, Any]) -> Tensor:
         masks: Any = self._get_masks(observations, info) if self._get_masks else [None] * self.size
         is_ready = getattr(masks, "shape", None) == (self.size, self.spaces.mask_size) and not self.spaces.masks_bits
-        is_ready = is_ready and not torch.as_tensor(masks).is_floating_point()
-        if not is_ready:
-            masks = np.stack(
-                [self.spaces.read_mask(mask.cpu() if isinstance(mask, Tensor) else mask) for mask in masks]
-            )
-        return self._tensor(masks, bool)
+        if is_ready and not (ready := _as_tensor(masks, "action mask")).is_floating_point():
+            return self._tensor(ready, bool)
+        return self._tensor(np.stack([self.spaces.read_mask(mask) for mask in as_rows(masks)]), bool)
 
     def _inputs(self, observations: Any, info: Mapping[str, Any]) -> Arrays:
         inputs = {leaf.key: self._column(leaf, observations) for leaf in self.spaces.observation_leaves}
@@ -125,12 +130,13 @@ class VectorBatch(EnvBatch):
             self._actions = self.decoder.batched(actions.cpu().numpy())
         else:
             rows = actions.to(self.device)
-            self._actions = assemble(self.spaces.action, (decode_tensor(part, rows) for part in self.decoder.parts))
+            parts = (decode_tensor(part, rows) for part in self.decoder.parts)
+            self._actions = assemble(self.spaces.action, parts, self.size, lambda shape, _: rows.new_zeros(shape))
 
     def _step(self) -> tuple[Any, Any, Tensor, Tensor, Mapping[str, Any]]:
         """The environment's step, in Gymnasium's form."""
-        observations, *results, info = self.env.step(self._actions)
-        if len(results) == 3 and torch.as_tensor(results[1]).is_floating_point() and _is_privileged(results[0]):
+        observations, *results, info = self._step_env(self._actions)
+        if len(results) == 3 and _is_privileged(results[0]) and _as_tensor(results[1], "done flag").is_floating_point():
             del results[0]
         rewards, *flags = results
         if len(flags) not in (1, 2) or not isinstance(info, Mapping | None):
@@ -204,7 +210,8 @@ class VectorBatch(EnvBatch):
             fresh = torch.ones_like(valid)
 
         self._latest = inputs
-        rewards = self._tensor(rewards, np.float32).reshape(self.size, -1) * valid[:, None]
+        rewards = self._tensor(_as_tensor(rewards, "reward"), np.float32).reshape(self.size, -1) * valid[:, None]
+        require_reward_size(rewards.shape[1], self.spaces.reward_size)
         flags = torch.stack([terminated, truncated, valid, fresh])
         return UnreadStep(inputs, rewards, flags, reached, self._info_columns(info.get("final_info", info)))
 
@@ -238,7 +245,7 @@ class VectorBatch(EnvBatch):
 
 def _is_privileged(second: Any) -> bool:
     """legged_gym returns the critic's observations, or None, where Gymnasium has the rewards."""
-    return second is None or (second.ndim == 2 and second.shape[1] > 1)
+    return second is None or (getattr(second, "ndim", 1) == 2 and second.shape[1] > 1)
 
 
 def _shifted(values: Tensor, leaf: Leaf) -> Tensor:

@@ -59,15 +59,13 @@ def quieten_mujoco() -> None:
 
 
 def _make(env_id: str, /, **args: Any) -> Any:
-    return gymnasium.make(env_id, disable_env_checker=True, **args)
+    return gymnasium.make(env_id, **{"disable_env_checker": True} | args)
 
 
 def _make_atari(env_id: str, /, preprocess: bool = True, **args: Any) -> Any:
     if not preprocess or args.get("obs_type") == "ram":
         return _make(env_id, **args)
-    args.setdefault("obs_type", "grayscale")  # Cheaper than colour, and preprocessing reads the screen itself.
-    args["frameskip"] = 1  # Pooling needs single frames, and the v5 ids skip by themselves.
-    return atari.preprocess(_make(env_id, **args))
+    return atari.preprocessed(partial(_make, env_id), **args)
 
 
 def _make_dm_control(env_id: str, /, **args: Any) -> Any:

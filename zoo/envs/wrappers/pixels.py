@@ -10,7 +10,9 @@ from PIL import Image
 
 from zoo.envs.rendering import picture_of, shrink_canvas
 from zoo.envs.wrappers.backgrounds import Backgrounds
-from zoo.spaces.masks import flat_mask, mask_of
+from zoo.spaces.arrays import copied
+from zoo.spaces.checks import read_reward
+from zoo.spaces.masks import flat_mask, mask_of, with_mask_of
 
 SUBPIXELS = 3
 KEY_TOLERANCE = 24
@@ -31,24 +33,24 @@ class RepeatAction(gymnasium.Wrapper[Any, Any, Any, Any]):
         if fps := env.metadata.get("render_fps"):
             self.metadata = {**env.metadata, "render_fps": fps / times}
 
-    def _legal(self, info: dict[str, Any]) -> bytes | None:
-        return None if (mask := mask_of(self.env, info)) is None else flat_mask(mask).tobytes()
+    def _legal(self, info: dict[str, Any], observation: Any) -> bytes | None:
+        return None if (mask := mask_of(self.env, info, observation)) is None else flat_mask(mask).tobytes()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._was_legal = self._legal(info)
+        self._was_legal = self._legal(info, observation)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        total: Any = 0.0
+        total: Any = None
         for _ in range(self.times):
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            total = total + np.asarray(reward, np.float64)
+            observation, reward, terminated, truncated, info = self.env.step(copied(action))
+            total = read_reward(reward).astype(np.float64) if total is None else total + read_reward(reward, len(total))
             before = self._was_legal
-            self._was_legal = self._legal(info)
+            self._was_legal = self._legal(info, observation)
             if terminated or truncated or self._was_legal != before:
                 break
-        return observation, total, terminated, truncated, info
+        return observation, total if len(total) > 1 else total[0], terminated, truncated, info
 
 
 class Pixels(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -68,17 +70,17 @@ class Pixels(gymnasium.Wrapper[Any, Any, Any, Any]):
         shrink_canvas(env.unwrapped, size, SUBPIXELS)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
-        _, info = self.env.reset(seed=seed, options=options)
+        state, info = self.env.reset(seed=seed, options=options)
         if seed is not None:
             self._seeds = np.random.default_rng(seed)
         if self.backgrounds:
             self._behind = self.backgrounds.episode(int(self._seeds.integers(1 << 62)))
             self._key = None
-        return self._look(), info
+        return self._look(), with_mask_of(state, info)
 
     def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
-        _, reward, terminated, truncated, info = self.env.step(action)
-        return self._look(), reward, terminated, truncated, info
+        state, reward, terminated, truncated, info = self.env.step(action)
+        return self._look(), reward, terminated, truncated, with_mask_of(state, info)
 
     def render(self) -> Any:
         return enlarged(self.latest)

@@ -9,7 +9,7 @@ from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector.utils import batch_space
 
 from zoo.spaces.leaves import assemble, leaves
-from zoo.spaces.masks import mask_in
+from zoo.spaces.masks import with_mask_of
 
 
 class FrameStack(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
@@ -29,12 +29,12 @@ class FrameStack(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._frames.extend([self._copy(observation)] * self._size)
-        return self._stack(), _with_latest_mask(info, observation)
+        return self._stack(), with_mask_of(observation, info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._frames.append(self._copy(observation))
-        return self._stack(), reward, terminated, truncated, _with_latest_mask(info, observation)
+        return self._stack(), reward, terminated, truncated, with_mask_of(observation, info)
 
     def _copy(self, observation: Any) -> list[Any]:
         return [leaf.pick(observation) if leaf.is_sentence else leaf.read(observation).copy() for leaf in self._leaves]
@@ -43,9 +43,3 @@ class FrameStack(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         histories = zip(self._leaves, zip(*self._frames, strict=True), strict=True)
         parts = (history if leaf.is_sentence else np.array(history) for leaf, history in histories)
         return assemble(self.env.observation_space, parts, rows=self._size)
-
-
-def _with_latest_mask(info: dict[str, Any], observation: Any) -> dict[str, Any]:
-    """A mask in the observation is stacked with the rest, so the one that applies now goes in the info."""
-    mask = mask_in(observation)
-    return info if mask is None or mask_in(info) is not None else {**info, "action_mask": mask}
