@@ -165,7 +165,7 @@ def _require_same_units(leaf: Leaf, episodes: list[np.ndarray], offset: np.ndarr
         seen = np.concatenate([values[:, *element] for values in episodes]) + (0 if offset is None else offset[element])
         place = f" at index {', '.join(map(str, element))}" if is_far.size > 1 else ""
         raise UsageError(
-            f"The demonstrated {leaf.name}{place} runs from {seen.min():g} to {seen.max():g}, which is far outside "
+            f"The demonstrated {leaf.name}{place} runs from {seen.min():.3g} to {seen.max():.3g}, which is far outside "
             f"{brief(leaf.space)}. Convert it to the environment's units, or correct the space's bounds."
         )
 

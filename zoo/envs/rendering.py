@@ -12,6 +12,7 @@ import numpy as np
 from zoo.base.machine import has_display, has_window_system
 from zoo.envs.objects import innermost
 from zoo.errors import UsageError, first_line, quoted
+from zoo.spaces.arrays import as_array
 
 SHARP_SIDE = 64
 """MuJoCo drawing any smaller than this would lose thin limbs between the pixels."""
@@ -83,7 +84,7 @@ def picture_of(env: Any, name: str) -> np.ndarray:
     try:
         if renderer and renderer.viewer:  # Or, once any other MuJoCo environment has closed, it would draw black.
             renderer.viewer.make_context_current()
-        frame = np.array(env.render())
+        frame = as_array(env.render()).copy()
     except Exception as error:
         lacks_opengl = any(word in str(error).lower() for word in ("opengl", "glfw", "gladload", "egl"))
         raise CannotRender(name, f"{first_line(error)}. {OPENGL_HINT if lacks_opengl else RENDER_HINT}") from error

@@ -1,6 +1,5 @@
 """Wrappers that write down all that an environment gives, before any of it is converted for a policy."""
 
-import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,7 +25,7 @@ class Tape:
 
     def see(self, observation: Any, info: Any, mask: Any) -> None:
         """It keeps copies, because an environment may reuse its arrays and dicts."""
-        self.observations.append(copy.deepcopy(observation))
+        self.observations.append(copied(observation))
         masks = {} if mask is None else {"action_mask": mask}
         self.infos.append(copied({**(info or {}), **masks}))
 

@@ -1,6 +1,8 @@
 """Numbers in the forms that users give them, such as lists, tensors and pandas tables, as NumPy arrays."""
 
 import copy
+from collections import deque
+from collections.abc import Mapping
 from numbers import Number
 from typing import Any
 
@@ -16,8 +18,8 @@ def as_array(value: Any) -> np.ndarray:
         array = np.asarray(value)
         if array.dtype == object:  # As a row is, of a table whose columns have several types.
             array = np.array(array.tolist())
-        if array.dtype == object and all(isinstance(item, Number) for item in array.flat):  # Such as Decimal.
-            array = array.astype(np.float64)
+        if array.dtype == object and all(isinstance(item, Number | np.bool_) for item in array.flat):
+            array = array.astype(np.float64)  # NumPy has no type for a Decimal or a Fraction.
     except (TypeError, ValueError, RuntimeError):
         return np.asarray(None)
     return array
@@ -37,10 +39,12 @@ def as_rows(batch: Any) -> Any:
 
 def copied(value: Any) -> Any:
     """Copies arrays and their containers. Another object, such as a simulator's handle, may be impossible to copy."""
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {key: copied(item) for key, item in value.items()}
-    if type(value) in (list, tuple, set):
+    if type(value) in (list, tuple, set, deque):
         return type(value)(map(copied, value))
+    if isinstance(value, tuple) and hasattr(value, "_make"):  # A named tuple.
+        return value._make(map(copied, value))
     if not hasattr(value, "__array__"):
         return value
     return value.detach().clone() if hasattr(value, "detach") else copy.copy(value)

@@ -50,6 +50,16 @@ def test_agents_share_a_policy_and_may_leave_at_different_times(name):
     assert env.step(agent.act_batch(seen))[1] == {"early": 1, "late": 1}
 
 
+def test_a_game_may_use_up_the_moves_that_it_is_given():
+    class Popping(Relay):
+        def step(self, actions):
+            return super().step({agent: actions.pop(agent) for agent in self.agents})
+
+    agent = small("ppo", Popping)
+    assert sorted(map(len, zoo.rollouts(agent, 1))) == [1, 3]
+    assert zoo.evaluate(agent, 4).returns == zoo.evaluate(agent, 4, env=Relay).returns
+
+
 def test_only_the_critic_reads_the_state():
     central, local = (small("ppo", SPREAD, critic_state=flag).policy for flag in (True, False))
     assert (central.actor.encoder.size, central.critic.encoder.size, local.critic.encoder.size) == (18, 72, 18)

@@ -1,10 +1,11 @@
 """Environments that are already batched."""
 
 import gymnasium
+import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import zoo
 from own_envs import Cue, learner, score, showing, through_the_whole_path
@@ -85,11 +86,30 @@ def test_a_vector_of_one_object_or_of_normalised_copies_is_refused():
 
 
 def test_a_same_step_reset_is_recognised_without_being_declared():
-    env = SyncVectorEnv([Cue] * 8, autoreset_mode=AutoresetMode.SAME_STEP)
+    env = VectorWrapper(SyncVectorEnv([Cue] * 8, autoreset_mode=AutoresetMode.SAME_STEP))
     env.metadata = {}
     lengths = set()
     learner(env).train(callback=lambda cycle: lengths.add(cycle.metrics["episode_length"]))
     assert lengths == {4}
+
+
+def test_a_later_vector_cannot_change_how_an_earlier_one_is_read():
+    env = SyncVectorEnv([Cue] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
+    env.metadata["autoreset_mode"] = AutoresetMode.NEXT_STEP  # As making a second one does in Gymnasium 1.1.
+    assert zoo.evaluate(learner(env), 6).lengths == [4] * 6
+
+
+@pytest.mark.parametrize(
+    "change", [lambda array: array.astype(object), lambda array: np.flip(np.flip(array).copy()), np.ndarray.tolist]
+)
+def test_arrays_that_torch_does_not_take(change):
+    class Changed(VectorWrapper):
+        def step(self, actions):
+            *arrays, info = self.env.step(actions)
+            return *map(change, arrays), info
+
+    plain, changed = SyncVectorEnv([Cue] * 2), Changed(SyncVectorEnv([Cue] * 2))
+    assert zoo.evaluate(learner(changed), 6).returns == zoo.evaluate(learner(plain), 6).returns
 
 
 def test_legged_gyms_form():
