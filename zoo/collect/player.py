@@ -165,7 +165,7 @@ class Player:
         chosen_masks = [masks.get(name) for name in names] if masks is not None and len(masks) else list(own_masks)
         is_masked = any(mask is not None for mask in chosen_masks)
         if hasattr(rewards, "keys"):  # A dict, or a pandas Series.
-            rewards = [read_reward(rewards.get(name, 0.0))[0] for name in names]
+            rewards = [np.ravel(read_reward(rewards.get(name, 0.0)))[0] for name in names]
         return plain, rewards, chosen_masks if is_masked else None
 
 

@@ -31,7 +31,7 @@ class Tape:
 
     def step(self, action: Any, reward: Any, terminated: Any) -> None:
         self.actions.append(action)
-        self.rewards.append(read_reward(reward).copy())
+        self.rewards.append(read_reward(reward))
         self.terminated = bool(terminated)
 
 

@@ -39,6 +39,8 @@ def as_rows(batch: Any) -> Any:
 
 def copied(value: Any) -> Any:
     """Copies arrays and their containers. Another object, such as a simulator's handle, may be impossible to copy."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
     if isinstance(value, Mapping):
         return {key: copied(item) for key, item in value.items()}
     if type(value) in (list, tuple, set, deque):

@@ -11,6 +11,7 @@ from zoo.spaces.arrays import as_array, holds_numbers
 from zoo.spaces.leaves import Leaf, brief
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+PLAIN_NUMBERS = (float, int, np.number)
 SLACK = 1e-3
 """The share of a Box's range by which a value may pass a bound unremarked, as rounding makes it do."""
 
@@ -42,14 +43,16 @@ def resting_value(leaf: Leaf) -> np.ndarray:
     return np.clip(0, low, high) if leaf.offset is None else np.zeros(leaf.shape)
 
 
-def read_reward(reward: Any, size: int | None = None) -> np.ndarray:
-    """One step's reward as a flat array. `size` is how many numbers earlier ones had."""
+def read_reward(reward: Any, size: int | None = None) -> Any:
+    """One step's reward as a float, or as a new flat array of several. `size` is how many earlier ones had."""
+    if isinstance(reward, PLAIN_NUMBERS) and size in (1, None):
+        return float(reward)
     array = as_array(reward).ravel()
     if not holds_numbers(array):
         raise UsageError(f"The environment's step gave the reward {quoted(reward)}, which is not a number.")
     if size is not None:
         require_reward_size(len(array), size)
-    return array
+    return float(array[0]) if len(array) == 1 else array.astype(np.float64)
 
 
 def require_reward_size(given: int, size: int) -> None:

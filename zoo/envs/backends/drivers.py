@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from zoo.envs.backends.batch import TERMINATED, TRUNCATED, VALID, Arrays
 from zoo.envs.backends.buffers import Infos, StepBuffers, numbers_in
 from zoo.envs.task import Task
@@ -13,8 +11,6 @@ from zoo.errors import tell
 from zoo.spaces.checks import read_reward
 from zoo.spaces.masks import LATE_MASK, MASK, mask_in, mask_of, without_mask
 from zoo.spaces.spaces import Spaces
-
-PLAIN_NUMBERS = (float, int, np.number)
 
 
 class SingleDriver:
@@ -42,9 +38,7 @@ class SingleDriver:
         """Returns whether the episode is over."""
         buffers, row = self.buffers, self.row
         observation, reward, terminated, truncated, info = self.env.step(actions[0])
-        size = self.spaces.reward_size
-        is_plain = size == 1 and isinstance(reward, PLAIN_NUMBERS)
-        buffers.rewards[row] = reward if is_plain else read_reward(reward, size)
+        buffers.rewards[row] = read_reward(reward, self.spaces.reward_size)
         buffers.flags[VALID, row] = True
         if not (terminated or truncated):
             self._write(buffers.inputs, observation, info)

@@ -42,15 +42,17 @@ class RepeatAction(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        total: Any = None
+        total: Any = 0.0
+        size = None
         for _ in range(self.times):
             observation, reward, terminated, truncated, info = self.env.step(copied(action))
-            total = read_reward(reward).astype(np.float64) if total is None else total + read_reward(reward, len(total))
+            total = total + read_reward(reward, size)
+            size = getattr(total, "size", 1)
             before = self._was_legal
             self._was_legal = self._legal(info, observation)
             if terminated or truncated or self._was_legal != before:
                 break
-        return observation, total if len(total) > 1 else total[0], terminated, truncated, info
+        return observation, total, terminated, truncated, info
 
 
 class Pixels(gymnasium.Wrapper[Any, Any, Any, Any]):
