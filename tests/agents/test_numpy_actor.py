@@ -2,8 +2,10 @@
 
 import pytest
 import torch
+from torch import nn
 
 from support import ON_POLICY, small, trained
+from zoo.nn.layers import MLP
 from zoo.onpolicy import agent as on_policy
 from zoo.onpolicy.held_noise import WithNoise
 from zoo.onpolicy.numpy_actor import NumpyActor
@@ -72,7 +74,28 @@ def test_it_acts_only_for_the_policies_that_it_can_stand_for(changes, is_used, m
     assert bool(made) == is_used
 
 
-def test_a_users_hook_keeps_the_policy_in_torch():
-    policy = small("ppo").policy
-    policy.actor.output.register_forward_hook(lambda *_: None)
+def subclassed(module):
+    module.__class__ = type("Mine", (type(module),), {"__module__": __name__})
+
+
+CHANGES = {
+    "hook": lambda policy, patch: policy.actor.output.register_forward_hook(lambda *_: None),
+    "layer without weights": lambda policy, patch: policy.actor.body.layers.append(nn.Hardtanh(0, 1e3)),
+    "wrapped output": lambda policy, patch: setattr(policy.actor, "output", nn.Sequential(policy.actor.output)),
+    "no bias": lambda policy, patch: setattr(policy.actor.output, "bias", None),
+    "parametrised": lambda policy, patch: nn.utils.parametrizations.weight_norm(policy.actor.output),
+    "policy's class": lambda policy, patch: subclassed(policy),
+    "network's class": lambda policy, patch: subclassed(policy.actor),
+    "distribution's class": lambda policy, patch: subclassed(policy.head.parts[0]),
+    "method": lambda policy, patch: setattr(policy, "explore", policy.explore),
+    "edited class": lambda policy, patch: patch.setattr(MLP, "forward", lambda *given, f=MLP.forward: f(*given).sin()),
+}
+
+
+@pytest.mark.parametrize("name", ON_POLICY)
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_policy_that_the_user_has_changed_acts_in_torch(name, change, monkeypatch):
+    policy = small(name).policy
+    assert NumpyActor.suits(policy, 4)
+    CHANGES[change](policy, monkeypatch)
     assert not NumpyActor.suits(policy, 4)

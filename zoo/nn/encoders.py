@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from zoo.base.team import Team
 from zoo.errors import UsageError, quoted
-from zoo.nn.normalisers import RunningMoments
+from zoo.nn.normalisers import InputNormaliser
 from zoo.nn.pictures import AS_GIVEN, LightPicture, Picture, PictureOptions
 from zoo.policy import Tensors
 from zoo.spaces.leaves import Leaf, assemble, choice_counts, image_layout, leaves
@@ -31,7 +31,7 @@ class _Numbers(nn.Module):
         super().__init__()
         self.dimensions = len(leaf.shape)
         self.size = math.prod(leaf.shape)
-        self.moments = RunningMoments(self.size) if normalise and isinstance(leaf.space, Box) else None
+        self.moments = InputNormaliser(self.size) if normalise and isinstance(leaf.space, Box) else None
         self.is_brightness = leaf.is_brightness
 
     def observe(self, values: Tensor, team: Team) -> None:
@@ -123,7 +123,7 @@ class Encoder(nn.Module):
     def _parts(self) -> list[tuple[str, Any]]:
         return list(zip(self._vector_keys + self._picture_keys, [*self.vectors, *self.pictures], strict=True))
 
-    def only_vector(self) -> tuple[str, RunningMoments] | None:
+    def only_vector(self) -> tuple[str, InputNormaliser] | None:
         """The input's key and its statistics, if all that this encoder does is to standardise one vector."""
         if type(self) is not Encoder or len(self._parts()) != 1:
             return None
@@ -196,7 +196,7 @@ class CustomEncoder(Encoder):
 
 
 def runs_users_code(network: nn.Module) -> bool:
-    """Whether it has a user's encoder or hooks, which no trick for speed may skip or move to another process."""
+    """Whether it has a user's encoder or hooks, which no trick for speed may skip."""
     everywhere = nn.modules.module
     if everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks or everywhere._global_backward_hooks:
         return True

@@ -29,10 +29,10 @@ class Spread(NamedTuple):
     std: Tensor | None = None
 
 
-def squashed_gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
+def squashed_gaussian(outputs: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """A differentiable sample of tanh(N(mean, std²)) and its log-probability. [..., 2·width] -> [..., width], [...]"""
     mean, log_std = outputs.chunk(2, -1)
-    noise = torch.randn_like(mean)
+    noise = torch.randn_like(mean) if noise is None else noise
     log_std = log_std.clamp(*SQUASHED_LOG_STD_RANGE)
     raw = torch.addcmul(mean, noise, log_std.exp())
     # −ln(1 − tanh² u) = 2·(u + softplus(−2u) − ln 2), which stays finite where tanh rounds to 1.
@@ -265,9 +265,10 @@ class ActionHead(nn.Module):
 
     @torch.no_grad()
     def widen(self, least_std: float) -> None:
-        """Raise to this any Gaussian's deviation that is a weight and has fallen below it."""
+        """Raise to this any Gaussian's deviation that is being learned and has fallen below it."""
         for log_std in self.parameters():
-            log_std.clamp_(min=math.log(least_std))
+            if log_std.requires_grad:
+                log_std.clamp_(min=math.log(least_std))
 
     @property
     def is_plain(self) -> bool:

@@ -166,8 +166,16 @@ class PolyakAverage:
 def shrink_and_perturb(network: nn.Module, shrink: float, noise: float) -> None:
     """Weight matrices become shrink·θ + noise·N(0, 1), which restores a network's ability to learn."""
     for weight in network.parameters():
-        if weight.ndim > 1:
+        if weight.ndim > 1 and weight.requires_grad:
             weight.mul_(shrink).add_(torch.randn_like(weight), alpha=noise)
+
+
+@torch.no_grad()
+def overwrite_unfrozen(network: nn.Module, source: nn.Module) -> None:
+    """Give a network the weights of another of its shape, except where its own are frozen."""
+    for weight, new in zip(network.parameters(), source.parameters(), strict=True):
+        if weight.requires_grad:
+            weight.copy_(new)
 
 
 def copy_weights(module: nn.Module) -> dict[str, Tensor]:

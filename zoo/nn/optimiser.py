@@ -6,6 +6,7 @@ The parameters keep their own memory.
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -23,7 +24,10 @@ def flatten(tensors: Sequence[Tensor]) -> Tensor:
 
 
 class FlatAdam:
-    """Adam with gradient clipping. `minimise` takes the place of `zero_grad`, `backward` and `step`."""
+    """Adam with gradient clipping. `minimise` takes the place of `zero_grad`, `backward` and `step`.
+
+    It never changes a parameter whose `requires_grad` is false. If one is frozen or thawed, the moments start afresh.
+    """
 
     def __init__(
         self,
@@ -37,14 +41,24 @@ class FlatAdam:
 
         `weight_decay` is AdamW's. It spares vectors, such as biases and a Gaussian's deviation.
         """
-        self.parameters: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
+        self._given: list[Tensor] = list(parameters)
         self.max_norm = max_norm
         self.team = team
         self.weight_decay = weight_decay
-        self._decayed = [parameter for parameter in self.parameters if weight_decay and parameter.ndim > 1]
         self.betas = betas
+        self._start(self._requires_grad())
+
+    def _requires_grad(self) -> list[bool]:
+        return [parameter.requires_grad for parameter in self._given]
+
+    def _start(self, is_trained: list[bool]) -> None:
+        """Make empty moments for these of the given parameters."""
+        self._is_trained = is_trained
+        self.parameters = list(compress(self._given, is_trained))
+        """Those that are not frozen."""
+        self._decayed = [parameter for parameter in self.parameters if self.weight_decay and parameter.ndim > 1]
         self.steps = 0
-        self.first = torch.zeros_like(flatten(self.parameters))
+        self.first = self._given[0].new_zeros(sum(parameter.numel() for parameter in self.parameters))
         """The moving average of the gradient."""
         self.second = torch.zeros_like(self.first)
         """The moving average of its square."""
@@ -62,16 +76,24 @@ class FlatAdam:
         return self.descend(self.gradients(loss), rate)
 
     def gradients(self, loss: Tensor) -> Sequence[Tensor]:
+        """One for each of `parameters`."""
+        if self._requires_grad() != self._is_trained:
+            self.reset()
+        reads_only_frozen = not loss.requires_grad and not all(self._is_trained)
+        if reads_only_frozen or not self.parameters:
+            return [torch.zeros_like(parameter) for parameter in self.parameters]
         return torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)
 
     @torch.no_grad()
     def descend(self, gradients: Sequence[Tensor], rate: float) -> Tensor:
         """The same step, given a gradient for each parameter."""
+        self.steps += 1
+        if not self.parameters:
+            return self.first.new_zeros(())
         gradient = self.team.mean(flatten(gradients))
         norm = torch.linalg.vector_norm(gradient)
         if self.max_norm:
             gradient = gradient / (norm / self.max_norm).clamp_(min=1)
-        self.steps += 1
         if self._decayed:
             torch._foreach_mul_(self._decayed, 1 - rate * self.weight_decay)
         self._step(gradient, rate)
@@ -99,14 +121,26 @@ class FlatAdam:
 
     def reset(self) -> None:
         """Start again, as if no step had been taken."""
-        self.first.zero_()
-        self.second.zero_()
-        self.steps = 0
+        self._start(self._requires_grad())
+
+    def _tensors(self) -> dict[str, Tensor]:
+        """Those of the state."""
+        return {"first": self.first, "second": self.second}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"first": self.first, "second": self.second, "steps": self.steps}
+        return self._tensors() | {"steps": self.steps, "is_trained": self._is_trained}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.first.copy_(state["first"])
-        self.second.copy_(state["second"])
+        """The state of another kind of optimiser, or of other parameters, makes it start afresh."""
+        self._start(state.get("is_trained", self._requires_grad()))  # Formats 1 and 2 do not say.
+        stored = {name: value for name, value in state.items() if isinstance(value, Tensor)}
+        if _shapes(stored) != _shapes(self._tensors()):
+            self.reset()
+            return
+        for name, tensor in self._tensors().items():
+            tensor.copy_(stored[name])
         self.steps = int(state["steps"])
+
+
+def _shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in tensors.items()}

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from zoo.base.team import Team
 from zoo.nn.layers import linear, orthogonal
-from zoo.nn.normalisers import STANDARD_CLIP, RunningMoments
+from zoo.nn.normalisers import STANDARD_CLIP, InputNormaliser, RunningMoments
 from zoo.spaces.leaves import Leaf, image_layout
 
 LARGE_SIDE = 64
@@ -59,7 +59,7 @@ class Picture(nn.Module):
         self.shape = leaf.shape
         self.planes = (channels, height, width)
         self.is_brightness = leaf.is_brightness
-        self.moments = RunningMoments(1) if normalise and not self.is_brightness else None
+        self.moments = InputNormaliser(1) if normalise and not self.is_brightness else None
         self.network, self.size = _convolutions(channels, height // factor, width // factor)
 
     @property

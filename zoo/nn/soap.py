@@ -4,14 +4,10 @@ Adam scales every weight on its own, so it crawls along directions that involve 
 network, finding those directions costs less than the gradient itself.
 """
 
-from collections.abc import Iterable
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
-from zoo.base.team import ALONE, Team
-from zoo.nn.optimiser import BETAS, FlatAdam
+from zoo.nn.optimiser import FlatAdam
 
 COVARIANCE_DECAY = 0.98
 OBSERVE_EVERY = 4
@@ -87,15 +83,8 @@ class Rotation:
 class FlatSoap(FlatAdam):
     """The moments of a matrix are kept in its basis. Vectors get plain Adam."""
 
-    def __init__(
-        self,
-        parameters: Iterable[nn.Parameter],
-        max_norm: float = 0,
-        team: Team = ALONE,
-        weight_decay: float = 0,
-        betas: tuple[float, float] = BETAS,
-    ) -> None:
-        super().__init__(parameters, max_norm, team, weight_decay, betas)
+    def _start(self, is_trained: list[bool]) -> None:
+        super()._start(is_trained)
         self._work = torch.zeros_like(self.first)
         """Holds a step's gradient, and then its change to the weights."""
         self._work_parts = self.split(self._work)
@@ -143,17 +132,10 @@ class FlatSoap(FlatAdam):
                 momentum[rows] = 0
                 first.copy_(rotation.into_basis(momentum))
 
-    def _side_tensors(self) -> dict[str, Tensor]:
+    def _tensors(self) -> dict[str, Tensor]:
         sides = [side for rotation in self.rotations for side in rotation.sides]
-        return {f"{name}-{index}": tensor for index, side in enumerate(sides) for name, tensor in vars(side).items()}
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | self._side_tensors()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        for name, tensor in self._side_tensors().items():
-            tensor.copy_(state[name])
+        own = {f"{name}-{index}": tensor for index, side in enumerate(sides) for name, tensor in vars(side).items()}
+        return super()._tensors() | own
 
 
 OPTIMISERS = {"adam": FlatAdam, "soap": FlatSoap}

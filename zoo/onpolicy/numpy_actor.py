@@ -4,23 +4,27 @@ A simulator leaves the processor's caches cold, and torch runs much code for eac
 """
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from zoo.collect.collector import PilotingActor
 from zoo.nn.encoders import runs_users_code
 from zoo.nn.layers import MLP
 from zoo.nn.normalisers import STANDARD_CLIP
 from zoo.onpolicy.numpy_pilot import NumpyPilot, relu
-from zoo.onpolicy.policy import ActorCritic
+from zoo.onpolicy.policy import ActorCritic, Network
 from zoo.policy import JOB, Decision, Tensors
 
 LARGEST_PRODUCT = 1 << 18
 """Multiplications. For more at once, NumPy may wake threads of its own, which then spin on the simulators' cores."""
 LARGEST_LAYER = 1 << 21
 """Multiplications for all rows. Beyond this, arithmetic costs more than the calls do."""
+AGREEMENT = 1e-4
+"""The share of the largest output by which rounding may make the two differ."""
+_NO_NOISE = np.zeros((1, 1, 1), np.float32)
 
 _ACTIVATIONS: dict[Callable[[Tensor], Tensor], Callable[[np.ndarray], np.ndarray]] = {
     torch.relu: relu,
@@ -45,9 +49,9 @@ def _pilot(policy: ActorCritic, rows: int, condition: Tensor | None, offsets: np
     assert vector and isinstance(actor.body, MLP)
     key, moments = vector
     groups = _groups(rows, _most_weights(policy))
-    parameters = [values.detach().numpy() for values in (*actor.body.parameters(), *actor.output.parameters())]
-    weights = [np.ascontiguousarray(matrix.T) for matrix in parameters[0::2]]
-    biases = parameters[1::2]
+    layers: list[Any] = [*actor.body.layers, actor.output]
+    weights = [np.ascontiguousarray(layer.weight.detach().numpy().T) for layer in layers]
+    biases = [layer.bias.detach().numpy() for layer in layers]
     if condition is not None:
         # It is the same at every step, so it amounts to a bias for each row.
         weights[0], condition_weights = np.split(weights[0], [len(moments.mean)])
@@ -57,7 +61,7 @@ def _pilot(policy: ActorCritic, rows: int, condition: Tensor | None, offsets: np
     return NumpyPilot(
         key=key,
         mean=moments.mean.numpy(),
-        std=moments.std.numpy(),
+        std=moments.scale().numpy(),
         clip=STANDARD_CLIP,
         weights=weights,
         biases=biases,
@@ -68,11 +72,45 @@ def _pilot(policy: ActorCritic, rows: int, condition: Tensor | None, offsets: np
     )
 
 
+def _is_as_built(policy: ActorCritic) -> bool:
+    """Whether acting runs our own plain layers, and no module or method of the user's."""
+    actor = policy.actor
+    if not (policy.is_plain and type(actor) is Network and type(actor.body) is MLP and not actor.core):
+        return False
+    has_plain_layers = all(
+        type(layer) is nn.Linear and layer.bias is not None for layer in [*actor.body.layers, actor.output]
+    )
+    modules = [policy, *actor.modules(), *policy.head.modules()]
+    return has_plain_layers and not any(map(_is_altered, modules)) and not runs_users_code(policy)
+
+
+def _is_altered(module: nn.Module) -> bool:
+    kind = type(module)
+    is_ours = kind.__module__.partition(".")[0] in ("zoo", "zoo_agents", "torch")
+    has_own_method = any(callable(value) and hasattr(kind, name) for name, value in vars(module).items())
+    return has_own_method or not is_ours
+
+
+@torch.no_grad()
+def _agrees(policy: ActorCritic, rows: int) -> bool:
+    """Whether both give the same outputs on some inputs. They may not, once the code of a class has been changed."""
+    vector = policy.actor.encoder.only_vector()
+    assert vector
+    key, moments = vector
+    noise = torch.randn(rows, len(moments.mean), generator=torch.Generator().manual_seed(0))
+    observations = moments.restore(3 * noise)
+    expected = policy({key: observations}, {})
+    pilot = _pilot(policy, rows, expected.notes.get("condition"), _NO_NOISE)
+    _, outputs = pilot({key: observations.numpy()}, 0)
+    expected_outputs = expected.notes["outputs"]
+    return bool((torch.from_numpy(outputs) - expected_outputs).abs().max() <= AGREEMENT * expected_outputs.abs().max())
+
+
 def greedy_pilot(policy: ActorCritic, rows: int) -> NumpyPilot:
     """Stands for a policy that suits `NumpyActor`, with `deterministic=True`. Every step is its step 0."""
     inputs = {key: torch.zeros(rows, *shape) for key, (shape, _) in policy.spaces.layout().items()}
     condition = policy(inputs, {}).notes.get("condition")
-    return _pilot(policy, rows, condition, offsets=np.zeros((1, 1, 1), np.float32))
+    return _pilot(policy, rows, condition, offsets=_NO_NOISE)
 
 
 class NumpyActor(PilotingActor):
@@ -80,13 +118,13 @@ class NumpyActor(PilotingActor):
 
     @staticmethod
     def suits(policy: ActorCritic, rows: int) -> bool:
-        actor = policy.actor
-        is_plain_network = type(actor.body) is MLP and actor.body.activation in _ACTIVATIONS and not actor.core
-        reads_one_vector = actor.encoder.only_vector() is not None and not policy.spaces.masked
-        is_usual = policy.is_plain and policy.head.is_plain and is_plain_network and reads_one_vector
-        if not is_usual or runs_users_code(policy) or (policy.device.type, policy.dtype) != ("cpu", torch.float32):
+        if not _is_as_built(policy) or (policy.device.type, policy.dtype) != ("cpu", torch.float32):
             return False
-        return _most_weights(policy) <= min(LARGEST_PRODUCT, LARGEST_LAYER // rows)
+        actor = policy.actor
+        reads_one_vector = actor.encoder.only_vector() is not None and not policy.spaces.masked
+        is_usual = policy.head.is_plain and actor.body.activation in _ACTIVATIONS and reads_one_vector
+        is_small = _most_weights(policy) <= min(LARGEST_PRODUCT, LARGEST_LAYER // rows)
+        return is_usual and is_small and _agrees(policy, rows)
 
     def __init__(self, policy: ActorCritic, noise: Iterator[Tensor]) -> None:
         """`noise` gives blocks of uniform numbers, [steps, rows, outputs]."""

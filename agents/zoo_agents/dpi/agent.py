@@ -25,6 +25,8 @@ from zoo_agents.dpi.world import WorldObjective
 
 ACTOR_WARMUP_STEPS = 150
 """At its full rate, the actor would settle on whatever an untrained world model happens to reward."""
+FIRST_WITH_BFLOAT16 = (8, 0)
+"""The compute capability of Ampere GPUs."""
 
 
 class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
@@ -88,7 +90,8 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
     def _precision(self) -> str:
         if self.settings.precision != "auto":
             return self.settings.precision
-        has_bfloat16 = self.team.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        device = self.team.device
+        has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= FIRST_WITH_BFLOAT16
         return "bfloat16" if has_bfloat16 else "float32"
 
     def learn(self, updates: int, rate: float) -> dict[str, Tensor]:

@@ -54,7 +54,8 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         results = self.population.scored(rollout.episodes, end_steps)
         self.population.record(self.team.pool(results), len(rollout.ended))
         fitness = self.population.so_far()
-        if self.is_due(settings.evolve_every):
+        has_frozen_genes = settings.learn_genes and not self.policy.genes.requires_grad
+        if self.is_due(settings.evolve_every) and not has_frozen_genes:
             self._evolve(protects_explorers=bool(curiosity_shares.any()))
         if self.is_due(settings.shrink_every) and budget.progress < 0.5:  # Later, the learning rate is too low.
             self._shrink_and_perturb()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from zoo.base.team import Team
+from zoo.nn.layers import overwrite_unfrozen
 from zoo.nn.optimiser import FlatAdam
 from zoo.onpolicy.advantages import Features
 from zoo_agents.epo.batch import GeneBatch
@@ -44,7 +45,7 @@ class Diversity:
     def start_over(self) -> None:
         """After the genes change, what it knew is about genes that are gone."""
         fresh = Discriminator(self.discriminator.feature_size, self.settings.population)
-        self.discriminator.load_state_dict(fresh.state_dict())
+        overwrite_unfrozen(self.discriminator, fresh)
         self.optimiser.reset()
 
     def state_dict(self) -> dict[str, Any]:

@@ -71,6 +71,6 @@ class GeneLearner(ActorCriticLearner[GeneBatch]):
     def after_step(self) -> None:
         for average in self.averages:
             average.step()
-        if self.settings.learn_genes and self.settings.unit_genes:
+        if self.policy.genes.requires_grad and self.settings.unit_genes:
             genes = self.policy.genes.detach()
             genes.copy_(functional.normalize(genes))

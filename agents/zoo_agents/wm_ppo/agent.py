@@ -8,6 +8,7 @@ from zoo.agent import Agent
 from zoo.base.seeding import derive
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
+from zoo.nn.layers import overwrite_unfrozen
 from zoo.training.state import Figure, Series
 from zoo.training.trainable import Budget
 from zoo_agents.wm_ppo.batch import BatchMaker, WorldBatch
@@ -38,8 +39,9 @@ class WorldModelPPO(Agent[WorldModelSettings, WorldModelPolicy]):
         metrics = self.learner.learn(batch, budget.progress)
         self.observe(rollout)
         if policy.averaged and self.is_due(settings.copy_back_every):
-            policy.actor.load_state_dict(policy.averaged.state_dict())
-        if self.is_due(settings.evolve_every) and self._can_afford_evolution(rollout, budget):
+            overwrite_unfrozen(policy.actor, policy.averaged)
+        is_evolvable = getattr(policy.actor, settings.evolve_layer).weight.requires_grad
+        if self.is_due(settings.evolve_every) and is_evolvable and self._can_afford_evolution(rollout, budget):
             seed = derive(self.seed, "evolution", budget.spent)
             metrics |= evolve(policy, settings, collector, self.team, seed)
         return metrics
@@ -61,7 +63,8 @@ class WorldModelPPO(Agent[WorldModelSettings, WorldModelPolicy]):
     def _keep_predictions(self, batch: WorldBatch) -> None:
         """For the card's chart, keep the sequence and the element of the state that change most."""
         assert batch.valid is not None
-        changes = (batch.next_vectors - batch.inputs[VECTOR])[..., :-1].abs().median(1).values
+        changes = (batch.next_vectors - batch.inputs[VECTOR])[..., :-1].abs()
+        changes = changes.cpu().median(1).values  # CUDA has no deterministic median along an axis.
         sequence, element = divmod(int(changes.argmax()), changes.shape[1])
         real_steps = batch.valid[sequence]
         curves = (batch.next_vectors, batch.predicted_vectors, batch.inputs[VECTOR])

@@ -1,5 +1,4 @@
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +12,16 @@ class FlatAdoptAtan2(FlatAdam):
     """AdoptAtan2's step in place of Adam's, on a flat copy of the weights."""
 
     def __init__(self, parameters: Iterable[nn.Parameter], settings: WorldModelSettings, team: Team) -> None:
+        self.settings = settings
+        super().__init__(parameters, settings.max_grad_norm, team, settings.weight_decay)
+
+    def _start(self, is_trained: list[bool]) -> None:
         from adam_atan2_pytorch import AdoptAtan2
 
-        super().__init__(parameters, settings.max_grad_norm, team, settings.weight_decay)
-        self.weights = flatten(self.parameters).detach().clone()
-        self.start = self.weights.clone()
+        super()._start(is_trained)
+        settings = self.settings
+        self.weights = torch.zeros_like(self.first)
+        self.start = torch.zeros_like(self.first)
         """The first weights, which the regenerative term pulls towards."""
         self.inner = AdoptAtan2(
             [self.weights],
@@ -27,19 +31,16 @@ class FlatAdoptAtan2(FlatAdam):
         )
 
     def _step(self, gradient: Tensor, rate: float) -> None:
+        self.weights.copy_(flatten(self.parameters))
         if self.steps == 1:
+            self.start.copy_(self.weights)
             self.second.copy_(gradient.square())
         state = {"steps": self.steps - 1, "m": self.first, "v": self.second, "param_init": self.start}
         self.inner.state[self.weights] = state
         self.inner.param_groups[0]["lr"] = rate
-        self.weights.copy_(flatten(self.parameters))
         self.weights.grad = gradient
         self.inner.step()
         torch._foreach_copy_(self.parameters, self.split(self.weights))
 
-    def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "start": self.start}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.start.copy_(state["start"])
+    def _tensors(self) -> dict[str, Tensor]:
+        return super()._tensors() | {"start": self.start}

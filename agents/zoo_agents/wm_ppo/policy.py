@@ -11,7 +11,7 @@ from zoo.errors import UsageError
 from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory
 from zoo.nn.heads import ActionHead
 from zoo.nn.layers import MLP, linear
-from zoo.nn.normalisers import RunningMoments
+from zoo.nn.normalisers import InputNormaliser, RunningMoments
 from zoo.nn.values import HistogramValue
 from zoo.policy import FIRST, LAST_REWARD, Decision, Policy, Readout, Tensors
 from zoo.spaces.leaves import image_layout
@@ -140,7 +140,7 @@ class WorldModelPolicy(Policy):
         self.encoder = Encoder("state", vectors, normalise=True)
         """It gives the state that the world model predicts, which leaves out pictures."""
         vector_size = self.encoder.size + 1
-        self.rewards = RunningMoments(1)
+        self.rewards = InputNormaliser(1)
         self.returns = RunningMoments(1, HistogramValue.REACH)
         self.actor = Actor(spaces, settings, vector_size, encoder)
         self.averaged = copy.deepcopy(self.actor).requires_grad_(False) if settings.averaging else None
