@@ -1,11 +1,13 @@
 """The search for better episodes than a stalled policy plays, and learning from them."""
 
+import secrets
 from contextlib import closing
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,6 +20,7 @@ from zoo.envs.backends.choose import open_batch
 from zoo.onpolicy.scouts import lesson, scouting
 from zoo.onpolicy.scouts.archive import MOST_CELLS, Archive, Places, without_loops
 from zoo.onpolicy.scouts.scouting import has_stalled
+from zoo.onpolicy.scouts.search import Search
 
 
 class Drift(gymnasium.Env):
@@ -40,6 +43,36 @@ class Drift(gymnasium.Env):
     def step(self, action):
         self.time += 1
         return self._observe(), 0.0, self.time == 5, False, {}
+
+
+class Wager(gymnasium.Env):
+    """Six rounds in which to bet or pass. The seed decides which bets win, and nothing that is seen tells it."""
+
+    observation_space, action_space = Discrete(7), Discrete(2)
+
+    def __init__(self, odds):
+        self.odds = odds
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        has_won = self.np_random.random() < self.odds
+        return self.time, action * (1.0 if has_won else -1.0), self.time == 6, False, {}
+
+
+class Unseeded(Drift):
+    """No seed repeats it."""
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return self._observe(), {}
+
+    def _observe(self):
+        return np.float32([secrets.randbelow(1000)])
 
 
 @pytest.fixture(autouse=True)
@@ -146,6 +179,45 @@ def test_a_space_too_large_for_a_grid_costs_no_steps(free, copies, is_searched):
     for agent in agents:
         agent.train()
     assert same_weights(*agents) != is_searched
+
+
+@pytest.mark.parametrize(("env", "changes"), [(Unseeded, {}), (Drift, {"one_copy": True, "horizon": 128})])
+def test_no_scout_plays_where_seeds_repeat_nothing_or_there_is_one_copy(env, changes, monkeypatch):
+    monkeypatch.setattr(Search, "_play_round", lambda *_: pytest.fail("Scouts played."))
+    agent = small("ppo", env, {"free": 1}, steps=1500, scouting=0.3, **changes)
+    agent.train()
+    assert agent.scouting is None or agent.scouting.stage == "done"
+
+
+def test_a_find_that_was_one_seeds_luck_is_not_taught():
+    agent = small("ppo", Wager, {"odds": 0.3}, num_envs=8)
+    agent.begin_learning()
+    with closing(open_batch(agent.task, agent.survey, 8, "gymnasium", 1)) as batch:
+        collector = Collector(batch, agent.policy)
+        for seed in range(50):  # Until one in which most bets win.
+            search = Search(collector, agent.policy.head, seed, bar=3.5, allowance=8000)
+            search.run(collector, 500)
+            if search.finds:
+                break
+        before = agent.weights()
+        agent.scouting._teach(lesson.Lesson.of(search.finds, search.bar), search, collector, recent=[0.0] * 20)
+    assert agent.scouting.lesson is None and same_weights(agent, before)
+
+
+def test_a_search_goes_on_from_one_short_budget_to_the_next():
+    agent = on_lock("ppo")
+    agent.begin_learning()
+    agent.scouting.stage = "due"
+    agent.run_state.history.recent_returns = [0.0]
+    costs = []
+    with closing(open_batch(agent.task, agent.survey, 8, "gymnasium", 1)) as batch:
+        while agent.scouting.stage == "due":
+            collector = Collector(batch, agent.policy)
+            agent.scouting.before_rollout(
+                collector, SimpleNamespace(spent=6000, progress=0.3, remaining=100), agent.run_state
+            )
+            costs.append(collector.steps)
+    assert len(costs) > 5 and max(costs[:-1]) < 300 and agent.scouting.lesson.reward == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         return self._is_too_early(budget) and self.origin is None
 
     def _is_too_early(self, budget: Budget) -> bool:
-        return budget.spent < min(self.settings.warmup, budget.total // 2)
+        return budget.spent < self.settings.warmup and budget.progress < 0.5
 
     def shaped_rewards(self, rollout: Rollout) -> Tensor:
         return super().shaped_rewards(rollout).sum(-1, keepdim=True)
@@ -92,9 +92,12 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         weight = self.replay.rehearsal.weight * self.rehearsal_weight(demonstrations.typical_return)
         return loss + weight * (cloning.action + cloning.spread)
 
+    def collect_rollout(self, collector: Collector, budget: Budget) -> Rollout:
+        return collector.collect(self.explorer(budget), self.affordable(collector, budget, self.settings.horizon))
+
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
         settings = self.settings
-        rollout = collector.collect(self.explorer(budget), self.affordable(collector, budget, settings.horizon))
+        rollout = self.collect_rollout(collector, budget)
         self.replay.add(rollout)
         self.update_reward_unit(rollout)
         self.observe(rollout)

@@ -48,9 +48,9 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
         is_curious = self.settings.curiosity and encoder.vector_size
         self.exploration = Exploration(encoder, self.seed, self.team) if is_curious else None
         may_scout = self.settings.scouting and can_scout(self.spaces)
-        is_repeatable = not (self.task.source.is_vector or self.survey.has_opponent)
+        has_own_copies = not (self.task.one_copy or self.task.source.is_vector or self.survey.has_opponent)
         self.scouting = (
-            Scouting(self.policy, self.settings, self.seed, self.team) if may_scout and is_repeatable else None
+            Scouting(self.policy, self.settings, self.seed, self.team) if may_scout and has_own_copies else None
         )
 
     def learning_state(self) -> dict[str, Any]:
@@ -92,11 +92,12 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
             scouting.after_rollout(rollout, budget, self.run_state)
         return rollout
 
-    def learn_from(self, batch: Batch, budget: Budget) -> dict[str, float]:
-        """The PPO update."""
+    def learn_from(self, batch: Batch, rollout: Rollout, budget: Budget) -> dict[str, float]:
+        """The PPO update, on the batch that was made from `rollout`."""
         if share := self._entropy_floor(budget):
             batch = with_entropy_floor(batch, self.policy.head, share, self.team)
-        metrics = self.learner.learn(batch, self.schedule_progress(budget))
+        portion = len(rollout.valid) / self.settings.horizon if self.settings.collection == "horizon" else 1
+        metrics = self.learner.learn(batch, self.schedule_progress(budget), portion)
         return metrics | (self.scouting.metrics() if self.scouting else {})
 
     def greedy_pilot(self, rows: int) -> Pilot | None:

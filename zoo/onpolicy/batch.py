@@ -1,14 +1,23 @@
 """The samples that PPO learns from, and how they are dealt into minibatches."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from zoo.base.team import Team
 from zoo.policy import Tensors
+
+
+class Pace(NamedTuple):
+    minibatches: int
+    """In each epoch."""
+    epochs: int
+    rate: float
+    """Multiplies the learning rate."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +97,15 @@ class Samples:
         steps = len(self) if self.valid is None else self.valid.numel()
         wanted = max(1, round(steps / size))
         return min(team.gather(min(wanted, len(self))))
+
+    def pace(self, size: int, epochs: int, portion: float, team: Team) -> Pace:
+        """How to train on this `portion` of a whole cycle, so that each sample moves the weights as far as usual.
+
+        Less than a minibatch gets fewer epochs, and a lower rate for the part of an epoch that is left over.
+        """
+        steps = len(self) if self.valid is None else int(self.valid.sum())
+        due_epochs = epochs * min(1, *team.gather(max(portion, steps / size)))
+        return Pace(self.minibatch_count(size, team), math.ceil(due_epochs), due_epochs / math.ceil(due_epochs))
 
     def minibatches(self, count: int) -> Iterator[Self]:
         """One shuffled pass in near-equal pieces, so that no last one is tiny."""

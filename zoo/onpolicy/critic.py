@@ -33,7 +33,7 @@ class CriticUpdate:
         self.optimiser = kind(self.critic.parameters(), settings.max_grad_norm, team, settings.weight_decay)
         self.average = policy.slow_critic and PolyakAverage(policy.slow_critic, self.critic, settings.slow_critic)
 
-    def update(self, batch: Batch, progress: float) -> None:
+    def update(self, batch: Batch, progress: float, portion: float) -> None:
         """Regress the values on the returns, for several epochs."""
         settings = self.settings
         batch = with_standardised_targets(batch, self.policy, settings, self.team)
@@ -46,12 +46,13 @@ class CriticUpdate:
             returns=batch.returns,
             values=batch.values,
         )
-        minibatch_count = targets.minibatch_count(settings.critic_minibatch or settings.minibatch, self.team)
+        size = settings.critic_minibatch or settings.minibatch
+        pace = targets.pace(size, settings.critic_epochs or settings.epochs, portion, self.team)
         learning_rate = scheduled(settings.critic_learning_rate or settings.learning_rate, settings.schedule, progress)
 
-        for _ in range(settings.critic_epochs or settings.epochs):
-            for minibatch in targets.minibatches(minibatch_count):
-                self.optimiser.minimise(self.loss(minibatch), learning_rate)
+        for _ in range(pace.epochs):
+            for minibatch in targets.minibatches(pace.minibatches):
+                self.optimiser.minimise(self.loss(minibatch), pace.rate * learning_rate)
                 if self.average:
                     self.average.step()
 

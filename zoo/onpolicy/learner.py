@@ -46,7 +46,7 @@ class ActorCriticLearner(PPOUpdate[BatchT]):
             outputs = full_precision(critic(features, minibatch.conditions))
         return settings.value_weight * value_losses(outputs, minibatch, self.policy, settings).mean(-1)
 
-    def learn(self, batch: BatchT, progress: float) -> dict[str, float]:
+    def learn(self, batch: BatchT, progress: float, portion: float = 1) -> dict[str, float]:
         """Update the actor and the critic on one batch, and give metrics."""
         actor_batch = batch.with_inputs([*self.policy.actor.input_keys, MASK])
         if self.settings.shared_trunk:
@@ -54,9 +54,9 @@ class ActorCriticLearner(PPOUpdate[BatchT]):
         else:
             actor_batch = replace(actor_batch, values=None, returns=None, conditions=None)
         with quick_products(self.policy, self.settings.minibatch):
-            metrics = self.update(actor_batch, progress)
+            metrics = self.update(actor_batch, progress, portion)
             if self.critic_update:
-                self.critic_update.update(batch, progress)
+                self.critic_update.update(batch, progress, portion)
         return metrics | (value_metrics(batch) if self.policy.critic else {})
 
     def state_dict(self) -> dict[str, Any]:

@@ -66,29 +66,32 @@ class PPOUpdate(ABC, Generic[BatchT]):
     def after_step(self) -> None:
         """Called after each gradient step, for averaged copies and constraints."""
 
-    def update(self, batch: BatchT, progress: float) -> dict[str, float]:
-        """Take several epochs of gradient steps on a batch. `progress` runs from 0 to 1 over the whole run."""
+    def update(self, batch: BatchT, progress: float, portion: float = 1) -> dict[str, float]:
+        """Take several epochs of gradient steps on a batch.
+
+        `progress` runs from 0 to 1 over the whole run. `portion` is below 1 if the budget cut the cycle short.
+        """
         settings = self.settings
         batch = replace(batch, advantages=self._normalised_advantages(batch))
         batch = replace(batch, importance=None, curiosity=None, curiosity_share=None)  # No need to shuffle these.
-        minibatch_count = batch.minibatch_count(settings.minibatch, self.team)
+        pace = batch.pace(settings.minibatch, settings.epochs, portion, self.team)
         entropy_weight = scheduled(settings.entropy, settings.entropy_schedule, progress)
         watches_kl = settings.schedule == "adaptive" or settings.stop_kl > 0
 
-        for epoch in range(1, settings.epochs + 1):
+        for epoch in range(1, pace.epochs + 1):
             learning_rate = self._learning_rate(progress)
-            is_measured = watches_kl or epoch == settings.epochs
+            is_measured = watches_kl or epoch == pace.epochs
             measures = []
-            for minibatch in batch.minibatches(minibatch_count):
+            for minibatch in batch.minibatches(pace.minibatches):
                 loss = self.loss(minibatch, self.predict(minibatch), entropy_weight)
-                grad_norm = self.optimiser.minimise(loss.total, learning_rate)
+                grad_norm = self.optimiser.minimise(loss.total, pace.rate * learning_rate)
                 self.after_step()
                 if is_measured:
                     measures.append(self._measure(minibatch, loss, grad_norm))
 
             if is_measured:
                 statistics = Statistics(*self.team.mean(torch.stack(measures).mean(0)).tolist())
-                if settings.schedule == "adaptive":
+                if settings.schedule == "adaptive" and pace.rate == 1:
                     self.adaptive_rate = adapted_rate(learning_rate, statistics.kl, settings.adaptive_kl)
                 if settings.stop_kl and statistics.kl > 1.5 * settings.stop_kl:
                     break
@@ -147,10 +150,14 @@ class PPOUpdate(ABC, Generic[BatchT]):
         return torch.stack([total, kl, minibatch.mean(is_clipped.float()), minibatch.mean(entropy), grad_norm])
 
     def state_dict(self) -> dict[str, Any]:
-        return {"adaptive_rate": self.adaptive_rate, "advantage_moments": self.advantage_moments}
+        rates = {"first_rate": self.settings.learning_rate, "adaptive_rate": self.adaptive_rate}
+        return rates | {"advantage_moments": self.advantage_moments}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.adaptive_rate = float(state["adaptive_rate"])
+        """If the `learning_rate` setting has changed, the adaptive rate starts again from it."""
+        first_rate = self.settings.learning_rate
+        is_changed = state.get("first_rate", first_rate) != first_rate  # Formats 1 and 2 do not say.
+        self.adaptive_rate = first_rate if is_changed else float(state["adaptive_rate"])
         self.advantage_moments = [float(moment) for moment in state["advantage_moments"]]
 
 

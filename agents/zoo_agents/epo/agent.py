@@ -45,7 +45,7 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         metrics: dict[str, Any] = self.diversity.update(batch) if self.diversity else {}
         if settings.master:
             batch = with_borrowed(batch, self.policy, self.discount.gamma)
-        metrics |= self.learn_from(batch, budget)
+        metrics |= self.learn_from(batch, rollout, budget)
         self.keep_noise(budget)
         self.policy.observe(rollout.observed(), self.team)  # Last, so that learning saw what acting saw.
 

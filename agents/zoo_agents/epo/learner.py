@@ -39,13 +39,13 @@ class GeneLearner(ActorCriticLearner[GeneBatch]):
                 PolyakAverage(predictor.slow_project, predictor.project, SLOW_COPY_DECAY),
             ]
 
-    def learn(self, batch: GeneBatch, progress: float) -> dict[str, float]:
+    def learn(self, batch: GeneBatch, progress: float, portion: float = 1) -> dict[str, float]:
         if grade := self.settings.follower_entropy / max(1, self.settings.population - 1):
             scale = 1 if batch.entropy_scale is None else batch.entropy_scale
             batch = replace(batch, entropy_scale=scale * (1 + grade * batch.genes))
         # These have served their purpose, and shuffling them in every epoch would be slow.
         batch = replace(batch, rewards=None, actor_features=None, critic_features=None, next_critic_features=None)
-        return super().learn(batch, progress)
+        return super().learn(batch, progress, portion)
 
     def condition_of(self, minibatch: GeneBatch) -> Tensor:
         return torch.embedding(self.policy.genes, minibatch.genes)

@@ -24,7 +24,7 @@ class PPO(OnPolicyAgent[PPOSettings, ActorCritic]):
         batch, _ = self.estimator.estimate(rollout, self.shaped_rewards(rollout))
         if share := self.curiosity_share(budget):
             batch = self.with_curiosity(batch, rollout, share)
-        metrics = self.learn_from(batch.as_samples(settings.training_sequence), budget)
+        metrics = self.learn_from(batch.as_samples(settings.training_sequence), rollout, budget)
         self.keep_noise(budget)
         self.policy.observe(rollout.observed(), self.team)  # Last, so that learning saw what acting saw.
         return metrics

@@ -36,7 +36,7 @@ class WorldModelPPO(Agent[WorldModelSettings, WorldModelPolicy]):
         batch = self.batch_maker.make(rollout, self.update_reward_unit(rollout))
         if policy.encoder.size:
             self._keep_predictions(batch)
-        metrics = self.learner.learn(batch, budget.progress)
+        metrics = self.learner.learn(batch, budget.progress, horizon / settings.horizon)
         self.observe(rollout)
         if policy.averaged and self.is_due(settings.copy_back_every):
             overwrite_unfrozen(policy.actor, policy.averaged)

@@ -32,12 +32,12 @@ class WorldModelLearner(PPOUpdate[WorldBatch]):
         self.policy = policy
         self.average = policy.averaged and PolyakAverage(policy.averaged, policy.actor, settings.averaging)
 
-    def learn(self, batch: WorldBatch, progress: float) -> dict[str, float]:
+    def learn(self, batch: WorldBatch, progress: float, portion: float = 1) -> dict[str, float]:
         """Update the whole transformer on one batch, and give metrics."""
         moments = self.policy.returns
         moments.update(batch.where_valid(batch.returns), self.team)
         standardised = replace(batch, returns=moments.standardise(batch.returns))
-        metrics = self.update(standardised, progress)
+        metrics = self.update(standardised, progress, portion)
         return metrics | value_metrics(batch) | world_metrics(batch)
 
     def predict(self, minibatch: WorldBatch) -> Prediction:

@@ -12,6 +12,7 @@ from zoo.models.folder import ModelFolder
 from zoo.models.migrations import FORMAT_VERSION, fallbacks
 from zoo.registry import agent_spec
 from zoo.settings import declared
+from zoo.training.checkpoint import snapshot
 
 STORED = TESTS / "stored"
 
@@ -55,6 +56,17 @@ def test_a_run_with_settings_that_are_gone_acts_as_it_did_and_resumes(name, gone
     agent.train()
     assert agent.history.steps >= 900
     assert name == "ppo" or agent.settings.gate == "open"
+
+
+@pytest.mark.parametrize("run", sorted(STORED.glob("*/*")), ids=lambda run: f"{run.parent.name}-{run.name}")
+def test_a_stored_run_keeps_its_optimisers_moments(run):
+    def step_counts(state):
+        own = [state["steps"]] if "second" in state else []
+        return own + [count for part in state.values() if isinstance(part, dict) for count in step_counts(part)]
+
+    stored = step_counts(json.loads((run / "state/state.json").read_text())["state"])
+    resumed = zoo.resume(shutil.copytree(run, "run"), steps=9000)
+    assert stored and sorted(step_counts(snapshot(resumed))) == sorted(stored)
 
 
 def test_reading_or_copying_an_old_model_leaves_its_format_alone():

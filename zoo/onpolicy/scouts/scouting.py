@@ -1,7 +1,12 @@
 """When a run sends out scouts, and for how long it follows them."""
 
+import copy
+import math
+from collections.abc import Sequence
 from statistics import fmean, pstdev
 from typing import Any
+
+from torch import Tensor
 
 from zoo.base.seeding import training_seed
 from zoo.base.team import Team
@@ -9,6 +14,7 @@ from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.scouts.lesson import Lesson
+from zoo.onpolicy.scouts.luck import is_repeatable, returns_elsewhere
 from zoo.onpolicy.scouts.search import Search, is_mappable
 from zoo.onpolicy.settings import OnPolicySettings
 from zoo.training.state import RunState
@@ -22,6 +28,8 @@ STALLED_GAIN = 0.1
 FEWEST_STEPS = 5_000
 MOST_STEPS = 100_000
 """Of a search, which holds all that it sees in memory."""
+TESTING_SHARE = 0.1
+"""Of a search's steps. Each test of its finds on other seeds may take this many more."""
 
 
 def has_stalled(returns: list[float]) -> bool:
@@ -44,37 +52,69 @@ class Scouting:
         self.team = team
         self.stage = "waiting"
         """Then "due", and then "done"."""
+        self.search: Search | None = None
+        """While it is under way, which may be over several calls of `train`. A checkpoint does not keep it."""
         self.lesson: Lesson | None = None
+        self._taught_at = -math.inf
 
     def before_rollout(self, collector: Collector, budget: Budget, run: RunState) -> None:
         recent = run.history.recent_returns
         if self.stage == "due":
-            self._search(collector, budget, bar=max(recent) + pstdev(recent))
+            self._search(collector, budget, recent)
         if not self.lesson:
             return
         if budget.progress >= LAST_LESSON or self.lesson.is_mastered(recent):
             collector.stop_leading()
             return
+        if budget.spent - self._taught_at < self.settings.cycle_steps / 2:  # The budget cut the last cycle short.
+            return
+        self._taught_at = budget.spent
         self.lesson.rehearse(self.policy, self.team)
         if self.settings.collection == "horizon":
             self.lesson.lead_in(collector, self.policy)
 
     def after_rollout(self, rollout: Rollout, budget: Budget, run: RunState) -> None:
-        if self.stage != "waiting" or self.settings.scouting * budget.total < FEWEST_STEPS:
-            return
-        if EARLIEST <= budget.progress <= LATEST and has_stalled([point[2] for point in run.curve.points]):
+        is_time = self.stage == "waiting" and EARLIEST <= budget.progress <= LATEST
+        if is_time and self._allowance(budget) >= FEWEST_STEPS and has_stalled([y for *_, y in run.curve.points]):
             self.stage = "due" if all(self.team.gather(is_mappable(rollout, self.policy.spaces))) else "done"
 
-    def _search(self, collector: Collector, budget: Budget, bar: float) -> None:
+    def _allowance(self, budget: Budget) -> int:
+        """The scouts' share of the whole run, whose length follows from how far its schedules have come."""
+        return min(round(self.settings.scouting * budget.spent / max(budget.progress, EARLIEST)), MOST_STEPS)
+
+    def _search(self, collector: Collector, budget: Budget, recent: Sequence[float]) -> None:
         policy, team = self.policy, self.team
-        allowance = min(int(self.settings.scouting * budget.total), MOST_STEPS) // team.size
-        search = Search(collector, policy.head, training_seed(self.seed, team.rank, budget.spent), bar)
-        finds = team.pool(search.run(allowance))
-        self.stage = "done"
-        if finds:
-            policy.observe(search.observed(), team)  # Or places far from the usual ones would be clipped alike.
-            self.lesson = Lesson.of(finds, bar)
-            self.lesson.introduce(policy, self.settings.initial_std, team)
+        if self.search is None:
+            seed = training_seed(self.seed, team.rank, budget.spent)
+            bar = max(recent) + pstdev(recent)
+            self.search = Search(collector, policy.head, seed, bar, self._allowance(budget) // team.size)
+            if not all(team.gather(is_repeatable(collector, policy, seed, self.search.length))):
+                self.stage, self.search = "done", None
+                return
+        search = self.search
+        search.run(collector, budget.remaining // team.size)
+        if not all(team.gather(search.is_over)):
+            return
+        self.stage, self.search = "done", None
+        if finds := team.pool(search.finds):
+            self._teach(Lesson.of(finds, search.bar), search, collector, recent)
+
+    def _teach(self, lesson: Lesson, search: Search, collector: Collector, recent: Sequence[float]) -> None:
+        """Only if the best find's actions, or a clone of the finds, do as well on other seeds as the policy does."""
+        team = self.team
+        pupil = copy.deepcopy(self.policy)
+        pupil.observe(search.observed(), team)  # Or places far from the usual ones would be clipped alike.
+        lesson.introduce(pupil, self.settings.initial_std, team)
+        least_return = fmean(recent) - 2 * pstdev(recent) / math.sqrt(len(recent))
+
+        def holds_up(plan: Tensor) -> bool:
+            steps = int(TESTING_SHARE * search.allowance)
+            returns = returns_elsewhere(collector, plan, pupil, search.seed, search.length, steps)
+            return fmean(team.pool(returns)) >= least_return
+
+        if holds_up(lesson.plan) or holds_up(lesson.plan[:0]):
+            self.policy.load_state_dict(pupil.state_dict())
+            self.lesson = lesson
 
     def metrics(self) -> dict[str, float]:
         return {"scouted_return": self.lesson.reward} if self.lesson else {}

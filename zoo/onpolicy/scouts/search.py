@@ -63,12 +63,12 @@ def can_scout(spaces: Spaces) -> bool:
 
 def is_mappable(rollout: Rollout, spaces: Spaces) -> bool:
     """Whether few enough elements vary freely for a grid to cover them. Copies of an element count once."""
-    columns = _next_observations(rollout, spaces)[rollout.valid.cpu().numpy()].T
+    columns = next_observations(rollout, spaces)[rollout.valid.cpu().numpy()].T
     free = {column.tobytes() for column in columns if len(np.unique(column)) > len(column) / 4}
     return len(free) <= MOST_FREE_ELEMENTS
 
 
-def _next_observations(rollout: Rollout, spaces: Spaces) -> np.ndarray:
+def next_observations(rollout: Rollout, spaces: Spaces) -> np.ndarray:
     """[T, N, elements]"""
     parts = [rollout.inputs[leaf.key][1:].reshape(*rollout.valid.shape, -1) for leaf in spaces.observation_leaves]
     return np.concatenate([part.cpu().numpy() for part in parts], -1, dtype=np.float32)
@@ -86,12 +86,17 @@ def following(plans: Tensor, head: ActionHead) -> Actor:
 
 
 class Search:
-    def __init__(self, collector: Collector, head: ActionHead, seed: int, bar: float) -> None:
-        """It looks for returns above `bar`."""
-        self.collector = collector
+    def __init__(self, collector: Collector, head: ActionHead, seed: int, bar: float, allowance: int) -> None:
+        """It looks for returns above `bar`, and plays about `allowance` steps at most."""
+        self.policy = collector.policy
         self.head = head
         self.seed = seed
         self.bar = bar
+        self.allowance = allowance
+        self.length = max(1, allowance // collector.repeat // FEWEST_EPISODES)
+        """Of the longest episode that it plays."""
+        self.steps = 0
+        self._last_news = 0
         self.rng = np.random.default_rng(seed)
         leaves = collector.policy.spaces.observation_leaves
         is_category = [bool(choice_counts(leaf.space)) for leaf in leaves for _ in range(math.prod(leaf.shape))]
@@ -101,28 +106,30 @@ class Search:
         """The best so far, and the shorter of equals, first."""
         self._seen: list[Tensors] = []
 
-    def run(self, allowance: int) -> list[Find]:
-        """Play about `allowance` steps at most."""
-        collector = self.collector
-        last_step = collector.steps + allowance
-        length = max(1, allowance // collector.repeat // FEWEST_EPISODES)
-        last_news = collector.steps
-        while collector.steps < min(last_step, last_news + PATIENCE * allowance):
-            if self._play_round(length):
-                last_news = collector.steps
-            if self.archive.has_overflowed and not self.finds:
-                break
-        return self.finds
+    @property
+    def is_over(self) -> bool:
+        is_lost = self.archive.has_overflowed and not self.finds
+        return is_lost or self.steps >= min(self.allowance, self._last_news + PATIENCE * self.allowance)
+
+    def run(self, collector: Collector, steps: int) -> None:
+        """Go on until it is over, or for about that many steps."""
+        last_step = self.steps + steps
+        while not self.is_over and self.steps < last_step:
+            before = collector.steps
+            has_news = self._play_round(collector)
+            self.steps += collector.steps - before
+            if has_news:
+                self._last_news = self.steps
 
     def observed(self) -> Tensors:
         """The inputs of every step that the scouts took."""
         return {key: torch.cat([inputs[key] for inputs in self._seen]) for key in self._seen[0]}
 
-    def _play_round(self, length: int) -> bool:
+    def _play_round(self, collector: Collector) -> bool:
         """Whether it brought news: a better find or, while there is none, a new place."""
-        plans = np.stack([self._plan(length) for _ in range(SCOUTS)])
-        actor = following(torch.from_numpy(plans).to(self.collector.device), self.head)
-        rollout = self.collector.collect_trials(actor, [self.seed] * SCOUTS, length)
+        plans = np.stack([self._plan(self.length) for _ in range(SCOUTS)])
+        actor = following(torch.from_numpy(plans).to(collector.device), self.head)
+        rollout = collector.collect_trials(actor, [self.seed] * SCOUTS, self.length)
         self._seen.append(rollout.observed())
         record = self.finds[0].reward if self.finds else self.bar
         first = len(self.trails)
@@ -133,7 +140,7 @@ class Search:
     def _map(self, rollout: Rollout, plans: np.ndarray) -> bool:
         """Add the scouts' trails, and the places on them. Tells whether any place was new."""
         first = len(self.trails)
-        observations = _next_observations(rollout, self.collector.policy.spaces)
+        observations = next_observations(rollout, self.policy.spaces)
         for row, taken in enumerate(rollout.valid.sum(0)[:SCOUTS].tolist()):
             cells = cells_of(observations[:taken, row], self.archive.is_category, LOOP_GRID)
             self.trails.append(Trail(plans[row, :taken].copy(), cells))
@@ -162,7 +169,7 @@ class Search:
 
     def _as_find(self, episode: Episode, trail: Trail, rollout: Rollout) -> Find:
         """A policy without memory would take a loop again and again, so it is not shown one."""
-        has_memory = bool(self.collector.policy.initial_memory(1))
+        has_memory = bool(self.policy.initial_memory(1))
         steps = list(range(len(trail.plan)))
         if len(steps) > 1 and not has_memory:
             # The step that ends the episode is never a loop, whatever is seen after it.

@@ -1,0 +1,67 @@
+"""A cycle that the budget cuts short, and learning state that meets changed settings."""
+
+import dataclasses
+
+import pytest
+import torch
+
+from support import AGENTS, metrics_of, small
+from zoo.nn.optimiser import FlatAdam
+
+UNSCORED = {"evaluations": 0, "score_episodes": 0}
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_calls_of_a_single_step_leave_the_weights_finite(name):
+    agent = small(name, num_envs=1, **UNSCORED)
+    for _ in range(4):
+        agent.train(1)
+    assert all(tensor.isfinite().all() for tensor in agent.weights().values())
+
+
+@pytest.mark.parametrize("name", ["ppo", "epo", "wm-ppo"])
+def test_a_short_cycle_trains_no_harder_for_each_step_than_a_whole_one(name, monkeypatch):
+    rates = []
+    descend = FlatAdam.descend
+    monkeypatch.setattr(FlatAdam, "descend", lambda *given: rates.append(given[-1]) or descend(*given))
+    settings = {"horizon": 32, "minibatch": 128, "epochs": 4, "schedule": "constant"}
+    agent = small(name, **settings | UNSCORED | ({} if name == "wm-ppo" else {"curiosity": 0}))
+    agent.train(64)
+
+    def rate_per_step(steps):
+        rates.clear()
+        agent.train(steps)
+        return sum(rates) / steps
+
+    whole = rate_per_step(256)
+    assert 0.2 * whole < rate_per_step(8) < 1.1 * whole
+
+
+def with_settings(agent, **changes):
+    states = {name: part.state_dict() for name, part in agent.learning_state().items()}
+    agent.settings = dataclasses.replace(agent.settings, **changes)
+    agent.prepare()
+    for name, part in agent.learning_state().items():
+        part.load_state_dict(states[name])
+
+
+def test_an_adaptive_rate_starts_again_from_a_new_learning_rate():
+    agent = small("ppo", schedule="adaptive", epochs=1, **UNSCORED)
+    agent.train()
+    with_settings(agent, learning_rate=3e-5)
+    assert metrics_of(agent)[0]["learning_rate"] == 3e-5
+
+
+def test_epsilon_rises_to_a_higher_final_one():
+    agent = small("dqn", final_epsilon=0.1, **UNSCORED)
+    agent.train()
+    with_settings(agent, final_epsilon=0.6)
+    assert metrics_of(agent)[-1]["epsilon"] == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize(("old", "new"), [("adam", "soap"), ("soap", "adam")])
+def test_another_optimiser_starts_without_the_old_ones_moments(old, new):
+    agent = small("ppo", optimiser=old, **UNSCORED)
+    agent.train()
+    with_settings(agent, optimiser=new)
+    assert not torch.any(agent.learner.optimiser.second)
