@@ -56,12 +56,13 @@ def sb3_class(algorithm):
     import sb3_contrib
     import stable_baselines3
 
-    return getattr(stable_baselines3, algorithm.upper(), None) or getattr(sb3_contrib, algorithm.upper())
+    name = algorithm.upper() if algorithm.islower() else algorithm
+    return getattr(stable_baselines3, name, None) or getattr(sb3_contrib, name)
 
 
 def make_sb3(algorithm, env, policy="MlpPolicy", **options):
     """A small model. Fresh ones all act alike, so its weights are stirred."""
-    size = {"buffer_size": 50} if algorithm not in [*ON_POLICY, "ars"] else {}
+    size = {"buffer_size": 50} if algorithm not in [*ON_POLICY, "ars", "MaskablePPO"] else {}
     size |= {"n_steps": 16, "batch_size": 16} if algorithm in ("ppo", "trpo") else {}
     use_sde = {"use_sde": True} if options.pop("use_sde", False) else {}
     if policy != "LinearPolicy":

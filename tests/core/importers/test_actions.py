@@ -139,7 +139,7 @@ def test_training_goes_on_with_the_critic_and_the_credit(algorithm):
     before = agent.weights()
     agent.train(out="run")
     assert any(not torch.equal(before[key], value) for key, value in agent.weights().items())
-    assert zoo.resume("run").describe()["source"]["name"] == "model.zip"
+    assert zoo.resume("run").describe()["source"]["library"] == "stable-baselines3"
 
 
 def test_what_cannot_be_trained_further_says_so():
@@ -180,8 +180,53 @@ def test_a_zip_may_be_unpacked_packed_again_or_oddly_named():
     zipfile.ZipFile("model.zip").extractall("unpacked")
     nested = {f"model/{name}": data for name, data in members_of("model.zip").items()}
     write_zip("again.zip", nested, zipfile.ZIP_DEFLATED)
-    for source in ("unpacked", "again.zip", cartpole_zip("rate-0.5"), cartpole_zip("other/model.pkl")):
+    write_zip("windows.zip", {name.replace("/", "\\"): data for name, data in nested.items()})
+    write_zip("mac.zip", nested | {f"__MACOSX/{name.replace('/', '/._')}": b"attributes" for name in nested})
+    write_zip("cluttered.zip", nested | {"logs/data": b"not the model's"})
+    for source in (
+        "unpacked",
+        "again.zip",
+        "windows.zip",
+        "mac.zip",
+        "cluttered.zip",
+        cartpole_zip("rate-0.5"),
+        cartpole_zip("other/model.pkl"),
+    ):
         assert all(torch.equal(tensor, weights[name]) for name, tensor in zoo.load(source).weights().items())
+
+
+def test_a_zip_of_several_models_or_without_its_end_is_refused():
+    members = members_of(cartpole_zip())
+    write_zip("two.zip", {f"{folder}/{name}": data for folder in ("best", "last") for name, data in members.items()})
+    write_zip("outer.zip", {"model.zip": Path("model.zip").read_bytes()})
+    Path("cut.zip").write_bytes(Path("model.zip").read_bytes()[:-1000])
+    for name, words in {"two.zip": "'best', 'last'", "outer.zip": "model.zip.*Unpack", "cut.zip": "damaged"}.items():
+        with pytest.raises(zoo.UsageError, match=words):
+            zoo.load(name)
+
+
+@pytest.mark.parametrize(
+    ("done", "mask"), [("choice", [0, 1, 1, 0]), ("choices", [1, 0, 1, 0, 1]), ("bits", [1, 1, 0, 1, 1, 0])]
+)
+def test_maskable_ppo_obeys_masks_as_it_did(done, mask):
+    class Masked(Noise):
+        def action_masks(self):
+            return np.array(mask, bool)
+
+    env = Masked(done=done)
+    model = make_sb3("MaskablePPO", env)
+    model.save("model.zip")
+    observations = samples(env.observation_space, 200)
+    masks = np.tile(env.action_masks(), (200, 1))
+    expected = model.predict(batched(observations), action_masks=masks, deterministic=True)[0]
+    assert len(np.unique(expected, axis=0)) > 1
+
+    imported = zoo.load(zoo.load("model.zip", env=env).save("folder"), env=env)
+    continued = zoo.make("ppo", Masked, env_args={"done": done}, start_from="folder", **BRIEF)
+    for agent in (imported, continued, zoo.load("model.zip")):
+        assert_same_actions(agent.act_batch(observations, masks=masks), expected)
+    (episode,) = zoo.rollouts(imported, 1, deterministic=False)
+    assert {tuple(np.ravel(action)) for action in episode.actions} <= {tuple(np.ravel(one)) for one in expected}
 
 
 def test_a_q_table_keeps_its_best_actions_and_its_lake():

@@ -113,7 +113,6 @@ def test_what_is_not_supported_is_refused_by_name():
         "PReLU": make_sb3("ppo", "CartPole-v1", activation_fn=nn.PReLU),
         "Tanhshrink": make_sb3("ppo", "CartPole-v1", activation_fn=nn.Tanhshrink),
         "RecurrentActorCriticPolicy": sb3_contrib.RecurrentPPO("MlpLstmPolicy", "CartPole-v1"),
-        "MaskableActorCriticPolicy": sb3_contrib.MaskablePPO("MlpPolicy", "CartPole-v1"),
         "CrossQPolicy": sb3_contrib.CrossQ("MlpPolicy", "Pendulum-v1", buffer_size=9, policy_kwargs={"net_arch": [4]}),
     }
     for name, model in models.items():

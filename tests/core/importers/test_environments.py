@@ -112,6 +112,47 @@ def test_another_models_statistics_are_not_used():
     assert not imported.weights()["actor.encoder.readers.0.mean"].any()
 
 
+def learnt_on_pendulum(algorithm, name, seed, normalise=True):
+    """The actions of a model that is saved as `name`, and a file of its statistics if it has any."""
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+    vector = DummyVecEnv([lambda: gymnasium.make("Pendulum-v1")])
+    vector = VecNormalize(vector) if normalise else vector
+    model = make_sb3(algorithm, vector)
+    model.set_random_seed(seed)
+    model.learn(32).save(name)
+    observations = batched(samples(vector.observation_space, 50))
+    if normalise:
+        vector.save("vec_normalize.pkl")
+    expected = model.predict(vector.normalize_obs(observations) if normalise else observations, deterministic=True)[0]
+    return lambda: assert_same_actions(zoo.load(name, env="Pendulum-v1").act_batch(observations), expected)
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_statistics_beside_several_models_go_to_the_one_that_they_fit(algorithm):
+    check_first = learnt_on_pendulum(algorithm, "first.zip", seed=1)
+    first_statistics = Path("vec_normalize.pkl").read_bytes()
+    check_second = learnt_on_pendulum(algorithm, "second.zip", seed=2)
+    with warnings.catch_warnings(action="error"):
+        check_second()
+    with pytest.raises(zoo.UsageError, match=r"another model's.*first_vecnormalize\.pkl"):
+        check_first()
+    Path("first_vecnormalize.pkl").write_bytes(first_statistics)
+    check_first()
+
+
+@pytest.mark.filterwarnings("ignore:vec_normalize.pkl is left out")
+@pytest.mark.parametrize("seed", range(3))
+def test_an_off_policy_model_without_statistics_never_takes_those_left_beside_it(seed):
+    learnt_on_pendulum("ppo", "deleted.zip", seed=9)
+    Path("deleted.zip").unlink()
+    check = learnt_on_pendulum("sac", "model.zip", seed, normalise=False)
+    try:
+        check()
+    except zoo.UsageError as error:  # After a large last step, its zip looks like that of a normalised model.
+        assert "another model's" in str(error)
+
+
 def test_wrappers_are_recognised_by_the_space_when_no_file_names_them():
     from sb3_contrib.common.wrappers import TimeFeatureWrapper
     from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack

@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 
 import zoo
+from sb3_models import cartpole_zip
 from support import cli
 from zoo.models.importers.hyperparameters import read_config
 from zoo.registry import agent_spec
+from zoo.settings import Settings, declared
 
 PPO = """\
 atari:
@@ -57,12 +59,42 @@ def test_an_entry_is_translated_and_what_is_lost_is_listed():
         "schedule": "linear", "clip": 0.15, "normalise_observations": False,
         # Stable-Baselines3's defaults.
         "epochs": 10, "gamma": 0.99, "gae_lambda": 0.95, "max_grad_norm": 0.5, "hidden": (64, 64), "activation": "tanh",
-        # It has none of the help that an environment without a preset gets here.
-        "curiosity": 0, "scouting": 0, "stagger": False, "entropy_schedule": "constant",
+        "initial_std": 1, "normalise_values": True,
     }  # fmt: skip
-    assert settings == expected
+    assert {name: settings[name] for name in expected} == expected
     assert all(word in message for word in ("LunarLander-v2", "clip_range='lin_0.15'", "vf_coef=0.7"))
     assert "clip_range_vf" not in message and "n_steps" not in message
+
+
+@pytest.mark.parametrize("agent", ["ppo", "sac", "dqn"])
+def test_no_preset_or_default_adds_to_the_published_algorithm(agent):
+    spec = agent_spec(agent)
+    given, _ = read("default: {n_timesteps: 1000, policy: MlpPolicy}", agent)
+    left_to_us = declared(spec.settings).keys() - given.keys()
+    assert left_to_us - declared(Settings).keys() <= {"buffer_mb", "encoding", "picture_features", "mean_clip"}
+    off = ("curiosity", "scouting", "entropy_floor", "weight_decay", "gamma_limit", "bounds_loss", "reward_clip")
+    off += ("critic_epochs", "critic_minibatch", "critic_learning_rate", "training_limit", "normalise_values")
+    off += ("hindsight", "crossq", "double", "duelling", "shift", "normalise_observations")
+    assert not any(given.get(name) for name in off) and given["optimiser"] == "adam"
+
+
+@pytest.mark.filterwarnings("ignore:Read the entry")
+def test_a_task_with_a_preset_gets_the_same_algorithm_and_a_model_may_be_started_from(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    given, _ = read("default: {n_timesteps: 1000, policy: MlpPolicy}")
+    for env in ("Acrobot-v1", "Pendulum-v1"):
+        settings = vars(zoo.make("ppo", env, config="~/file.yml").settings)
+        assert {name: settings[name] for name in given} == given
+    read("default: {n_steps: 7, policy_kwargs: 'dict(net_arch=[12, 8], activation_fn=nn.ReLU)'}")
+    assert zoo.make("ppo", "CartPole-v1", config="file.yml", start_from=cartpole_zip()).settings.horizon == 7
+
+
+def test_what_the_file_asks_for_is_kept():
+    her = "default: {replay_buffer_class: HerReplayBuffer, replay_buffer_kwargs: 'dict(n_sampled_goal=3)'}"
+    assert read(her, "sac")[0]["hindsight"] == 0.75
+    atari, _ = read(PPO.replace("atari:\n", "atari:\n  policy: CnnPolicy\n"), env="ALE/Pong-v5")
+    assert (atari["reward_clip"], atari["shared_trunk"]) == (1, True)
 
 
 def test_anchors_and_policy_kwargs_as_text():

@@ -18,7 +18,7 @@ from zoo.models.importers.reading import (
     require_file,
     require_size,
 )
-from zoo.models.importers.sources import DATA, MEMBERS, POLICY
+from zoo.models.importers.sources import DATA, MEMBERS, POLICY, models_among
 from zoo.policy import Tensors
 
 # Weights hardly compress, so a member that is both large and this much smaller when packed is a bomb.
@@ -40,19 +40,30 @@ def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo, limit: int) -> by
         return file.read(member.file_size)
 
 
+def _members_of_model(archive: zipfile.ZipFile, path: Path) -> dict[str, zipfile.ZipInfo]:
+    """By name. A model that was unpacked and zipped again lies in a folder, which Windows may end with a backslash."""
+    members = {PurePosixPath(member.filename.replace("\\", "/")): member for member in archive.infolist()}
+    # Torch's files are zips too, so in a zip that is cut short, the index of one of those is found.
+    if members and min(member.header_offset for member in members.values()) > 0:
+        raise ValueError("its end is missing")
+    names = set(map(str, members))
+    folders = [name.parent for name in members if name.name == POLICY and str(name.with_name(DATA)) in names]
+    if len(folders) == 1:
+        return {name.name: member for name, member in members.items() if name.parent == folders[0]}
+    if inside := models_among(names):
+        raise UsageError(f"{path} holds {quoted(sorted(inside))}. Unpack it, and give the path of one model.")
+    if any(name.name == "parameter_list" for name in members):
+        raise UsageError(f"{path} is a model of Stable-Baselines 2, for TensorFlow. Only version 3 can be read.")
+    raise UsageError(f"{path} is not a Stable-Baselines3 model: it holds no {DATA} with a {POLICY} beside it.")
+
+
 def read_members(path: Path) -> dict[str, bytes]:
     """Those members that matter, from a zip or from the folder that it was unpacked into."""
     if path.is_dir():
         return {name: read_file(path / name, limit) for name, limit in MEMBERS.items() if (path / name).exists()}
     require_file(path, MAX_ZIP_BYTES)
     with zipfile.ZipFile(path) as archive:
-        # A model that was unpacked and zipped again lies one folder down.
-        by_name = {PurePosixPath(member.filename).name: member for member in archive.infolist()}
-        if "parameter_list" in by_name:
-            raise UsageError(f"{path} is a model of Stable-Baselines 2, for TensorFlow. Only version 3 can be read.")
-        for name in (DATA, POLICY):
-            if name not in by_name:
-                raise UsageError(f"{path} is not a Stable-Baselines3 model: it holds no {name}.")
+        by_name = _members_of_model(archive, path)
         return {name: _unpack(archive, by_name[name], limit) for name, limit in MEMBERS.items() if name in by_name}
 
 

@@ -43,11 +43,14 @@ def continued_settings(
         "initial_temperature": max(old.entropy * old.value_scale, SMALLEST_TEMPERATURE), "action_repeat": 1,
         "curiosity": 0,
         "scouting": 0,
-        "masks": False, "normalise_values": False,  # The critic keeps the units that it came with.
+        "masks": old.masks, "normalise_values": False,  # The critic keeps the units that it came with.
     }  # fmt: skip
     known = declared(spec.settings)
     for key in given.keys() & fixed.keys():
-        if given[key] != fixed[key]:
+        value = given[key]
+        if key == "critic_hidden":
+            value = value or old.hidden  # Empty means the actor's widths.
+        if value != fixed[key]:
             raise UsageError(f"This model has {key}={typed(fixed[key])}, and that shapes its network, so it must stay.")
     if old.noise == "gsde":
         tell("This model explored with gSDE. From here on it explores with Gaussian noise of about the same size.")

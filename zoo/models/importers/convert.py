@@ -6,31 +6,27 @@ from typing import Any
 
 import torch
 
-from zoo.errors import UsageError, printable, quoted, tell
+from zoo.errors import UsageError, quoted, tell
 from zoo.models.folder import checked_source
 from zoo.models.importers import env_ids
 from zoo.models.importers.credit import Card, front_matter, read_card
 from zoo.models.importers.documents import read_text
 from zoo.models.importers.environment import Fitted, Fitter, Misfit, Request
 from zoo.models.importers.model import ImportedModel
-from zoo.models.importers.original import Original, parts_of
+from zoo.models.importers.normalisation import statistics_for
+from zoo.models.importers.original import Original
 from zoo.models.importers.reading import as_damage
 from zoo.models.importers.rl_zoo import Recorded, read_recorded, without_schedule
 from zoo.models.importers.sb3_networks import read_sb3
 from zoo.models.importers.settings import ImportedSettings
 from zoo.models.importers.sources import Foreign, starts_as_zip
-from zoo.models.importers.statistics import Statistics, read_statistics
+from zoo.models.importers.statistics import Statistics
 from zoo.models.importers.table import read_q_table
 from zoo.models.importers.weights import Converter, picture_features
 from zoo.models.model import Setup
 from zoo.registry import IMPORTED
 
 MAX_ID = 200
-_FIND_STATISTICS = "Put its vecnormalize.pkl beside it"
-_PERHAPS_NORMALISED = (
-    "This model may have been trained inside VecNormalize, and no statistics came with it. If it was, it will play "
-    f"badly. {_FIND_STATISTICS}, or a config.yml that says `normalize: false`, and import it again."
-)
 
 
 @contextmanager
@@ -55,26 +51,6 @@ def _licence_text(foreign: Foreign) -> str | None:
         with _passing_over():
             return read_text(foreign.path / foreign.files.licence)
     return None
-
-
-def _statistics(foreign: Foreign, original: Original, recorded: Recorded) -> tuple[Statistics, str | None]:
-    """The statistics, and what the user must be told whenever the model is loaded."""
-    name = foreign.files.statistics
-    if name and (recorded.normalised or original.was_normalised != "no"):
-        statistics = read_statistics(foreign.path / name)
-        if not statistics.observation.keys() <= parts_of(original.observation).keys():
-            raise UsageError(f"{printable(name)} holds the statistics of another model's observations.")
-        return statistics, None
-    if name:
-        tell(f"{printable(name)} is left out, since this model was not trained inside VecNormalize.")
-    if recorded.normalised or (recorded.normalised is None and original.was_normalised == "yes"):
-        raise UsageError(
-            f"{printable(foreign.name)} was trained on normalised observations, and would play badly without the "
-            f"statistics of VecNormalize, which are missing. {_FIND_STATISTICS}."
-        )
-    # The zip's strong sign outweighs a config.yml that denies it, and its weak one does not.
-    is_doubtful = original.was_normalised == ("perhaps" if recorded.normalised is None else "yes")
-    return Statistics({}), _PERHAPS_NORMALISED if is_doubtful else None
 
 
 def _with_environment(recorded: Recorded, original: Original, card: Card) -> Recorded:
@@ -120,8 +96,8 @@ def _settings(original: Original, statistics: Statistics, recorded: Recorded) ->
 
 def _source(foreign: Foreign, original: Original, card: Card, env: str | None, caution: str | None) -> dict[str, Any]:
     source = {
-        "name": foreign.name,
-        "repo": foreign.repo,
+        "name": foreign.origin,
+        "repo": foreign.repo if foreign.is_public else None,
         "library": original.library,
         "algorithm": original.settings["algorithm"],
         "env": env,
@@ -132,6 +108,8 @@ def _source(foreign: Foreign, original: Original, card: Card, env: str | None, c
         "license_text": _licence_text(foreign),
         "caution": caution,
     }
+    if not foreign.is_public and "huggingface.co" in card.licence.get("license_link", ""):
+        del source["license_link"]  # It would name the repository.
     return checked_source(source)
 
 
@@ -141,7 +119,7 @@ def convert(foreign: Foreign, request: Request | None = None, device: str = "aut
     original = read_q_table(path) if is_table else read_sb3(path)
     card = _card(foreign)
     recorded = _with_environment(read_recorded(foreign.path, foreign.files), original, card)
-    statistics, caution = _statistics(foreign, original, recorded)
+    statistics, caution = statistics_for(foreign, original, recorded.normalised)
     if recorded.left_out:
         tell(f"Wrappers that only shaped its training are left out: {', '.join(recorded.left_out)}.")
 
@@ -158,5 +136,5 @@ def convert(foreign: Foreign, request: Request | None = None, device: str = "aut
                 raise ValueError(f"its tensors do not fit its spaces at {name}")
     model = ImportedModel(setup)
     model.policy.load_state_dict(tensors)
-    model.origin = foreign.name
+    model.origin = foreign.origin
     return model

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, MultiBinary, Space
 
 from zoo.envs import trust
 from zoo.envs.objects import is_made
@@ -146,6 +146,10 @@ class Fitter:
         wrapped = Plan(env, {}, self._wrappers(self.recorded.wrappers), [])
         return [as_given, wrapped] if is_made(env) else [wrapped, as_given]
 
+    def _spaces(self, observation: Space[Any], action: Space[Any]) -> Spaces:
+        is_masked = self.original.settings.get("masks", False)
+        return Spaces(observation, action, masked=is_masked, masks_bits=is_masked and isinstance(action, MultiBinary))
+
     def _try(self, plan: Plan, may_infer: bool) -> tuple[Plan, Task, Spaces]:
         saved = self.original
         for _ in range(1 + (MOST_INFERRED_WRAPPERS if may_infer else 0)):
@@ -154,7 +158,7 @@ class Fitter:
             with warnings.catch_warnings(action="ignore"), closing(replace(task, one_copy=True).make()) as env:
                 observation, action = env.observation_space, env.action_space
             if fitting.observations_fit(saved.observation, observation) and fitting.actions_fit(saved.action, action):
-                return plan, task, Spaces(observation, action)
+                return plan, task, self._spaces(observation, action)
             if not (wrapper := fitting.missing_wrapper(saved.observation, observation, self.statistics)):
                 break
             note = f"Its observations show that it was trained under the wrapper {wrapper.name}, so that is applied."
@@ -166,7 +170,7 @@ class Fitter:
 
     def _unseen(self, plan: Plan) -> Fitted:
         """A model can act and be exported without its environment."""
-        spaces = Spaces(fitting.with_channels_last(self.original.observation), self.original.action)
+        spaces = self._spaces(fitting.with_channels_last(self.original.observation), self.original.action)
         return Fitted(lambda: self._task(plan), self._describe(plan), spaces)
 
     def fit(self) -> Fitted:

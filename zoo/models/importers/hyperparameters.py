@@ -13,15 +13,23 @@ from zoo.errors import UsageError, printable, quoted, suggestion, tell
 from zoo.models.importers.documents import Code, parse_expression, read_table
 from zoo.models.importers.reading import MAX_TEXT_BYTES
 from zoo.models.importers.rl_zoo import normalisation, without_schedule
+from zoo.models.migrations import fallbacks
+from zoo.registry import agent_spec
 from zoo.settings import Settings, declared
 
 _TELLTALES = {"n_timesteps", "policy", "policy_kwargs"}
 _ENTRY = re.compile(r".*-v\d+|atari|default")
 _ATARI = re.compile(r"ALE/.*|.*NoFrameskip-v\d")
 _USUAL_POLICIES = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")
+_HELP = ("curiosity", "scouting", "noise_hold", "entropy_floor", "stagger", "entropy_schedule")
+_SHAPING_THE_TASK = ("training_limit", "frame_stack", "action_repeat")
+_NOT_THE_ALGORITHM = {"buffer_mb", "encoding", "picture_features", "mean_clip"}
+"""A limit on memory, and what a model to start from decides."""
 # A file holds only what differs from these.
 _SHARED = {"n_envs": 1, "gamma": 0.99, "normalize": False}
-_ON_POLICY = _SHARED | {"ent_coef": 0, "max_grad_norm": 0.5, "net_arch": [64, 64], "activation_fn": Code("nn.Tanh")}
+_ON_POLICY = _SHARED | {
+    "ent_coef": 0, "max_grad_norm": 0.5, "net_arch": [64, 64], "activation_fn": Code("nn.Tanh"), "log_std_init": 0,
+}  # fmt: skip
 _OFF_POLICY = _SHARED | {"buffer_size": 10**6, "learning_starts": 100, "gradient_steps": 1, "n_steps": 1}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "ppo": _ON_POLICY
@@ -66,8 +74,6 @@ class _Translation:
             except (ValueError, TypeError, ArithmeticError) as error:
                 need = f"must be {error}" if type(error) is ValueError else "cannot be used"
                 raise UsageError(f"In {where}, {printable(key)} {need}; it is {quoted(value)}.") from None
-        # The file's recipe has none of our help.
-        self.carry("", curiosity=0, scouting=0, stagger=False, entropy_schedule="constant")
         if self.algorithm == "a2c":
             whole_batch = as_int(self.values["n_envs"]) * as_int(self.values["n_steps"])
             self.carry("", loss="a2c", epochs=1, minibatch=whole_batch)
@@ -108,7 +114,9 @@ class _Translation:
     def normalize(self, key: str, value: Any) -> None:
         observations, rewards = normalisation(value)
         self.carry(key, normalise_observations=observations)
-        if rewards and "normalise_values" not in self.known:
+        if "normalise_values" in self.known:
+            self.carry(key, normalise_values=rewards)
+        elif rewards:
             self.lose(key, "rewards are not normalised")
 
     def normalize_advantage(self, key: str, value: Any) -> None:
@@ -117,6 +125,22 @@ class _Translation:
     def policy(self, key: str, value: Any) -> None:
         if value not in _USUAL_POLICIES:
             self.lose(key)
+        elif value == "CnnPolicy" and "net_arch" not in self.written:  # Actor and critic share the convolutions.
+            self.carry("", shared_trunk=True)
+
+    def env_wrapper(self, key: str, value: Any) -> None:
+        """An ALE id brings the Atari wrappers here, all but the one that clips rewards."""
+        if "AtariWrapper" in str(value) and "clip_reward" not in str(value) and "reward_clip" in self.known:
+            self.carry(key, reward_clip=1)
+        self.lose(key, advice(key, self.known))
+
+    def replay_buffer_class(self, key: str, value: Any) -> None:
+        if "HerReplayBuffer" not in str(value):
+            self.lose(key)
+            return
+        options = parse_expression(self.values.get("replay_buffer_kwargs"))
+        goals = as_int(options.get("n_sampled_goal", 4)) if isinstance(options, dict) else 4
+        self.carry(key, hindsight=goals / (goals + 1))
 
     def net_arch(self, key: str, value: Any) -> None:
         """A list, a dict with the actor's and the critic's, or shared layers followed by such a dict."""
@@ -193,6 +217,8 @@ _SPECIAL: dict[str, Callable[[_Translation, str, Any], None]] = {
     "normalize": _Translation.normalize,
     "normalize_advantage": _Translation.normalize_advantage,
     "policy": _Translation.policy,
+    "env_wrapper": _Translation.env_wrapper,
+    "replay_buffer_class": _Translation.replay_buffer_class,
     "net_arch": _Translation.net_arch,
     "activation_fn": _Translation.activation_fn,
     "log_std_init": _Translation.log_std_init,
@@ -235,9 +261,22 @@ def _algorithm(known: Collection[str], path: Path, entry: dict[str, Any]) -> str
     return "a2c" if path.stem.lower().startswith("a2c") or "use_rms_prop" in entry else "ppo"
 
 
+def _without_extras(settings: type[Settings], algorithm: str) -> dict[str, Any]:
+    """A value for every setting that shapes learning, so that no preset or default adds to the published algorithm.
+
+    An agent's fallbacks are such values: each turns off what its setting added, and they never change.
+    """
+    spec = agent_spec("ppo" if algorithm == "a2c" else algorithm)
+    plain = fallbacks(spec)
+    if not issubclass(settings, spec.settings):  # Another agent is not that algorithm, and only loses the help.
+        return {name: plain[name] for name in _HELP if name in plain and name in declared(settings)}
+    own = declared(settings).keys() - declared(Settings).keys() - _NOT_THE_ALGORITHM
+    return {name: value for name, value in plain.items() if name in own or name in _SHAPING_THE_TASK}
+
+
 def read_config(path: Path | str, settings: type[Settings], env: Any) -> dict[str, Any]:
     """The settings in a file of ours or of RL Zoo's. For the latter, the user is told what was not carried over."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if path.suffix.lower() not in (".yml", ".yaml"):
         return read_settings_file(path)
     try:
@@ -257,7 +296,7 @@ def read_config(path: Path | str, settings: type[Settings], env: Any) -> dict[st
     translation = _Translation(entry, known, _algorithm(known, path, entry))
     translation.run(where)
     try:
-        translated = settings.read(translation.settings)
+        translated = settings.read(_without_extras(settings, translation.algorithm) | translation.settings)
     except UsageError as error:
         raise UsageError(f"In {where}: {error}") from None
     lost = f"Not carried over: {'; '.join(translation.lost)}." if translation.lost else "All of it was carried over."

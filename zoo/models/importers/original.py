@@ -3,10 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gymnasium.spaces import Dict, Space
+import numpy as np
+from gymnasium.spaces import Box, Dict, Space
 from torch import Tensor
 
+from zoo.models.importers.pickles import as_array, as_dict
 from zoo.policy import Tensors
+
+Parts = dict[str, np.ndarray]
 
 
 class Layer(NamedTuple):
@@ -27,6 +31,17 @@ class Stack(NamedTuple):
         return [len(layer.weight) for layer in self.layers[:-1]]
 
 
+class LastObservation(NamedTuple):
+    """No field of a zip says whether it was trained inside `VecNormalize`, but this one lets it slip."""
+
+    seen: Parts | None = None
+    """As the model saw it."""
+    raw: Parts | None = None
+    """With `VecNormalize`: off policy, the same before normalising; on policy, the first of the run.
+    Without: off policy, the observation of the step before; on policy, None."""
+    is_off_policy: bool = False
+
+
 @dataclass
 class Original:
     library: str
@@ -41,8 +56,7 @@ class Original:
     acts_in_bounds: bool = True
     """Whether continuous actions come out from -1 to 1, and not in the environment's units."""
     scales_pictures: bool = True
-    was_normalised: str = "unknown"
-    """What the file lets slip about `VecNormalize`: no, perhaps, yes or unknown."""
+    last_observation: LastObservation = field(default_factory=LastObservation)
     facts: dict[str, Any] = field(default_factory=dict)
     """For the card."""
     env: str | None = None
@@ -52,3 +66,12 @@ class Original:
 def parts_of(space: Space[Any]) -> dict[str, Any]:
     """A Dict's parts, or any other space under the empty key."""
     return dict(space.spaces) if isinstance(space, Dict) else {"": space}
+
+
+def real_parts(pickled: Any, space: Space[Any]) -> Parts:
+    """The parts of a pickled observation that hold real numbers. Empty if it cannot be read."""
+    keys = [key for key, part in parts_of(space).items() if isinstance(part, Box) and part.dtype != np.uint8]
+    try:
+        return {key: as_array(as_dict(pickled)[key] if key else pickled).astype(float) for key in keys}
+    except (ValueError, LookupError):
+        return {}

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
 
 from zoo.errors import UsageError, quoted
-from zoo.models.importers.original import parts_of
+from zoo.models.importers.original import LastObservation, Parts, real_parts
 from zoo.models.importers.pickles import as_array, as_dict, as_number, class_name, read_pickle
 from zoo.spaces.spaces import MAX_ELEMENTS, MAX_LEAVES
 
@@ -21,14 +21,15 @@ _POLICIES = {
     "stable_baselines3.dqn": r"(DQN|Cnn|MultiInput)Policy",
     "stable_baselines3.sac": r"(SAC|Cnn|MultiInput)Policy",
     "stable_baselines3.td3": r"(TD3|Cnn|MultiInput)Policy",
+    "sb3_contrib.common.maskable": r"Maskable(MultiInput)?ActorCritic(Cnn)?Policy",
     "sb3_contrib.qrdqn": r"(QRDQN|Cnn|MultiInput)Policy",
     "sb3_contrib.tqc": r"(TQC|Cnn|MultiInput)Policy",
     "sb3_contrib.ars": r"ARS(Linear)?Policy",
 }
 _EXTRACTORS = re.compile(r"stable_baselines3\.common\.\w+\.(FlattenExtractor|NatureCNN|CombinedExtractor)")
-_SUPPORTED = "PPO, A2C, TRPO, DQN, QR-DQN, SAC, TQC, TD3, DDPG and ARS, with their own MLP, CNN and Dict policies"
-# Consecutive observations lie about this close together, and a normalised one is seldom so close to its original.
-_ONE_STEP = 0.15
+_SUPPORTED = (
+    "PPO, MaskablePPO, A2C, TRPO, DQN, QR-DQN, SAC, TQC, TD3, DDPG and ARS, with their own MLP, CNN and Dict policies"
+)
 
 
 def unsupported(what: str) -> UsageError:
@@ -63,12 +64,15 @@ class Data:
             raise unsupported(f"the policy {quoted(name)}")
         if "model_class" in self:
             raise unsupported("the HER class of Stable-Baselines3 1.0")
-        family = package.partition(".")[2]
+        family = package.split(".")[1]
         if family in ("common", "ppo"):
             return "trpo" if "cg_max_steps" in self else "ppo" if "n_epochs" in self else "a2c"
         if family == "td3" and self.number("policy_delay") == 1 and self.number("target_noise_clip") == 0:
             return "ddpg"
         return family
+
+    def is_masked(self) -> bool:
+        return ".maskable." in class_name(self.get("policy_class"))
 
     def policy_options(self) -> dict[str, Any]:
         options = as_dict(self.get("policy_kwargs") or {})
@@ -94,32 +98,12 @@ class Data:
             allowance -= int(np.prod(spaces[-1][1].shape or 1))
         return Dict(spaces)
 
-    def was_normalised(self, space: Space[Any], is_off_policy: bool) -> str:
-        """No field says so. But the last observation is kept as the model saw it, and with `VecNormalize` also raw."""
-        seen, raw = self.get("_last_obs"), self.get("_last_original_obs")
-        if raw is None:
-            return "unknown" if seen is None else "no"
-        boxes = {key: part for key, part in parts_of(space).items() if isinstance(part, Box) and part.dtype != np.uint8}
-        if not boxes or seen is None:
-            return "perhaps" if boxes else "unknown"
+    def last_observation(self, space: Space[Any]) -> LastObservation:
+        def read(key: str) -> Parts | None:
+            observation = self.get(key)
+            return None if observation is None else real_parts(observation, space)
 
-        def arrays(observation: Any) -> list[np.ndarray]:
-            return [as_array(as_dict(observation)[key] if key else observation).astype(float) for key in boxes]
-
-        def is_outside(observation: Any) -> bool:
-            pairs = zip(arrays(observation), boxes.values(), strict=True)
-            return any(((values < box.low - 1e-3) | (values > box.high + 1e-3)).any() for values, box in pairs)
-
-        try:
-            has_left_its_space = is_outside(seen) and not is_outside(raw)
-            pairs = list(zip(arrays(seen), arrays(raw), strict=True))
-            is_close = all(np.linalg.norm(one - other) <= _ONE_STEP * np.linalg.norm(other) for one, other in pairs)
-        except (ValueError, LookupError):
-            return "perhaps"
-        # Without `VecNormalize`, off-policy algorithms keep the observation of the step before in that field.
-        if is_off_policy and is_close:
-            return "unknown"
-        return "yes" if has_left_its_space else "perhaps"
+        return LastObservation(read("_last_obs"), read("_last_original_obs"), is_off_policy="buffer_size" in self)
 
 
 def _kind(record: Any) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiBinary
 from torch import Tensor
 
 from zoo.base.activations import activation_named
@@ -95,6 +95,9 @@ def _mean_of_quantiles(layer: Layer, outputs: int) -> Layer:
 def _actor_critic(reader: _Reader) -> Original:
     shared = reader.layers("mlp_extractor.shared_net")  # Before version 1.8.
     output = reader.layer("action_net")
+    is_masked = reader.data.is_masked()
+    if is_masked and isinstance(reader.action, MultiBinary):  # MaskablePPO has a logit for 0 and one for 1.
+        output = Layer(output.weight[1::2] - output.weight[::2], output.bias[1::2] - output.bias[::2])
     actor = Stack(
         reader.pictures("pi_features_extractor", "features_extractor"),
         [*shared, *reader.layers("mlp_extractor.policy_net"), output],
@@ -103,7 +106,7 @@ def _actor_critic(reader: _Reader) -> Original:
         reader.pictures("vf_features_extractor", "features_extractor"),
         [*shared, *reader.layers("mlp_extractor.value_net"), reader.layer("value_net")],
     )
-    original = reader.original(actor, noise="logits")
+    original = reader.original(actor, noise="logits", masks=is_masked)
     original.critics = [critic]
     if isinstance(reader.action, Box):
         has_gsde = reader.tensor("log_std").ndim == 2
@@ -204,7 +207,7 @@ def read_sb3(path: Path) -> Original:
         original.settings |= {"algorithm": algorithm, "activation": activation}
         original.settings |= _training_settings(data, members)
         original.scales_pictures = bool(reader.options.get("normalize_images", True))
-        original.was_normalised = data.was_normalised(original.observation, "buffer_size" in data)
+        original.last_observation = data.last_observation(original.observation)
         version = printable(members.get(VERSION, b"")[:40].decode(errors="replace")).strip()
         original.facts = {"version": version, "steps": data.number("num_timesteps")}
         return original

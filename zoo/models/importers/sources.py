@@ -18,6 +18,8 @@ VARIABLES = ("pytorch_variables.pth", "tensors.pth")
 MEMBERS = {DATA: MAX_PICKLE_BYTES, **dict.fromkeys([VERSION, *VARIABLES], MAX_TEXT_BYTES), POLICY: MAX_WEIGHTS_BYTES}
 """The members of a zip that are read, and the most bytes that each may hold."""
 MOST_FILES = 10_000
+PUBLIC = "policy-zoo-public"
+"""A file in a repository's folder of the Hub's cache, there if the repository was public when last pulled."""
 _ENDINGS = {".zip": MAX_ZIP_BYTES, ".pkl": MAX_PICKLE_BYTES}
 _STATISTICS = ("vecnormalize.pkl", "vec_normalize.pkl", "obs_rms.pkl")
 _LICENCES = ("LICENSE", "LICENSE.md", "LICENSE.txt", "LICENCE")
@@ -36,6 +38,10 @@ class Files(NamedTuple):
     env_arguments: str | None
     card: str | None
     licence: str | None
+    has_named_statistics: bool
+    """Whether they, or their folder, are named after the model."""
+    is_only_model: bool
+    """Its own checkpoints apart."""
 
 
 class Foreign(NamedTuple):
@@ -45,8 +51,16 @@ class Foreign(NamedTuple):
     """Its folder."""
     files: Files
     name: str
-    """What to call it, without any local path."""
+    """What to call it in messages, without any local path."""
     repo: str | None = None
+    is_public: bool = False
+
+    @property
+    def origin(self) -> str:
+        """What to call it in a model folder, which may be shared."""
+        if self.is_public:
+            return self.name
+        return "a private model" if self.repo else "a local model"
 
 
 def names_in(folder: Path) -> list[str]:
@@ -92,15 +106,20 @@ def _only_model(names: Collection[str], where: str) -> str:
     return models[0]
 
 
-def _statistics(model: PurePosixPath, names: Collection[str], folders: list[PurePosixPath]) -> str | None:
+def _is_named_after(statistics: PurePosixPath, model: PurePosixPath) -> bool:
+    """As in `MODEL_vecnormalize.pkl`, or RL Zoo's `MODEL/vecnormalize.pkl`."""
+    rest = re.sub(r"[_.-]?vec_?normali[sz]e", "", statistics.stem, flags=re.I).strip("_.-")
+    return (rest or statistics.parent.name) == model.stem
+
+
+def _statistics(model: PurePosixPath, names: Collection[str], folders: list[PurePosixPath]) -> PurePosixPath | None:
     """Those named after the model come first, then those under a usual name, then the only ones there are."""
-    nearby = [path for path in map(PurePosixPath, names) if path.parent in folders]
+    nearby = [path for path in map(PurePosixPath, names) if path.parent in folders and not path.name.startswith("._")]
     found = [path for path in nearby if path.suffix == ".pkl" and re.search("vec|norm|rms|stats", path.name, re.I)]
-    label = r"[_.-]?vec_?normali[sz]e"
-    own = [path for path in found if re.sub(label, "", path.stem, flags=re.I).strip("_.-") == model.stem]
+    own = [path for path in found if _is_named_after(path, model)]
     usual = [folder / name for folder in folders for name in _STATISTICS if folder / name in found]
     only = found if len(found) == 1 and len(models_among(names)) == 1 else []
-    return next(map(str, own + usual + only), None)
+    return next(iter(own + usual + only), None)
 
 
 def choose_files(names: Collection[str], where: str, model: str | None = None) -> Files:
@@ -113,9 +132,13 @@ def choose_files(names: Collection[str], where: str, model: str | None = None) -
     def first(*wanted: str) -> str | None:
         return next((str(folder / name) for folder in folders for name in wanted if str(folder / name) in names), None)
 
+    statistics = _statistics(path, names, folders)
+    finals = {name for name in [str(path), *models_among(names)] if not _SNAPSHOT.fullmatch(PurePosixPath(name).name)}
     return Files(
         model=str(path),
-        statistics=_statistics(path, names, folders),
+        statistics=str(statistics) if statistics else None,
+        has_named_statistics=statistics is not None and _is_named_after(statistics, path),
+        is_only_model=len(finals) <= 1,
         arguments=first("args.yml"),
         hyperparameters=first("config.yml"),
         env_arguments=first("env_kwargs.yml"),
@@ -126,7 +149,8 @@ def choose_files(names: Collection[str], where: str, model: str | None = None) -
 
 def size_limits(files: Files) -> dict[str, int]:
     """The most bytes that each file may hold. The weights come last, so a download that has them is whole."""
-    limits = {name: MAX_PICKLE_BYTES if name == files.statistics else MAX_TEXT_BYTES for name in files[1:] if name}
+    beside = (files.statistics, files.arguments, files.hyperparameters, files.env_arguments, files.card, files.licence)
+    limits = {name: MAX_PICKLE_BYTES if name == files.statistics else MAX_TEXT_BYTES for name in beside if name}
     model = PurePosixPath(files.model)
     if model.suffix.lower() in _ENDINGS:
         return limits | {files.model: _ENDINGS[model.suffix.lower()]}
@@ -146,6 +170,7 @@ def _is_oddly_named(path: Path) -> bool:
 
 def find_foreign(path: Path) -> Foreign | None:
     """The model of another library that a file is, or that a folder holds."""
+    path = path.expanduser()
     try:
         if not path.is_dir():
             is_model = path.is_file() and (path.suffix.lower() in _ENDINGS or _is_oddly_named(path))
@@ -160,7 +185,8 @@ def find_foreign(path: Path) -> Foreign | None:
         return None
     if cached := _IN_HUB_CACHE.fullmatch(Path(os.path.abspath(folder)).as_posix()):
         repo = f"{cached['user']}/{cached['name']}"
-        return Foreign(folder, choose_files(names, repo, model), f"{repo}@{cached['commit'][:12]}", repo)
+        is_public = (folder.absolute().parents[1] / PUBLIC).exists()
+        return Foreign(folder, choose_files(names, repo, model), f"{repo}@{cached['commit'][:12]}", repo, is_public)
     files = choose_files(names, str(path), model)
     if files.licence and (folder / files.licence).is_symlink():  # Its text goes into the card, and it may be any file.
         files = files._replace(licence=None)

@@ -24,6 +24,8 @@ class Statistics(NamedTuple):
     clip: float = DEFAULT_CLIP
     return_std: float = 1.0
     scaled_rewards: bool = False
+    last_raw: Any = None
+    """The last observation that it normalised, still pickled."""
 
 
 def _moments(record: Any, epsilon: float) -> Moments:
@@ -65,4 +67,5 @@ def read_statistics(path: Path) -> Statistics:
         if not clip > 0:
             raise ValueError("its clip_obs is not positive")
         return_std = float(_moments(state["ret_rms"], epsilon).std)
-        return Statistics(_observation_moments(state, epsilon), clip, return_std, bool(state["norm_reward"]))
+        moments = _observation_moments(state, epsilon)
+        return Statistics(moments, clip, return_std, bool(state["norm_reward"]), state.get("old_obs"))
