@@ -25,7 +25,7 @@ def credit_metadata(source: Mapping[str, Any]) -> dict[str, str]:
 def _origin(source: Mapping[str, Any]) -> str:
     repo = source.get("repo", "")
     if not _REPO.fullmatch(repo):
-        return f"the file {text(source['name'])}"
+        return "a model that is not named here, since it may be private"
     return f"[{text(source['name'])}](https://huggingface.co/{repo}) by {text(repo.partition('/')[0])}"
 
 

@@ -1,19 +1,28 @@
 """From a model to a Hub repository with a score, a replay and a card."""
 
+import re
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from zoo.base.files import slug
+from zoo.base.files import CHECKSUM, slug, write_bytes
 from zoo.errors import UsageError, printable
 from zoo.locate import Located, locate
-from zoo.models.folder import CARD, REPLAY, ModelFolder, is_own_card
-from zoo.models.hub import transfer as hub
+from zoo.models.folder import CARD, FILES, REPLAY, ModelFolder, is_own_card, sealed_card
+from zoo.models.hub.transfer import require_repo_id
+from zoo.models.hub.upload import CARD_CHECKSUM, Remote, card_checksum, check_can_push, upload
+from zoo.models.importers.reading import as_damage
 from zoo.registry import IMPORTED
 from zoo.training.run_folder import RUNS, STATE, locked
-from zoo_cards.card import write_card
+from zoo_cards.card import render, write_card
+
+_LICENCE_ONLY = re.compile(rb"---\n(license\w*: .*\n)+---\s*")
+"""The README that the Hub gives a repository that was created with a licence."""
+_LICENCE_LINE = re.compile(rb"^license\w*: .*\n", re.M)
+_OUR_ENTRIES = ("library", "format_version", "spaces", "settings", "seed", "reward_unit", "versions", CHECKSUM)
+"""Any other entry of a config may hold words of the user's."""
 
 
 class Pushed(NamedTuple):
@@ -23,13 +32,20 @@ class Pushed(NamedTuple):
     folder: Path | None
     """What was uploaded, unless it was built in a scratch folder."""
     notes: list[str]
+    files: dict[str, int]
+    """The size in bytes of each file that is published."""
+    text: dict[str, Any]
+    """What those files say that came from the user or their machine."""
 
 
-def _complete(folder: Path, agent: Any, repo: str) -> list[str]:
+def _build(folder: Path, agent: Any, repo: str, in_place: bool) -> list[str]:
+    """Make `folder` hold all that is to be published, and give notes for the user."""
     from zoo.envs.rendering import CannotRender
     from zoo.evaluation.scores import evaluate
     from zoo.evaluation.video import record
 
+    if not in_place:
+        agent.save(folder)
     model, notes = ModelFolder(folder), []
     if model.results.get("method") != "held_out" or model.results["episodes"] < 100:
         model.add_results(evaluate(agent).as_score())
@@ -39,35 +55,61 @@ def _complete(folder: Path, agent: Any, repo: str) -> list[str]:
         (folder / REPLAY).unlink(missing_ok=True)
         notes.append(f"There is no video. {error}")
     if not write_card(folder, repo, curve=True):
+        model.add_results({CARD_CHECKSUM: card_checksum(folder / CARD)})
         notes.append("README.md is your own, so it was kept in place of a generated card.")
     return notes
 
 
-def _check_credit(folder: Path, source: Mapping[str, Any]) -> list[str]:
-    """A README of the user's own goes up in place of the card, so it must give the credit that the card would."""
-    if not source:
-        return []
-    name = source.get("repo", source["name"])
-    if is_own_card(folder / CARD) and name not in (folder / CARD).read_text("utf-8", "replace").replace("\\", ""):
+def _card_to_keep(remote: Remote, own_card: Path | None) -> Path | None:
+    """The README on the Hub, if replacing it would lose somebody's writing."""
+    card = remote.card
+    if card is None or not is_own_card(card) or _LICENCE_ONLY.fullmatch(card.read_bytes()):
+        return None
+    if own_card and (remote.is_card_as_pushed or own_card.read_bytes() == card.read_bytes()):
+        return None
+    return card
+
+
+def _keep_licence(folder: Path, repo: str, replaced: Path) -> None:
+    """A generated card that states no licence takes the repository's."""
+    card = render(ModelFolder(folder), repo).encode()
+    if not _LICENCE_LINE.search(card):
+        licence = b"".join(_LICENCE_LINE.findall(replaced.read_bytes().partition(b"\n---")[0] + b"\n"))
+        write_bytes(folder / CARD, sealed_card(card.replace(b"---\n", b"---\n" + licence, 1)))
+
+
+def _check_credit(own_card: Path | None, source: Mapping[str, Any]) -> list[str]:
+    """A README of the user's own stands in place of the card, so it must give the credit that the card would."""
+    with as_damage(own_card, "text in UTF-8"):
+        words = own_card.read_text("utf-8").replace("\\", "") if own_card else None
+    if words is not None and source.get("repo", "") not in words:
         raise UsageError(
-            f"These weights come from {printable(name)}, and your README.md does not say so. "
+            f"These weights come from {printable(source['repo'])}, and your README.md does not say so. "
             "Name it there, or delete the README to get a card that does."
         )
-    if "license" in source or "license_text" in source:
+    if not source or "license" in source or "license_text" in source:
         return []
-    return [
-        f"These weights come from {name}, which came with no licence. If they are not yours, ask before sharing them."
-    ]
+    return ["The original of these weights came with no licence. If they are not yours, ask before sharing them."]
 
 
-def push(model: Any, repo: str, *, private: bool = False, dry_run: bool = False, **own: Any) -> Pushed:
+def _users_text(model: ModelFolder) -> dict[str, Any]:
+    settings = model.config["settings"].items()
+    text = {key: value for key, value in model.config.items() if key not in _OUR_ENTRIES}
+    text |= {key: value for key, value in settings if isinstance(value, list) and str in map(type, value)}
+    text |= {key: model.results.get(key) for key in ("origin", "hardware")}
+    return {key: value for key, value in text.items() if value}
+
+
+def push(
+    model: Any, repo: str, *, private: bool = False, dry_run: bool = False, force: bool = False, **own: Any
+) -> Pushed:
     """Publish an agent, or any model that `zoo.load` takes with the keyword arguments `own`.
 
     A local model folder is completed in place. For anything else a dry run builds under runs/hub/.
+    A README that was edited on the Hub is replaced only with `force`.
     """
-    hub.require_repo_id(repo)
-    if not dry_run:
-        hub.check_can_push(repo, private)
+    require_repo_id(repo)
+    remote = Remote() if dry_run else check_can_push(repo, private)
     from zoo import load
     from zoo.models.model import Model
 
@@ -79,14 +121,27 @@ def push(model: Any, repo: str, *, private: bool = False, dry_run: bool = False,
             stack.enter_context(locked(run))  # Training would replace the model in mid-upload.
         agent = load(found, **own) if found else model
         # Other arguments make it a model of another environment.
-        in_place = local and all(local.config[k] == v for k, v in agent.setup.environment.items())
+        in_place = bool(local and all(local.config[k] == v for k, v in agent.setup.environment.items()))
         if local and in_place:
             folder = local.path
         else:
             folder = RUNS / "hub" / slug(repo) if dry_run else Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            agent.save(folder)
-        notes = _check_credit(folder, agent.setup.source) + _complete(folder, agent, repo)
-        what = f"a conversion of {agent.setup.source.get('name')}" if agent.name == IMPORTED else agent.name
-        message = printable(f"Upload {what} on {agent.task.name}")
-        revision = None if dry_run else hub.upload(folder, repo, private, message)
-    return Pushed(repo, revision, folder if in_place or dry_run else None, notes)
+        own_card = folder / CARD if is_own_card(folder / CARD) else None
+        kept_card = None if force else _card_to_keep(remote, own_card)
+        notes = _check_credit(kept_card or own_card, agent.setup.source) + _build(folder, agent, repo, in_place)
+
+        files = {name: folder / name for name in FILES if (folder / name).is_file()}
+        if kept_card:
+            del files[CARD]
+            notes.append(
+                "README.md on the Hub holds somebody's own writing, so it was kept, and may describe an earlier "
+                "model. Update it there, or replace it with --force (in Python, force=True)."
+            )
+        elif remote.card and not own_card:
+            _keep_licence(folder, repo, remote.card)
+        built = ModelFolder(folder)
+        what = "a conversion" if agent.name == IMPORTED else agent.name
+        message = printable(f"Upload {what} on {built.env or 'a custom environment'}")
+        revision = None if dry_run else upload(files, repo, remote, private, message)
+        sizes = {name: path.stat().st_size for name, path in files.items()}
+        return Pushed(repo, revision, folder if in_place or dry_run else None, notes, sizes, _users_text(built))

@@ -1,10 +1,12 @@
 """`zoo push`, `zoo pull`, `zoo search`, `zoo import` and `zoo export`."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from zoo.base.text import size_in_bytes
 from zoo.errors import UsageError
 from zoo.models.commands import command, permissions
 from zoo.models.folder import CARD, ModelFolder
@@ -22,6 +24,7 @@ def push(
     repo: Annotated[str, Option(metavar="USER/NAME", help="The repository; created if need be.")],
     private: Annotated[bool, Option("--private", help="Create it as private.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Build the folder and stop; no network.")] = False,
+    force: Annotated[bool, Option("--force", help="Replace a README that was edited on the Hub.")] = False,
     pretrained: o.Pretrained = False,
     imports: o.Imports = None,
     env: o.OtherEnv = None,
@@ -34,10 +37,14 @@ def push(
 
     report, found = Report(as_json), o.find(model, pretrained)
     own: dict[str, Any] = {"env": env, "env_args": o.env_arguments(env_args), "wrappers": wrappers or None}
-    pushed = publish(found, repo, private=private, dry_run=dry_run, imports=imports or (), keep_wrappers=True, **own)
+    own |= {"imports": imports or (), "keep_wrappers": True}
+    pushed = publish(found, repo, private=private, dry_run=dry_run, force=force, **own)
     for note in pushed.notes:
         say(note, "yellow")
     report.json(pushed._asdict())
+    report.table(("file", "size"), [(name, size_in_bytes(size)) for name, size in pushed.files.items()])
+    report.line("They hold this about you and your task:")
+    report.table(("", ""), [(key, json.dumps(value, ensure_ascii=False)) for key, value in pushed.text.items()])
     if dry_run:
         report.line(f"Built {pushed.folder}. Nothing was uploaded.")
     else:
@@ -57,15 +64,15 @@ def pull(
     from zoo.models.hub.transfer import pull as download
 
     report, pulled = Report(as_json), download(model, out, force=force)
-    if out and ModelFolder(out).agent == IMPORTED and not (out / CARD).exists():
+    if out and ModelFolder(pulled.model).agent == IMPORTED and not (pulled.model / CARD).exists():
         from zoo_cards import write_card
 
-        write_card(out)
+        write_card(pulled.model)
     if pulled.offline:
         say("The Hub cannot be reached, so this is the cached copy, which may be out of date.", "yellow")
     report.json(pulled._asdict())
     report.line(f"{pulled.repo} at {pulled.revision[:12]} is in {pulled.model}")
-    report.line(f"Next: {command('enjoy', out or model)}")
+    report.line(f"Next: {command('enjoy', pulled.model if out else model)}")
 
 
 def search(
@@ -108,7 +115,8 @@ def import_model(
     environment = agent.setup.environment
     if environment["env"] is None:
         raise UsageError(f"Nothing in {source} names its environment. Add --env, as in --env LunarLander-v3.")
-    write_card(save_import(agent, out, force))
+    out = save_import(agent, out, force)
+    write_card(out)
     algorithm = agent.setup.source["algorithm"]
     report.json({"model": out, "algorithm": algorithm, "env": environment["env"], "source": found.origin})
     report.line(f"Saved {out}: {algorithm} on {environment['env']}.", "bold")
@@ -127,6 +135,6 @@ def export(
     from zoo.models.export import export as write
 
     report = Report(as_json)
-    exported = write(o.loaded(o.find(model, pretrained), "cpu", imports, None, env), out)
+    exported = write(o.loaded(o.find(model, pretrained), "cpu", imports, None, env), out.expanduser())
     report.json(exported._asdict())
     report.line(f"Saved {out}, which maps {', '.join(exported.inputs)} to {', '.join(exported.outputs)}.")

@@ -14,7 +14,7 @@ import pytest
 
 import zoo
 from hub_standin import Blob, Repo, StandIn
-from support import cli, connect, environment, same_weights, small, trained
+from support import cli, connect, environment, same_weights, small, toy, trained
 from zoo.training.run_folder import locked
 from zoo_cards import write_card
 
@@ -69,10 +69,58 @@ def test_push_pull_and_push_again(hub):
     assert not any("notes.txt" in path for _, path, _ in hub.log)
 
 
-def test_another_librarys_repository_is_not_overwritten(hub):
-    plant(hub, "tester/theirs", {"config.json": b'{"model_type": "bert"}', "model.safetensors": b"precious"})
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        {"config.json": b'{"model_type": "bert"}', "model.safetensors": b"precious"},
+        {"README.md": b"---\ntags:\n- q-learning\n---\n", "q-learning.pkl": b"table"},
+        {"replay.mp4": b"film"},
+    ],
+)
+def test_another_librarys_repository_is_refused_before_anything_is_sent(hub, theirs):
+    plant(hub, "tester/theirs", theirs)
     assert push(repo="tester/theirs").refused("another library")
-    assert hub.files("tester/theirs")["model.safetensors"] == b"precious"
+    assert {method for method, *_ in hub.log} <= {"GET", "HEAD"}
+
+
+def test_a_card_that_was_edited_on_the_hub_is_kept_unless_forced(hub):
+    plant(hub, REPO, {"README.md": b"---\nlicense: mit\n---\n"})
+    for _ in range(2):
+        assert push().status == 0
+        card = hub.files(REPO)["README.md"]
+        assert b"\nlicense: mit\n" in card and b"Score" in card
+    plant(hub, REPO, hub.files(REPO) | {"README.md": card + b"Notes", "curve.png": b"old"})
+    pushed = push().json
+    assert "README.md" not in pushed["files"] and "was kept" in pushed["notes"][-1]
+    assert hub.files(REPO)["README.md"] == card + b"Notes" and hub.files(REPO)["curve.png"] != b"old"
+    assert push("model", "--force").status == 0 and hub.files(REPO)["README.md"] == card
+
+
+def test_an_own_readme_can_be_pulled_and_revised_but_replaces_no_edit_on_the_hub(hub):
+    for words in (b"First", b"Second"):
+        Path("model/README.md").write_bytes(b"---\nlibrary_name: pytorch\n---\n" + words)
+        assert push().status == 0 and hub.files(REPO)["README.md"].endswith(words)
+    assert cli("pull", REPO).status == 0
+    plant(hub, REPO, hub.files(REPO) | {"README.md": b"Edited"})
+    assert push().status == 0 and hub.files(REPO)["README.md"] == b"Edited"
+
+
+@pytest.mark.parametrize(("repo", "moment"), [(REPO, "/preupload/"), ("tester/new", "/repos/create")])
+def test_a_commit_that_comes_in_during_a_push_is_not_overwritten(stocked, repo, moment):
+    stocked.intercept = lambda request: moment in request.path and plant(stocked, repo, {"README.md": b"Just now"})
+    assert push(repo=repo).refused("changed", "push again", status=1)
+    assert stocked.files(repo) == {"README.md": b"Just now"}
+
+
+def test_a_push_lists_what_it_publishes(hub):
+    wrapper = "gymnasium.wrappers:TimeLimit(max_episode_steps=3)"
+    small("ppo", env_args={"continuous": True}, wrappers=[wrapper], log_info=["cost"]).save("wrapped")
+    pushed = push("wrapped").json
+    assert pushed["files"] == {name: len(data) for name, data in hub.files(REPO).items() if name in OURS}
+    expected = {"env": toy("Wander"), "env_args": {"continuous": True}, "wrappers": [wrapper], "log_info": ["cost"]}
+    assert expected.items() <= pushed["text"].items()
+    shown = cli("push", "wrapped", "--repo", REPO, "--import", "toy_envs", "--dry-run").out
+    assert all(words in shown for words in (*pushed["files"], toy("Wander"), "continuous", wrapper))
 
 
 def test_a_run_that_is_still_training_is_not_pushed(hub):
@@ -123,13 +171,41 @@ def test_a_missing_repository_or_revision(stocked):
     assert cli("pull", f"{REPO}@v9").refused("no such revision") and not Path("copy").exists()
 
 
+def without_pauses(code):
+    """The client's own retries take 23 seconds."""
+    return python(f"import time; time.sleep = lambda seconds: None; import zoo; {code}")
+
+
 @pytest.mark.parametrize(("status", "where"), [(429, "/api/models/"), (503, "/resolve/")])
 def test_passing_failures_of_a_pull_are_retried_and_then_reported(stocked, status, where):
-    stocked.fail(status, where, times=1)
-    assert cli("pull", REPO).status == 0
+    stocked.fail(status, where, times=2)
+    assert without_pauses(f"zoo.pull('{REPO}')").returncode == 0
     shutil.rmtree("hf")
     stocked.fail(status, where, times=-1, html=True)
-    assert cli("pull", REPO).refused(f"HTTP {status}", status=1)
+    assert f"(HTTP {status})" in without_pauses(f"zoo.pull('{REPO}')").stderr.splitlines()[-1]
+
+
+def test_a_pull_survives_a_dropped_connection_at_every_request(stocked):
+    dropped = set()
+
+    def drop_the_first_try(request):
+        is_first = (request.command, request.path) not in dropped
+        dropped.add((request.command, request.path))
+        return is_first
+
+    stocked.intercept = drop_the_first_try
+    assert without_pauses(f"zoo.pull('{REPO}', 'copy')").returncode == 0
+    assert len(dropped) > 4 and same_weights(zoo.load("copy"), zoo.load("model"))
+
+
+def test_search_never_shows_a_model_as_unscored_because_of_a_rate_limit(hub):
+    score = {"mean_reward": 7.5, "std_reward": 1, "episodes": 100, "eval_seed": 0, "method": "held_out"}
+    plant(hub, REPO, {"README.md": b"---\nlibrary_name: policy-zoo\n---\n", "results.json": json.dumps(score).encode()})
+    code = "from zoo.models.hub.search import search; print(search()[0]['mean_reward'])"
+    hub.fail(429, "/resolve/", times=4)
+    assert without_pauses(code).stdout.strip() == "7.5"
+    hub.fail(429, "/resolve/", times=-1)
+    assert "limiting requests" in without_pauses(code).stderr.splitlines()[-1]
 
 
 def test_passing_failures_of_a_push_are_retried_and_then_reported(hub):
@@ -253,6 +329,13 @@ def test_a_pull_replaces_only_its_own_earlier_copy_unless_forced(stocked):
     assert cli("pull", REPO, "--out", "mine", "--force").status == 0 and not same_weights(zoo.load("mine"), mine)
     plant(stocked, REPO, {path.name: path.read_bytes() for path in Path("run/model").iterdir()})
     assert cli("pull", REPO, "--out", "mine").status == 0 and same_weights(zoo.load("mine"), mine)
+
+
+def test_a_tilde_is_the_home_folder(stocked, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    assert cli("pull", REPO, "--out", "~/copy").status == 0
+    assert Path("home/copy/config.json").exists() and not Path("~").exists()
 
 
 def test_a_card_that_the_client_cannot_read_does_not_stop_a_pull(stocked):

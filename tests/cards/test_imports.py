@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib
 import pytest
 import yaml
 
@@ -57,6 +58,21 @@ def test_an_import_from_the_hub_keeps_its_credit(hub):
 
     Path("folder/README.md").write_text("I trained this.")
     assert cli("push", "folder", "--repo", "tester/copy").refused(REPO, "does not say so")
+
+
+@pytest.mark.parametrize(("source", "secret"), [(REPO, "ada/"), ("~/client-name.zip", "client-name")])
+def test_the_name_of_a_private_or_local_original_is_not_published(hub, source, secret, tmp_path, monkeypatch):
+    monkeypatch.setenv("MPLCONFIGDIR", matplotlib.get_cachedir())  # Or a new home would rebuild the font cache.
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    cartpole_zip("client-name.zip")
+    hub.repos[REPO].private = True
+    assert cli("import", source, "--env", "CartPole-v1", "--out", "~/folder").status == 0
+    zoo.make("ppo", "CartPole-v1", start_from="folder").save("continued")
+    sent = [path.read_bytes() for path in Path("continued").iterdir()]
+    hub.intercept = lambda request: sent.append(request.body)  # The commit's message among them.
+    assert cli("push", "folder", "--repo", "tester/copy").status == 0
+    assert not any(secret.encode() in data for data in [*sent, *hub.files("tester/copy").values()])
 
 
 @pytest.mark.slow
@@ -130,9 +146,7 @@ def test_every_command_takes_a_zip():
     ):
         ran = cli(*words)
         assert ran.status == 0, ran
-    assert (
-        "Its training began from the weights of the file ppo-CartPole-v1.zip" in Path("run/model/README.md").read_text()
-    )
+    assert "Its training began from the weights of a model that is not named" in Path("run/model/README.md").read_text()
 
 
 @pytest.mark.slow

@@ -33,6 +33,7 @@ def save_import(model: Any, folder: Path, force: bool) -> Path:
     """Save a converted model. It may replace its own earlier conversion, or that of another revision on the Hub."""
     from zoo.models.tensors import fingerprint
 
+    folder = folder.expanduser()
     recoverable: list[object] = [fingerprint(model.weights())]
     present = config_to_replace(folder, ()) or {}
     repo = model.setup.source.get("repo")

@@ -5,13 +5,13 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from huggingface_hub import constants, get_session, hf_hub_url
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, paginate
+from huggingface_hub import constants, hf_hub_url
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff, paginate
 
 from zoo.base.parsing import decode_text
 from zoo.errors import printable
 from zoo.models.folder import CARD, LIBRARY, RESULTS, checked_results
-from zoo.models.hub.client import not_the_hub, retried, talking_to_hub
+from zoo.models.hub.client import is_outage, not_the_hub, talking_to_hub
 from zoo.models.hub.transfer import FOREIGN_TAGS
 from zoo.models.importers.credit import front_matter, read_card, read_own_card
 from zoo.models.importers.reading import MAX_TEXT_BYTES, require_size
@@ -31,7 +31,7 @@ class _Listed(NamedTuple):
 def _fetch_text(repo: str, name: str) -> str:
     """One request, where a download into the cache would make two."""
     data = b""
-    with get_session().stream("GET", hf_hub_url(repo, name), headers=build_hf_headers()) as response:
+    with http_stream_backoff("GET", hf_hub_url(repo, name), headers=build_hf_headers()) as response:
         hf_raise_for_status(response)
         for chunk in response.iter_bytes():
             data += chunk
@@ -46,17 +46,19 @@ def _facts(model: _Listed) -> dict[str, Any]:
     if model.library == LIBRARY:
         card = read_own_card(metadata or {})
         if card.mean_reward is None:  # Its README may be the author's own.
-            return checked_results(json.loads(retried(_fetch_text, repo, RESULTS)))
+            return checked_results(json.loads(_fetch_text(repo, RESULTS)))
     else:
-        card = read_card(front_matter(retried(_fetch_text, repo, CARD)) if metadata is None else metadata)
+        card = read_card(front_matter(_fetch_text(repo, CARD)) if metadata is None else metadata)
     return {"agent": card.algorithm, "env": card.env, "mean_reward": card.mean_reward, "std_reward": card.std_reward}
 
 
 def _row(model: _Listed) -> dict[str, Any]:
     try:
         facts = _facts(model)
-    except Exception:  # Whatever is wrong with one stranger's repository, it is listed without a score.
-        facts = {}
+    except Exception as error:
+        if is_outage(error):  # The model may well have a score.
+            raise
+        facts = {}  # Whatever is wrong with one stranger's repository, it is listed without a score.
     downloads = model.entry.get("downloads")
     return {
         "repo": printable(model.entry["id"]),
@@ -94,7 +96,7 @@ def search(env: str | None = None, limit: int = 20) -> list[dict[str, Any]]:
     found: dict[str, _Listed] = {}
     with talking_to_hub("the model list"), ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
         for library, tag in queries:
-            for model in retried(_listed, library, tag):
+            for model in _listed(library, tag):
                 found.setdefault(model.entry["id"], model)
         rows = list(threads.map(_row, found.values()))
 

@@ -1,21 +1,21 @@
-"""Models to and from the Hugging Face Hub."""
+"""Models from the Hugging Face Hub."""
 
 import re
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ModelInfo, constants, errors, get_token
+from huggingface_hub import HfApi, ModelInfo, constants
 from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import validate_repo_id
 
 from zoo.base.files import CHECKSUM, paired_tensors, read_json, write_bytes
 from zoo.errors import UsageError, ZooError, quoted
-from zoo.models.folder import CONFIG, FILES, LIBRARY, WEIGHTS, ModelFolder, what_it_seems
-from zoo.models.hub.client import LOG_IN, HubUnavailable, retried, talking_to_hub
+from zoo.models.folder import CONFIG, FILES, WEIGHTS, ModelFolder, what_it_seems
+from zoo.models.hub.client import HubUnavailable, retried, talking_to_hub
 from zoo.models.importers.reading import require_size
-from zoo.models.importers.sources import choose_files, find_foreign, models_among, size_limits
+from zoo.models.importers.sources import PUBLIC, choose_files, find_foreign, models_among, size_limits
 from zoo.models.replacing import require_replaceable, save_import
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -29,7 +29,7 @@ class Pulled(NamedTuple):
     offline: bool
     """Whether this is the cached copy, taken because the Hub could not say what is current."""
     is_public: bool
-    """False if the repository is private, or if the Hub could not say. Its name is then written into no model."""
+    """As the Hub last said; False if it never has. Only a public repository's name is written into a model."""
 
 
 def require_repo_id(repo: str) -> None:
@@ -45,7 +45,7 @@ def _cache(repo: str) -> Path:
     return Path(constants.HF_HUB_CACHE) / repo_folder_name(repo_id=repo, repo_type="model")
 
 
-def _model_info(api: HfApi, repo: str, revision: str | None = None) -> ModelInfo:
+def model_info(api: HfApi, repo: str, revision: str | None = None) -> ModelInfo:
     """Without the card's metadata, which the client fails to read if its author got it wrong."""
     return api.model_info(repo, revision=revision, expand=["library_name", "private", "sha", "siblings"])
 
@@ -59,7 +59,7 @@ def _verified(path: Path) -> ModelFolder:
 def _fetch_foreign(api: HfApi, repo: str, commit: str, names: list[str]) -> Path:
     """Only the files that an import reads, and none of them until all their sizes are known to be within limits."""
     files = choose_files(names, repo)
-    listed = retried(lambda: list(api.list_repo_tree(repo, recursive=True, revision=commit)))
+    listed = api.list_repo_tree(repo, recursive=True, revision=commit)
     sizes = {entry.path: entry.size for entry in listed if isinstance(entry, RepoFile)}
     limits = {name: limit for name, limit in size_limits(files).items() if name in sizes}
     for name, limit in limits.items():
@@ -73,9 +73,10 @@ def _fetch_foreign(api: HfApi, repo: str, commit: str, names: list[str]) -> Path
 
 def _download(api: HfApi, repo: str, revision: str) -> Pulled:
     """Resolve the commit first and fetch exactly that, so that no failure can be papered over by a stale copy."""
-    info = retried(_model_info, api, repo, revision)
+    info = retried(model_info, api, repo, revision)
     names = [file.rfilename for file in info.siblings or ()]
-    is_ours = CONFIG in names and WEIGHTS in names and info.library_name in (None, LIBRARY)
+    # A README of the author's own may name any library, so config.json has the last word.
+    is_ours = CONFIG in names and WEIGHTS in names and not (info.library_name in FOREIGN_TAGS and models_among(names))
     if not is_ours and not (info.library_name in (None, *FOREIGN_TAGS) and models_among(names)):
         raise UsageError(f"{repo} is not a policy-zoo model: it seems to be {what_it_seems(names, info.library_name)}.")
     if not _COMMIT.fullmatch(commit := str(info.sha)):
@@ -83,7 +84,12 @@ def _download(api: HfApi, repo: str, revision: str) -> Pulled:
     path = _fetch_ours(api, repo, commit, names) if is_ours else _fetch_foreign(api, repo, commit, names)
     if revision != commit:
         write_bytes(_cache(repo) / "refs" / revision, commit.encode())
-    return Pulled(repo, commit, path, offline=False, is_public=info.private is False)
+    is_public = info.private is False
+    if is_public:
+        write_bytes(_cache(repo) / PUBLIC, b"")
+    else:
+        (_cache(repo) / PUBLIC).unlink(missing_ok=True)
+    return Pulled(repo, commit, path, offline=False, is_public=is_public)
 
 
 def _fetch_ours(api: HfApi, repo: str, commit: str, names: list[str]) -> Path:
@@ -150,43 +156,5 @@ def pull(model: str, out: Path | str | None = None, *, force: bool = False) -> P
     except HubUnavailable:
         if not (cached := _cached(repo, revision)):
             raise
-        pulled = Pulled(repo, cached.name, cached, offline=True, is_public=False)
-    return pulled._replace(model=_copy(pulled.model, repo, Path(out), force)) if out else pulled
-
-
-def check_can_push(repo: str, private: bool) -> None:
-    """Everything that can be refused before the slow work of scoring and recording."""
-    require_repo_id(repo)
-    if not get_token():
-        raise UsageError(f"You are not logged in to the Hugging Face Hub. {LOG_IN}")
-    with talking_to_hub(repo) as api:
-        retried(api.whoami)
-        with suppress(errors.RepositoryNotFoundError):
-            info = retried(_model_info, api, repo)
-            if private and not info.private:
-                raise UsageError(f"{repo} is already public. Make it private on the Hub first, or choose another name.")
-            names, library = [file.rfilename for file in info.siblings or ()], info.library_name
-            if library is None and CONFIG in names:
-                config = retried(api.hf_hub_download, repo, CONFIG, revision=info.sha)
-                library = LIBRARY if read_json(Path(config)).get("library") == LIBRARY else None
-            if library != LIBRARY and (library or CONFIG in names or WEIGHTS in names):
-                raise UsageError(f"{repo} holds {what_it_seems([*names, WEIGHTS], library)}. Choose another name.")
-
-
-def upload(folder: Path, repo: str, private: bool, message: str) -> str:
-    """One commit that makes our files in `repo` those in `folder`, and touches no others. Returns the commit."""
-    with talking_to_hub(repo) as api:
-        # False would overrule an organisation whose repositories are private by default.
-        retried(api.create_repo, repo, private=private or None, exist_ok=True)
-
-        def commit() -> str:
-            there = {file.rfilename for file in _model_info(api, repo).siblings or ()}
-            operations: list[CommitOperationAdd | CommitOperationDelete] = []
-            for name in FILES:
-                if (folder / name).is_file():
-                    operations.append(CommitOperationAdd(name, folder / name))
-                elif name in there:
-                    operations.append(CommitOperationDelete(name))
-            return api.create_commit(repo, operations, commit_message=message).oid
-
-        return retried(commit)
+        pulled = Pulled(repo, cached.name, cached, offline=True, is_public=(_cache(repo) / PUBLIC).exists())
+    return pulled._replace(model=_copy(pulled.model, repo, Path(out).expanduser(), force)) if out else pulled
