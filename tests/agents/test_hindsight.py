@@ -59,7 +59,7 @@ def test_a_relabelled_step_is_what_the_environment_would_have_given(env, length)
 )
 def test_a_reward_function_need_not_take_batches(method, takes_batches):
     function = GoalFunction(method)
-    assert function(np.array([[1.0, 2, 3], [0, 0, 5]]), np.zeros((2, 3)) - 1).tolist() == [9, 8]
+    assert function(np.array([[1.0, 2, 3], [0, 0, 5]]), np.zeros((2, 3)) - 1, np.full(2, {})).tolist() == [9, 8]
     assert function.takes_batches == takes_batches
 
 

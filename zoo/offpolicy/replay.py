@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from zoo.base.shortage import OutOfMemory
 from zoo.base.text import size_in_bytes
@@ -24,6 +25,8 @@ REWARD = "reward"
 TERMINATED = "terminated"
 REAL = "real"
 """Whether a step was taken from a slot's observation."""
+INFO = "info"
+"""A step's `info` as text, padded with zeros. The column exists only once a rollout has had it among its notes."""
 _AGE = "age"
 """How many frames of the same episode come before a slot, counted no further than a stack needs."""
 MIN_SLOTS = 64
@@ -96,8 +99,29 @@ class Replay:
         self.heads = torch.zeros(rows, dtype=torch.int64)
         self._starts = Subset(self.slots * rows)
         self._page_slots = math.ceil(max(MIN_PAGE_BYTES / (rows * self._slot_bytes), self.slots / MAX_PAGES))
+        self._paginate()
+
+    def _paginate(self) -> None:
         pieces = zip(*(column.split(self._page_slots) for column in self.columns.values()), strict=True)
         self._pages = [Page(zip(self.columns, views, strict=True)) for views in pieces]
+
+    def _make_room_for_infos(self, width: int) -> None:
+        old = self.columns.get(INFO)
+        if old is not None and old.shape[-1] >= width:
+            return
+        self.columns[INFO] = torch.from_numpy(np.zeros((self.slots, len(self.heads), width), np.uint8))
+        if old is not None:
+            used = int(self.heads.max()) + 1
+            self.columns[INFO][:used, :, : old.shape[-1]] = old[:used]
+        self._paginate()
+
+    def _infos_to_store(self, rollout: Rollout) -> Tensors:
+        infos = rollout.notes.get(INFO, torch.zeros(*rollout.valid.shape, 0, dtype=torch.uint8))
+        if infos.shape[-1]:
+            self._make_room_for_infos(infos.shape[-1])
+        if INFO not in self.columns:
+            return {}
+        return {INFO: functional.pad(infos, (0, self.columns[INFO].shape[-1] - infos.shape[-1]))}
 
     def add(self, rollout: Rollout) -> None:
         valid = rollout.valid.cpu()
@@ -124,6 +148,7 @@ class Replay:
         observations, next_observations = self._observations_to_store(rollout)
         self._write(positions + 1, valid, {**next_observations, REAL: torch.zeros_like(valid), _AGE: ages + 1})
         steps = {ACTION: rollout.actions, REWARD: rollout.rewards.sum(-1), TERMINATED: rollout.terminated}
+        steps |= self._infos_to_store(rollout)
         self._write(positions, valid, {**observations, **steps, REAL: valid, _AGE: ages})
 
         reach = int((self.heads - old_heads).max()) + self.stacked + 1
@@ -207,6 +232,8 @@ class Replay:
             return
         self._allocate(len(state["heads"]))
         self.heads.copy_(state["heads"])
+        if INFO in pages[0]:
+            self._make_room_for_infos(pages[0][INFO].shape[-1])
         start = 0
         for page in pages:
             stop = start + len(page[REAL])

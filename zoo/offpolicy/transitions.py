@@ -6,17 +6,19 @@ from typing import NamedTuple, TypeVar
 from torch import Tensor
 
 from zoo.base.machine import threads
+from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
 from zoo.errors import UsageError, tell
 from zoo.nn.encoders import Encoder
 from zoo.offpolicy.agent import PolicyT, ReplayAgent
-from zoo.offpolicy.hindsight import Hindsight, computes_rewards
-from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED
+from zoo.offpolicy.hindsight import Hindsight, as_info_column, computes_rewards
+from zoo.offpolicy.replay import ACTION, INFO, REAL, REWARD, TERMINATED
 from zoo.offpolicy.settings import TransitionSettings
 from zoo.offpolicy.shifts import shifted
 from zoo.policy import Tensors
 from zoo.returns import n_step
 from zoo.spaces.leaves import image_layout
+from zoo.training.trainable import Budget
 
 SettingsT = TypeVar("SettingsT", bound=TransitionSettings)
 
@@ -44,6 +46,18 @@ class TransitionAgent(ReplayAgent[SettingsT, PolicyT]):
     def useful_threads(self) -> int:
         work = self.settings.minibatch * sum(weights.numel() for weights in self.policy.parameters())
         return max(super().useful_threads, min(2, threads()) if work >= HEAVY_UPDATE else 1)
+
+    def collect_rollout(self, collector: Collector, budget: Budget) -> Rollout:
+        if not (self.hindsight and self.hindsight.reads_infos(self.replay)):
+            return super().collect_rollout(collector, budget)
+        if self.task.source.is_vector or self.spaces.seats > 1:
+            tell("compute_reward reads its info, which is not kept for a vector or several agents. Hindsight is off.")
+            self.hindsight = None
+            return super().collect_rollout(collector, budget)
+        collector.batch.call("take_infos", (), {})  # The first call starts the keeping.
+        rollout = super().collect_rollout(collector, budget)
+        rollout.notes[INFO] = as_info_column(collector.batch.call("take_infos", (), {}), rollout.valid)
+        return rollout
 
     def transitions(self, batches: int, length: int, encoder: Encoder) -> Iterator[Transitions]:
         """Minibatches of `length`-step transitions, prepared for `encoder`. Many are drawn at a time, for speed."""
