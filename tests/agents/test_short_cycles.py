@@ -19,13 +19,15 @@ def test_calls_of_a_single_step_leave_the_weights_finite(name):
     assert all(tensor.isfinite().all() for tensor in agent.weights().values())
 
 
-@pytest.mark.parametrize("name", ["ppo", "epo", "wm-ppo"])
-def test_a_short_cycle_trains_no_harder_for_each_step_than_a_whole_one(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "changes"), [("ppo", {"curiosity": 0}), ("epo", {"curiosity": 0, "master": False}), ("wm-ppo", {})]
+)
+def test_a_short_cycle_trains_no_harder_for_each_step_than_a_whole_one(name, changes, monkeypatch):
     rates = []
     descend = FlatAdam.descend
     monkeypatch.setattr(FlatAdam, "descend", lambda *given: rates.append(given[-1]) or descend(*given))
     settings = {"horizon": 32, "minibatch": 128, "epochs": 4, "schedule": "constant"}
-    agent = small(name, **settings | UNSCORED | ({} if name == "wm-ppo" else {"curiosity": 0}))
+    agent = small(name, **settings | UNSCORED | changes)
     agent.train(64)
 
     def rate_per_step(steps):
