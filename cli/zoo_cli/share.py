@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from zoo.base.text import size_in_bytes
 from zoo.errors import UsageError
 from zoo.models.commands import command, permissions
 from zoo.models.folder import CARD, ModelFolder
@@ -42,7 +41,7 @@ def push(
     for note in pushed.notes:
         say(note, "yellow")
     report.json(pushed._asdict())
-    report.table(("file", "size"), [(name, size_in_bytes(size)) for name, size in pushed.files.items()])
+    report.table(("file", "bytes"), [(name, f"{size:,}") for name, size in pushed.files.items()], right=("bytes",))
     report.line("They hold this about you and your task:")
     report.table(("", ""), [(key, json.dumps(value, ensure_ascii=False)) for key, value in pushed.text.items()])
     if dry_run:
