@@ -1,18 +1,23 @@
 """The device, and the processes that train together on it."""
 
+import atexit
 import os
 import re
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, distributed
 
-from zoo.base.machine import process_count, threads
+from zoo.base.machine import process_count
 from zoo.errors import UsageError, ZooError, quoted
+
+WAIT_FOR_RANKS = timedelta(days=7)
+"""An evaluation, a video or a slow simulator can keep one rank for far longer than torch waits by default."""
 
 
 def _has_one_for_each_process(device: torch.device) -> bool:
@@ -67,6 +72,20 @@ def initialising(seed: int) -> Iterator[None]:
         yield
 
 
+@cache
+def _meeting_group() -> Any:
+    """Ranks wait for each other in gloo, also on GPUs. It reports a dead rank at once, and NCCL only by a timeout."""
+    atexit.register(_leave_meeting_group)
+    return distributed.new_group(backend="gloo", timeout=WAIT_FOR_RANKS)
+
+
+def _leave_meeting_group() -> None:
+    """One of gloo's threads that frees a tensor while Python shuts down would abort the process."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group(_meeting_group())
+    _meeting_group.cache_clear()
+
+
 @contextmanager
 def _reporting_lost_process() -> Iterator[None]:
     try:
@@ -91,6 +110,7 @@ class Team:
         from accelerate import PartialState
 
         state = PartialState(cpu=device.type == "cpu")
+        _meeting_group()
         return cls(device, state.process_index, state.num_processes)
 
     @property
@@ -104,35 +124,17 @@ class Team:
             return tensor
         total = tensor.clone()
         with _reporting_lost_process():
-            distributed.all_reduce(total)
+            if total.is_cuda:  # NCCL starts only once every rank is there.
+                distributed.all_reduce(torch.zeros(1), group=_meeting_group())
+            distributed.all_reduce(total, group=None if total.is_cuda else _meeting_group())
         return total / self.size
-
-    @property
-    def has_idle_core(self) -> bool:
-        """Whether an update leaves a core unused."""
-        return self.size == 1 and self.device.type == "cpu" and torch.get_num_threads() == 1 and threads() > 1
-
-    @contextmanager
-    def in_parallel(self, work: Callable[[], None]) -> Iterator[None]:
-        """Do `work` in a thread during the block if a core is idle, and otherwise before the block.
-
-        Neither may use torch's global random generator, or the result would depend on their timing.
-        """
-        if not self.has_idle_core:
-            work()
-            yield
-            return
-        with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as executor:
-            future = executor.submit(work)
-            yield
-            future.result()
 
     def gather(self, value: Any) -> list[Any]:
         """Every process's `value`, in rank order."""
         values = [value] * self.size
         if self.size > 1:
             with _reporting_lost_process():
-                distributed.all_gather_object(values, value)
+                distributed.all_gather_object(values, value, _meeting_group())
         return values
 
     def pool(self, items: list[Any]) -> list[Any]:

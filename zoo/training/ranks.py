@@ -11,7 +11,7 @@ from zoo.training.trainable import Trainable
 
 
 def follow_leader(agent: Trainable[Any, Any]) -> None:
-    """A machine with a folder of its own may have saved at another moment than the leader, whose state counts."""
+    """A machine with a folder of its own may have saved at another moment than rank 0, whose state counts."""
     team = agent.team
     if any(team.gather(agent.run_state.lacks_leaders_state)):
         state = team.gather(shared_snapshot(agent) if team.leads else None)[0]
@@ -21,7 +21,7 @@ def follow_leader(agent: Trainable[Any, Any]) -> None:
 
 
 def folder_to_save_in(agent: Trainable[Any, Any], own: Path | None) -> Path | None:
-    """Where this process saves its state, if the leader's would not do for it. Call it once the leader has the lock."""
+    """Where this process saves its state, if rank 0's would not do for it. Call it once rank 0 has the lock."""
     team = agent.team
     leaders = team.gather(own)[0]
     if team.size == 1 or leaders is None:

@@ -86,15 +86,6 @@ def test_shaping_never_reaches_reported_returns():
     assert metrics_of(small("ppo", "Steady", reward_shift=-9, reward_scale=3))[-1]["episode_return"] == 2
 
 
-@pytest.mark.parametrize("name", ["ppo", "epo"])
-def test_training_the_critic_in_parallel_gives_the_same_weights(name, monkeypatch):
-    def with_cores(count):
-        monkeypatch.setattr("zoo.base.team.threads", lambda: count)
-        return trained(name, core="gru", threads=1, **({"learn_genes": True} if name == "epo" else {}))
-
-    assert same_weights(with_cores(1), with_cores(2))
-
-
 def test_the_kl_stop_cuts_epochs_short():
     assert {row["epochs"] for row in metrics_of(small("ppo", epochs=30, stop_kl=1e-4, schedule="constant"))} < {
         *range(30)
