@@ -6,12 +6,18 @@ import signal
 import subprocess
 import sys
 import time
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
+
+
+def close_slowly(seconds):
+    time.sleep(seconds)
+    Path(f"closed-{uuid.uuid4()}").touch()
 
 
 class Moody(gymnasium.Env):
@@ -50,6 +56,11 @@ class Moody(gymnasium.Env):
             self.simulator.wait()
         if self.left < 0 and self.mood == "stumble":
             sys.exit()
+        if self.mood == "linger":
+            close_slowly(0.3)
+
+    def has_imported(self, module):
+        return module in sys.modules
 
     def leave(self):
         sys.exit()
@@ -91,6 +102,28 @@ class Moody(gymnasium.Env):
 
     def crash(self):
         signal.raise_signal(signal.SIGSEGV)
+
+
+class Tenant:
+    """What a worker serves in its tests. It has three things to close."""
+
+    closing_seconds = 0
+
+    def evaluate(self, code):
+        return eval(code)
+
+    def fork_simulator(self, kind):
+        """A native fork runs none of Python's hooks, so it keeps every connection open."""
+        if pid := ctypes.PyDLL(None).fork() if kind == "native" else os.fork():
+            return pid
+        if kind == "own session":
+            os.setsid()
+        ctypes.PyDLL(None).sleep(600)
+        return os._exit(0)
+
+    @property
+    def closers(self):
+        return [lambda: close_slowly(self.closing_seconds)] * 3
 
 
 class Clumsy(gymnasium.RewardWrapper):

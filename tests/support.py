@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import zoo
 from zoo import registry
+from zoo.base.processes import is_alive
 from zoo.settings import typed
 from zoo.testing.subject import BRIEF
 from zoo.testing.subject import same_weights as same_weights
@@ -99,6 +100,10 @@ def probe(agent, env, env_args=None, **changes):
 
 def flags(agent, **changes):
     return [word for key, value in (SMALL[agent] | changes).items() for word in ("--set", f"{key}={typed(value)}")]
+
+
+def are_gone(processes):
+    return not any(map(is_alive, processes))
 
 
 def wait_until(condition, seconds=90):

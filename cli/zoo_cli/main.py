@@ -1,24 +1,16 @@
 """The commands, and the start of the program."""
 
-import faulthandler
-import gc
-import os
 import sys
-import warnings
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import zoo
-from zoo import errors
-from zoo.base.machine import is_leading_process
-from zoo.envs.backends import pool_import
 from zoo_cli import browse, check, collect, play, share, study, train
 from zoo_cli.doctor import doctor
-from zoo_cli.failures import ending_on_signal, reporting_failure
-from zoo_cli.output import say
-from zoo_cli.streams import guard_standard_streams
+from zoo_cli.failures import ending_on_signal
+from zoo_cli.program import run_program
 
 app = typer.Typer(
     help="Train, watch and share reinforcement-learning agents. Start with `zoo enjoy`.",
@@ -55,31 +47,5 @@ def _options(
     pass
 
 
-def _show_our_warnings_plainly() -> None:
-    show_others = warnings.showwarning
-
-    def show(message: Any, category: Any, filename: str, *rest: Any, **keywords: Any) -> None:
-        if filename != errors.__file__:
-            show_others(message, category, filename, *rest, **keywords)
-        elif is_leading_process():
-            say(f"Warning: {message}", "yellow")
-
-    warnings.showwarning = show
-
-
 def main() -> None:
-    # Importing torch makes a million objects that never die. Searching them for cycles, again and again and once
-    # more at exit, would cost over a second.
-    gc.set_threshold(200_000, 20, 100)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy does no large products here, and its idle threads spin.
-    sys.path.append(os.getcwd())  # For `module:Name-v0` and wrappers beside the user. Last, so it shadows nothing.
-    pool_import.is_ours_alone = True
-    guard_standard_streams()
-    faulthandler.enable()  # A simulator that crashes in native code would otherwise end us without a word.
-    _show_our_warnings_plainly()
-    try:
-        with reporting_failure(debug="--debug" in sys.argv):
-            app([word for word in sys.argv[1:] if word != "--debug"], prog_name="zoo")
-    finally:
-        if "ale_py" not in sys.modules:  # It would report its uncollected objects as leaks.
-            gc.freeze()
+    run_program(lambda: app([word for word in sys.argv[1:] if word != "--debug"], prog_name="zoo"))

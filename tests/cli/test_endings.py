@@ -16,7 +16,7 @@ import pytest
 import torch
 
 import zoo
-from support import AGENTS, TESTS, Ran, cli, environment, finish, flags, forked, start, wait_until
+from support import AGENTS, TESTS, Ran, are_gone, cli, environment, finish, flags, forked, start, wait_until
 from zoo.models.tensors import read_tensors
 from zoo.training.pages import read_page
 from zoo.training.run_folder import read_metrics, read_state, state_files
@@ -38,10 +38,6 @@ def saved(run="run"):
 
 def is_all_saved(run="run"):
     return 0 < saved(run) == logged(run)
-
-
-def are_gone(processes):
-    return not any(process.is_running() and process.status() != psutil.STATUS_ZOMBIE for process in processes)
 
 
 @contextmanager
@@ -124,7 +120,38 @@ def test_a_hung_environment_is_left_behind_with_its_simulator(mood, where):
             ran = result()
     print(f"left after {time.monotonic() - asked:.1f} s")
     assert family and ran.status == 143 and is_all_saved()
-    assert "Stopped and saved" in ran.err and f"in {'answer' if where else mood}" in ran.err
+    assert "Stopped and saved" in ran.err and f"in {'has_message' if where else mood}" in ran.err
+
+
+def test_a_suspended_worker_does_not_hold_up_a_signal_and_still_closes():
+    words = training(env={"mood": "linger", "after": 10**9, "where": "worker"}, workers=2, num_envs=2)
+    with forked(*words) as (pid, result):
+        wait_until(logged)
+        with family_of(pid) as (worker, *_):
+            worker.suspend()
+            os.kill(pid, signal.SIGTERM)
+            ran = result()
+    assert ran.status == 143 and is_all_saved() and [*Path().glob("closed-*")] and "killed" not in ran.err
+
+
+@pytest.mark.slow
+def test_environments_that_close_one_after_another_all_close_after_a_signal():
+    """Together they take longer than a stuck run is given."""
+    words = training(env={"mood": "linger", "after": 10**9, "where": "worker"}, workers=2, num_envs=72, evaluations=0)
+    with forked(*words) as (pid, result):
+        wait_until(logged)
+        os.kill(pid, signal.SIGTERM)
+        assert result().status == 143 and len([*Path().glob("closed-*")]) >= 36
+
+
+@pytest.mark.slow
+def test_the_workers_of_a_population_end_with_a_killed_command():
+    words = ["tune", "ppo", "moody_env:Moody", "--env-arg", "mood=hang", "--env-arg", "where=worker", "--pbt"]
+    with forked(*words, "--members", 2, "--processes", 2, "--steps", "20M", "--set", "workers=1") as (pid, _):
+        wait_until(lambda: [*Path().glob("stuck-*")])
+        with family_of(pid) as family:
+            os.kill(pid, signal.SIGKILL)
+    assert family
 
 
 @pytest.mark.slow

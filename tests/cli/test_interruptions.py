@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import zoo
-from support import AGENTS, TESTS, cli, environment, finish, flags, same_weights, start, toy, wait_until
+from support import AGENTS, TESTS, are_gone, cli, environment, finish, flags, same_weights, start, toy, wait_until
 from toy_envs import CostlyLock
 from zoo.training.run_folder import read_metrics
 
@@ -26,10 +26,6 @@ def under_way(*more, **settings):
     process = start("train", "epo", toy("Wander"), *flags("epo", steps=10**8, **settings), "--out", "run", *more)
     wait_until(lambda: len(steps()) > 2)
     return process, psutil.Process(process.pid).children(recursive=True)
-
-
-def are_gone(processes):
-    return not any(process.is_running() and process.status() != psutil.STATUS_ZOMBIE for process in processes)
 
 
 def assert_resumes():
@@ -84,3 +80,20 @@ def test_two_processes_solve_cartpole_and_end_with_identical_weights():
         assert zoo.load(f"{name}-run").results["mean_reward"] >= 475 and steps(f"{name}-run") == sorted(
             set(steps(f"{name}-run"))
         )
+
+
+@pytest.mark.slow
+def test_ranks_wait_for_a_slow_rank_0_for_longer_than_torch_would():
+    Path("impatient.py").write_text("""if True:
+        import datetime, time, torch
+        from zoo.base.team import Team
+        torch.distributed.init_process_group("gloo")
+        gloo = torch.distributed.group.WORLD._get_backend(torch.device("cpu"))
+        gloo._set_default_timeout(datetime.timedelta(seconds=1))
+        team = Team.join(torch.device("cpu"))
+        time.sleep(2 if team.leads else 0)
+        assert team.gather(team.rank) == [0, 1]
+        time.sleep(2 if team.leads else 0)
+        assert team.mean(torch.tensor([float(team.rank)])) == 0.5
+    """)
+    run_on_two_ranks(Path("impatient.py").resolve())

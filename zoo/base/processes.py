@@ -4,9 +4,13 @@ import os
 import signal
 import subprocess
 import sys
-import time
+import threading
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    from psutil import Process
 
 _STOP_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK")
 STOP_SIGNALS = [number for number in signal.Signals if number.name in _STOP_NAMES]
@@ -24,22 +28,35 @@ else:
 """Arguments of `Popen` that keep Ctrl-C from a child, so that its parent decides how it stops."""
 
 
-def kill_descendants(pid: int) -> None:
-    """Kill all that a process has started, such as a simulator that its environment had no chance to close."""
+def descendants(pid: int) -> list["Process"]:
     import psutil
 
-    with suppress(psutil.Error):
-        for descendant in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                descendant.kill()
+    try:
+        return psutil.Process(pid).children(recursive=True)
+    except psutil.Error:
+        return []
 
 
-def kill_family(child: subprocess.Popen[bytes]) -> None:
-    """Kill a child and its descendants, unless it has ended already."""
-    if child.poll() is None:
-        kill_descendants(child.pid)
-        child.kill()
-        child.wait()
+def kill_all(doomed: Iterable["Process"]) -> None:
+    import psutil
+
+    for process in doomed:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def kill_descendants(pid: int) -> None:
+    """Kill all that a process has started, such as a simulator that its environment had no chance to close."""
+    kill_all(descendants(pid))
+
+
+def kill_group(child: subprocess.Popen[bytes]) -> None:
+    """Kill a child of `OWN_GROUP`. The group still holds what the child started, even if the child has died."""
+    if sys.platform != "win32" and hasattr(os, "killpg"):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)
+    child.kill()
+    child.wait()
 
 
 def leave_now(status: int) -> NoReturn:
@@ -48,36 +65,21 @@ def leave_now(status: int) -> NoReturn:
     os._exit(status)
 
 
-def wait_for_end(pid: int) -> None:
-    """Wait until a process that need not be our child has ended."""
+def is_alive(process: "Process") -> bool:
     import psutil
 
-    with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(pid)
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
-def private_stdin() -> int:
-    """A descriptor for stdin that nothing else knows of. Stdin itself is empty afterwards.
-
-    On Windows, a pending read of stdin blocks whatever else touches it, and loading NumPy's libraries does.
-    """
-    private = os.dup(0)
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-    return private
-
-
-def become_server() -> tuple[int, int]:
-    """In a child that answers its parent: the descriptors of the requests and of the replies."""
-    requests = private_stdin()
-    replies = os.dup(1)
-    os.dup2(2, 1)  # What is printed must not be taken for a reply.
-    # A scheduler signals every process, and the trainer decides. A simulator would inherit SIG_IGN, but not this.
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
-    return requests, replies
+def signal_main_thread(number: int) -> None:
+    """Except on Windows, this also breaks into a system call that the thread waits in."""
+    if sys.platform == "win32":
+        signal.raise_signal(number)
+    else:
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
 
 
 def how_it_ended(status: int) -> str:

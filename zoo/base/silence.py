@@ -40,6 +40,11 @@ class Wait:
             return 0.0
         return time.monotonic() - self._since
 
+    @property
+    def is_in_call(self) -> bool:
+        """At the last look."""
+        return self._call is not None
+
     def forget(self) -> None:
         self._call = None
 

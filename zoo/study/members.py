@@ -7,15 +7,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from zoo.api import AnyAgent, make
-from zoo.base.assistant import Assistant, AssistantLost
 from zoo.base.machine import sharing_machine
+from zoo.base.processes import ONE_THREAD
 from zoo.base.seeding import SELECTION_SEED
+from zoo.base.workers import Worker, close_all
+from zoo.errors import ZooError
 from zoo.evaluation.scores import Evaluation, evaluate
 from zoo.training.callbacks import Cycle
 from zoo.training.checkpoint import load_snapshot, snapshot
+from zoo.training.signals import ImmediateSignals
 
 NO_EVALUATIONS = {"evaluations": 0, "score_episodes": 0}
 """Members are evaluated between rounds instead."""
+_VARIABLES = ONE_THREAD | {"PYTHONWARNINGS": "ignore"}
+"""This process gives the same warnings."""
 
 
 class Member(NamedTuple):
@@ -56,32 +61,35 @@ class Trainer:
         return member._replace(state=snapshot(agent), reward_unit=agent.reward_unit), evaluation
 
 
-class Crew:
-    """This process and some others, each with one member at a time."""
+class Pool:
+    """This process and some workers, each with one member at a time."""
 
     def __init__(self, trainer: Trainer, processes: int) -> None:
         self.trainer = trainer
-        self.assistants: list[Assistant] = []
-        with suppress(AssistantLost), sharing_machine(processes):
+        self.workers: list[Worker] = []
+        # An environment that cannot be pickled keeps every member here. Its `__reduce__` may raise anything.
+        with suppress(Exception), sharing_machine(processes):
             for _ in range(processes - 1):
-                self.assistants.append(Assistant(trainer.train))
+                self.workers.append(Worker("A member's worker", lambda: trainer, _VARIABLES))
 
     def train(self, members: Sequence[Member], until_step: float) -> tuple[list[Member], list[Evaluation]]:
-        at_once = len(self.assistants) + 1
+        at_once = len(self.workers) + 1
         results = []
         for start in range(0, len(members), at_once):
             own, *others = members[start : start + at_once]
-            for assistant, member in zip(self.assistants, others, strict=False):
-                assistant.call(member, until_step)
+            jobs = list(zip(self.workers, others, strict=False))
+            for worker, member in jobs:
+                with ImmediateSignals():
+                    worker.ask("train", member, until_step)
             with sharing_machine(at_once):
                 results.append(self.trainer.train(own, until_step))
-            for assistant, member in zip(self.assistants, others, strict=False):
+            for worker, member in jobs:
                 try:
-                    results.append(assistant.result())
-                except AssistantLost:  # If the member itself fails, it now does so here, with its message.
+                    with ImmediateSignals():
+                        results.append(worker.answer())
+                except ZooError:  # If the member itself fails, it now does so here, with its traceback.
                     results.append(self.trainer.train(member, until_step))
         return [member for member, _ in results], [evaluation for _, evaluation in results]
 
     def close(self) -> None:
-        for assistant in self.assistants:
-            assistant.close()
+        close_all(self.workers)

@@ -14,7 +14,7 @@ from zoo.errors import UsageError
 from zoo.evaluation.scores import Evaluation, evaluate
 from zoo.models.tensors import fingerprint
 from zoo.registry import Between, agent_spec
-from zoo.study.members import NO_EVALUATIONS, Crew, Member, Trainer
+from zoo.study.members import NO_EVALUATIONS, Member, Pool, Trainer
 from zoo.study.tune import FIRST_SEED
 
 CHANGE_PROBABILITY = 0.15
@@ -91,9 +91,9 @@ def train_population(
     trainer = Trainer(agent, env, settings, options)
     can_spread = not first.task.one_copy and first.policy.device.type == "cpu"
     takeover_count = 0
-    with closing(Crew(trainer, min(processes or threads(), members) if can_spread else 1)) as crew:
+    with closing(Pool(trainer, min(processes or threads(), members) if can_spread else 1)) as pool:
         for round_number in range(1, rounds + 1):
-            population, evaluations = crew.train(population, preset["steps"] * round_number / rounds)
+            population, evaluations = pool.train(population, preset["steps"] * round_number / rounds)
             pairs = takeovers(evaluations, rng) if round_number < rounds else []
             for index, donor in pairs:
                 changed = varied(population[donor].values, space, rng, CHANGE_PROBABILITY)

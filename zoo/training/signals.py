@@ -63,3 +63,10 @@ class Signals:
     def check(self) -> None:
         if self.caught:
             raise Interrupted(self.caught)
+
+
+class ImmediateSignals(Signals):
+    """For a wait with nothing to save: a signal raises at once, so that the way out closes what is open."""
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        raise Interrupted(number)

@@ -7,7 +7,6 @@ thread first breaks into the wait. If that fails, as in native code, it saves th
 import logging
 import signal
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -17,7 +16,7 @@ from typing import Self
 
 from zoo.base import stacks
 from zoo.base.machine import in_notebook
-from zoo.base.processes import leave_now
+from zoo.base.processes import leave_now, signal_main_thread
 from zoo.base.silence import Wait
 from zoo.errors import Interrupted, first_line
 from zoo.training.callbacks import Callback, Cycle
@@ -27,6 +26,8 @@ BREAK_IN_SECONDS = 2.0
 LEAVE_SECONDS = 5.0
 LEAVE_CLOSING_SECONDS = 8.0
 """For environments that are closing, when all is saved. The three count from the signal."""
+COPY_CLOSING_SECONDS = 5.0
+"""The run stays longer while one copy after another closes within this time."""
 STUCK_SECONDS = 1.0
 """A shorter call is left to end by itself."""
 LOOK_SECONDS = 0.1
@@ -40,6 +41,7 @@ def call_back(callbacks: Iterable[Callback], cycle: Cycle) -> None:
 
 
 _WAITS = (*stacks.ENVIRONMENT, "torch.distributed.", f"{__name__}.{call_back.__name__}")
+_CLOSING_A_COPY = ("zoo.envs.backends.shard.close_copy", "zoo.base.workers.Worker._await_progress")
 
 
 def _tell(message: str) -> None:
@@ -55,6 +57,7 @@ class Watchdog(Signals):
         super().__init__()
         self._save = save
         self._wait = Wait(_WAITS)
+        self._closing = Wait(_CLOSING_A_COPY)
         self._is_breaking_in = False
         self._rescue = threading.Lock()
         self._done = False
@@ -127,6 +130,8 @@ class Watchdog(Signals):
             if not self.caught or self._wait.look() < STUCK_SECONDS:
                 continue
             waited = time.monotonic() - self.caught_at
+            if self._is_closing_steadily():
+                continue
             if not has_broken_in and not self.is_closing and waited > BREAK_IN_SECONDS:
                 has_broken_in = True
                 self._break_in()
@@ -135,12 +140,12 @@ class Watchdog(Signals):
             elif waited > (LEAVE_CLOSING_SECONDS if self.is_closing else LEAVE_SECONDS) and self._save_and_leave():
                 return
 
+    def _is_closing_steadily(self) -> bool:
+        return self._closing.look() < COPY_CLOSING_SECONDS and self._closing.is_in_call
+
     def _break_in(self) -> None:
         self._is_breaking_in = True
-        if sys.platform == "win32":
-            signal.raise_signal(signal.SIGINT)
-        else:
-            signal.pthread_kill(self._wait.thread, signal.SIGINT)
+        signal_main_thread(signal.SIGINT)
 
     def _save_and_leave(self) -> bool:
         """Returns only in a notebook, whose kernel holds the user's other work, or if the wait has just ended."""
@@ -154,6 +159,8 @@ class Watchdog(Signals):
             except Exception as error:
                 status = 1
                 message = f"The run could not be saved ({first_line(error)}). Its last checkpoint is whole."
+            if self.is_closing:
+                _tell(self._wait.described("An environment is cut off as it closes."))
             _tell(message)
             if not in_notebook():
                 leave_now(status)

@@ -10,7 +10,6 @@ from support import ON_POLICY, metrics_of, same_weights, small, trained
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
 from zoo.envs.backends.workers import WorkerBatch
-from zoo.envs.backends.workers_main import from_text
 from zoo.onpolicy.held_noise import held_noise
 from zoo.onpolicy.numpy_actor import NumpyActor
 
@@ -76,5 +75,5 @@ def test_an_interruption_stops_the_workers_within_a_step_and_leaves_them_idle(mo
         with pytest.raises(KeyboardInterrupt):
             Collector(batch, agent.policy, check=check).collect(actor_of(agent, horizon, 2), horizon)
         assert not worker.unanswered
-    log = from_text(logs[-1])
+    log = logs[-1]
     assert log is None or len(log.infos) < horizon

@@ -9,7 +9,6 @@ from support import small, trained
 from zoo.envs.backends import episode_flights
 from zoo.envs.backends.batch import VALID
 from zoo.envs.backends.choose import open_batch
-from zoo.envs.backends.workers_main import from_text
 from zoo.evaluation.scores import NothingEnded, fly_episodes, play
 
 
@@ -70,8 +69,8 @@ def test_a_fault_in_this_process_ends_the_workers_leg(monkeypatch):
             fly_episodes(batch, agent.greedy_pilot(2), range(2000), lambda: None)
         (worker,) = batch.workers
         worker.answer()
-        worker.ask(("next_leg", 0))
-        assert len(from_text(worker.answer()).episodes) <= 1
+        worker.ask("next_leg", 0)
+        assert len(worker.answer().episodes) <= 1
 
 
 def test_an_interruption_comes_through_and_leaves_the_batch_usable():

@@ -89,9 +89,13 @@ class Shard:
         return results
 
     def close(self) -> None:
-        """A failure here must neither leave the other copies open nor hide why the run ended."""
         for env in self.envs:
-            try:
-                env.close()
-            except (Exception, SystemExit) as error:
-                tell(f"The environment failed to close ({first_line(error)}).")
+            close_copy(env)
+
+
+def close_copy(env: Any) -> None:
+    """A failure here must neither leave the other copies open nor hide why the run ended."""
+    try:
+        env.close()
+    except (Exception, SystemExit) as error:
+        tell(f"The environment failed to close ({first_line(error)}).")

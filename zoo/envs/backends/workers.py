@@ -1,77 +1,33 @@
 """A batch shared between this process and a few workers, each stepping many environments through shared memory."""
 
-import json
 import mmap
 import os
 import pickle
-import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import cloudpickle
 
-from zoo.base import processes
+from zoo.base.processes import ONE_THREAD
+from zoo.base.workers import Patience, Worker, close_all
 from zoo.envs.backends.batch import Arrays, EnvBatch, Flown, Leg, Pilot, Step, checked, step_check
 from zoo.envs.backends.buffers import Infos, StepBuffers
 from zoo.envs.backends.episode_flights import EpisodeFlight
 from zoo.envs.backends.flights import Flight, check_log, joined
 from zoo.envs.backends.shard import Shard
-from zoo.envs.backends.workers_main import CLOSING_SECONDS, as_text, from_text, next_line, registration_of
+from zoo.envs.backends.shard_server import ShardServer, registration_of
 from zoo.envs.parcels import Parcel
 from zoo.envs.task import Task
 from zoo.errors import UsageError, ZooError, tell
 from zoo.spaces.spaces import Spaces
 
-BUSY_SECONDS = 0.05
-
-
-class _Worker:
-    def __init__(self, indices: range, setup: dict[str, Any]) -> None:
-        self.indices = indices
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "zoo.envs.backends.workers_main", str(os.getpid())],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | processes.ONE_THREAD | {"PYTHONWARNINGS": "ignore"},
-            **processes.OWN_GROUP,  # Ctrl-C is for the trainer, which saves first.
-        )
-        self.unanswered = 0
-        self.ask({**setup, "indices": [indices.start, indices.stop]})
-
-    def ask(self, request: Any) -> None:
-        assert self.process.stdin
-        line = json.dumps(request).encode() + b"\n"
-        self.unanswered += 1
-        with suppress(OSError):  # A dead worker is reported by `answer`.
-            self.process.stdin.write(line)
-            self.process.stdin.flush()
-
-    def answer(self) -> Any:
-        """The reply to the latest request; replies left over from an interrupted step are dropped."""
-        assert self.process.stdout
-        while self.unanswered:
-            if not (line := next_line(self.process.stdout)):
-                raise ZooError(f"An environment worker died with {processes.how_it_ended(self.process.wait())}.")
-            self.unanswered -= 1
-        reply = json.loads(line)
-        if "error" in reply:
-            error = ZooError(reply["error"])
-            for note in reply["lines"]:
-                error.add_note(note)
-            raise error
-        return reply["value"]
-
-    def close(self) -> None:
-        """An idle worker closes its environments. One that is busy may be stuck, so it gets only a moment."""
-        try:
-            with suppress(subprocess.TimeoutExpired, OSError):
-                self.process.communicate(timeout=BUSY_SECONDS if self.unanswered else CLOSING_SECONDS)
-        finally:
-            processes.kill_family(self.process)
+PATIENCE = Patience(before_interrupting=1, before_killing=4)
+"""A step may end by itself. One that is stuck must not keep a run from leaving within ten seconds of a signal."""
+_VARIABLES = ONE_THREAD | {"PYTHONWARNINGS": "ignore,always:The environment failed to close"}
 
 
 class WorkerBatch(EnvBatch):
@@ -103,21 +59,19 @@ class WorkerBatch(EnvBatch):
             self.buffers = StepBuffers(spaces, size, mmap.mmap(file.fileno(), 0))
         self.buffers.fill_with_valid_inputs()
         own, *others = (range(*ends) for ends in pairwise(size * part // count for part in range(count + 1)))
-        setup = {
-            "task": as_text(parcel.data if parcel else cloudpickle.dumps(task.recipe())),
-            "path": list(map(str, sys.path)),
-            "spaces": spaces.to_json(),
-            "size": size,
-            "buffers": self._path,
-            "uses_global_random": uses_global_random,
-        }
-        self.workers = [_Worker(indices, setup) for indices in others]
+        recipe = parcel.data if parcel else cloudpickle.dumps(task.recipe())
+        assert recipe
+        server = partial(ShardServer, recipe, spaces.to_json(), size, self._path, uses_global_random)
+        self.workers: dict[Worker, range] = {}
+        """With the environments that each one steps."""
         self.shards: list[Shard] = []
         self._started = False
         self._auto_reset = True
         self._flights: list[Flight] = []
         self._episode_flights: list[EpisodeFlight] = []
         try:
+            for indices in others:
+                self.workers[Worker("An environment worker", partial(server, indices), _VARIABLES, PATIENCE)] = indices
             self.shards.append(Shard(task, spaces, self.buffers, own, uses_global_random))
         except BaseException:
             self.close()
@@ -129,19 +83,24 @@ class WorkerBatch(EnvBatch):
         self._started = True
         for worker in list(self.workers):
             try:
+                worker.answer()
+                worker.ask("registration")
                 registration = worker.answer()
                 same_task = bool(self.parcel) or registration == registration_of(self.task)
             except ZooError:
                 same_task = False
             if not same_task:
                 self._take_over(worker)
-        with suppress(OSError):  # Windows cannot remove a mapped file; `close` tries again.
+        self._remove_file()
+
+    def _remove_file(self) -> None:
+        with suppress(OSError):  # Windows cannot remove a mapped file, so `close` tries again.
             os.unlink(self._path)
 
-    def _take_over(self, worker: _Worker) -> None:
-        self.workers.remove(worker)
+    def _take_over(self, worker: Worker) -> None:
+        indices = self.workers.pop(worker)
         worker.close()
-        self.shards.append(Shard(self.task, self.spaces, self.buffers, worker.indices, self.uses_global_random))
+        self.shards.append(Shard(self.task, self.spaces, self.buffers, indices, self.uses_global_random))
 
     def catch_up(self) -> bool:
         if not (self.workers and self.parcel and self.parcel.is_outdated()):
@@ -154,13 +113,13 @@ class WorkerBatch(EnvBatch):
             self._take_over(worker)
         return True
 
-    def _ask(self, *request: Any) -> None:
+    def _ask(self, method: str, *arguments: Any) -> None:
         self.await_start()
         for worker in self.workers:
-            worker.ask(request)
+            worker.ask(method, *arguments)
 
     def restart(self, seeds: Mapping[int, int]) -> Arrays:
-        self._ask("restart", list(seeds.items()))
+        self._ask("restart", dict(seeds))
         for shard in self.shards:
             shard.restart(seeds)
         for worker in self.workers:
@@ -178,7 +137,7 @@ class WorkerBatch(EnvBatch):
         for shard in self.shards:
             infos |= shard.step(self._auto_reset)
         for worker in self.workers:
-            infos.update(worker.answer())
+            infos |= worker.answer()
         return checked(self.buffers.outcome(infos), self.check)
 
     @property
@@ -188,7 +147,7 @@ class WorkerBatch(EnvBatch):
     def launch(self, pilot: Pilot, steps: int) -> None:
         self.buffers.active[:] = True
         self.buffers.is_called_off[:] = False
-        self._ask("fly", as_text(pickle.dumps(pilot)), steps)
+        self._ask("fly", pilot, steps)
         self._flights = [Flight(shard, pilot) for shard in self.shards]
 
     def advance(self) -> None:
@@ -197,7 +156,7 @@ class WorkerBatch(EnvBatch):
 
     def land(self) -> Flown:
         by_start = {flight.shard.indices.start: flight.log() for flight in self._flights}
-        by_start |= {worker.indices.start: from_text(worker.answer()) for worker in self.workers}
+        by_start |= {indices.start: worker.answer() for worker, indices in self.workers.items()}
         logs = [log for start in sorted(by_start) if (log := by_start[start])]
         for log in logs:
             check_log(log, self.check)
@@ -213,7 +172,7 @@ class WorkerBatch(EnvBatch):
         return self.spaces.seats == 1
 
     def launch_episodes(self, pilot: Pilot, seeds: Sequence[int]) -> None:
-        self._ask("launch_episodes", as_text(pickle.dumps(pilot)), list(seeds))
+        self._ask("launch_episodes", pilot, list(seeds))
         self._episode_flights = [EpisodeFlight(shard, pilot, seeds, self.check) for shard in self.shards]
         for worker in self.workers:
             worker.answer()
@@ -221,24 +180,24 @@ class WorkerBatch(EnvBatch):
     def next_leg(self, until: int) -> Leg:
         self._ask("next_leg", until)
         legs = [flight.leg(until) for flight in self._episode_flights]
-        legs += [from_text(worker.answer()) for worker in self.workers]
+        legs += [worker.answer() for worker in self.workers]
         return Leg([episode for leg in legs for episode in leg.episodes], any(leg.has_moved for leg in legs))
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         try:
-            arguments = cloudpickle.dumps((name, args, kwargs))
+            self._ask("call", name, args, kwargs)
         except (TypeError, pickle.PicklingError) as error:
             raise UsageError(f"These arguments cannot reach a worker process ({error}). Set workers=1.") from error
-        self._ask("call", as_text(arguments))
         results = {shard.indices.start: shard.call(name, args, kwargs) for shard in self.shards}
-        results |= {worker.indices.start: from_text(worker.answer()) for worker in self.workers}
+        results |= {indices.start: worker.answer() for worker, indices in self.workers.items()}
         return [result for start in sorted(results) for result in results[start]]
 
     def close(self) -> None:
-        with ExitStack() as stack:  # Each is closed even if another's closing is interrupted.
+        self.buffers.is_called_off[:] = True
+        with ExitStack() as stack:
+            stack.callback(self._remove_file)
+            stack.callback(close_all, self.workers)
+            for worker in self.workers:
+                worker.stop()  # They close their environments while this process closes its own.
             for shard in self.shards:
                 stack.callback(shard.close)
-            for worker in self.workers:
-                stack.callback(worker.close)
-        with suppress(OSError):
-            os.unlink(self._path)
