@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,15 @@ from typing import Any
 from torch import Tensor
 
 from zoo.base.machine import in_notebook, is_leading_process
-from zoo.base.seeding import derive
+from zoo.base.seeding import derive, past_seeds
 from zoo.collect.collector import Collector
 from zoo.collect.demonstrations import as_rollout, field_of
-from zoo.collect.reward_unit import updated_unit
+from zoo.collect.reward_unit import suits, updated_unit
 from zoo.collect.rollout import Rollout
 from zoo.envs.backends.choose import choose_backend
+from zoo.envs.survey import spaces_to_learn
 from zoo.errors import UsageError, quoted
-from zoo.evaluation.datasets import episodes_in
+from zoo.evaluation.datasets import Dataset, episodes_in
 from zoo.evaluation.scores import running, seed_torch
 from zoo.models.model import PolicyT, SettingsT
 from zoo.models.model import Setup as Setup
@@ -29,7 +31,7 @@ from zoo.training.callbacks import Callback
 from zoo.training.imitation import Demonstrations, Imitation, clone, demonstrated_returns, update_count
 from zoo.training.loop import Outcome, Training
 from zoo.training.metrics import run_facts
-from zoo.training.run_folder import claim_new
+from zoo.training.run_folder import MODEL, STATE, as_shown, claim_new
 from zoo.training.state import History, Series
 from zoo.training.trainable import Budget, Trainable
 
@@ -72,7 +74,7 @@ class Agent(Trainable[SettingsT, PolicyT]):
         Args:
             steps: How many more environment steps to take. Without it, an interrupted run is finished, and any
                 other takes the `steps` setting.
-            minutes: Train for this long instead. Schedules follow the clock, so the weights depend on the machine.
+            minutes: Take this long instead, the score included. Schedules follow the clock, so the weights depend on the machine.
             out: A run folder to keep up to date.
             stop_at: A score that ends the run once an evaluation confirms it.
             callback: Called with a `Cycle` after each cycle.
@@ -82,6 +84,7 @@ class Agent(Trainable[SettingsT, PolicyT]):
             progress: Whether to draw a display. By default it is drawn only in a notebook.
             started: The `time.time()` from which to count seconds.
         """
+        self._survey_lone_environment()
         callbacks = [callback] if callable(callback) else list(callback)
         has_reporters = bool(track) or video_every is not None
         if has_reporters:
@@ -99,6 +102,23 @@ class Agent(Trainable[SettingsT, PolicyT]):
             training: Training = Training(self, folder, callbacks, started)
             return training.run(steps, minutes, stop_at)
 
+    def _survey_lone_environment(self) -> None:
+        """`make` took no step in an environment that exists once. A new policy is about to explore it, and so may.
+
+        The policy is made again if those steps show what a reset could not, such as a vector of rewards.
+        """
+        task = self.task
+        if not task.one_copy or task.source.is_vector or self.origin or self._prepared_for is not None:
+            return
+        with running(self):
+            found = self.survey_in_play(deterministic=False)
+        spaces = spaces_to_learn(found, "encoder" in self.parts, already_told=self.survey.warnings)
+        self.setup = replace(self.setup, spaces=spaces, survey=found._replace(spaces=spaces))
+        del self.survey
+        if spaces.to_json() != self.spaces.to_json():
+            self.spaces = spaces
+            self._make_policy()
+
     def imitate(
         self, demonstrations: Any, *, epochs: int | None = None, learning_rate: float | None = None
     ) -> Imitation:
@@ -115,7 +135,8 @@ class Agent(Trainable[SettingsT, PolicyT]):
         rate = (LARGE_CLONING_RATE if self.is_large else CLONING_RATE) if learning_rate is None else learning_rate
         if not (isinstance(rate, Real) and 0 < rate <= 1):
             raise UsageError(f"The learning rate must be above 0 and at most 1, not {quoted(rate)}.")
-        rollout, name, has_rewards = self.read_demonstrations(demonstrations)
+        rollout, dataset = self.read_demonstrations(demonstrations)
+        has_rewards = all(field_of(episode, "rewards") is not None for episode in dataset.episodes)
 
         self._forget_best()
         self.begin_learning()
@@ -125,18 +146,19 @@ class Agent(Trainable[SettingsT, PolicyT]):
             updates = update_count(len(steps), epochs)
             loss = clone(self.policy, steps, updates, float(rate), has_rewards, self.team)
         self.keep_demonstrations(rollout, steps, has_rewards)
-        self.origin = with_demonstrations(self.origin, name, epochs=epochs, learning_rate=learning_rate)
+        self.origin = with_demonstrations(self.origin, dataset.name, epochs=epochs, learning_rate=learning_rate)
+        self.history.dataset = derive(self.history.dataset, dataset.name)
+        self.score_seed = past_seeds(self.score_seed, [field_of(episode, "seed") for episode in dataset.episodes])
         self.results = {"origin": self.origin}
         self.reset()
         return Imitation(int(rollout.ended.sum()), len(steps), updates, loss)
 
-    def read_demonstrations(self, demonstrations: Any) -> tuple[Rollout, str, bool]:
-        """Check what `imitate` takes, and give it as a rollout, with its name and whether it has rewards."""
+    def read_demonstrations(self, demonstrations: Any) -> tuple[Rollout, Dataset]:
+        """Check what `imitate` takes, and give it as a rollout too."""
         if type(self.policy).inspect is Policy.inspect:
             raise UsageError(f"{self.name} cannot imitate, because its policy has no `inspect` method.")
-        episodes, name = episodes_in(demonstrations)
-        rollout = as_rollout(episodes, self.survey.spaces, self.settings.frame_stack)
-        return rollout, name, all(field_of(episode, "rewards") is not None for episode in episodes)
+        dataset = episodes_in(demonstrations)
+        return as_rollout(dataset.episodes, self.survey.spaces, self.settings.frame_stack), dataset
 
     def _forget_best(self) -> None:
         """Learning goes on from the weights that act now, and earlier scores no longer describe them."""
@@ -160,11 +182,24 @@ class Agent(Trainable[SettingsT, PolicyT]):
     def save(self, folder: Path | str) -> Path:
         """Write a model folder holding what `act` uses. Other files in the folder stay."""
         history = self.history
+        path = Path(folder).expanduser().resolve()
+        own_run = self.run_state.folder and self.run_state.folder.resolve()
+        if (path / STATE).exists() or (
+            (path.parent / STATE).exists() and path.name == MODEL and path.parent != own_run
+        ):
+            raise UsageError(
+                f"{folder} belongs to a run, whose own model would be lost or hidden. Choose another folder."
+            )
         if history.steps:  # In the middle of a run, `results` may describe earlier weights.
             holds_best = self.best_weights is not None and self._holds(self.best_weights)
             backend = choose_backend(self.setup.backend, self.task, self.settings)
             self.results |= run_facts(self, backend) | ({} if holds_best else {"best_step": history.steps})
         return super().save(folder)
+
+    def make_env(self, render_mode: str | None = None) -> Any:
+        if self.task.one_copy:
+            self.close_training_environments()
+        return super().make_env(render_mode)
 
     @property
     def history(self) -> History:
@@ -179,7 +214,7 @@ class Agent(Trainable[SettingsT, PolicyT]):
     @property
     def run(self) -> Path | None:
         """The run's folder, if it has one."""
-        return self.run_state.folder
+        return self.run_state.folder and as_shown(self.run_state.folder)
 
     @property
     def best_weights(self) -> Tensors | None:
@@ -207,6 +242,9 @@ class Agent(Trainable[SettingsT, PolicyT]):
     def update_reward_unit(self, rollout: Rollout) -> float:
         """What to divide rewards by. It is 1 unless they are very small or very large."""
         largest = max(self.team.gather(float(rollout.rewards.abs().max())))
+        if self.has_new_rewards and largest:
+            self.has_new_rewards = False
+            self.reward_unit = self.reward_unit if suits(self.reward_unit, largest) else None
         self.reward_unit = updated_unit(self.reward_unit, largest)
         return self.reward_unit or 1.0
 

@@ -1,7 +1,7 @@
 """From what a user calls a model to its folder."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from zoo.errors import UsageError, quoted, suggestion
 from zoo.models.folder import CONFIG, ModelFolder, variant
 from zoo.models.importers.sources import Foreign, find_foreign
+from zoo.models.origin import PRIVATE_MODEL
 from zoo.registry import agent_names, agent_spec, pretrained_folders
 from zoo.training.run_folder import MODEL, RUNS, STATE, read_state
 
@@ -34,25 +35,33 @@ def _is_env(config: Mapping[str, Any], asked: str) -> bool:
     return stored is not None and asked in (stored, re.sub(r"-v\d+$", "", stored))
 
 
-def _newest_finished_run(agent: str, env: str) -> Path | None:
+def _finished_runs(agent: str, env: str) -> Iterator[tuple[Path, bool]]:
+    """Newest first, each with whether it trained on the task that the id alone means."""
     states = [*RUNS.glob(f"*/{STATE}"), *RUNS.glob(f"*/seed-*/{STATE}")]
     for state in sorted(states, key=lambda path: path.stat().st_mtime_ns, reverse=True):
         with suppress(UsageError, AttributeError, KeyError, TypeError):
             document = read_state(run := state.parents[1])
             if document["agent"] == agent and _is_env(document, env) and document["state"]["history"]["finished"]:
-                return run
-    return None
+                yield run, document["is_standard"]
 
 
 def _by_names(agent: str, env: str, pretrained: bool) -> Located:
     agent_spec(agent)
-    if not pretrained and (run := _newest_finished_run(agent, env)):
-        return Located(ModelFolder(run / MODEL), f"your newest finished run, {run}", "a local model")
+    changed_run = None
+    for run, is_standard in () if pretrained else _finished_runs(agent, env):
+        if is_standard:
+            return Located(ModelFolder(run / MODEL), f"your newest finished run, {run}", "a local model")
+        changed_run = changed_run or run
     models = [model for model in pretrained_models() if model.agent == agent]
     for model in sorted(models, key=lambda model: model.variant):
         if _is_env(model.config, env):
             name = f"the pretrained {agent} model for {model.env}{model.variant}"
             return Located(model, name, name, f"{agent} {model.env}{model.variant}")
+    if changed_run:
+        raise UsageError(
+            f"{changed_run} trained on {quoted(env)} with arguments, wrappers or other changes, which make it another "
+            "task. Name that folder to use it."
+        )
     hint = suggestion(env, [f"{model.env}{model.variant}" for model in models])
     raise UsageError(
         f"There is no {'' if pretrained else 'finished run or '}pretrained model of {agent} on {quoted(env)}.{hint} "
@@ -88,6 +97,7 @@ def locate(model: Path | str, env: str | None = None, pretrained: bool = False) 
         pulled = pull(str(model))
         name = f"{pulled.repo}@{pulled.revision[:12]}"
         where = "the cached copy; the Hub cannot be reached" if pulled.offline else "from the Hub"
-        return Located(find_foreign(pulled.model) or ModelFolder(pulled.model), f"{name} ({where})", name, str(model))
+        origin = name if pulled.is_public else PRIVATE_MODEL
+        return Located(find_foreign(pulled.model) or ModelFolder(pulled.model), f"{name} ({where})", origin, str(model))
     hint = f" Name the environment too, as in `{model} LunarLander-v3`." if model in agent_names() else ""
     raise UsageError(f"There is no folder {model}.{hint or ' A model is a folder, a Hub id USER/NAME, or AGENT ENV.'}")

@@ -98,6 +98,9 @@ class Policy(nn.Module, ABC):
     def expect_returns(self, returns: Tensor) -> None:
         """Before imitation: adapt whatever standardises values to these returns, [count, components]."""
 
+    def forget_returns(self) -> None:
+        """The task has changed: let the next returns decide how values are standardised."""
+
     def update_copies(self) -> None:
         """After imitation: set each averaged or target network to the one that it follows."""
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar, dataclass_transform, get_type
 
 from zoo.base.parsing import as_bool, as_float, as_int, as_items, as_text, unique
 from zoo.base.sb3_names import advice
+from zoo.base.seeding import MOST_SCORE_EPISODES
 from zoo.errors import UsageError, quoted, suggestion
 
 T = TypeVar("T")
@@ -135,14 +136,16 @@ class EvaluationSettings:
     final_margin: float = setting(
         0.0, "Keep the final weights unless an earlier evaluation beat theirs by this many standard errors.", 0, 100
     )
-    score_episodes: int = setting(100, "Episodes in the final score; 0 skips it.", 0, 100_000)
+    score_episodes: int = setting(100, "Episodes in the final score; 0 skips it.", 0, MOST_SCORE_EPISODES)
 
 
 @topic("environment")
 class EnvironmentSettings:
     """How the environment is wrapped."""
 
-    episode_limit: int = setting(10_000, "Time limit for an environment that has none of its own.", 1)
+    episode_limit: int = setting(
+        0, "Time limit for an environment that has none of its own; 0 cuts only one that proves endless."
+    )
     training_limit: int = setting(0, "Cut training episodes off after this many steps; 0 never does.")
     frame_stack: int = setting(1, "Latest observations shown together.", 1, 64)
     action_repeat: int = setting(1, "Environment steps for each action; all of them count.", 1, 1000)
@@ -221,11 +224,6 @@ class Settings(SelfPlaySettings, PixelSettings, EnvironmentSettings, EvaluationS
         return self.environments * vars(self).get("horizon", 1)
 
     @property
-    def learns_while_collecting(self) -> bool:
-        """Whether learning wants a core of its own while the environments step."""
-        return False
-
-    @property
     def needs_seeded_episodes(self) -> bool:
         """Whether training plays episodes on seeds of its choosing, which EnvPool cannot do."""
         return False
@@ -245,6 +243,10 @@ class Settings(SelfPlaySettings, PixelSettings, EnvironmentSettings, EvaluationS
 
     def to_json(self) -> dict[str, Any]:
         return {key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()}
+
+
+def differences(first: Settings, second: Settings) -> list[str]:
+    return [name for name, value in vars(first).items() if value != getattr(second, name)]
 
 
 def typed(value: Any) -> str:

@@ -1,6 +1,7 @@
 """Every random number in a run follows from its seed and its step count, so there is no generator state to save."""
 
 import hashlib
+from collections.abc import Iterable
 
 MAX_SEED = 2**31 - 1
 
@@ -8,6 +9,7 @@ MAX_SEED = 2**31 - 1
 SCORE_SEED = 0
 SELECTION_SEED = 1 << 28
 TRAINING_SEED = 1 << 30
+MOST_SCORE_EPISODES = 100_000
 
 
 def derive(*labels: object) -> int:
@@ -18,3 +20,11 @@ def derive(*labels: object) -> int:
 def training_seed(*labels: object) -> int:
     """An environment seed for training, with room to count up from it."""
     return TRAINING_SEED + derive(*labels) % (1 << 29)
+
+
+def past_seeds(first: int, used: Iterable[int | None]) -> int:
+    """Where a score's seeds start, from `first` on, if none of them may be among those `used`."""
+    for seed in sorted(int(seed) for seed in used if seed is not None):
+        if first <= seed < first + MOST_SCORE_EPISODES:
+            first = seed + 1
+    return first

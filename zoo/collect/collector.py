@@ -83,6 +83,7 @@ class Collector:
         self._lengths = np.zeros(self.rows, np.int64)
         self._has_help = np.zeros(self.rows, bool)
         self._led = range(0)
+        self._active = np.zeros(batch.size, bool)
         self._jobs = np.arange(self.rows) // self.seats
         self._inputs: Tensors = {}
         self._memory = policy.initial_memory(self.rows)
@@ -196,15 +197,17 @@ class Collector:
         self.abandon_episodes()
         return rollout
 
-    def play(self, actor: Actor, seeds: Sequence[int]) -> Iterator[list[Episode]]:
-        """The same, keeping nothing: yields after every step, with the episodes that it finished."""
-        places = spread(len(seeds), self.batch.size) if self.batch.restarts_singly else None
-        return (timestep.episodes for timestep in self._episodes(actor, seeds, places))
+    def play(self, actor: Actor, seeds: Sequence[int], longest: int = 0) -> Iterator[list[Episode]]:
+        """The same, keeping nothing: yields after every step, with the episodes that it finished.
 
-    def cut_short(self) -> list[Episode]:
-        """The episodes in progress, with what they have earned so far."""
-        rows = self._lengths.nonzero()[0].tolist()
-        return [self._episode(row, {}) for row in rows]
+        Unless `longest` is 0, an episode is cut off after that many actions.
+        """
+        places = spread(len(seeds), self.batch.size) if self.batch.restarts_singly else None
+        return (timestep.episodes for timestep in self._episodes(actor, seeds, places, longest))
+
+    def is_playing(self, job: int) -> bool:
+        """During `play`: whether any agent is still in this episode."""
+        return bool(self._active[self._jobs[:: self.seats] == job].any())
 
     def play_aside(self, actor: Actor, seeds: Sequence[int]) -> list[Episode]:
         """`play` on spare environments, so that episodes in progress go on afterwards. The steps count as ours."""
@@ -217,12 +220,14 @@ class Collector:
         self.steps += other.steps
         self.seconds = {part: spent + other.seconds[part] for part, spent in self.seconds.items()}
 
-    def _episodes(self, actor: Actor, seeds: Sequence[int], places: list[int] | None = None) -> Iterator[_Timestep]:
+    def _episodes(
+        self, actor: Actor, seeds: Sequence[int], places: list[int] | None = None, longest: int = 0
+    ) -> Iterator[_Timestep]:
         """`places` are the environments to use, if not all."""
         self._under_way = False
         self.batch.catch_up()
         waiting = deque(enumerate(seeds))
-        active = np.zeros(self.batch.size, bool)
+        active = self._active = np.zeros(self.batch.size, bool)
         usable = np.arange(self.batch.size) if places is None else np.unique(places)
         while waiting or active.any():
             if waiting and not (active.all() if self.batch.restarts_singly else active.any()):
@@ -235,6 +240,12 @@ class Collector:
                 self._restart(starts)
             timestep = self._advance(actor, active)
             active &= ~_on_host(timestep.step.flags[FRESH])[:: self.seats]
+            if longest and self._lengths.max() >= longest:
+                overdue = (self._lengths >= longest).reshape(-1, self.seats).any(1)
+                rows = (overdue.repeat(self.seats) & (self._lengths > 0)).nonzero()[0]
+                timestep.episodes.extend(self._episode(row, {}) for row in rows.tolist())
+                self._clear_totals(rows)
+                active &= ~overdue
             yield timestep
 
     def _restart(self, seeds: dict[int, int]) -> None:

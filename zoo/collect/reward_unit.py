@@ -15,6 +15,12 @@ def _unit_for(largest: float) -> float:
     return 1.0 if low <= largest < high else 10.0 ** round(math.log10(largest))
 
 
+def suits(unit: float | None, largest: float) -> bool:
+    """Whether a unit from another task will do for these rewards."""
+    low, high = ORDINARY_REWARDS
+    return unit is not None and low <= largest / unit < high
+
+
 def updated_unit(unit: float | None, largest: float) -> float | None:
     """The first rewards choose it. It changes again only if it must, since the critic then has to catch up.
 

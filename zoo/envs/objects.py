@@ -12,6 +12,8 @@ from gymnasium.vector import VectorEnv
 from zoo.errors import ZooError, first_line
 
 _RETURN_VALUES = "Check that every reset returns 2 values, and every step 5."
+LONGEST_TIME_LIMIT = 1_000_000
+"""A longer one is a way of saying that there is none."""
 DEFAULT_WRAPPERS = ("OrderEnforcing", "PassiveEnvChecker", "TimeLimit")
 
 
@@ -90,6 +92,12 @@ def own_wrappers(env: Any) -> list[Any]:
         for layer in layers(env)
         if type(layer).__name__ not in DEFAULT_WRAPPERS and not type(layer).__module__.startswith("zoo.")
     ]
+
+
+def has_time_limit(env: Any) -> bool:
+    """Whether it has one that this library did not put on."""
+    limits = [layer for layer in layers(env) if is_named(layer, "TimeLimit") and not is_named(layer, "Cutoff")]
+    return any(layer._max_episode_steps <= LONGEST_TIME_LIMIT for layer in limits)
 
 
 def without(env: Any, *names: str) -> Any:

@@ -1,6 +1,7 @@
 """A first look at a task: its spaces as a policy will read them, what a step costs, and what the user should know."""
 
 import time
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,12 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo.envs.backends.batch import GET_STATE, SET_STATE
-from zoo.envs.objects import blaming_environment, innermost, is_named, layers, own_wrappers
+from zoo.envs.objects import blaming_environment, has_time_limit, innermost, is_named, layers, own_wrappers
 from zoo.envs.randomness import seed_forgotten_generators, seeded_globals
 from zoo.envs.task import Task
-from zoo.envs.trial import TRIAL_STEPS, Trial, play_trial
+from zoo.envs.trial import LONGEST_TRIAL, TRIAL_SECONDS, TRIAL_STEPS, Act, Trial, play_trial
 from zoo.envs.vectors import mask_getter, require_separate_copies, reset_vector, vector_spaces
-from zoo.envs.wrappers.misleading import recording_simulator, reward_warning, state_warning, statistics_warning
+from zoo.envs.wrappers.misleading import (
+    UNSAVED_STATISTICS,
+    recording_simulator,
+    reward_warning,
+    state_warning,
+    statistics_warning,
+)
 from zoo.envs.wrappers.multiagent import ParallelGame, TwoPlayerGame
 from zoo.errors import UsageError, quoted, tell
 from zoo.settings import Settings
@@ -22,6 +29,15 @@ from zoo.spaces.leaves import assemble
 from zoo.spaces.masks import bit_count, flat_mask, without_mask
 from zoo.spaces.readings import with_readings
 from zoo.spaces.spaces import Spaces
+
+
+class Identity(NamedTuple):
+    """Hashes that are the same for the same task. They cover private arguments, so no model folder holds them."""
+
+    code: str = ""
+    """Of its id, registration, arguments, wrappers and code."""
+    files: str = ""
+    """Of the files that any of those names."""
 
 
 class Survey(NamedTuple):
@@ -35,23 +51,67 @@ class Survey(NamedTuple):
     """The classes of the user's wrappers, however they were put on."""
     keeps_state: bool = False
     """Whether it has state of its own for checkpoints to keep."""
+    has_time_limit: bool = False
+    is_repeatable: bool = True
+    """False if the same seed and actions were seen to give another episode."""
+    is_zero_sum: bool = False
+    """Whether it has two players, and one was seen to lose what the other won."""
+    shared_variables: frozenset[str] = frozenset()
+    """The variables of the user's program that it changes whenever it is made or played, such as a counter."""
+    caches: frozenset[str] = frozenset()
+    """Those that it changed only at first."""
+    identity: Identity = Identity()
 
 
-def survey(task: Task, settings: Settings) -> Survey:
-    """Play a few steps, since masks, the reward's shape and the range of values show only in play."""
+def survey(task: Task, settings: Settings, act: Act | None = None, may_step: bool = True) -> Survey:
+    """Play a few steps, since masks, the reward's shape and the range of values show only in play.
+
+    Without `act` the actions are random. A real device must get none of those, so it may only be reset.
+    """
     task = task.for_training()
+    steps = TRIAL_STEPS if may_step else 0
     with blaming_environment():
-        if task.source.is_vector:
-            return _survey_vector(task, settings)
-        with seeded_globals(0):
-            env = task.make()
-        if task.one_copy:
-            task.source.hold().last_user = None
-        with closing(env), seeded_globals(0) as were_globals_used:
-            found = (_survey_game if isinstance(env, ParallelGame) else _survey_single)(env, task, settings)
-            parts = [env.env.unwrapped] if isinstance(env, ParallelGame) else [*layers(env), innermost(env)]
-            found = found._replace(keeps_state=_keeps_state(parts))
-            return found._replace(uses_global_random=were_globals_used(), wrappers=_wrapper_names(env, task))
+        try:
+            found = (
+                _survey_vector(task, settings) if task.source.is_vector else _survey_copy(task, settings, act, steps)
+            )
+        except ValueError as error:
+            if task.source.is_old_style is not False or "expected 5, got 4" not in str(error):
+                raise
+            task.source.is_old_style = True  # A wrapper met a `step` that was never ported.
+            found = _survey_copy(task, settings, act, steps)
+    contents = task.contents()
+    return found._replace(identity=Identity(contents.digest(found.shared_variables), contents.files_digest()))
+
+
+def glance(task: Task, settings: Settings, trained: Spaces | None = None) -> Survey:
+    """A survey that takes no step. For what only steps could show, it takes the word of a model's `trained` spaces."""
+    found = survey(task, settings, may_step=False)
+    if trained is None or task.source.is_vector:
+        return found
+    spaces = replace(found.spaces, reward_size=trained.reward_size, small_bytes=trained.small_bytes)
+    return found._replace(spaces=spaces)
+
+
+def spaces_to_learn(found: Survey, has_own_encoder: bool, already_told: Collection[str] = ()) -> Spaces:
+    """The spaces for a new policy. It refuses a task that could not be learned and saved, and warns of the rest."""
+    if UNSAVED_STATISTICS in found.warnings:
+        raise UsageError(UNSAVED_STATISTICS)
+    for message in found.warnings:
+        if message not in already_told:
+            tell(message)
+    return replace(found.spaces, offsets={}) if has_own_encoder else found.spaces  # It is promised raw values.
+
+
+def _survey_copy(task: Task, settings: Settings, act: Act | None, steps: int) -> Survey:
+    with seeded_globals(0):
+        env = task.make()
+    if task.one_copy:
+        task.source.hold().last_user = None
+    with closing(env):
+        found = (_survey_game if isinstance(env, ParallelGame) else _survey_single)(env, task, settings, act, steps)
+        parts = [env.env.unwrapped] if isinstance(env, ParallelGame) else [*layers(env), innermost(env)]
+        return found._replace(keeps_state=_keeps_state(parts), wrappers=_wrapper_names(env, task))
 
 
 def _keeps_state(parts: list[Any]) -> bool:
@@ -90,30 +150,51 @@ def _as_seen(spaces: Spaces, trial: Trial, task: Task, settings: Settings) -> Sp
     return replace(spaces, masked=True, masks_bits=masks_bits)
 
 
-def _survey_single(env: Any, task: Task, settings: Settings) -> Survey:
+class _Played(NamedTuple):
+    shown: Trial
+    beneath: Trial
+    """What the simulator gave beneath the user's wrappers."""
+    uses_global_random: bool
+
+
+def _play(env: Any, task: Task, act: Act | None, steps: int, whole_episode: bool = False) -> _Played:
+    with seeded_globals(0) as were_globals_used, recording_simulator(env) as beneath:
+        if not task.is_trusted:
+            seed_forgotten_generators(env, 0)
+        return _Played(play_trial(env, act, steps, whole_episode), beneath, were_globals_used())
+
+
+def _survey_single(env: Any, task: Task, settings: Settings, act: Act | None, steps: int) -> Survey:
     spaces = Spaces(env.observation_space, env.action_space)  # Refuses an unsupported space before playing.
-    if not task.is_trusted:
-        seed_forgotten_generators(env, 0)
-    with recording_simulator(env) as beneath:
-        # A wrapper may change only an episode's last reward.
-        trial = play_trial(env, whole_episode=not task.is_trusted and bool(own_wrappers(env)))
+    unplayed = None if task.is_trusted else task.contents()
+    # A wrapper may change only an episode's last reward.
+    first = _play(env, task, act, steps, whole_episode=not task.is_trusted and bool(own_wrappers(env)))
+    trial = first.shown
     for reward in trial.rewards:
         if np.asarray(reward).dtype.kind not in "biuf":
             raise UsageError(f"The environment's step gave the reward {quoted(reward)}, which is not a number.")
-    spaces = replace(spaces, reward_size=_reward_size(env, trial.rewards[0]))
-    notes = []
-    if not task.is_trusted:
-        notes = [
-            statistics_warning(env),
-            reward_warning(env, trial.rewards, beneath.rewards),
-            state_warning(env, trial, beneath),
-        ]
-    return Survey(
+    spaces = replace(spaces, reward_size=_reward_size(env, *trial.rewards[:1]))
+    found = Survey(
         _as_seen(spaces, trial, task, settings),
-        step_seconds=float(np.median(trial.seconds)),
+        step_seconds=float(np.median(trial.seconds or 0)),
         has_opponent=isinstance(env.unwrapped, TwoPlayerGame),
-        warnings=tuple(filter(None, notes)),
+        uses_global_random=first.uses_global_random,
+        has_time_limit=has_time_limit(env),
     )
+    if unplayed is None:
+        return found
+    notes = [statistics_warning(env), reward_warning(env, trial.rewards, first.beneath.rewards)]
+    if steps:
+        played_once = task.contents()
+        second = _play(env, task, act, steps)
+        notes.append(state_warning(env, [trial, second.shown], [first.beneath, second.beneath]))
+        found = found._replace(is_repeatable=second.shown.is_like(trial))
+        if not task.one_copy:
+            with seeded_globals(0):
+                task.make().close()
+            shared = task.contents().differences(played_once)
+            found = found._replace(shared_variables=shared, caches=played_once.differences(unplayed) - shared)
+    return found._replace(warnings=tuple(filter(None, notes)))
 
 
 def _state_space(game: Any) -> Any:
@@ -127,22 +208,44 @@ def _state_space(game: Any) -> Any:
     return space
 
 
-def _survey_game(env: ParallelGame, task: Task, settings: Settings) -> Survey:
+def _survey_game(env: ParallelGame, task: Task, settings: Settings, act: Act | None, steps: int) -> Survey:
+    with seeded_globals(0) as were_globals_used:
+        trial = _play_until_paid(env, act, LONGEST_TRIAL if steps else 0)
+        uses_global_random = were_globals_used()
+    size = int(np.size(trial.rewards[0][0])) if trial.rewards else 1
+    state = _state_space(env.env)
+    spaces = Spaces(env.observation_space, env.action_space, state=state, reward_size=size, seats=len(env.names))
+    paid = [rewards for rewards in trial.rewards if np.any(rewards)]
+    return Survey(
+        _as_seen(spaces, trial, task, settings),
+        step_seconds=float(np.median(trial.seconds or 0)),
+        uses_global_random=uses_global_random,
+        is_zero_sum=len(env.names) == 2 and bool(paid) and not any(np.sum(rewards) for rewards in paid),
+    )
+
+
+def _play_until_paid(env: ParallelGame, act: Act | None, steps: int) -> Trial:
+    """Its observations are the first ones, and each of its rewards is a list of every agent's."""
     trial = Trial()
-    moves = {}
     rng = np.random.default_rng(0)
     observations, infos = env.env.reset(seed=0)
     for name, given in observations.items():
-        observation, mask = without_mask(given, infos.get(name, {}))
-        trial.see(observation, mask)
-        moves[name] = legal_action(env.action_space, mask, rng)
-    state = _state_space(env.env)
-    started = time.perf_counter()
-    rewards = env.env.step(moves)[1]
-    seconds = time.perf_counter() - started
-    reward_size = int(np.size(next(iter(rewards.values()))))
-    spaces = Spaces(env.observation_space, env.action_space, state=state, reward_size=reward_size, seats=len(env.names))
-    return Survey(_as_seen(spaces, trial, task, settings), seconds)
+        trial.see(*without_mask(given, infos.get(name, {})))
+    is_paid = False
+    while len(trial.rewards) < (min(steps, TRIAL_STEPS) if is_paid else steps) and sum(trial.seconds) < TRIAL_SECONDS:
+        if not env.env.agents:
+            observations, infos = env.env.reset()
+        seen = {name: without_mask(observations[name], infos.get(name, {})) for name in env.env.agents}
+        moves = {
+            name: act(observation, mask, True) if act else legal_action(env.action_space, mask, rng)
+            for name, (observation, mask) in seen.items()
+        }
+        started = time.perf_counter()
+        observations, rewards, *_, infos = env.env.step(moves)
+        trial.seconds.append(time.perf_counter() - started)
+        trial.rewards.append(list(rewards.values()))
+        is_paid = is_paid or bool(np.any(trial.rewards[-1]))
+    return trial
 
 
 def _on_host(value: Any) -> Any:
@@ -169,6 +272,6 @@ def _survey_vector(task: Task, settings: Settings) -> Survey:
             trial.see(observation, None if masks is None else _on_host(masks[row]))
         notes = (statistics_warning(env), reward_warning(env))
         found = Survey(_as_seen(spaces, trial, task, settings), warnings=tuple(filter(None, notes)))
-        return found._replace(keeps_state=_keeps_state([innermost(env)]))
+        return found._replace(keeps_state=_keeps_state([innermost(env)]), has_time_limit=has_time_limit(env))
     finally:
         give_back()

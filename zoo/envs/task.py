@@ -4,13 +4,17 @@ import json
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.wrappers import FrameStackObservation, HumanRendering, TimeLimit
+from gymnasium.wrappers import HumanRendering, TimeLimit
 
-from zoo.envs.objects import blaming_environment, innermost, is_pettingzoo, layers, without
+from zoo.base.digest import Contents, read_contents
+from zoo.base.extras import extra_by_name
+from zoo.envs.episode_limit import LONGEST_EPISODE
+from zoo.envs.objects import blaming_environment, has_time_limit, innermost, is_pettingzoo, without
 from zoo.envs.rendering import quieten_pygame, set_render_mode
 from zoo.envs.sources.base import Source
 from zoo.envs.sources.choose import source_of
@@ -19,16 +23,16 @@ from zoo.envs.sources.python import require_environment
 from zoo.envs.vectors import vector_spaces
 from zoo.envs.wrappers.loan import Loan
 from zoo.envs.wrappers.multiagent import ParallelGame, seat_players
-from zoo.envs.wrappers.named import Wrapper, apply_wrapper, importable
+from zoo.envs.wrappers.named import Wrapper, apply_wrapper, importable, parts_of
+from zoo.envs.wrappers.old_gym import FiveValues
+from zoo.envs.wrappers.stack import FrameStack
 from zoo.errors import UsageError
 from zoo.settings import Settings
 from zoo.spaces.spaces import Spaces
 
 DISTRACTOR_FOLDER = "distractor_folder"
 """An argument of the environment rather than a setting, since a model must never hold or open a path."""
-_FROM_SETTINGS = (
-    "episode_limit",
-    "training_limit",
+SHAPING_SETTINGS = {
     "self_play",
     "frame_stack",
     "action_repeat",
@@ -36,7 +40,13 @@ _FROM_SETTINGS = (
     "pixel_size",
     "distractor",
     "masks",
-)
+    "one_copy",
+}
+"""They decide what a policy sees, or in which environment."""
+
+
+class Cutoff(TimeLimit[Any, Any]):
+    """A time limit that is ours, and no part of the task."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +56,7 @@ class Task:
     imports: tuple[str, ...] = ()
     """Modules that the user named because the environment needs them."""
     distractor_folder: str | None = None
-    episode_limit: int = 10_000
+    episode_limit: int = LONGEST_EPISODE
     training_limit: int = 0
     frame_stack: int = 1
     self_play: bool = False
@@ -71,14 +81,21 @@ class Task:
         if "render_mode" in args:
             raise UsageError("Leave out render_mode: it slows training, and `zoo enjoy` and `zoo record` set it.")
         modules = tuple(map(import_named, [imports] if isinstance(imports, str) else imports))
-        wrappers = [wrappers] if isinstance(wrappers, str) or callable(wrappers) else wrappers
+        wrappers = [wrappers] if isinstance(wrappers, str) or callable(wrappers) else wrappers or ()
         folder = str(args.pop(DISTRACTOR_FOLDER) or "") if DISTRACTOR_FOLDER in args else None
         return cls(source_of(env, args), tuple(map(importable, wrappers)), modules, folder)
+
+    def with_changes(self, args: Mapping[str, Any], wrappers: Any) -> Self:
+        """The same environment with these arguments and wrappers in place of its own."""
+        named = self.id if self.source.is_found_by_name else self.source.given
+        return self.of(named, args, wrappers, self.imports)
 
     def under(self, settings: Settings) -> Self:
         """This task with the wrapping that the settings ask for, and knowing whether it can be copied."""
         one_copy = settings.one_copy or not self.source.can_copy
-        task = replace(self, one_copy=one_copy, **{name: getattr(settings, name) for name in _FROM_SETTINGS})
+        wrapping = {name: getattr(settings, name) for name in SHAPING_SETTINGS} | {"one_copy": one_copy}
+        episode_limit = settings.episode_limit or LONGEST_EPISODE
+        task = replace(self, episode_limit=episode_limit, training_limit=settings.training_limit, **wrapping)
         if task._changed_by and self.source.is_vector:
             raise UsageError(f"{task._changed_by} cannot wrap a vector environment. Do the same inside it.")
         if self.distractor_folder and task.distractor not in ("images", "video"):
@@ -100,7 +117,23 @@ class Task:
 
     @property
     def preset_id(self) -> str | None:
-        return self.source.preset_id
+        return self.id if self.is_standard else None
+
+    @cached_property
+    def is_standard(self) -> bool:
+        """Whether it is the task that anyone means by its id: no argument, wrapper or patch makes it another."""
+        return self.source.is_standard and not self.wrappers
+
+    def contents(self) -> Contents:
+        """All that decides which task it is, as it stands now: its id, registration, code, arguments and wrappers."""
+        parts = {"definition": self.source.definition, "wrappers": [parts_of(wrapper) for wrapper in self.wrappers]}
+        arguments = {f"argument {key}": value for key, value in self.args.items()}
+        return read_contents(parts | arguments, self.source.packages)
+
+    def known_words(self) -> set[str]:
+        """Those that its code spells out, which include the options that it offers."""
+        code = [self.source.definition, *(parts_of(wrapper)[0] for wrapper in self.wrappers)]
+        return read_contents({"code": code}, self.source.packages).words
 
     @property
     def name(self) -> str:
@@ -119,8 +152,8 @@ class Task:
 
     @property
     def is_plain(self) -> bool:
-        """Whether the id alone says what is simulated."""
-        return self.is_trusted and not (self.args or self._changed_by or self.one_copy)
+        """Whether another simulator of the same id could stand in for it."""
+        return self.is_trusted and self.is_standard and not (self._changed_by or self.one_copy)
 
     @property
     def _changed_by(self) -> str | None:
@@ -149,7 +182,9 @@ class Task:
                 game = seat_players(env, False) if is_pettingzoo(env) else env
                 observation = game.observation_space
                 action = game.action_space
-        return Spaces(action if pixels else observation, action).kinds(pixels)
+        kinds = Spaces(action if pixels else observation, action).kinds(pixels)
+        is_atari = "images" in kinds and not pixels and extra_by_name(self.id or "") == "atari"
+        return [*kinds, "atari"] if is_atari else kinds
 
     def make(self, render_mode: str | None = None) -> Any:
         """One Gymnasium environment or `ParallelGame`, wrapped as in training. The caller closes it."""
@@ -199,13 +234,15 @@ class Task:
         elif self.self_play:
             raise UsageError("self_play needs a PettingZoo environment with two players.")
         require_environment(env)
-        if not any(isinstance(layer, TimeLimit) for layer in layers(env)):
-            env = TimeLimit(env, self.episode_limit)
+        if not self.source.is_library:
+            env = FiveValues(env)
+        if not has_time_limit(env):
+            env = Cutoff(env, self.episode_limit)
         if self.training and self.training_limit:
-            env = TimeLimit(env, self.training_limit)
+            env = Cutoff(env, self.training_limit)
         if self.action_repeat > 1 or self.pixels:
             env = self._repeated_and_drawn(env, render_mode)
-        return FrameStackObservation(env, self.frame_stack) if self.frame_stack > 1 else env
+        return FrameStack(env, self.frame_stack) if self.frame_stack > 1 else env
 
     def _repeated_and_drawn(self, env: Any, render_mode: str | None) -> Any:
         from zoo.envs.wrappers.backgrounds import Backgrounds

@@ -2,12 +2,13 @@
 
 import copy
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from gymnasium.utils.env_checker import data_equivalence
 
+from zoo.base.digest import are_alike
 from zoo.errors import UsageError
 from zoo.spaces.actions import legal_action
 from zoo.spaces.masks import mask_of
@@ -15,6 +16,9 @@ from zoo.spaces.masks import mask_of
 TRIAL_STEPS = 16
 LONGEST_TRIAL = 1000
 TRIAL_SECONDS = 1.0
+
+Act = Callable[[Any, Any, bool], Any]
+"""(observation, mask or None, first step of the episode) -> action"""
 
 
 @dataclass
@@ -36,28 +40,29 @@ class Trial:
             *zip(self.observations, other.observations, strict=False),
             *zip(self.rewards, other.rewards, strict=False),
         ]
-        return all(data_equivalence(mine, theirs) for mine, theirs in pairs)
+        return all(are_alike(mine, theirs) for mine, theirs in pairs)
 
 
-def play_trial(env: Any, whole_episode: bool = False) -> Trial:
-    """Random legal actions, with a reset whenever an episode ends. `whole_episode` goes on to the first end."""
+def play_trial(env: Any, act: Act | None = None, steps: int = TRIAL_STEPS, whole_episode: bool = False) -> Trial:
+    """Without `act`, the actions are random legal ones. `whole_episode` goes on to the first end of an episode."""
     trial = Trial()
     rng = np.random.default_rng(0)
     observation, info = env.reset(seed=0)
-    awaits_end = whole_episode
+    awaits_end = whole_episode and steps > 0
+    is_first = True
     while True:
         mask = mask_of(env, info, observation)
         trial.see(observation, mask)
-        steps = LONGEST_TRIAL if awaits_end else TRIAL_STEPS
-        if len(trial.rewards) >= steps or sum(trial.seconds) > TRIAL_SECONDS:
+        if len(trial.rewards) >= (LONGEST_TRIAL if awaits_end else steps) or sum(trial.seconds) > TRIAL_SECONDS:
             return trial
-        action = legal_action(env.action_space, mask, rng)
+        action = act(observation, mask, is_first) if act else legal_action(env.action_space, mask, rng)
         started = time.perf_counter()
         observation, reward, terminated, truncated, info = env.step(action)
         trial.seconds.append(time.perf_counter() - started)
-        trial.rewards.append(reward)
+        trial.rewards.append(copy.copy(reward))
         if isinstance(reward, bool | np.bool_) and isinstance(terminated, float):
             raise UsageError("The environment's step seems to swap two values. The reward comes before terminated.")
-        if terminated or truncated:
+        is_first = bool(terminated or truncated)
+        if is_first:
             awaits_end = False
             observation, info = env.reset()

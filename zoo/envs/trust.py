@@ -3,12 +3,13 @@
 import inspect
 import re
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import gymnasium
 
+from zoo.envs.privacy import AnyWords, is_harmless
 from zoo.envs.sources.pettingzoo import PETTINGZOO, is_library_game
 from zoo.envs.task import Task
 from zoo.envs.wrappers import sb3
@@ -67,21 +68,48 @@ def inert_arguments(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in config["env_args"].items() if is_inert(key, value)}
 
 
-def describe_wrappers(wrappers: Sequence[Wrapper]) -> list[str]:
-    named = [NamedWrapper.of(wrapper) for wrapper in wrappers]
-    return [str(one) if _has_inert_arguments(one) else f"{one.target}(...)" for one in named]
+def may_be_saved(key: str, value: Any, known_words: Container[str]) -> bool:
+    return is_inert(key, value) and is_harmless(key, value, known_words)
+
+
+def _wrapper_text(wrapper: NamedWrapper, known_words: Container[str]) -> str:
+    arguments = [*(("", value) for value in wrapper.args), *wrapper.keywords.items()]
+    words = AnyWords() if wrapper.target in _OUR_WRAPPERS else known_words
+    is_shown = _has_inert_arguments(wrapper) and all(is_harmless(key, value, words) for key, value in arguments)
+    return str(wrapper) if is_shown else f"{wrapper.target}(...)"
+
+
+def describe_wrappers(wrappers: Sequence[Wrapper], known_words: Container[str] = ()) -> list[str]:
+    return [_wrapper_text(NamedWrapper.of(wrapper), known_words) for wrapper in wrappers]
+
+
+def _arguments(args: Mapping[str, Any], withheld: Sequence[str], known_words: Container[str]) -> dict[str, Any]:
+    saved = {key: value for key, value in args.items() if may_be_saved(key, value, known_words)}
+    return {"env_args": saved, "withheld_env_args": [*withheld, *(key for key in args if key not in saved)]}
 
 
 def describe(task: Task) -> dict[str, Any]:
-    """A task as a config holds it. Arguments that may name a file or code are left out."""
-    inert = {key: value for key, value in task.args.items() if is_inert(key, value)}
+    """A task as a config holds it. Arguments that may be private, or name a file or code, are left out."""
+    words = task.known_words() if task.args or task.wrappers else set()
     return {
         "env": task.id,
-        "env_args": inert,
-        "withheld_env_args": [key for key in task.args if key not in inert],
-        "wrappers": describe_wrappers(task.wrappers),
+        **_arguments(task.args, [], AnyWords() if task.source.is_library else words),
+        "wrappers": describe_wrappers(task.wrappers, words),
         "imports": list(task.imports or task.source.modules),
+        "is_standard": task.is_standard,
     }
+
+
+def described_in(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The same from a saved model, less anything that looks like a secret, which an earlier release would save."""
+    environment = {key: config[key] for key in (*ENVIRONMENT_KEYS, "imports", "is_standard")}
+    return environment | _arguments(config["env_args"], config["withheld_env_args"], AnyWords())
+
+
+def is_same_task(config: Mapping[str, Any], environment: Mapping[str, Any]) -> bool:
+    """As far as their descriptions tell."""
+    saved = described_in(config)
+    return all(saved[key] == environment[key] for key in ENVIRONMENT_KEYS)
 
 
 def _needs_module(module: str) -> UsageError:
@@ -116,10 +144,22 @@ def saved_wrappers(config: Mapping[str, Any], allowed: Collection[str]) -> list[
             raise _needs_trust(f"{quoted(text)} called as a wrapper", wrapper.module, "wrappers=[...]")
         if not _has_inert_arguments(wrapper):
             raise UsageError(
-                f"This model's wrapper {quoted(wrapper.target)} takes arguments that may name a file or code, so they "
+                f"This model's wrapper {quoted(wrapper.target)} takes arguments that were not saved, so they "
                 "must come from you: give every wrapper with --wrapper (in Python, wrappers=[...])."
             )
     return config["wrappers"]
+
+
+def saved_arguments(config: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A config's arguments under the user's, who must give those that were not saved or are not to be trusted."""
+    saved = inert_arguments(config)
+    for key in [*config["withheld_env_args"], *config["env_args"]]:
+        if key not in saved and key not in given:
+            raise UsageError(
+                f"This model's environment takes the argument {quoted(key)}, which may be private or name a file, "
+                "so it must come from you: add --env-arg KEY=VALUE (in Python, env_args={...})."
+            )
+    return saved | dict(given)
 
 
 def saved_task(
@@ -134,15 +174,9 @@ def saved_task(
         )
     own_modules = modules_named(env_id, [])
     _require_imported(own_modules)
-    withheld = [*config["withheld_env_args"], *(k for k, value in config["env_args"].items() if not is_inert(k, value))]
-    for key in withheld:
-        if key not in env_args:
-            raise UsageError(
-                f"This model's environment takes the argument {quoted(key)}, which may name a file or code, "
-                "so it must come from you: add --env-arg KEY=VALUE (in Python, env_args={...})."
-            )
+    args = saved_arguments(config, env_args)
     try:
-        task = Task.of(env_id, {**config["env_args"], **env_args}, wrappers)
+        task = Task.of(env_id, args, wrappers)
     except UsageError as error:
         if missing := [module for module in config["imports"] if module not in sys.modules]:
             raise _needs_module(missing[0]) from error

@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -173,12 +173,17 @@ def read_dataset(name: Path | str) -> list[Any]:
         raise UsageError(f"Minari cannot read the dataset in {data} ({first_line(error)}).") from error
 
 
-def episodes_in(given: Any) -> tuple[list[Any], str]:
-    """The episodes in whatever `imitate` was given, and a name for them that holds no private path."""
+class Dataset(NamedTuple):
+    episodes: list[Any]
+    name: str
+
+
+def episodes_in(given: Any) -> Dataset:
+    """Whatever `imitate` was given."""
     if isinstance(given, Path | str):
-        return read_dataset(given), Path(given).name if Path(given).expanduser().is_absolute() else str(given)
+        return Dataset(read_dataset(given), str(given))
     if field_of(given, "actions") is not None:
-        return [given], IN_MEMORY
+        return Dataset([given], IN_MEMORY)
     if not isinstance(given, Iterable) or isinstance(given, Mapping):
         raise UsageError(f"Demonstrations are a list of episodes, a Minari dataset or its name, not {quoted(given)}.")
-    return list(given), getattr(given, "id", IN_MEMORY)
+    return Dataset(list(given), str(getattr(given, "id", IN_MEMORY)))

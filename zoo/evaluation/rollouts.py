@@ -1,19 +1,22 @@
 """Playing the episodes of an evaluation, and keeping every step of them."""
 
 from contextlib import closing
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from zoo.base.seeding import SCORE_SEED
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout, successors
 from zoo.collect.trajectory import Trajectory, stacked
 from zoo.envs.backends.choose import open_batch
+from zoo.envs.privacy import AnyWords
+from zoo.envs.trust import may_be_saved
 from zoo.errors import UsageError
-from zoo.evaluation.scores import EPISODES_AT_ONCE, acting_as, play, running, seed_range, seed_torch
+from zoo.evaluation.episodes import open_evaluation_batch, task_as_played
+from zoo.evaluation.scores import acting_as, play, running, seed_range, seed_torch
 from zoo.evaluation.tapes import Tape, TapedTask
 from zoo.models.model import Model
 from zoo.policy import JOB, Tensors
@@ -26,9 +29,11 @@ from zoo.spaces.spaces import Spaces
 def _savable_spec(model: Model[Any, Any], env: Any) -> Any:
     """None unless `gymnasium.make` could rebuild the environment from JSON that holds nothing private."""
     spec = getattr(env, "spec", None)
-    if spec is None or model.setup.environment["withheld_env_args"]:
+    if spec is None or any(wrapper.kwargs is None for wrapper in spec.additional_wrappers):
         return None
-    if any(wrapper.kwargs is None for wrapper in spec.additional_wrappers):
+    arguments = [*spec.kwargs.items(), *(item for one in spec.additional_wrappers for item in one.kwargs.items())]
+    words = AnyWords() if model.task.is_trusted else model.task.known_words()
+    if not all(may_be_saved(key, value, words) for key, value in arguments):
         return None
     try:
         spec.to_json()
@@ -38,13 +43,18 @@ def _savable_spec(model: Model[Any, Any], env: Any) -> Any:
 
 
 def _play_on_tape(model: Model[Any, Any], seeds: range, deterministic: bool) -> tuple[list[Tape], Any]:
-    task = TapedTask(**vars(model.task), is_masked=model.survey.spaces.masked)
-    size = min(EPISODES_AT_ONCE, len(seeds))
-    with closing(open_batch(task, model.survey, size, "gymnasium", workers=1)) as batch:
-        seed_torch(seeds[0], model.policy.device)
+    parts = {field.name: getattr(model.task, field.name) for field in fields(model.task)}
+    task = TapedTask(**parts, is_masked=model.survey.spaces.masked)
+    with closing(open_evaluation_batch(model, len(seeds), task, workers=1)) as batch:
         play(model, batch, seeds, deterministic)
         spec = _savable_spec(model, batch.drawn_env().env)
-    return [tape for tape in task.tapes if tape.actions], spec
+    # An episode that was long in ending may have been played again.
+    latest = {
+        (tape.seed, tape.infos[0]["agent"] if model.spaces.seats > 1 else None): tape
+        for tape in task.tapes
+        if tape.actions
+    }
+    return sorted(latest.values(), key=lambda tape: tape.seed), spec
 
 
 def _see(tape: Tape, spaces: Spaces, inputs: Tensors, place: tuple[int, int], info: Any) -> None:
@@ -79,7 +89,7 @@ def _play_vector(model: Model[Any, Any], seeds: range, deterministic: bool) -> l
     spaces = model.survey.spaces
     if any(leaf.is_sentence for leaf in spaces.observation_leaves):
         raise UsageError("Episodes with text cannot be kept from a vector environment. Give a single one.")
-    with closing(open_batch(model.task, model.survey, 0, "vector")) as batch:
+    with closing(open_batch(task_as_played(model, seeds[0], deterministic), model.survey, 0, "vector")) as batch:
         seed_torch(seeds[0], model.policy.device)
         actor = partial(model.policy, deterministic=deterministic)
         rollout = Collector(batch, model.policy).collect_episodes(actor, seeds)
@@ -108,12 +118,13 @@ def rollouts(
     model: Model[Any, Any],
     episodes: int,
     *,
-    seed: int = SCORE_SEED,
-    deterministic: bool = True,
+    seed: int | None = None,
+    deterministic: bool | None = None,
     member: int | None = None,
 ) -> list[Trajectory]:
     """The very episodes that `evaluate` plays with these arguments. Each of several agents has its own."""
-    seeds = seed_range(episodes, seed)
+    seeds = seed_range(episodes, model.score_seed if seed is None else seed)
+    deterministic = model.is_greedy(deterministic)
     with running(model), acting_as(model, member):
         if model.task.source.is_vector:
             tapes, env_spec = _play_vector(model, seeds, deterministic), None

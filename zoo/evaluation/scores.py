@@ -5,31 +5,23 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
 
-from zoo.base.machine import cores, keep_freed_memory
-from zoo.base.seeding import MAX_SEED, SCORE_SEED
+from zoo.base.machine import keep_freed_memory
+from zoo.base.seeding import MAX_SEED
 from zoo.base.shortage import naming_shortage
 from zoo.base.silence import reporting_silence
 from zoo.base.stacks import refusing_exit
 from zoo.base.team import using_threads
-from zoo.collect.collector import Collector
 from zoo.collect.rollout import Episode
-from zoo.envs.backends.batch import EnvBatch, Pilot, Played
-from zoo.envs.backends.choose import open_batch
+from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.randomness import seeded_globals
 from zoo.errors import UsageError
+from zoo.evaluation.episodes import EpisodePlayer, open_evaluation_batch
 from zoo.models.model import Model
-
-EPISODES_AT_ONCE = 50
-
-
-class NothingEnded(Exception):
-    """`play` lost patience."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +34,11 @@ class Evaluation:
     info: dict[str, float]
     """Each number that the environment gave at the ends of episodes, such as is_success, averaged."""
     seed: int
+    sampled: bool = False
+    """Whether the actions were sampled, and not the likeliest ones."""
+    cut_episodes: int = 0
+    """How many did not end by themselves, and were cut off after `cut_at` steps."""
+    cut_at: int = 0
 
     @property
     def episodes(self) -> int:
@@ -64,21 +61,26 @@ class Evaluation:
         share = self.episodes / (self.episodes + later.episodes)
         common = self.info.keys() & later.info.keys()
         means = {key: share * self.info[key] + (1 - share) * later.info[key] for key in common}
-        return Evaluation(
-            self.returns + later.returns, self.lengths + later.lengths, self.info | later.info | means, self.seed
+        return replace(
+            self,
+            returns=self.returns + later.returns,
+            lengths=self.lengths + later.lengths,
+            info=self.info | later.info | means,
+            cut_episodes=self.cut_episodes + later.cut_episodes,
+            cut_at=max(self.cut_at, later.cut_at),
         )
 
     def to_json(self) -> dict[str, Any]:
-        names = ("mean_reward", "std_reward", "episodes", "returns", "lengths", "info", "seed")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in ("mean_reward", "std_reward", "episodes")} | asdict(self)
 
     def as_score(self, method: str = "held_out") -> dict[str, Any]:
         """The entries of results.json."""
         spread = {"mean_reward": self.mean_reward, "std_reward": self.std_reward}
-        return spread | {"episodes": self.episodes, "eval_seed": self.seed, "method": method}
+        cuts = {"cut_episodes": self.cut_episodes, "cut_at": self.cut_at} if self.cut_episodes else {}
+        return spread | cuts | {"episodes": self.episodes, "eval_seed": self.seed, "method": method}
 
 
-def mean_info(episodes: Sequence[Episode | Played]) -> dict[str, float]:
+def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
     values = defaultdict(list)
     for episode in episodes:
         for key, value in episode.info.items():
@@ -116,60 +118,27 @@ def seed_range(episodes: int, seed: int) -> range:
     return range(seed, seed + episodes)
 
 
-def open_evaluation_batch(model: Model[Any, Any], episodes: int) -> EnvBatch:
-    return open_batch(
-        model.task, model.survey, min(EPISODES_AT_ONCE, episodes), "gymnasium", min(cores(), model.settings.workers)
-    )
-
-
 def play(
     model: Model[Any, Any],
     batch: EnvBatch,
     seeds: range,
-    deterministic: bool = True,
+    deterministic: bool,
     check: Callable[[], None] = lambda: None,
-    patience: int = 0,
-    longest: int = 0,
+    allowance: float = math.inf,
 ) -> Evaluation:
-    """Every episode is played to its end, however long, so short ones are not favoured.
-
-    It raises NothingEnded if no episode has ended after `patience` actions. With one seed, `longest` cuts its episode.
-    """
-    collector = Collector(batch, model.policy, check=check)
-    actor = partial(model.policy, deterministic=deterministic)
-    finished: list[Episode] = []
-    for actions, episodes in enumerate(collector.play(actor, seeds), 1):
-        finished += episodes
-        if actions == patience and not finished:
-            raise NothingEnded
-        if actions == longest:
-            finished += collector.cut_short()
-            break
-    by_job: list[list[Episode]] = [[] for _ in seeds]
-    for episode in finished:
-        by_job[episode.job].append(episode)
-    returns = [statistics.fmean(episode.reward for episode in seats) for seats in by_job]
+    """Score the episodes that `EpisodePlayer.play` gives."""
+    seed_torch(seeds[0], model.policy.device)
+    player = EpisodePlayer(model, batch, deterministic, check)
+    played = list(player.play(seeds, allowance).values())
     return Evaluation(
-        returns, [max(episode.length for episode in seats) for seats in by_job], mean_info(finished), seeds[0]
+        returns=[statistics.fmean(episode.reward for episode in seats) for seats in played],
+        lengths=[max(episode.length for episode in seats) for seats in played],
+        info=mean_info([episode for seats in played for episode in seats]),
+        seed=seeds[0],
+        sampled=not deterministic,
+        cut_episodes=len(player.cuts),
+        cut_at=max(player.cuts.values(), default=0),
     )
-
-
-def fly_episodes(
-    batch: EnvBatch, pilot: Pilot, seeds: range, check: Callable[[], None], patience: int = 0
-) -> Evaluation:
-    """As `play`, but sooner: each of the batch's processes runs the `pilot` for itself."""
-    batch.catch_up()
-    batch.launch_episodes(pilot, seeds)
-    finished: list[Played] = []
-    while len(finished) < len(seeds):
-        check()
-        leg = batch.next_leg(until=0 if finished else patience)
-        if not leg.has_moved:
-            raise NothingEnded
-        finished += leg.episodes
-    finished.sort(key=lambda episode: episode.job)
-    returns = [episode.reward for episode in finished]
-    return Evaluation(returns, [episode.length for episode in finished], mean_info(finished), seeds[0])
 
 
 @contextmanager
@@ -186,12 +155,11 @@ def evaluate(
     model: Model[Any, Any],
     episodes: int = 100,
     *,
-    seed: int = SCORE_SEED,
-    deterministic: bool = True,
+    seed: int | None = None,
+    deterministic: bool | None = None,
     member: int | None = None,
 ) -> Evaluation:
     """Play episodes on seeds `seed`, `seed + 1`, and so on. Training never uses seeds below 2**28."""
-    seeds = seed_range(episodes, seed)
+    seeds = seed_range(episodes, model.score_seed if seed is None else seed)
     with running(model), acting_as(model, member), closing(open_evaluation_batch(model, episodes)) as batch:
-        seed_torch(seed, model.policy.device)
-        return play(model, batch, seeds, deterministic)
+        return play(model, batch, seeds, model.is_greedy(deterministic))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.base.files import CHECKSUM, paired_tensors, read_json, write_bytes, write_json, write_pair
+from zoo.base.seeding import SCORE_SEED, SELECTION_SEED
 from zoo.errors import UsageError, quoted, tell
 from zoo.models.migrations import FORMAT_VERSION, migrate
 
@@ -21,6 +22,9 @@ RUN_STATE = "state/state.json"
 
 _SEAL = b"\n<!-- Generated; once edited, it is never replaced. "
 SCORE_KEYS = ("mean_reward", "std_reward", "episodes", "eval_seed", "method")
+SCORE_NOTES = ("cut_episodes", "cut_at")
+"""A score has these too if some of its episodes did not end by themselves."""
+
 _CONFIG_TYPES: dict[str, Any] = {
     "agent": str, "env": str | None, "env_args": dict, "withheld_env_args": list, "wrappers": list, "spaces": dict,
     "settings": dict, "seed": int, "custom_parts": list, "versions": dict,
@@ -30,6 +34,9 @@ _RESULT_NUMBERS = (
     "std_reward",
     "episodes",
     "eval_seed",
+    *SCORE_NOTES,
+    "stretches",
+    "minutes",
     "steps",
     "best_step",
     "total_steps",
@@ -78,7 +85,17 @@ def current_config(config: Mapping[str, Any], path: Path) -> dict[str, Any]:
         if not isinstance(value, kind) or (kind is list and not all(isinstance(item, str) for item in value)):
             raise UsageError(f"{path} is damaged: {key} is missing or of the wrong type.")
     current = migrate(config, path)
+    for key, usual in _usual_entries(current).items():
+        value = current.setdefault(key, usual)
+        if type(value) is not type(usual) or not 0 <= value < SELECTION_SEED:
+            raise UsageError(f"{path} is damaged: {key} is of the wrong type, or out of range.")
     return current | {"source": checked_source(current["source"])} if "source" in current else current
+
+
+def _usual_entries(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that a config may leave out."""
+    is_changed = any(config[key] for key in ("env_args", "withheld_env_args", "wrappers"))
+    return {"is_standard": config["env"] is not None and not is_changed, "samples": False, "score_seed": SCORE_SEED}
 
 
 def checked_source(stored: Any) -> dict[str, Any]:
@@ -122,7 +139,7 @@ def checked_results(stored: Mapping[str, Any]) -> dict[str, Any]:
     results = {key: stored[key] for key in _RESULT_NUMBERS if is_number(stored.get(key))}
     results |= {key: stored[key][:300] for key in _RESULT_TEXTS if isinstance(stored.get(key), str)}
     if not all(key in results for key in SCORE_KEYS):
-        results = {key: value for key, value in results.items() if key not in SCORE_KEYS}
+        results = {key: value for key, value in results.items() if key not in (*SCORE_KEYS, *SCORE_NOTES)}
     figures = stored["figures"][:8] if isinstance(stored.get("figures"), list) else []
     results["curve"] = stored["curve"] if _is_points(stored.get("curve"), 3) else []
     return results | {"figures": list(filter(_is_figure, figures)), CHECKSUM: stored.get(CHECKSUM)}
@@ -155,7 +172,7 @@ def config_to_replace(folder: Path, names: Collection[str]) -> dict[str, Any] | 
 
 class ModelFolder:
     def __init__(self, path: Path | str) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         if not (self.path / CONFIG).exists():
             names = [entry.name for entry in self.path.iterdir()] if self.path.is_dir() else [self.path.name]
             raise UsageError(f"{self.path} is not a policy-zoo model folder: it seems to be {what_it_seems(names)}.")
@@ -183,7 +200,7 @@ class ModelFolder:
         self.results = {
             "agent": self.agent,
             "env": self.env,
-            **self.results,
+            **{key: value for key, value in self.results.items() if key not in SCORE_NOTES},
             **entries,
             CHECKSUM: self.config[CHECKSUM],
         }

@@ -14,25 +14,27 @@ import torch
 from gymnasium.spaces import Dict
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from zoo.base.digest import are_alike
 from zoo.base.machine import threads
-from zoo.base.seeding import derive
+from zoo.base.seeding import SCORE_SEED, derive
 from zoo.base.team import initialising, resolve_device
 from zoo.base.version import __version__
 from zoo.collect.demonstrations import as_rollout
 from zoo.collect.inspection import Inspection, as_batch, batch_masks, inspection, read_along, row_of
 from zoo.collect.player import Player
 from zoo.collect.trajectory import Trajectory
-from zoo.envs.survey import Survey, survey
-from zoo.envs.task import Task
+from zoo.envs.episode_limit import EpisodeLimit
+from zoo.envs.survey import Survey, glance, survey
+from zoo.envs.task import SHAPING_SETTINGS, Task
 from zoo.envs.wrappers.masks import MaskInInfo
 from zoo.envs.wrappers.multiagent import ParallelGame
-from zoo.errors import quoted, tell
+from zoo.errors import UsageError, quoted, tell
 from zoo.models.folder import LIBRARY
 from zoo.models.migrations import FORMAT_VERSION
 from zoo.models.saving import save_model
 from zoo.nn.layers import copy_weights
 from zoo.policy import Policy, Readout, Tensors
-from zoo.settings import Settings
+from zoo.settings import Settings, differences
 from zoo.spaces.compatibility import adapted
 from zoo.spaces.spaces import Spaces
 
@@ -68,6 +70,8 @@ class Setup:
     """Whose weights it has or began from, if they were imported."""
     wrapper_classes: tuple[str, ...] = ()
     """The wrappers that changed its observations or actions in training, so that their absence is noticed."""
+    samples: bool = False
+    score_seed: int = SCORE_SEED
 
 
 class Model(Generic[SettingsT, PolicyT]):
@@ -84,16 +88,52 @@ class Model(Generic[SettingsT, PolicyT]):
         self.spaces = setup.spaces
         self.seed = setup.seed
         self.parts = setup.parts
-        self.settings: SettingsT = setup.settings
-        with initialising(derive(self.seed, "weights")):
-            self.policy: PolicyT = self.build_policy(setup)  # type: ignore[assignment]
-        self.policy.to(resolve_device(setup.device, self.is_large))
+        self._make_policy()
         self.reward_unit = setup.reward_unit
         """The reward that counts as 1 in learning, and so the unit of a critic's values. None until one is seen."""
+        self.samples = setup.samples
+        """Whether it samples its actions by default, because that scored clearly better than the likeliest ones."""
+        self.score_seed = setup.score_seed
+        """The first seed of a score. It lies past the seeds of any episodes that were cloned."""
         self.origin: str | None = None
         """What the weights were loaded from, if they did not start fresh."""
         self.results: dict[str, Any] = {}
         """The score and the facts of training, as results.json holds them."""
+
+    def _make_policy(self) -> None:
+        with initialising(derive(self.seed, "weights")):
+            self.policy: PolicyT = self.build_policy(self.setup)  # type: ignore[assignment]
+        self.policy.to(resolve_device(self.setup.device, self.is_large))
+        vars(self).pop("_player", None)
+
+    @property
+    def settings(self) -> SettingsT:
+        """To change some, assign `dataclasses.replace(agent.settings, ...)`."""
+        return self.setup.settings
+
+    @settings.setter
+    def settings(self, settings: SettingsT) -> None:
+        self._change_settings(settings)
+
+    def _change_settings(self, settings: SettingsT) -> None:
+        if not isinstance(settings, type(self.settings)):
+            raise UsageError("To change settings, assign dataclasses.replace(agent.settings, name=value).")
+        changed = differences(self.settings, settings)
+        setup = replace(self.setup, settings=settings)
+        if set(changed) & SHAPING_SETTINGS or not are_alike(self._blueprint(setup), self._blueprint(self.setup)):
+            raise UsageError(
+                f"{' or '.join(changed)} shapes the policy or what it sees, so it cannot change. Make a new agent."
+            )
+        self.setup = setup
+        for name in ("task", "episode_limit"):
+            vars(self).pop(name, None)
+
+    def _blueprint(self, setup: Setup) -> list[Any]:
+        """All that a new policy takes from its settings."""
+        with initialising(0):
+            policy = self.build_policy(setup)
+        attributes = [item for module in policy.modules() for item in vars(module).items() if item[0][0] != "_"]
+        return [[type(module) for module in policy.modules()], attributes, policy.state_dict()]
 
     @classmethod
     def build_policy(cls, setup: Setup) -> Policy:
@@ -119,7 +159,7 @@ class Model(Generic[SettingsT, PolicyT]):
         """The environment at first sight. Its spaces are the policy's, with that environment's masks."""
         if self.setup.survey:
             return self.setup.survey
-        found = survey(self.task, self.settings)
+        found = self._first_look()
         for message in found.warnings:
             tell(message)
         if missing := [quoted(name) for name in self.setup.wrapper_classes if name not in found.wrappers]:
@@ -129,16 +169,48 @@ class Model(Generic[SettingsT, PolicyT]):
             )
         return found._replace(spaces=adapted(self.spaces, found.spaces, self.task.name))
 
+    def _first_look(self) -> Survey:
+        """The environment may be a real device, so it gets no action that the policy did not choose."""
+        task = self.task
+        if task.is_trusted:
+            return survey(task, self.settings)
+        found = glance(task, self.settings, self.spaces)
+        if task.one_copy:
+            return found
+        adapted(self.spaces, found.spaces, task.name)  # Refuses one that the policy cannot play.
+        return self.survey_in_play(deterministic=True)
+
+    def survey_in_play(self, deterministic: bool) -> Survey:
+        """A survey in which this policy acts."""
+        player = Player(self.policy)
+
+        def act(observation: Any, mask: Any, is_first: bool) -> Any:
+            if is_first:
+                player.reset()
+                torch.default_generator.manual_seed(0)  # So that a second trial repeats the first.
+            return player.act([observation], 0.0, [mask] if self.spaces.masked else None, deterministic)[0]
+
+        with torch.random.fork_rng(devices=[]):
+            return survey(self.task, self.settings, act)
+
+    @cached_property
+    def episode_limit(self) -> EpisodeLimit:
+        return EpisodeLimit(self.settings.episode_limit, self.survey.has_time_limit)
+
+    def is_greedy(self, deterministic: bool | None) -> bool:
+        """What the caller asked for or, given None, the model's own way of acting."""
+        return not self.samples if deterministic is None else deterministic
+
     def playing(self, task: Task) -> Self:
         """This same policy, for evaluating or recording in another environment."""
         other = copy.copy(self)
         other.setup = replace(self.setup, task=lambda: task, survey=None)
-        for name in ("task", "survey"):
+        for name in ("task", "survey", "episode_limit"):
             vars(other).pop(name, None)
         return other
 
     def close(self) -> None:
-        """Close the environment, if it exists only once and so was kept open. It is opened again when it is needed."""
+        """Close any environment that was kept open. It is opened again when it is needed."""
         if "task" in vars(self):
             self.task.source.close()
 
@@ -160,24 +232,27 @@ class Model(Generic[SettingsT, PolicyT]):
         """Start an episode: clear the memory of every row of `act_batch`, or of `rows` (indices or a boolean mask)."""
         self._player.reset(rows)
 
-    def act(self, observation: Any, reward: Any = None, mask: Any = None, *, deterministic: bool = True) -> Any:
+    def act(self, observation: Any, reward: Any = None, mask: Any = None, *, deterministic: bool | None = None) -> Any:
         """A member of the action space for one raw observation.
 
         Args:
             observation: As the environment gave it.
             reward: The last step's, which a policy with a world model reads.
             mask: Which actions are legal, if the environment says.
-            deterministic: Take the likeliest action instead of sampling one.
+            deterministic: True takes the likeliest action, and False samples. By default, `samples` decides.
         """
-        return self._player.act([observation], reward, None if mask is None else [mask], deterministic)[0]
+        return self._player.act([observation], reward, None if mask is None else [mask], self.is_greedy(deterministic))[
+            0
+        ]
 
     def act_batch(
-        self, observations: Any, rewards: Any = None, masks: Any = None, *, deterministic: bool = True
+        self, observations: Any, rewards: Any = None, masks: Any = None, *, deterministic: bool | None = None
     ) -> Any:
         """`act` for a vector environment's batch, a list of observations, or a dict from agents' names to theirs.
 
         A dict of agents gives a dict of actions; anything else gives a batch that a vector environment takes.
         """
+        deterministic = self.is_greedy(deterministic)
         if self._is_by_name(observations):
             return self._player.act_by_name(observations, rewards, masks, deterministic)
         if not isinstance(observations, list):
@@ -231,6 +306,8 @@ class Model(Generic[SettingsT, PolicyT]):
             "settings": self.settings.to_json(),
             "seed": self.seed,
             "reward_unit": self.reward_unit,
+            "samples": self.samples,
+            "score_seed": self.score_seed,
             "custom_parts": sorted(self.parts),
             **({"source": dict(self.setup.source)} if self.setup.source else {}),
             "versions": {
@@ -243,4 +320,4 @@ class Model(Generic[SettingsT, PolicyT]):
 
     def save(self, folder: Path | str) -> Path:
         """Write a model folder holding what `act` uses. Other files in the folder stay."""
-        return save_model(Path(folder), self.describe(), self.weights(), self.results)
+        return save_model(Path(folder).expanduser(), self.describe(), self.weights(), self.results)

@@ -4,6 +4,12 @@ import re
 from typing import Any, NamedTuple
 
 IN_MEMORY = "episodes given in Python"
+OWN_DATASET = "a dataset of its author's"
+"""A model folder is made to be shared, so it names only what is public."""
+PRIVATE_MODEL = "a private model"
+
+_PUBLIC_DATASET = re.compile(r"(D4RL|mujoco|minigrid|atari|metaworld|webagents)/[-\w/]+-v\d+")
+"""The ids of the datasets that Minari's makers publish."""
 _THEN = "; then "
 _ARGUMENT = r"(?:epochs|learning_rate)=[\d.e-]+"
 _CLONING = re.compile(rf"demonstrations: (.*?)(?: with ({_ARGUMENT}(?:, {_ARGUMENT})?))?")
@@ -15,9 +21,13 @@ class Cloning(NamedTuple):
     """Those that `imitate` was given, as Python."""
 
 
+def public_name(dataset: str) -> str:
+    return dataset if dataset == IN_MEMORY or _PUBLIC_DATASET.fullmatch(dataset) else OWN_DATASET
+
+
 def with_demonstrations(origin: str | None, name: str, **arguments: Any) -> str:
     given = ", ".join(f"{key}={value}" for key, value in arguments.items() if value is not None)
-    cloning = f"demonstrations: {name} with {given}" if given else f"demonstrations: {name}"
+    cloning = f"demonstrations: {public_name(name)}{f' with {given}' if given else ''}"
     return f"{origin}{_THEN}{cloning}" if origin else cloning
 
 

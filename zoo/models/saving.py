@@ -13,6 +13,7 @@ from zoo.models.folder import (
     REPLAY,
     RESULTS,
     SCORE_KEYS,
+    SCORE_NOTES,
     WEIGHTS,
     config_to_replace,
     is_generated_card,
@@ -40,7 +41,7 @@ def save_model(folder: Path, config: dict[str, Any], weights: Tensors, results: 
     previous = config_to_replace(folder, (CONFIG, WEIGHTS, RESULTS))
     digest = write_pair(folder / CONFIG, config, folder / WEIGHTS, tensor_writer(weights))
     is_scored = results.get(CHECKSUM) == digest
-    kept = {key: value for key, value in results.items() if is_scored or key not in SCORE_KEYS}
+    kept = {key: value for key, value in results.items() if is_scored or key not in (*SCORE_KEYS, *SCORE_NOTES)}
     write_json(folder / RESULTS, kept | {"agent": config["agent"], "env": config["env"], CHECKSUM: digest})
     if previous and previous.get(CHECKSUM) != digest and is_generated_card(folder / CARD):
         for name in (CARD, CURVE, REPLAY):  # They show the model that was here before.

@@ -33,6 +33,10 @@ def advice_on(agent: Trainable[Any, Any]) -> str | None:
     returns = [point[2] for point in agent.run_state.curve.points]
     score = agent.results.get("mean_reward")
     explore = "a higher curiosity, " if "curiosity" in vars(agent.settings) else ""
+    if agent.settings.score_episodes and score is None:
+        return "No episode could be scored in the time. `zoo eval` scores the model."
+    if agent.spaces.seats > 1 and any(history.recent_returns) and not any(returns):
+        return "The players' rewards cancel out, so their mean says nothing. For two players, set self_play=true."
     if not returns and history.cycles >= FEWEST_POINTS:
         return "No training episode ended. Try more steps, fewer num_envs, or a lower episode_limit."
     if returns and not any(returns) and not score:

@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from zoo.base.files import paired_tensors, read_json, write_pair
+from zoo.base.files import CHECKSUM, paired_tensors, read_json, write_pair
 from zoo.errors import UsageError, first_line
 from zoo.models.folder import current_config
 from zoo.models.tensors import read_tensors, tensor_writer
@@ -48,8 +48,7 @@ def _stateful(agent: Trainable[Any, Any]) -> dict[str, Any]:
 
 
 def own_parts(agent: Trainable[Any, Any]) -> dict[str, Any]:
-    """The parts of the learning state that differ between a run's processes, such as a replay buffer."""
-    return {name: part for name, part in agent.learning_state().items() if getattr(part, "is_per_process", False)}
+    return agent.own_parts()
 
 
 def snapshot(agent: Trainable[Any, Any]) -> dict[str, Any]:
@@ -110,7 +109,7 @@ def save_state(agent: Trainable[Any, Any], run: Path) -> None:
         "state": _split(snapshot(agent), "state", tensors, pages),
     }
     json_path, tensors_path = state_files(run, agent.team.rank)
-    write_pair(json_path, document, tensors_path, tensor_writer(tensors))
+    agent.run_state.saved_checksum = write_pair(json_path, document, tensors_path, tensor_writer(tensors))
     pages.remove_old()
 
 
@@ -130,6 +129,7 @@ def restore_state(agent: Trainable[Any, Any], document: dict[str, Any], run: Pat
     with _as_damage(run / STATE):
         load_snapshot(agent, _join(document["state"], tensors, run))
         agent.origin = document["origin"]
+    agent.run_state.saved_checksum = document[CHECKSUM]
     agent.run_state.lacks_leaders_state = not (run / STATE).exists()
     if not agent.team.leads and not agent.run_state.lacks_leaders_state:
         del tensors  # They may hold the leader's whole replay buffer.

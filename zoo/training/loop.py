@@ -5,21 +5,21 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from zoo.base.digest import is_users_module
 from zoo.base.files import CHECKSUM
 from zoo.base.machine import process_count
-from zoo.base.seeding import derive, training_seed
+from zoo.base.seeding import SELECTION_SEED, derive
 from zoo.base.shortage import naming_shortage
-from zoo.collect.collector import Collector
-from zoo.collect.selfplay import League
 from zoo.envs import own_state
 from zoo.envs.backends.batch import EnvBatch
-from zoo.envs.backends.choose import choose_backend, open_batch
-from zoo.errors import Diverged, Interrupted, UsageError, ZooError, first_line
-from zoo.evaluation.scores import EPISODES_AT_ONCE, Evaluation, running, seed_torch
+from zoo.envs.backends.choose import choose_backend
+from zoo.envs.randomness import seed_globals
+from zoo.errors import Diverged, Interrupted, ZooError, first_line
+from zoo.evaluation.episodes import task_as_played
+from zoo.evaluation.scores import Evaluation, running, seed_torch
 from zoo.models.saving import require_loadable, save_model
 from zoo.models.tensors import fingerprint
 from zoo.settings import Settings
@@ -27,13 +27,14 @@ from zoo.training import memory, ranks, run_folder
 from zoo.training.advice import advice_on
 from zoo.training.callbacks import Callback, Cycle
 from zoo.training.checkpoint import save_state
+from zoo.training.environments import environments_for
+from zoo.training.goal import is_piece, next_budget, set_goal
 from zoo.training.metrics import episode_metrics, record_episodes, run_facts, speed_metrics
 from zoo.training.selection import Evaluator
-from zoo.training.trainable import Budget, Trainable
+from zoo.training.trainable import Trainable
 from zoo.training.watchdog import Watchdog, call_back
 
 CHECKPOINT_SECONDS = 30
-MAX_MINUTES = 1_000_000
 
 
 class Outcome(NamedTuple):
@@ -56,23 +57,29 @@ class Training:
         self, agent: Trainable[Any, Any], out: Path | str | None, callbacks: list[Callback], started: float | None
     ) -> None:
         self.agent = agent
-        self.settings = agent.settings
         self.state = agent.run_state
         self.history = agent.run_state.history
         self.callbacks = callbacks
-        self.out = self.state.folder if out is None else Path(out)
+        self.out = self.state.folder if out is None else Path(out).expanduser().absolute()
         self.zero_time = (started or time.time()) - self.history.seconds
         self.backend = choose_backend(agent.setup.backend, agent.task, agent.settings)
         self.signals = Watchdog(self._save_from_outside)
         self.confirmation: Evaluation | None = None
+        self.keeps_environments = False
+        self.is_best_stale = True
+        """Whether the task may have changed since the best weights were evaluated."""
         self.saved_at = -math.inf
         self.saved_step = self.history.steps
         self.state_folder: Path | None = None
         """Where this process saves its state. Only the leading one has `folder` too, and writes the rest."""
 
+    @property
+    def settings(self) -> Settings:
+        return self.agent.settings
+
     def run(self, steps: int | None, minutes: float | None, stop_at: float | None) -> Outcome:
         agent, history = self.agent, self.history
-        self._set_goal(steps, minutes, stop_at)
+        set_goal(history, self.settings.steps, steps, minutes, stop_at, now=time.time() - self.zero_time)
         with naming_shortage(vars(self.settings)):
             memory.require_room_to_prepare(agent, (history.total - history.steps) // process_count())
             agent.begin_learning()
@@ -83,6 +90,8 @@ class Training:
         if self.folder:
             require_loadable(agent.describe(), self.folder / run_folder.MODEL)
         history.finished = False
+        history.stretches += 1
+        self._follow_task()
         with ExitStack() as stack:
             self._open(stack)
             with self._saving_on_failure():
@@ -92,25 +101,21 @@ class Training:
                 goes_on = True
                 while goes_on and history.steps < history.total:
                     goes_on = self._cycle()
-                return self._finish()
+                outcome = self._finish()
+            self.keeps_environments = is_piece(history)
+            return outcome
 
-    def _set_goal(self, steps: int | None, minutes: float | None, stop_at: float | None) -> None:
-        history = self.history
-        if stop_at is not None and not math.isfinite(stop_at):
-            raise UsageError("The score to stop at must be a finite number.")
-        if minutes is not None and steps is not None:
-            raise UsageError("Give either steps or minutes, not both.")
-        if minutes is not None and not 0 < minutes < MAX_MINUTES:
-            raise UsageError(f"The minutes to train for must be above 0 and below {MAX_MINUTES:,}, not {minutes}.")
-        is_interrupted = history.total and not history.finished
-        if steps is not None or minutes is not None or not is_interrupted:
-            more = self.settings.steps if steps is None else Settings(steps=steps).steps
-            history.total = history.steps + more
-            history.stop_at = None
-            now = time.time() - self.zero_time
-            history.timer = None if minutes is None else [history.steps, now, now + 60 * minutes]
-        if stop_at is not None:
-            history.stop_at = stop_at
+    def _follow_task(self) -> None:
+        """The task's code may have been edited since the run was saved."""
+        agent, history = self.agent, self.history
+        identity = agent.survey.identity
+        if history.task and history.task[0] != identity.code and not agent.task.one_copy:
+            agent.forget_rewards()
+            agent.forget_experience()
+            logging.getLogger("zoo").warning(
+                "The environment has changed since this run was saved. Earlier scores and experience no longer count."
+            )
+        history.task = list(identity)
 
     def _open(self, stack: ExitStack) -> None:
         """Take the run's folder, the signals, the environments and the callbacks. `stack` gives them back."""
@@ -119,12 +124,12 @@ class Training:
             if self.folder != self.state.folder:
                 run_folder.require_unused(self.folder)
             else:
-                run_folder.require_not_past(self.folder, self.history.steps)
+                run_folder.require_own(self.folder, self.state.saved_checksum)
         self.state_folder = ranks.folder_to_save_in(self.agent, self.out)
         stack.enter_context(running(self.agent))
         stack.enter_context(self.signals)
         stack.callback(self._act_with_best)
-        stack.enter_context(self.agent.during_training(self.history.total - self.history.steps))
+        seed_globals(derive(self.agent.seed, self.history.steps))
         try:
             self._open_environments(stack)
         except Interrupted:
@@ -139,35 +144,19 @@ class Training:
                 stack.enter_context(callback)
 
     def _open_environments(self, stack: ExitStack) -> None:
-        agent, settings = self.agent, self.settings
+        agent = self.agent
         check = self.signals.check if self.team.size == 1 else self.signals.check_overdue
-
+        if self.settings.needs_seeded_episodes:  # A cycle then waits for its episodes, so it must know if they end.
+            task_as_played(agent, SELECTION_SEED, deterministic=False)
         self.evaluator = None
         if self.team.leads:
-            self.evaluator = stack.enter_context(closing(Evaluator(agent, self.history, check)))
-        workers = 1 if agent.survey.has_opponent else settings.workers  # Opponents live in this process.
-        task = agent.task.for_training()
-
-        def opened(size: int, backend: str) -> EnvBatch:
-            overlaps = settings.learns_while_collecting
-            batch = open_batch(task, agent.survey, size, backend, workers, learns_meanwhile=overlaps)
-            return stack.enter_context(closing(batch))
-
-        envs = opened(settings.environments, self.backend)
-        self._restore_environments(envs)
-        seed = training_seed(agent.seed, self.team.rank, self.history.steps)
-        self.collector = Collector(envs, agent.policy, seed, check, settings.action_repeat)
-        self.collector.spare = cache(lambda: opened(min(EPISODES_AT_ONCE, envs.size), "gymnasium"))
-        self.league = None
-        if agent.survey.has_opponent:
-            self.league = League(agent.policy, settings, self.state.opponents, envs)
-
-    def _restore_environments(self, envs: EnvBatch) -> None:
-        state = self.state
-        is_same_environment = self.agent.task.one_copy and state.is_environment_restored
-        if self.agent.survey.keeps_state and state.environments and not is_same_environment:
-            envs.set_states(own_state.from_text(state.environments))
-        self._remember_environments(envs)
+            self.evaluator = stack.enter_context(closing(Evaluator(agent, check, self.zero_time)))
+        environments = environments_for(agent, self.backend, check)
+        stack.callback(lambda: environments.leave_open(agent) if self.keeps_environments else environments.close())
+        self.collector = environments.collector
+        self.league = environments.league
+        self.episode_limit = environments.episode_limit
+        self._remember_environments(self.collector.batch)
 
     def _remember_environments(self, envs: EnvBatch) -> None:
         """After every cycle, since an environment that fails or hangs can no longer be asked."""
@@ -202,7 +191,7 @@ class Training:
             self._checkpoint()
         if not self.folder:
             return "Stopped."
-        return f"Stopped and saved at step {self.saved_step:,}. `zoo resume` continues the run in {self.folder}."
+        return f"Stopped and saved at step {self.saved_step:,}. `zoo resume` continues the run in {run_folder.as_shown(self.folder)}."
 
     def _cycle(self) -> bool:
         """Learn, evaluate, report and save. Returns whether to go on."""
@@ -210,15 +199,17 @@ class Training:
         before = history.steps
         evaluations_before = self._evaluations_due()
         metrics = self._learn()
-        history.total = self.team.gather(history.expected_total())[0]
+        history.total = self._evaluated(lambda evaluator: history.expected_total(evaluator.reserve))
 
         cycle = Cycle(self.agent, metrics, history.total, self.collector)
         try:
-            if self._evaluations_due() > evaluations_before and self._can_afford_evaluation():
-                metrics["eval_return"] = self._keep_if_best()
+            is_due = self._evaluations_due() > evaluations_before and self._can_afford_evaluation()
+            comparison = self._keep_if_best() if is_due else None
+            if comparison:
+                metrics["eval_return"] = comparison.mean_reward
             if history.stop_at is not None:
-                self.confirmation = self._evaluated(lambda evaluator: evaluator.confirm(metrics.get("eval_return")))
-            call_back(self.callbacks, cycle)
+                self.confirmation = self._evaluated(lambda evaluator: evaluator.confirm(comparison))
+            self._call_back(cycle)
             self._remember_environments(self.collector.batch)
         finally:
             if self.folder:
@@ -236,6 +227,18 @@ class Training:
             raise Interrupted(max(signals))
         return not (any(stops) or self.confirmation)
 
+    def _call_back(self, cycle: Cycle) -> None:
+        """The user's callbacks may change the user's task, and environments in other processes would not see it."""
+        task = self.agent.task
+        may_change_task = not task.is_trusted and any(is_users_module(one.__module__) for one in self.callbacks)
+        batches = [self.collector.batch, *(self.evaluator.batches if self.evaluator else ())]
+        before = task.contents() if may_change_task and any(batch.has_workers for batch in batches) else None
+        call_back(self.callbacks, cycle)
+        self.is_best_stale |= may_change_task
+        if before and task.contents().differences(before):
+            for batch in batches:
+                batch.leave_workers()
+
     def _evaluations_due(self) -> int:
         """How many of the evaluations, which are spread evenly over the run, its steps so far have reached."""
         return self.settings.evaluations * self.history.steps // self.history.total
@@ -251,7 +254,7 @@ class Training:
         seed_torch(derive(agent.seed, self.team.rank, history.steps), self.team.device)
         collector.seconds = dict.fromkeys(collector.seconds, 0.0)
         started = time.perf_counter()
-        learned = agent.cycle(collector, Budget(history.steps, history.total))
+        learned = agent.cycle(collector, next_budget(history, self.settings.steps, agent.survey.step_seconds))
         for name, value in learned.items():
             if isinstance(value, float) and not math.isfinite(value):
                 raise Diverged(
@@ -266,8 +269,9 @@ class Training:
         history.cycles += 1
         history.seconds = time.time() - self.zero_time
         record_episodes(self.state, episodes)
-        if self.evaluator:
-            self.evaluator.player.saw(episode.length for episode in episodes)
+        if episodes:
+            longest = self.settings.action_repeat * max(episode.length for episode in episodes)
+            agent.episode_limit.saw(longest, self.episode_limit)
 
         metrics = episode_metrics(history, episodes, self.settings.log_info)
         metrics |= speed_metrics(steps, time.perf_counter() - started, collector.seconds)
@@ -281,17 +285,36 @@ class Training:
         """The leading process evaluates, and every process gets its answer."""
         return self.team.gather(ask(self.evaluator) if self.evaluator else None)[0]
 
-    def _keep_if_best(self) -> float:
+    def _keep_if_best(self) -> Evaluation | None:
+        """Evaluate the policy. If there is no time to, the latest weights are the ones to keep."""
         history = self.history
         evaluation = self._evaluated(Evaluator.compare)
-        score = evaluation.mean_reward
         history.compared_step = history.steps
-        if history.best_score is None or score + self._benefit_of_doubt(evaluation) >= history.best_score:
-            history.best_score = score
-            history.best_step = history.steps
-            self.state.best_weights = self.agent.weights()
-            self.saved_at = -math.inf
-        return score
+        if evaluation is None:
+            self._keep(None)
+            return None
+        score = evaluation.mean_reward + self._benefit_of_doubt(evaluation)
+        if history.best_score is not None and score < history.best_score and self.is_best_stale:
+            self._evaluate_best_again()
+        if history.best_score is None or score >= history.best_score:
+            self._keep(evaluation)
+        return evaluation
+
+    def _keep(self, evaluation: Evaluation | None) -> None:
+        """Make these weights the best ones or, without an evaluation, let there be none."""
+        self.history.best_score = evaluation.mean_reward if evaluation else None
+        self.history.best_step = self.history.steps if evaluation else None
+        self.state.best_weights = self.agent.weights() if evaluation else None
+        self.agent.samples = evaluation.sampled if evaluation else self.agent.samples
+        self.is_best_stale = False
+        self.saved_at = -math.inf
+
+    def _evaluate_best_again(self) -> None:
+        weights = self.state.best_weights
+        evaluation = self._evaluated(lambda evaluator: evaluator.compare_weights(weights)) if weights else None
+        self.history.best_score = evaluation.mean_reward if evaluation else None
+        self.agent.samples = evaluation.sampled if evaluation else self.agent.samples
+        self.is_best_stale = False
 
     def _benefit_of_doubt(self, evaluation: Evaluation) -> float:
         """The best of several noisy scores is partly luck, while the final weights have learned the longest."""
@@ -330,17 +353,17 @@ class Training:
         agent, history = self.agent, self.history
         evaluation = self.confirmation
         if evaluation or not self.settings.evaluations:  # The latest weights are the ones to keep.
-            history.best_score = evaluation.mean_reward if evaluation else None
-            history.best_step = history.steps
-            self.state.best_weights = agent.weights() if evaluation else None
+            self._keep(evaluation)
         elif history.compared_step < history.steps:  # A callback stopped the run, or a signal its last evaluation.
             self._keep_if_best()
         self._act_with_best()
 
         agent.results = {}
         if not evaluation and self.settings.score_episodes:
-            evaluation = self._evaluated(Evaluator.score)
+            was_compared = self.state.best_weights is not None
+            evaluation = self._evaluated(lambda evaluator: evaluator.score(was_compared))
         if evaluation:
+            agent.samples = evaluation.sampled
             agent.results = evaluation.as_score("confirmation" if self.confirmation else "held_out")
             agent.results[CHECKSUM] = fingerprint(agent.weights())
         if not self.team.leads:
@@ -352,9 +375,10 @@ class Training:
         agent.results |= run_facts(agent, self.backend)
         if self.team.leads and (advice := advice_on(agent)):
             logging.getLogger("zoo").warning(advice)
+        shown = self.out and run_folder.as_shown(self.out)
         return Outcome(
-            run=self.out,
-            model=self.out and self.out / run_folder.MODEL,
+            run=shown,
+            model=shown and shown / run_folder.MODEL,
             steps=history.steps,
             seconds=history.seconds,
             mean_reward=agent.results.get("mean_reward"),

@@ -56,6 +56,8 @@ def run_facts(agent: Trainable[Any, Any], backend: str) -> dict[str, Any]:
         "best_step": history.steps if history.best_step is None else history.best_step,
         "seconds": round(history.seconds, 2),
         "total_steps": history.total,
+        "stretches": history.stretches,
+        "minutes": history.minutes,
         "stop_at": history.stop_at,
         "origin": agent.origin,
         "backend": backend,

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from zoo.base.files import read_json, remove_scratch, slug, write_bytes, writing
+from zoo.base.files import CHECKSUM, read_json, remove_scratch, slug, write_bytes, writing
 from zoo.base.machine import process_rank
 from zoo.errors import UsageError
 from zoo.models.folder import RUN_STATE, current_config, is_number
@@ -55,10 +55,20 @@ def require_unused(folder: Path) -> None:
         raise UsageError(f"{folder} is in use, and a run would overwrite what is there. Choose another folder.")
 
 
-def require_not_past(folder: Path, steps: int) -> None:
-    """Refuse to write over a run that another process has taken beyond `steps`."""
-    if (folder / STATE).exists() and read_state(folder)["state"]["history"]["steps"] > steps:
-        raise UsageError(f"The run in {folder} has gone further since this agent left it. Resume it again.")
+def require_own(folder: Path, checksum: str | None) -> None:
+    """Refuse to write over anything but the state with that checksum."""
+    if not (folder / STATE).exists():
+        require_unused(folder)
+    elif read_state(folder).get(CHECKSUM) != checksum:
+        raise UsageError(
+            f"{folder} no longer holds this agent's run as it left it: the run has gone further, or another has taken "
+            "its place. Resume it again, or give `out` a new folder."
+        )
+
+
+def as_shown(folder: Path) -> Path:
+    """An absolute path as a user would type it here."""
+    return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
 
 
 @contextmanager

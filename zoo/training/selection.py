@@ -1,13 +1,18 @@
 """Evaluations during training: which weights are best, and whether a target score has been reached."""
 
 import math
+import statistics
+import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
-from zoo.base.seeding import SCORE_SEED, SELECTION_SEED, derive
-from zoo.evaluation.scores import Evaluation, open_evaluation_batch
-from zoo.training.endless import BoundedPlay
-from zoo.training.state import History
+from zoo.base.seeding import SELECTION_SEED, derive
+from zoo.envs.backends.batch import EnvBatch
+from zoo.evaluation.episodes import open_evaluation_batch
+from zoo.evaluation.scores import Evaluation, play
+from zoo.policy import Tensors
 from zoo.training.trainable import Trainable
 
 CONFIRMING_EPISODES = 100
@@ -30,38 +35,147 @@ NEARLY_THERE = 0.75
 """Short of this share, training takes at least twice as many steps between tests as the last test did."""
 
 
+SAMPLING_MARGIN = 3
+"""Standard errors by which sampled actions must beat the likeliest ones before a model acts that way."""
+FEWEST_EPISODES = 4
+"""Fewer cannot tell two policies apart."""
+
+SELECTION_SHARE = 0.15
+"""Under a timer, the evaluations that choose the best weights may take this share of the time."""
+SCORE_SHARE = 0.15
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def is_clearly_better(candidate: Evaluation, other: Evaluation) -> bool:
+    """On the episodes that both played."""
+    gains = [ours - theirs for ours, theirs in zip(candidate.returns, other.returns, strict=False)]
+    if len(gains) < FEWEST_EPISODES:
+        return False
+    return statistics.fmean(gains) > SAMPLING_MARGIN * statistics.stdev(gains) / math.sqrt(len(gains))
+
+
 class Evaluator:
-    def __init__(self, model: Trainable[Any, Any], history: History, check: Callable[[], None]) -> None:
-        """`check` runs between steps, and may raise to stop early."""
+    def __init__(self, model: Trainable[Any, Any], check: Callable[[], None], zero_time: float) -> None:
+        """`check` runs between steps, and may raise to stop early. `zero_time` is when `history.seconds` was 0."""
         self.model = model
-        self.history = history
-        self.player = BoundedPlay(model, check)
+        self.history = model.run_state.history
+        self.check = check
+        self.zero_time = zero_time
         self.test_steps = 0
         """What the latest test of the target cost."""
-        self.batch = open_evaluation_batch(model, max(model.settings.eval_episodes, model.settings.score_episodes))
+        self.cut_steps = 0
+        """Steps spent on episodes that did not end."""
+        self.episode_seconds = 0.0
+        self.can_compare = True
+        """False once too few episodes have fitted in the time."""
+        if model.settings.evaluations or model.settings.score_episodes:
+            self.batch  # noqa: B018  Its workers start beside those of training.
+
+    @cached_property
+    def batch(self) -> EnvBatch:
+        settings = self.model.settings
+        return open_evaluation_batch(self.model, max(settings.eval_episodes, settings.score_episodes))
+
+    @property
+    def batches(self) -> list[EnvBatch]:
+        """Those that are open."""
+        return [self.batch] if "batch" in vars(self) else []
 
     def close(self) -> None:
-        self.batch.close()
+        for batch in self.batches:
+            batch.close()
 
     @property
     def is_overspent(self) -> bool:
         """Whether evaluation has spent more steps on episodes that do not end than training has taken."""
-        return self.player.endless_steps > self.history.steps
+        return self.cut_steps > self.history.steps
 
-    def _play(self, seed: int, episodes: int, parts: int = 1) -> Evaluation:
-        """Episodes that do not end may take half the run's budget, in that many `parts`."""
-        budget = self.history.total
-        return self.player.play(self.batch, range(seed, seed + episodes), budget // (2 * parts), budget)
+    def _share_of_time(self, share: float) -> float:
+        return share * (self.history.timer[2] - self.history.timer[1]) if self.history.timer else math.inf
 
-    def compare(self) -> Evaluation:
-        """Always on the same seeds, so that luck is the same for every candidate."""
+    @property
+    def reserve(self) -> float:
+        """The seconds that a timer must leave for the last evaluation and the score."""
+        model, settings = self.model, self.model.settings
+        guess = 0.2 + model.survey.step_seconds * model.episode_limit.longest
+        episodes = settings.score_episodes + settings.eval_episodes * bool(settings.evaluations)
+        return min(self._share_of_time(SCORE_SHARE), 2 * episodes * (self.episode_seconds or guess))
+
+    def _play(self, seeds: range, greedy: bool, parts: int = 1, seconds: float = math.inf) -> Evaluation | None:
+        """Episodes that do not end may take half the run's budget, in that many `parts`.
+
+        Under a timer it plays the first episodes that fit in the time, or gives None if none does.
+        """
+        allowance = self.history.total // (2 * parts)
+        if not self.history.timer:
+            return self._counted(play(self.model, self.batch, seeds, greedy, self.check, allowance))
+        started = time.time()
+        deadline = min(started + seconds, self.zero_time + self.history.timer[2])
+
+        def check() -> None:
+            self.check()
+            if time.time() > deadline:
+                raise _OutOfTime
+
+        evaluation = None
+        chunk = seeds[:1]
+        with suppress(_OutOfTime):  # A whole chunk is dropped, or short episodes would be favoured.
+            while chunk:
+                more = self._counted(play(self.model, self.batch, chunk, greedy, check, allowance))
+                evaluation = evaluation.followed_by(more) if evaluation else more
+                played = evaluation.episodes
+                self.episode_seconds = (time.time() - started) / played
+                affordable = int(0.8 * (deadline - time.time()) / max(self.episode_seconds, 1e-6))
+                chunk = seeds[played : played + max(0, min(affordable, 8 * played))]
+        return evaluation
+
+    def _counted(self, evaluation: Evaluation) -> Evaluation:
+        self.cut_steps += evaluation.cut_episodes * evaluation.cut_at
+        return evaluation
+
+    def _may_gain_by_sampling(self, greedy: Evaluation) -> bool:
+        """Training samples its actions, so its return tells when the question is worth the episodes."""
+        recent = self.history.episode_return
+        return self.model.samples or (recent is not None and recent > greedy.mean_reward + greedy.standard_error)
+
+    def compare(self) -> Evaluation | None:
+        """The policy as it acts best. Always on the same seeds, so that luck is the same for every candidate."""
         settings = self.model.settings
-        return self._play(SELECTION_SEED, settings.eval_episodes, settings.evaluations)
+        seeds = range(SELECTION_SEED, SELECTION_SEED + settings.eval_episodes)
+        parts = max(1, settings.evaluations)
+        seconds = self._share_of_time(SELECTION_SHARE / parts)
+        greedy = self._play(seeds, True, parts, seconds) if self.can_compare else None
+        if greedy is None or (self.history.timer and greedy.episodes < min(FEWEST_EPISODES, len(seeds))):
+            self.can_compare = False
+            return None
+        sampled = self._play(seeds, False, parts, seconds) if self._may_gain_by_sampling(greedy) else None
+        return sampled if sampled and is_clearly_better(sampled, greedy) else greedy
 
-    def score(self) -> Evaluation:
-        return self._play(SCORE_SEED, self.model.settings.score_episodes)
+    def compare_weights(self, weights: Tensors) -> Evaluation | None:
+        """The same for other weights than the policy holds."""
+        own = self.model.weights()
+        self.model.policy.load_state_dict(weights)
+        try:
+            return self.compare()
+        finally:
+            self.model.policy.load_state_dict(own)
 
-    def confirm(self, known: float | None) -> Evaluation | None:
+    def score(self, was_compared: bool) -> Evaluation | None:
+        """Unless these weights `was_compared`, it also finds out whether they do better by sampling."""
+        model = self.model
+        seeds = range(model.score_seed, model.score_seed + model.settings.score_episodes)
+        score = self._play(seeds, not model.samples)
+        if was_compared or score is None or not self._may_gain_by_sampling(score):
+            return score
+        best = self.compare()
+        if best is None or best.sampled == score.sampled:
+            return score
+        return self._play(seeds, not best.sampled) or score
+
+    def confirm(self, known: Evaluation | None) -> Evaluation | None:
         """An evaluation on fresh seeds that shows the target reached, if there is one to be had now.
 
         `known` is the result of `compare`, if these weights have one.
@@ -72,26 +186,26 @@ class Evaluator:
         if known is None and not self._is_worth_testing(target):
             return None
         history.checked_step = history.steps
-        if known is not None and known < target:
+        if known is not None and known.mean_reward < target:
             return None
-        return self._test(target, EARLY_LOOKS if known is None else ())
+        samples = known.sampled if known else self.model.samples
+        return self._test(target, () if known else EARLY_LOOKS, greedy=not samples)
 
-    def _test(self, target: float, looks: tuple[int, ...]) -> Evaluation | None:
+    def _test(self, target: float, looks: tuple[int, ...], greedy: bool) -> Evaluation | None:
         """A sequential test, which looks at the returns after each of `looks` episodes, and at the end.
 
         It gives up unless the whole test would pass with the mean and deviation seen so far.
         """
-        model, budget = self.model, self.history.total
+        model = self.model
         episodes = max(CONFIRMING_EPISODES, model.settings.score_episodes)
         first_seed = SELECTION_SEED + (1 << 20) + derive(model.seed, self.history.steps) % (1 << 27)
-        pilot = model.greedy_pilot(self.batch.size)
         evaluation = None
         for look in (*looks, episodes):
             played = evaluation.episodes if evaluation else 0
             seeds = range(first_seed + played, first_seed + look)
-            parts = 1 if look == episodes else CHECKS
-            allowance = budget // (2 * parts)  # For episodes that do not end.
-            more = self.player.play(self.batch, seeds, allowance, budget, pilot)
+            more = self._play(seeds, greedy, parts=1 if look == episodes else CHECKS)
+            if more is None:
+                return None
             evaluation = evaluation.followed_by(more) if evaluation else more
             self.test_steps = sum(evaluation.lengths) * model.settings.action_repeat
             final_error = evaluation.standard_error * math.sqrt(look / episodes)

@@ -56,6 +56,11 @@ class History:
     seconds: float = 0.0
     total: int = 0
     """The step count that the run is heading for."""
+    first_step: int = 0
+    """Where the call of `train` that set that total began."""
+    stretches: int = 0
+    """How many times training has begun or gone on."""
+    minutes: float | None = None
     timer: list[float] | None = None
     """For a run that trains for a time: the step and the second at which it began, and the second at which it ends."""
     stop_at: float | None = None
@@ -68,18 +73,25 @@ class History:
     """When `stop_at` was last tested."""
     lowest_return: float | None = None
     recent_returns: list[float] = field(default_factory=list)
+    task: list[str] | None = None
+    """The `Identity` of the task that it last trained on."""
+    dataset: int | None = None
+    """A hash of the names of the datasets that it cloned. The names themselves may be private."""
 
     @property
     def episode_return(self) -> float | None:
         return sum(self.recent_returns) / len(self.recent_returns) if self.recent_returns else None
 
-    def expected_total(self) -> int:
-        """The step count at which the run will end. Under a timer, that follows from its speed so far."""
+    def expected_total(self, reserve: float) -> int:
+        """The step count at which the run will end. Under a timer, that follows from its speed so far.
+
+        `reserve` is the seconds to leave for the last evaluations.
+        """
         if self.timer is None:
             return self.total
         first_step, start, end = self.timer
         steps_per_second = (self.steps - first_step) / max(self.seconds - start, 1e-6)
-        return self.steps + math.ceil(steps_per_second * max(0, end - self.seconds))
+        return self.steps + math.ceil(steps_per_second * max(0, end - reserve - self.seconds))
 
     def state_dict(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -107,5 +119,8 @@ class RunState:
     is_environment_restored: bool = False
     """Whether an environment that outlives `train` has that state already."""
     folder: Path | None = None
+    """Absolute, since the program may change its working folder."""
+    saved_checksum: str | None = None
+    """Of the state that this agent last wrote there, or was resumed from."""
     lacks_leaders_state: bool = False
     """Whether it was resumed on a machine that cannot see the leading process's folder."""

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,9 +10,10 @@ from torch import Tensor
 
 from zoo.base.team import Team
 from zoo.collect.collector import Collector
-from zoo.envs.backends.batch import Pilot
+from zoo.errors import UsageError
 from zoo.models.model import Model, PolicyT, SettingsT, Setup
 from zoo.policy import Tensors
+from zoo.settings import differences
 from zoo.training.state import Figure, RunState
 
 
@@ -22,14 +22,13 @@ class Budget(NamedTuple):
 
     spent: int
     total: int
+    """Where this call of `train` ends."""
+    progress: float
+    """Where schedules stand, from 0 to 1. In a run of one call, it is spent / total."""
 
     @property
     def remaining(self) -> int:
         return self.total - self.spent
-
-    @property
-    def progress(self) -> float:
-        return self.spent / self.total
 
 
 class Trainable(Model[SettingsT, PolicyT], ABC):
@@ -44,6 +43,10 @@ class Trainable(Model[SettingsT, PolicyT], ABC):
         """The processes that train together."""
         self.run_state = RunState()
         """The training loop's record. An agent's own code does not write to it."""
+        self.open_environments: Any = None
+        """The training loop's, if the last call of `train` left them open for the next."""
+        self.has_new_rewards = False
+        """Whether the task has changed since the scale of its rewards was chosen."""
         self._prepared_for: list[Tensor] | None = None
 
     @abstractmethod
@@ -73,20 +76,52 @@ class Trainable(Model[SettingsT, PolicyT], ABC):
             self.policy.to(self.team.device)
             self.prepare()
         elif self._has_new_parameters():
-            self._prepare_again()
+            self._prepare_with(self._learning_states())
         self._prepared_for = [*self.policy.parameters()]
         run = self.run_state
         if run.latest_weights and run.best_weights and self._holds(run.best_weights):
             self.policy.load_state_dict(run.latest_weights)
         run.latest_weights = None
 
-    def during_training(self, steps: int) -> AbstractContextManager[object]:
-        """A block around one call of `train`, for what must not outlive it, such as another process."""
-        return nullcontext()
+    def close_training_environments(self) -> None:
+        if self.open_environments:
+            self.open_environments.close()
+        self.open_environments = None
 
-    def greedy_pilot(self, rows: int) -> Pilot | None:
-        """What acts as the policy does in evaluation, up to rounding, and can do so in a worker."""
-        return None
+    def close(self) -> None:
+        self.close_training_environments()
+        super().close()
+
+    def forget_rewards(self) -> None:
+        """For a task that has changed: let go of the old rewards' scale."""
+        self.has_new_rewards = True
+        self.policy.forget_returns()
+
+    def forget_experience(self) -> None:
+        """Empty the replay buffer, if there is one."""
+        if buffers := self.own_parts():
+            self._prepare_with({name: state for name, state in self._learning_states().items() if name not in buffers})
+
+    def own_parts(self) -> dict[str, Any]:
+        """The parts of the learning state that differ between a run's processes, such as a replay buffer."""
+        return {name: part for name, part in self.learning_state().items() if getattr(part, "is_per_process", False)}
+
+    def _change_settings(self, settings: SettingsT) -> None:
+        before = self.settings
+        super()._change_settings(settings)
+        self.close_training_environments()
+        if self._prepared_for is None:
+            return
+        states = self._learning_states()
+        try:
+            self._prepare_with(states)
+        except (LookupError, RuntimeError, TypeError, ValueError) as error:
+            super()._change_settings(before)
+            self._prepare_with(states)
+            raise UsageError(
+                f"{' or '.join(differences(before, settings))} cannot change once training has begun. Save the model, "
+                "and make a new agent with start_from."
+            ) from error
 
     def _holds(self, weights: Tensors) -> bool:
         """False if the user has put other weights in the policy, which learning should then start from."""
@@ -98,9 +133,12 @@ class Trainable(Model[SettingsT, PolicyT], ABC):
         is_moved = self.policy.device.type != self.team.device.type
         return is_moved or list(map(id, self.policy.parameters())) != list(map(id, self._prepared_for or ()))
 
-    def _prepare_again(self) -> None:
-        states = {name: part.state_dict() for name, part in self.learning_state().items()}
+    def _learning_states(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self.learning_state().items()}
+
+    def _prepare_with(self, states: Mapping[str, Any]) -> None:
         self.team = replace(self.team, device=self.policy.device)
         self.prepare()
         for name, part in self.learning_state().items():
-            part.load_state_dict(states[name])
+            if name in states:
+                part.load_state_dict(states[name])

@@ -94,6 +94,14 @@ class EnvBatch(ABC):
         """Between rollouts, follow what the user has changed. True if the environments had to be made again."""
         return False
 
+    @property
+    def has_workers(self) -> bool:
+        """Whether some of its environments are in other processes, which have their own copy of every variable."""
+        return False
+
+    def leave_workers(self) -> None:  # noqa: B027
+        """Make those environments again in this process. Their episodes are lost."""
+
     def take_turn(self) -> None:
         if self.shared:
             self.shared.last_user = id(self)

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
+from zoo.base.digest import read_contents
 from zoo.envs.objects import blaming_environment, is_pettingzoo, is_vector_env, simulator_of
 from zoo.envs.rendering import CannotRender, picture_of, set_render_mode
 from zoo.envs.wrappers.old_gym import modernised, speaks_old_api
@@ -46,8 +47,6 @@ _OPEN_COPIES: "weakref.WeakValueDictionary[Hashable, OpenCopy]" = weakref.WeakVa
 class Source(ABC):
     reference: str | None = None
     """What a saved model calls it: an id or `module:Name`. None if only Python can supply it."""
-    preset_id: str | None = None
-    """The id whose presets apply."""
     is_library = False
     """Whether it comes from a well-tested package. Those can be copied and seeded, and speak today's API."""
     is_found_by_name = False
@@ -77,6 +76,21 @@ class Source(ABC):
         return self.given
 
     @property
+    def definition(self) -> Any:
+        """The objects that decide how it behaves, apart from its arguments."""
+        return self.given
+
+    @property
+    def packages(self) -> list[str]:
+        """The installed code that is part of that definition, and that a program may have changed."""
+        return []
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether `reference` alone says which task it is."""
+        return self.reference is not None and not self.args
+
+    @property
     def modules(self) -> list[str]:
         """Modules of the user's that it needs and that `reference` does not name."""
         return []
@@ -87,7 +101,7 @@ class Source(ABC):
         return True
 
     @property
-    def _identity(self) -> Hashable:
+    def _copy_key(self) -> Hashable:
         return self.reference
 
     def build(self, render_mode: str | None = None) -> Any:
@@ -103,7 +117,7 @@ class Source(ABC):
     def hold(self, render_mode: str | None = None) -> OpenCopy:
         """The first copy, which stays open until `release`."""
         if self._held is None or not self._held.is_open:
-            key = (self._identity, repr(self.args))
+            key = (self._copy_key, read_contents(self.args).digest())
             shared = _OPEN_COPIES.get(key)
             is_usable = shared is not None and shared.is_open
             if not (shared and is_usable):

@@ -8,8 +8,8 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.utils.env_checker import data_equivalence
 
+from zoo.base.digest import are_alike
 from zoo.envs.objects import is_made, is_vector_env, own_wrappers
 from zoo.envs.sources.base import Source
 from zoo.envs.sources.families import family_of
@@ -92,7 +92,7 @@ def _already_made(env: Any) -> Source:
     args = {
         key: value
         for key, value in spec.kwargs.items()
-        if key != "render_mode" and not data_equivalence(value, registered.kwargs.get(key, ...))
+        if key != "render_mode" and not are_alike(value, registered.kwargs.get(key, ...))
     }
     if env.spec and env.spec.max_episode_steps != registered.max_episode_steps:
         args["max_episode_steps"] = env.spec.max_episode_steps or -1
@@ -101,8 +101,7 @@ def _already_made(env: Any) -> Source:
         with closing(source.build()) as fresh:
             if _behave_alike(env, fresh):
                 return source
-    is_same_task = env.observation_space == env.unwrapped.observation_space
-    return Instance(env, spec.id if is_same_task else None)
+    return Instance(env)
 
 
 def _is_plain(value: Any) -> bool:
@@ -123,4 +122,4 @@ def _behave_alike(env: Any, fresh: Any) -> bool:
         return False
     if not play_trial(env).is_like(play_trial(fresh)):
         return False
-    return data_equivalence(plain_attributes(env), plain_attributes(fresh), exact=True)
+    return are_alike(plain_attributes(env), plain_attributes(fresh))

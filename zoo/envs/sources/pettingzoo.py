@@ -42,8 +42,12 @@ class PettingZooModule(Source):
         super().__init__(args)
         self.module = module
         self.reference = PETTINGZOO + module
-        self.preset_id = self.reference
         self.is_library = is_library_game(module)
+
+    @property
+    def definition(self) -> Any:
+        module = None if self.is_library else sys.modules.get(self.module)
+        return self.reference, getattr(module, "parallel_env", None), getattr(module, "env", None)
 
     def _create(self, render_mode: str | None) -> Any:
         try:

@@ -36,11 +36,15 @@ class Factory(Source):
         return [] if self.reference else _own_module(self.factory)
 
     @property
+    def packages(self) -> list[str]:
+        return [module.partition(".")[0] for module in _own_module(self.factory)]
+
+    @property
     def is_safe_to_call(self) -> bool:
         return isinstance(self.factory, type) and issubclass(self.factory, gymnasium.Env)
 
     @property
-    def _identity(self) -> Hashable:
+    def _copy_key(self) -> Hashable:
         return self.factory if isinstance(self.factory, Hashable) else id(self.factory)
 
     def _owns(self, env: Any) -> bool:
@@ -68,11 +72,10 @@ class Instance(Source):
 
     can_copy = False
 
-    def __init__(self, env: Any, preset_id: str | None = None) -> None:
+    def __init__(self, env: Any) -> None:
         super().__init__({})
         require_environment(env)
         self.env = env
-        self.preset_id = preset_id
 
     @property
     def given(self) -> Any:
@@ -83,7 +86,7 @@ class Instance(Source):
         return [] if self.reference else _own_module(type(innermost(self.env)))
 
     @property
-    def _identity(self) -> Hashable:
+    def _copy_key(self) -> Hashable:
         return id(self.env)
 
     def _owns(self, env: Any) -> bool:

@@ -1,8 +1,10 @@
 """An id in Gymnasium's registry, and what to tell a user whose id does not work."""
 
+import inspect
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,10 +13,12 @@ import gymnasium
 from gymnasium.envs.registration import find_highest_version, get_env_id, load_env_creator, parse_env_id
 from gymnasium.wrappers import TimeLimit
 
+from zoo.base.digest import are_alike
 from zoo.envs.objects import accepts
 from zoo.envs.rendering import call_with_render_mode, choose_opengl
 from zoo.envs.sources.base import Source, cannot_make
 from zoo.envs.sources.families import LIBRARY_PACKAGES, extra_for, family_of, missing_package, quieten_mujoco
+from zoo.envs.sources.pristine import has_shipped_registration, patched_module, registration
 from zoo.envs.wrappers.old_gym import OldGymAdapter
 from zoo.errors import UsageError, ZooError, quoted, suggestion
 
@@ -58,7 +62,6 @@ class Registered(Source):
         super().__init__(args)
         self.spec = gymnasium.registry[env_id]
         self.reference = f"{module}:{env_id}" if module else env_id
-        self.preset_id = self.reference
         entry_point = self.spec.entry_point
         home = entry_point if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
         self._package = re.split(r"[.:]", home)[0]
@@ -67,6 +70,35 @@ class Registered(Source):
 
     def by_value(self) -> Any:
         return self.reference if self.is_found_by_name else replace(self.spec, entry_point=_creator(self.spec))
+
+    @property
+    def definition(self) -> Any:
+        return self.spec.id, registration(self.spec), self._loaded_creator()
+
+    @property
+    def packages(self) -> list[str]:
+        if not self.is_library:
+            return [self._package]
+        return [module] if (module := patched_module(self.spec)) else []
+
+    @property
+    def is_standard(self) -> bool:
+        usual = self._usual_arguments() if self.args else {}
+        has_usual_arguments = all(key in usual and are_alike(value, usual[key]) for key, value in self.args.items())
+        return has_usual_arguments and has_shipped_registration(self.spec) and not patched_module(self.spec)
+
+    def _loaded_creator(self) -> Any:
+        """None if it cannot be imported, which making the environment will explain."""
+        if extra_for(self.spec.id) == "mujoco":
+            choose_opengl()
+        with suppress(ImportError, AttributeError, gymnasium.error.Error):
+            return _creator(self.spec)
+
+    def _usual_arguments(self) -> dict[str, Any]:
+        creator = self._loaded_creator()
+        parameters = inspect.signature(creator).parameters.values() if creator else ()
+        defaults = {parameter.name: parameter.default for parameter in parameters}
+        return defaults | self.spec.kwargs | {"max_episode_steps": self.spec.max_episode_steps}
 
     @property
     def modules(self) -> list[str]:
@@ -103,6 +135,10 @@ class OldGymId(Source):
         self.gym = sys.modules["gym"]
         self.spec = self.gym.spec(env_id)
         self.reference = f"{module}:{env_id}" if module else env_id
+
+    @property
+    def definition(self) -> Any:
+        return self.spec.id, self.spec.kwargs, self.spec.max_episode_steps, _creator(self.spec)
 
     def _create(self, render_mode: str | None) -> Any:
         """Gym's own `make` would add wrappers that refuse the older of its two APIs."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from zoo.envs.objects import is_named, layers, own_wrappers, simulator_of, without
-from zoo.envs.trial import Trial, play_trial
+from zoo.envs.trial import Trial
 
 UNSAVED_STATISTICS = (
     "NormalizeObservation keeps statistics that are not saved with the model, which would play badly once loaded. "
@@ -63,13 +63,11 @@ def reward_warning(env: Any, shown: Sequence[Any] = (), paid: Sequence[Any] = ()
     return f"{_names(suspects)} changes the rewards, so scores are not the environment's own return."
 
 
-def state_warning(env: Any, first: Trial, first_beneath: Trial) -> str | None:
-    """Play the `first` trial again. If the simulator repeats itself and the wrappers do not, they keep state."""
-    if not first_beneath.observations or statistics_warning(env):
+def state_warning(env: Any, shown: Sequence[Trial], beneath: Sequence[Trial]) -> str | None:
+    """From two trials on one seed. If the simulator repeats itself and the wrappers do not, they keep state."""
+    if not beneath[0].observations or statistics_warning(env):
         return None
-    with recording_simulator(env) as beneath:
-        second = play_trial(env)
-    if not beneath.is_like(first_beneath) or replace(second, rewards=[]).is_like(first):
+    if not beneath[1].is_like(beneath[0]) or replace(shown[1], rewards=[]).is_like(shown[0]):
         return None
     return (
         f"{_names(own_wrappers(env))} seems to keep state from one episode to the next, such as running statistics, "

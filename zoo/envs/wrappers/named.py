@@ -64,6 +64,19 @@ def importable(wrapper: Wrapper) -> Wrapper:
     return str(named._replace(target=f"{import_named(file)}:{name}")) if file.endswith(".py") else wrapper
 
 
+def parts_of(wrapper: Wrapper) -> tuple[Any, ...]:
+    """Its class or function, and then its arguments. One that is not found is refused when it is applied."""
+    if isinstance(wrapper, partial):
+        return wrapper.func, wrapper.args, wrapper.keywords
+    if not isinstance(wrapper, str):
+        return wrapper, (), {}
+    named = NamedWrapper.parse(wrapper)
+    try:
+        return pkgutil.resolve_name(named.target), named.args, named.keywords
+    except (ImportError, AttributeError, ValueError):
+        return named
+
+
 def apply_wrapper(env: Any, wrapper: Wrapper) -> Any:
     if not isinstance(wrapper, str):
         return wrapper(env)

@@ -8,15 +8,12 @@ from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
-import numpy as np
 from gymnasium.spaces import Dict, Tuple
 from gymnasium.wrappers import TimeLimit
 
 from zoo.envs.objects import DEFAULT_WRAPPERS, accepts, innermost, is_gym_env, is_named, layers, rewrapped, without
 from zoo.envs.randomness import seeded_globals
 from zoo.errors import UsageError, ZooError, import_extra, quoted
-from zoo.spaces.actions import legal_action
-from zoo.spaces.masks import mask_of
 
 
 def old_gym_ids() -> Collection[str]:
@@ -36,7 +33,7 @@ def is_pair_with_info(result: Any, space: Any) -> bool:
 
 
 def speaks_old_api(env: Any) -> bool:
-    """Found by one reset and one step, since the same `gymnasium.Env` base class is used with either API."""
+    """Found without a step, which might move a real device. The same base class is used with either API."""
     if not all(accepts(innermost(env).reset, name) for name in ("seed", "options")):
         return True
     if is_gym_env(env) or _has_gym_spaces(env) or "mode" in inspect.signature(innermost(env).render).parameters:
@@ -44,18 +41,13 @@ def speaks_old_api(env: Any) -> bool:
     try:
         with seeded_globals(0):
             first = env.reset(seed=0)
-            if not is_pair_with_info(first, env.observation_space) or first[1] is None:
-                return True
-            result = env.step(
-                legal_action(env.action_space, mask_of(env, first[1], first[0]), np.random.default_rng(0))
-            )
     except ZooError:
         return False  # The survey will report it.
     except (TypeError, ValueError):  # A wrapper could not unpack what it was given.
         return True
     except Exception:
         return False
-    return not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], dict))
+    return not is_pair_with_info(first, env.observation_space) or first[1] is None
 
 
 def modernised(env: Any) -> Any:
@@ -82,6 +74,30 @@ def gymnasium_space(space: Any) -> Any:
     return _through_shimmy(holder).observation_space
 
 
+def _five_values(result: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    """What a step of either API returned, in today's form."""
+    if not isinstance(result, tuple | list) or len(result) not in (4, 5) or not isinstance(result[-1], dict | None):
+        raise UsageError(
+            "The environment's step must return (observation, reward, terminated, truncated, info), "
+            f"where info is a dict. It returned {quoted(result)}."
+        )
+    info = result[-1] or {}
+    if len(result) == 5:
+        return result[0], result[1], result[2], result[3], info
+    observation, reward, done, _ = result
+    truncated = bool(done and info.get("TimeLimit.truncated"))
+    return observation, reward, bool(done) and not truncated, truncated, info
+
+
+class FiveValues(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """For an environment whose `reset` was ported. Only a step shows whether `step` was too."""
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        result = self.env.step(action)
+        is_ported = type(result) is tuple and len(result) == 5 and type(result[4]) is dict
+        return result if is_ported else _five_values(result)
+
+
 class OldGymAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Takes either API for each method, since environments that were half ported mix them."""
 
@@ -105,18 +121,7 @@ class OldGymAdapter(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, info or {}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        result = self.old.step(action)
-        if not isinstance(result, tuple | list) or len(result) not in (4, 5) or not isinstance(result[-1], dict | None):
-            raise UsageError(
-                "The environment's step must return (observation, reward, terminated, truncated, info), "
-                f"where info is a dict. It returned {quoted(result)}."
-            )
-        info = result[-1] or {}
-        if len(result) == 5:
-            return result[0], result[1], result[2], result[3], info
-        observation, reward, done, _ = result
-        truncated = bool(done and info.get("TimeLimit.truncated"))
-        return observation, reward, bool(done) and not truncated, truncated, info
+        return _five_values(self.old.step(action))
 
     def render(self) -> Any:
         return self.old.render(mode=self.render_mode) if self._takes_mode else self.old.render()

@@ -1,0 +1,33 @@
+"""What a new agent takes over from the model that it starts from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from zoo.envs import trust
+from zoo.envs.objects import is_made
+from zoo.envs.task import Task
+from zoo.models.migrations import saved_settings
+from zoo.settings import EvaluationSettings, RunSettings, declared
+
+OF_THE_RUN = {*declared(RunSettings), *declared(EvaluationSettings)} - {"num_envs"}
+"""How long, and how, somebody else's run happened to go."""
+OF_ONE_COPY = {"one_copy", "num_envs", "horizon"}
+OF_THE_TASK = {"reward_scale", "reward_shift", "reward_clip", "training_limit", "episode_limit", "promote_at"}
+"""They are in the units of its rewards or episodes."""
+
+
+def continued_task(task: Task, config: Mapping[str, Any], has_own_wrappers: bool) -> Task:
+    """On the model's own id, its arguments and wrappers stay, as they do when it is scored."""
+    if task.id is None or task.id != config["env"] or is_made(task.source.given):
+        return task
+    wrappers = task.wrappers if has_own_wrappers else trust.saved_wrappers(config, task.imports)
+    return task.with_changes(trust.saved_arguments(config, task.args), wrappers)
+
+
+def inherited_settings(config: Mapping[str, Any], task: Task) -> dict[str, Any]:
+    """The settings that say what the model is and how it learns."""
+    settings = saved_settings(config)
+    left_out = OF_THE_RUN | (OF_ONE_COPY if settings.one_copy else set())
+    if not trust.is_same_task(config, trust.describe(task)):
+        left_out |= OF_THE_TASK
+    return {name: value for name, value in vars(settings).items() if name not in left_out}

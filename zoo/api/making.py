@@ -1,0 +1,177 @@
+"""New agents."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from zoo.api.fine_tuning import continued_task, inherited_settings
+from zoo.api.loading import AnyAgent, load, measured, with_weights
+from zoo.base.seeding import MAX_SEED
+from zoo.envs import trust
+from zoo.envs.backends.choose import choose_backend
+from zoo.envs.randomness import seeded_globals
+from zoo.envs.survey import Survey, glance, spaces_to_learn, survey
+from zoo.envs.task import Task
+from zoo.envs.wrappers.named import Wrapper
+from zoo.errors import UsageError, quoted, tell
+from zoo.locate import Located, locate
+from zoo.models.folder import ModelFolder
+from zoo.models.importers.continuing import continued_settings
+from zoo.models.importers.hyperparameters import read_config
+from zoo.models.importers.sources import Foreign
+from zoo.models.model import Setup
+from zoo.registry import IMPORTED, AgentSpec, agent_spec
+from zoo.settings import Settings, declared
+from zoo.spaces.compatibility import adapted
+from zoo.spaces.spaces import Spaces
+
+ONE_COPY_EVALUATION = {"evaluations": 4, "eval_episodes": 10}
+
+
+def _for_one_copy(settings: Settings, given: Mapping[str, Any], usual_envs: int) -> Settings:
+    """One environment takes all the steps of a cycle, and evaluations, which it plays one by one, are fewer."""
+    changes: dict[str, Any] = {"one_copy": True, "num_envs": 1}
+    if horizon := declared(type(settings)).get("horizon"):
+        copies = settings.num_envs if settings.num_envs > 1 else usual_envs
+        if "horizon" in given:
+            copies = given.get("num_envs", 1)
+        changes["horizon"] = int(min(vars(settings)["horizon"] * copies, horizon.high))
+    for name, most in ONE_COPY_EVALUATION.items():
+        if name not in given:
+            changes[name] = min(most, getattr(settings, name))
+    return replace(settings, **changes)
+
+
+def _choose_settings(spec: AgentSpec, task: Task, given: Mapping[str, Any], folder: ModelFolder | None) -> Settings:
+    inherited = inherited_settings(folder.config, task) if folder else {}
+
+    def choose(own: Mapping[str, Any]) -> Settings:
+        return spec.settings_for(task, {**inherited, **own})
+
+    settings = choose(given)
+    source = task.source
+    is_asked = settings.one_copy or (settings.num_envs == 1 and not source.is_library and "one_copy" not in given)
+    if source.is_vector or (not is_asked and source.can_copy):
+        return settings
+    usual_envs = choose({name: value for name, value in given.items() if name != "num_envs"}).num_envs
+    return _for_one_copy(settings, given, usual_envs)
+
+
+def _surveyed(bare_task: Task, settings: Settings, trained: Spaces | None) -> tuple[Task, Survey]:
+    """Random actions go only to a simulator: one of a library's, or one that can be copied and has no model yet."""
+    with seeded_globals(0):
+        task = bare_task.under(settings)
+    may_be_a_device = not task.is_trusted and (task.one_copy or trained is not None)
+    return task, glance(task, settings, trained) if may_be_a_device else survey(task, settings)
+
+
+def _starting_point(agent: str, found: Located | None, task: Task) -> tuple[ModelFolder | None, Any]:
+    """A folder of the agent's own, or else an imported model, loaded for the task."""
+    if found is None:
+        return None, None
+    if isinstance(found.folder, Foreign) or found.folder.agent == IMPORTED:
+        wrappers = task.wrappers or None
+        imported = load(found, env=task.source.given, env_args=task.args, wrappers=wrappers, imports=task.imports)
+        return None, imported
+    if found.folder.agent != agent:
+        raise UsageError(
+            f"That model belongs to the agent {quoted(found.folder.agent)}, so {agent} cannot start from it."
+        )
+    return found.folder, None
+
+
+def make(
+    agent: str,
+    env: Any,
+    *,
+    seed: int = 0,
+    device: str = "auto",
+    backend: str = "auto",
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
+    imports: Collection[str] = (),
+    config: Path | str | None = None,
+    start_from: Path | str | Located | None = None,
+    **settings: Any,
+) -> AnyAgent:
+    """A new agent.
+
+    Settings come from the agent's defaults, then its preset for the environment, then `config`, then the keywords.
+
+    Args:
+        agent: Its name, such as `ppo`.
+        env: A Gymnasium id, `module:Name`, a class, a function that makes an environment, or one that is made.
+        seed: On a CPU, the same seed gives the same weights.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        backend: What steps the training environments: `auto`, `gymnasium` or `envpool`.
+        env_args: Keyword arguments for the environment.
+        wrappers: Each is a function of the environment, or text such as `module:Name(key=value)`.
+        imports: Modules or .py files to import first, such as one that registers the id.
+        config: A TOML, YAML or JSON file of settings, or one of RL Zoo's hyperparameter files.
+        start_from: A model whose weights to take, with the settings that say how it learns. On its own id, its
+            arguments and wrappers stay too. It may be imported.
+        **settings: Any of those that `zoo settings AGENT` lists, or code of your own such as `encoder`.
+    """
+    spec = agent_spec(agent)
+    agent_class = spec.agent_class()
+    if isinstance(seed, bool) or not hasattr(seed, "__index__") or not 0 <= seed <= MAX_SEED:
+        raise UsageError(f"The seed must be a whole number from 0 to {MAX_SEED}, not {quoted(seed)}.")
+    given_parts = {name: settings.pop(name, None) for name in (*agent_class.policy_parts, *agent_class.training_parts)}
+    parts = {name: part for name, part in given_parts.items() if part is not None}
+    if not all(map(callable, parts.values())):
+        raise UsageError(f"{' and '.join(parts)} must be Python functions.")
+    from_file = read_config(Path(config).expanduser(), spec.settings, env) if config else {}
+    given = spec.settings.read(from_file) | spec.settings.read(settings)
+    found = locate(start_from) if isinstance(start_from, Path | str) else start_from
+
+    bare_task = Task.of(env, env_args, wrappers, imports)
+    folder, imported = _starting_point(agent, found, bare_task)
+    inherited: dict[str, Any] = {}
+    trained_spaces = None
+    if folder:
+        bare_task = continued_task(bare_task, folder.config, wrappers is not None or bool(bare_task.wrappers))
+        inherited = {key: folder.config[key] for key in ("reward_unit", "samples", "score_seed")}
+        inherited["source"] = folder.config.get("source", {})
+        trained_spaces = Spaces.from_json(folder.config["spaces"])
+    elif imported:
+        given = continued_settings(agent, spec, imported, given, parts)
+        bare_task = imported.setup.task()
+        inherited = {"reward_unit": 1.0, "source": imported.setup.source}
+        trained_spaces = imported.spaces
+    with seeded_globals(0):  # The first copy may draw its layout as it is built.
+        chosen = _choose_settings(spec, bare_task, given, folder)
+    task, surveyed = _surveyed(bare_task, chosen, trained_spaces)
+    if surveyed.is_zero_sum and "self_play" not in given and not found:
+        tell("One player's gain is the other's loss, so self_play is on. It is scored against a random player.")
+        chosen = replace(chosen, self_play=True)
+        task, surveyed = _surveyed(bare_task, chosen, trained_spaces)
+    choose_backend(backend, task, chosen)
+    spaces = spaces_to_learn(surveyed, "encoder" in parts)
+    if trained_spaces:
+        spaces = adapted(trained_spaces, surveyed.spaces, task.name)
+    setup = Setup(
+        name=agent,
+        settings=chosen,
+        spaces=spaces,
+        environment=trust.describe(task),
+        task=lambda: task,
+        seed=int(seed),
+        device=device,
+        backend=backend,
+        parts=parts,
+        survey=None if found and not task.is_trusted else surveyed._replace(spaces=spaces),
+        wrapper_classes=surveyed.wrappers,
+        **inherited,
+    )
+    if found and folder:
+        made = with_weights(agent_class, setup, folder, found.origin)
+        if not (task.is_trusted and trust.is_same_task(folder.config, setup.environment)):
+            made.forget_rewards()
+        return made
+    measured(agent_class, setup)
+    made = agent_class(setup)
+    if imported:
+        made.policy.adopt(imported.policy)
+        made.origin = imported.setup.source.get("name", imported.origin)
+    return made

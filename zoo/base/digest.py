@@ -1,0 +1,203 @@
+"""A hash of what some objects are and do: their contents, their code, and the variables that the code reads.
+
+Installed code counts by its name alone. Nothing depends on an address, a comment or the state of a random generator,
+so another process that has the same objects gets the same hash.
+"""
+
+import hashlib
+import inspect
+import os
+import random
+import site
+import sys
+import sysconfig
+import zlib
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Mapping
+from functools import cache, cached_property, partial
+from pathlib import Path
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zoo.base.files import checksum
+
+OUR_PACKAGES = ("zoo", "zoo_agents", "zoo_cards", "zoo_cli")
+MAX_DEPTH = 60
+"""Beyond this, as in a long linked list, an object counts by its type."""
+LONG_LIST = 1000
+
+_SCALARS = (type(None), bool, int, float, complex, str, bytes)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+
+class Contents(NamedTuple):
+    """What `read_contents` found."""
+
+    variables: dict[str, str]
+    """A hash for each object, and for each global, class attribute and closed-over variable that it reaches."""
+    words: set[str]
+    """The names and text that its code spells out, and the keys and items of its tables."""
+    texts: set[str]
+    """All of its text. Some may name files."""
+
+    def digest(self, ignoring: Collection[str] = ()) -> str:
+        return _hash(sorted(item for item in self.variables.items() if item[0] not in ignoring))
+
+    def files_digest(self) -> str:
+        """Of the contents of every file that it names."""
+        paths = (os.path.expanduser(text) for text in self.texts if "." in text and "\0" not in text)
+        return _hash(sorted(_file_checksum(path, os.stat(path).st_mtime_ns) for path in paths if os.path.isfile(path)))
+
+    def differences(self, other: "Contents") -> frozenset[str]:
+        """The variables that have another value there."""
+        return frozenset(name for name, _ in self.variables.items() ^ other.variables.items())
+
+
+def read_contents(objects: Mapping[str, Any], packages: Collection[str] = ()) -> Contents:
+    """The user's own code is looked into, and so is that of these installed `packages`."""
+    reader = _Reader(tuple(f"{package}." for package in packages))
+    reader.note("", objects, objects)
+    variables = {name: _hash(sorted(values)) for name, values in reader.variables.items()}
+    return Contents(variables, reader.words, reader.texts)
+
+
+def are_alike(first: Any, second: Any) -> bool:
+    """Equality for objects of any kind, such as arrays and tables, whose `==` gives no single answer."""
+    return read_contents({"": first}).variables == read_contents({"": second}).variables
+
+
+@cache
+def _installed_folders() -> tuple[str, ...]:
+    return (sysconfig.get_path("stdlib"), sys.base_prefix, site.getusersitepackages(), *site.getsitepackages())
+
+
+def is_users_module(name: str) -> bool:
+    """Whether it is the script or notebook that is running, or a file that was not installed."""
+    file = getattr(sys.modules.get(name), "__file__", None)
+    is_source = isinstance(file, str) and file.endswith(".py") and not file.startswith(_installed_folders())
+    return name == "__main__" or (is_source and name.partition(".")[0] not in OUR_PACKAGES)
+
+
+def _hash(value: Any) -> str:
+    return hashlib.blake2b(ascii(value).encode(), digest_size=16).hexdigest()
+
+
+@cache
+def _file_checksum(path: str, modified: int) -> str:
+    """`modified` is part of the cache's key."""
+    return checksum(Path(path)) if os.access(path, os.R_OK) else ""
+
+
+def _name(thing: Any) -> str:
+    return f"{getattr(thing, '__module__', '')}.{getattr(thing, '__qualname__', '')}"
+
+
+def _names_in(code: CodeType) -> set[str]:
+    nested = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return {name for name in code.co_names if not name.startswith("__")}.union(*nested)
+
+
+class _Reader:
+    def __init__(self, prefixes: tuple[str, ...]) -> None:
+        self.prefixes = prefixes
+        self.variables: dict[str, set[str]] = defaultdict(set)
+        self.words: set[str] = set()
+        self.texts: set[str] = set()
+        self._depth = 0
+        self._seen: dict[int, tuple[Any, str]] = {}
+        """It holds each object too, so that no other gets the same id."""
+
+    def read(self, value: Any) -> str:
+        if isinstance(value, _GENERATORS):
+            value = None  # As it is before its first use.
+        if type(value) in _SCALARS:
+            if isinstance(value, str):
+                self.texts.add(value)
+            return repr(value)
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, _name(type(value))  # For an object that contains itself.
+            if self._depth < MAX_DEPTH:
+                self._depth += 1
+                self._seen[id(value)] = value, _hash(self._parts(value))
+                self._depth -= 1
+        return self._seen[id(value)][1]
+
+    def _looks_into(self, module: object) -> bool:
+        return isinstance(module, str) and (f"{module}.".startswith(self.prefixes) or is_users_module(module))
+
+    def _parts(self, value: Any) -> Any:
+        if isinstance(value, ModuleType):
+            return value.__name__
+        if isinstance(value, type):
+            return self._class(value) if self._looks_into(value.__module__) else _name(value)
+        if isinstance(value, FunctionType):
+            is_open = self._looks_into(value.__globals__.get("__name__"))
+            return self._function(value) if is_open else (_name(value), self.read(vars(value).get("__wrapped__")))
+        if isinstance(value, CodeType):
+            self.words |= {*value.co_names, *(text for text in value.co_consts if isinstance(text, str))}
+            return value.co_code, value.co_names, self.read(value.co_consts)
+        if isinstance(value, dict):
+            self.words |= {key for key in value if isinstance(key, str)}
+            return sorted((self.read(key), self.read(item)) for key, item in list(value.items()))
+        if isinstance(value, set | frozenset):
+            return sorted(self._items(value))
+        if isinstance(value, list | tuple | deque):
+            return self._items(value)
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            return value.dtype.str, value.shape, zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+        return self.read(self._plainer(value))
+
+    def _items(self, items: Any) -> list[Any]:
+        if len(items) > LONG_LIST and set(map(type, items)) <= set(_SCALARS):
+            return list(map(repr, items))
+        self.words |= {item for item in items if isinstance(item, str)}
+        return [self.read(item) for item in list(items)]
+
+    def _plainer(self, value: Any) -> Any:
+        """The objects that make up one of any other kind."""
+        if isinstance(value, MethodType):
+            return value.__func__, value.__self__
+        if isinstance(value, partial):
+            return value.func, value.args, value.keywords
+        if isinstance(value, property | cached_property):
+            return value.fget if isinstance(value, property) else value.func
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if wrapped := inspect.getattr_static(value, "__wrapped__", None):  # As by a cache or `staticmethod`.
+            return getattr(value, "__func__", wrapped)
+        if type(value).__module__.partition(".")[0] in OUR_PACKAGES and not hasattr(type(value), "step"):
+            return type(value)
+        try:
+            if hasattr(type(value), "detach") and hasattr(type(value), "numpy"):
+                return value.detach().cpu().numpy()
+            if hasattr(type(value), "step"):  # Many environments pickle as their arguments, without their state.
+                return type(value), vars(value)
+            recipe = value.__reduce_ex__(4)
+            return recipe if isinstance(recipe, str) else (*recipe[:3], *(list(rest or ()) for rest in recipe[3:5]))
+        except Exception:  # A lock, a socket or a simulator's handle does not show what it holds.
+            return type(value)
+
+    def note(self, owner: str, values: Mapping[str, Any], names: Iterable[str]) -> None:
+        for name in sorted(names):
+            # Functions and classes that one factory made share their names, so a name may have several values.
+            self.variables[f"{owner}.{name}"].add(self.read(values[name]))
+
+    def _class(self, kind: type) -> Any:
+        members = dict(vars(kind))
+        names = [name for name in members if callable(members[name]) or not name.startswith(("__", "_abc_"))]
+        self.note(_name(kind), members, names)
+        return _name(kind), self.read(kind.__bases__)
+
+    def _function(self, function: FunctionType) -> Any:
+        names = _names_in(function.__code__)
+        scope = function.__globals__
+        self.note(scope["__name__"], scope, names & scope.keys())
+        for module in (scope[name] for name in names & scope.keys()):  # As in `config.GRAVITY`.
+            if isinstance(module, ModuleType) and self._looks_into(module.__name__):
+                self.note(module.__name__, vars(module), names & vars(module).keys())
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        closed_over = {name: cell.cell_contents for name, cell in cells if cell != CellType()}
+        self.note(_name(function), closed_over, closed_over.keys() - {"__class__"})
+        return self.read((function.__code__, function.__defaults__, function.__kwdefaults__))

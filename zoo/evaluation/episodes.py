@@ -1,0 +1,127 @@
+"""Playing whole episodes, also in an environment that may never end one."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from zoo.base.machine import cores
+from zoo.collect.collector import Collector
+from zoo.collect.rollout import Episode
+from zoo.envs.backends.batch import EnvBatch
+from zoo.envs.backends.choose import open_batch
+from zoo.envs.task import Task
+from zoo.models.model import Model
+from zoo.policy import Actor
+
+EPISODES_AT_ONCE = 50
+PATIENCE = 2000
+"""Steps for which a whole batch plays on, before one episode goes on alone to show whether it ends."""
+SMALL_EVALUATION = 30_000
+"""Steps. An evaluation that cannot take more is always played in full."""
+
+Seats = list[Episode]
+"""One episode, as each agent in it had it."""
+
+
+def open_evaluation_batch(
+    model: Model[Any, Any], episodes: int, task: Task | None = None, workers: int = 0
+) -> EnvBatch:
+    """Where a seed does not decide the episode, fresh copies may all begin with the same one. So one plays them all."""
+    size = min(EPISODES_AT_ONCE, episodes) if model.survey.is_repeatable else 1
+    workers = workers or min(cores(), model.settings.workers)
+    return open_batch(task or model.task, model.survey, size, "gymnasium", workers)
+
+
+class EpisodePlayer:
+    def __init__(
+        self, model: Model[Any, Any], batch: EnvBatch, deterministic: bool, check: Callable[[], None] = lambda: None
+    ) -> None:
+        """`check` runs between steps, and may raise to stop early."""
+        self.model = model
+        self.batch = batch
+        self.actor: Actor = partial(model.policy, deterministic=deterministic)
+        self.check = check
+        self.limit = model.episode_limit
+        self.repeat = model.settings.action_repeat
+        self.cuts: dict[int, int] = {}
+        """For the seed of each episode that did not end by itself, the steps after which it was cut off."""
+
+    def play(self, seeds: Sequence[int], allowance: float = math.inf) -> dict[int, Seats]:
+        """Each seed's episode, played to its end however long it takes, so that short ones are not favoured.
+
+        If none ends by itself, only the first seeds are played: those that fit in `allowance` steps, and at least one.
+        """
+        if self.limit.is_unneeded:
+            return dict(self._episodes(seeds))
+        played: dict[int, Seats] = {}
+        while waiting := [seed for seed in seeds if seed not in played]:
+            slow_seed = self._play_short_ones(waiting, self._patience(waiting, allowance), played)
+            if slow_seed is not None and self._is_endless(slow_seed, played):
+                if played.keys() <= self.cuts.keys():
+                    seeds = seeds[: int(min(len(seeds), max(1, allowance // self.limit.steps)))]
+                self._play_short_ones([seed for seed in seeds if seed not in played], math.inf, played)
+        return {seed: played[seed] for seed in seeds}
+
+    def _steps(self, seats: Seats) -> int:
+        return self.repeat * max(episode.length for episode in seats)
+
+    def _patience(self, seeds: Sequence[int], allowance: float) -> float:
+        """For how long to play side by side. 0 means that the first episode is played alone."""
+        limit = self.limit
+        if limit.is_settled and len(seeds) * limit.steps <= max(allowance, SMALL_EVALUATION):
+            return math.inf
+        at_once = min(self.batch.size, len(seeds))
+        if at_once == 1 or (limit.is_settled and limit.was_reached):
+            return 0
+        return int(min(limit.steps, max(2 * limit.longest, min(PATIENCE, allowance // at_once))))
+
+    def _play_short_ones(self, seeds: Sequence[int], patience: float, played: dict[int, Seats]) -> int | None:
+        """Add to `played` until an episode takes `patience` steps, and give that one's seed."""
+        if not patience:
+            return seeds[0]
+        limit = self.limit.steps
+        for seed, seats in self._episodes(seeds, int(min(patience, limit))):
+            steps = self._steps(seats)
+            if steps >= patience:
+                return seed
+            self.limit.saw(steps, limit)
+            played[seed] = seats
+            if self.limit.was_reached:
+                self.cuts[seed] = limit
+        return None
+
+    def _is_endless(self, seed: int, played: dict[int, Seats]) -> bool:
+        """Play one episode alone, which tells a long task from an endless one at the least cost."""
+        was_settled = self.limit.is_settled
+        self._play_short_ones([seed], math.inf, played)
+        if self.limit.was_reached and not was_settled:
+            del played[seed]  # It is played again, for as long as the others.
+            logging.getLogger("zoo").warning(
+                f"An episode had not ended after {self.cuts.pop(seed):,} steps, so episodes are now cut off after "
+                f"{self.limit.steps:,}. The setting episode_limit chooses another length, and saves this wait."
+            )
+        return self.limit.was_reached
+
+    def _episodes(self, seeds: Sequence[int], most_steps: int = 0) -> Iterator[tuple[int, Seats]]:
+        """The one loop that plays episodes. It yields each as it ends."""
+        collector = Collector(self.batch, self.model.policy, check=self.check)
+        under_way: dict[int, Seats] = defaultdict(list)
+        for episodes in collector.play(self.actor, seeds, longest=math.ceil(most_steps / self.repeat)):
+            for episode in episodes:
+                under_way[episode.job].append(episode)
+            for job in [job for job in under_way if not collector.is_playing(job)]:
+                yield seeds[job], under_way.pop(job)
+
+
+def task_as_played(model: Model[Any, Any], seed: int, deterministic: bool) -> Task:
+    """The model's task with the limit that a score would have. Finding it may take one episode."""
+    limit = model.episode_limit
+    if not (limit.is_unneeded or limit.is_settled or (model.task.one_copy and not model.task.source.is_vector)):
+        with closing(open_evaluation_batch(model, 1)) as batch:
+            EpisodePlayer(model, batch, deterministic).play([seed])
+    return replace(model.task, episode_limit=limit.steps)

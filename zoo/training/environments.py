@@ -1,0 +1,77 @@
+"""The environments that a run trains in. Between short calls of `train` they stay open, so that episodes go on."""
+
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from zoo.base.seeding import training_seed
+from zoo.collect.collector import Collector
+from zoo.collect.selfplay import League
+from zoo.envs import own_state
+from zoo.envs.backends.batch import EnvBatch
+from zoo.envs.backends.choose import open_batch
+from zoo.envs.survey import Survey
+from zoo.envs.task import Task
+from zoo.evaluation.episodes import EPISODES_AT_ONCE
+from zoo.training.trainable import Trainable
+
+
+def _opened(stack: ExitStack, task: Task, survey: Survey, workers: int, size: int, backend: str) -> EnvBatch:
+    return stack.enter_context(closing(open_batch(task, survey, size, backend, workers)))
+
+
+class TrainingEnvironments:
+    """They are closed by `close`, or else when the agent is gone or the program ends."""
+
+    def __init__(self, agent: Trainable[Any, Any], backend: str) -> None:
+        stack = ExitStack()
+        self.close = weakref.finalize(self, stack.close)
+        self._left_as: tuple[Any, ...] = ()
+        try:
+            self._open(agent, backend, stack)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, agent: Trainable[Any, Any], backend: str, stack: ExitStack) -> None:
+        settings, survey, state = agent.settings, agent.survey, agent.run_state
+        self.episode_limit = agent.episode_limit.steps
+        task = replace(agent.task.for_training(), episode_limit=self.episode_limit)
+        workers = 1 if survey.has_opponent else settings.workers  # Opponents live in this process.
+        opened = partial(_opened, stack, task, survey, workers)
+        batch = opened(settings.environments, backend)
+        is_same_environment = task.one_copy and state.is_environment_restored
+        if survey.keeps_state and state.environments and not is_same_environment:
+            batch.set_states(own_state.from_text(state.environments))
+        seed = training_seed(agent.seed, agent.team.rank, state.history.steps)
+        self.collector = Collector(batch, agent.policy, seed, repeat=settings.action_repeat)
+        self.collector.spare = cache(partial(opened, min(EPISODES_AT_ONCE, batch.size), "gymnasium"))
+        self.league = League(agent.policy, settings, state.opponents, batch) if survey.has_opponent else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the agent opens environments of its own."""
+        return type(None), ()
+
+    def leave_open(self, agent: Trainable[Any, Any]) -> None:
+        self.collector.check = lambda: None  # The last one refers to the agent, which could then not be freed.
+        self._left_as = _situation(agent)
+        agent.open_environments = self
+
+
+def _situation(agent: Trainable[Any, Any]) -> tuple[Any, ...]:
+    """An instance's contents include its state, so they show whether the user has played in it."""
+    return agent.run_state.history.steps, agent.policy.device, agent.task.contents().digest()
+
+
+def environments_for(agent: Trainable[Any, Any], backend: str, check: Callable[[], None]) -> TrainingEnvironments:
+    """Those that the last call left open, unless something has changed since."""
+    environments = agent.open_environments
+    if environments is None or environments._left_as != _situation(agent):
+        agent.close_training_environments()
+        environments = TrainingEnvironments(agent, backend)
+    agent.open_environments = None
+    environments.collector.check = check
+    return environments

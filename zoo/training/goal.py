@@ -1,0 +1,64 @@
+"""How far a call of `train` is to go, and where its schedules stand."""
+
+import math
+
+from zoo.errors import UsageError
+from zoo.settings import Settings
+from zoo.training.state import History
+from zoo.training.trainable import Budget
+
+MAX_MINUTES = 1_000_000
+FIRST_CYCLE_SHARE = 0.05
+"""Of the time to train for, at most, goes to the environment's steps before the speed is known."""
+SLOW_STEP_SECONDS = 0.05
+"""Stands for the cost of a step that has not been timed."""
+
+
+def set_goal(
+    history: History, usual_steps: int, steps: int | None, minutes: float | None, stop_at: float | None, now: float
+) -> None:
+    """Without `steps` or `minutes`, an interrupted run keeps its goal. `now` is on the clock of `history.seconds`."""
+    if stop_at is not None and not math.isfinite(stop_at):
+        raise UsageError("The score to stop at must be a finite number.")
+    if minutes is not None and steps is not None:
+        raise UsageError("Give either steps or minutes, not both.")
+    if minutes is not None and not 0 < minutes < MAX_MINUTES:
+        raise UsageError(f"The minutes to train for must be above 0 and below {MAX_MINUTES:,}, not {minutes}.")
+    is_interrupted = history.total and not history.finished
+    if steps is not None or minutes is not None or not is_interrupted:
+        history.total = history.steps + (usual_steps if steps is None else Settings(steps=steps).steps)
+        history.first_step = history.steps
+        history.stop_at = None
+        history.minutes = minutes
+        # The time runs from the start of the command, which is where `history.seconds` left off.
+        history.timer = None if minutes is None else [history.steps, now, history.seconds + 60 * minutes]
+    if stop_at is not None:
+        history.stop_at = stop_at
+
+
+def is_piece(history: History) -> bool:
+    """Whether this call adds no more than the run already has, as each call in a loop does."""
+    return history.total - history.first_step <= history.first_step
+
+
+def schedule_progress(history: History, planned_steps: int) -> float:
+    """From 0 to 1. Pieces follow the schedule of one run of `planned_steps` for as long as they fit in it.
+
+    Any other call runs the schedules to their end, from no later than half way. Were they only stretched, a short call
+    would find them spent.
+    """
+    first, total = history.first_step, history.total
+    is_short = total - first < first
+    if is_short and total <= planned_steps:
+        return history.steps / planned_steps
+    start = min(first / total, 0.5)
+    return start + (1 - start) * (history.steps - first) / (total - first)
+
+
+def next_budget(history: History, planned_steps: int, step_seconds: float) -> Budget:
+    """Under a timer, a slow simulator's first cycle must not take all the time."""
+    total = history.total
+    if history.timer and history.steps == history.timer[0]:
+        seconds = FIRST_CYCLE_SHARE * (history.timer[2] - history.timer[1])
+        total = min(total, history.steps + max(1, int(seconds / (step_seconds or SLOW_STEP_SECONDS))))
+    return Budget(history.steps, total, schedule_progress(history, planned_steps))
