@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from zoo.errors import UsageError, quoted, suggestion
 from zoo.models.folder import CONFIG, ModelFolder, variant
 from zoo.models.importers.sources import Foreign, find_foreign
-from zoo.models.origin import PRIVATE_MODEL
+from zoo.models.origin import LOCAL_MODEL, PRIVATE_MODEL
 from zoo.registry import agent_names, agent_spec, pretrained_folders
 from zoo.training.run_folder import MODEL, RUNS, STATE, read_state
 
@@ -50,7 +50,7 @@ def _by_names(agent: str, env: str, pretrained: bool) -> Located:
     changed_run = None
     for run, is_standard in () if pretrained else _finished_runs(agent, env):
         if is_standard:
-            return Located(ModelFolder(run / MODEL), f"your newest finished run, {run}", "a local model")
+            return Located(ModelFolder(run / MODEL), f"your newest finished run, {run}", LOCAL_MODEL)
         changed_run = changed_run or run
     models = [model for model in pretrained_models() if model.agent == agent]
     for model in sorted(models, key=lambda model: model.variant):
@@ -81,8 +81,8 @@ def locate(model: Path | str, env: str | None = None, pretrained: bool = False) 
     if path.exists():
         folder = path / MODEL if not (path / CONFIG).exists() and (path / MODEL).is_dir() else path
         if not (folder != path and (folder / CONFIG).exists()) and (foreign := find_foreign(path)):
-            return Located(foreign, str(foreign.path / foreign.files.model), foreign.name, foreign.name)
-        return Located(ModelFolder(folder), str(folder), "a local model")
+            return Located(foreign, str(foreign.path / foreign.files.model), foreign.origin, foreign.name)
+        return Located(ModelFolder(folder), str(folder), LOCAL_MODEL)
     # runs/typo is a missing folder, not a Hub user called "runs".
     is_local = (
         isinstance(model, Path) or path.parts[:1] in (RUNS.parts, ("..",)) or str(model).startswith((".", "/", "~"))

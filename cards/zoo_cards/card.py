@@ -15,7 +15,7 @@ from zoo.base.text import duration, is_of_ordinary_size, number
 from zoo.envs.sources.families import extra_for
 from zoo.errors import printable
 from zoo.models.commands import command, environment_flags, needed_modules, permissions
-from zoo.models.folder import CARD, CURVE, LIBRARY, REPLAY, ModelFolder, is_own_card, sealed_card
+from zoo.models.folder import CARD, CURVE, LIBRARY, REPLAY, ModelFolder, is_own_card, score_notes, sealed_card
 from zoo.models.migrations import saved_settings
 from zoo.registry import IMPORTED, agent_names, agent_spec, model_spec
 from zoo.settings import Settings, declared, typed
@@ -35,9 +35,16 @@ def _algorithm(model: ModelFolder) -> str:
     )
 
 
+def _task_name(model: ModelFolder) -> str:
+    """A leaderboard must not take a changed task for the one that its id means."""
+    if model.env is None:
+        return "custom"
+    return model.env if model.config["is_standard"] else f"{model.env}-modified"
+
+
 def _metadata(model: ModelFolder) -> str:
     """The Hub's conventions for reinforcement learning, which its preview and leaderboards read."""
-    env, results = printable(model.env or "custom"), model.results
+    env, results = printable(_task_name(model)), model.results
     tags = [env, "reinforcement-learning", "deep-reinforcement-learning", LIBRARY, _algorithm(model)]
     metadata: dict[str, Any] = {"library_name": LIBRARY, "pipeline_tag": "reinforcement-learning", "tags": tags}
     metadata |= credit_metadata(model.config.get("source", {}))
@@ -63,10 +70,15 @@ def _score(model: ModelFolder) -> str:
         seeds = (
             "They played no part in training, but this is the evaluation that ended the run by confirming its target."
         )
-    return (
-        f"**Score: {number(results['mean_reward'])} ± {number(results['std_reward'])}**, the mean and standard "
-        f"deviation of the greedy policy's return over {count:,} episodes of the environment itself, on seeds "
-        f"{first} to {first + count - 1}. {seeds}"
+    samples = model.config["samples"]
+    task = "the environment itself" if model.config["is_standard"] or not model.env else "the modified environment"
+    return " ".join(
+        [
+            f"**Score: {number(results['mean_reward'])} ± {number(results['std_reward'])}**, the mean and standard "
+            f"deviation of the {'' if samples else 'greedy '}policy's return over {count:,} episodes of {task}, on seeds "
+            f"{first} to {first + count - 1}. {seeds}",
+            *score_notes(results, samples),
+        ]
     )
 
 
@@ -177,7 +189,7 @@ def render(model: ModelFolder, reference: str) -> str:
     video = f"https://huggingface.co/{reference}/resolve/main/{REPLAY}" if "/" in reference else REPLAY
     filled = Template(TEMPLATE.read_text("utf-8")).substitute(
         metadata=_metadata(model),
-        title=f"{text(_algorithm(model).upper())} on {text(model.env or 'a custom environment')}",
+        title=f"{text(_algorithm(model).upper())} on {text(_task_name(model) if model.env else 'a custom environment')}",
         credit=credit(model.config.get("source", {}), is_conversion=model.agent == IMPORTED),
         score=_score(model),
         replay=f'<video src="{video}" controls autoplay loop muted></video>' * (model.path / REPLAY).exists(),

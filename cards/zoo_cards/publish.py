@@ -1,9 +1,11 @@
 """From a model to a Hub repository with a score, a replay and a card."""
 
+import copy
 import re
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +23,8 @@ from zoo_cards.card import render, write_card
 _LICENCE_ONLY = re.compile(rb"---\n(license\w*: .*\n)+---\s*")
 """The README that the Hub gives a repository that was created with a licence."""
 _LICENCE_LINE = re.compile(rb"^license\w*: .*\n", re.M)
-_OUR_ENTRIES = ("library", "format_version", "spaces", "settings", "seed", "reward_unit", "versions", CHECKSUM)
+_OUR_ENTRIES = {"library", "format_version", "spaces", "settings", "seed", "reward_unit", "versions", CHECKSUM}
+_OUR_ENTRIES |= {"is_standard", "samples", "score_seed"}
 """Any other entry of a config may hold words of the user's."""
 
 
@@ -38,6 +41,22 @@ class Pushed(NamedTuple):
     """What those files say that came from the user or their machine."""
 
 
+def _environment(agent: Any) -> dict[str, Any]:
+    """As it is now, since it is about to be scored."""
+    from zoo.envs.trust import describe
+
+    saved = agent.setup.environment
+    found = describe(agent.task) | {"imports": saved["imports"]}
+    return found | {"env": saved["env"], "is_standard": saved["is_standard"] and found["is_standard"]}
+
+
+def _save_for_sharing(agent: Any, folder: Path) -> None:
+    shared = copy.copy(agent)
+    shared.setup = replace(agent.setup, environment=_environment(agent))
+    shared.results = dict(agent.results)
+    shared.save(folder)
+
+
 def _build(folder: Path, agent: Any, repo: str, in_place: bool) -> list[str]:
     """Make `folder` hold all that is to be published, and give notes for the user."""
     from zoo.envs.rendering import CannotRender
@@ -45,7 +64,7 @@ def _build(folder: Path, agent: Any, repo: str, in_place: bool) -> list[str]:
     from zoo.evaluation.video import record
 
     if not in_place:
-        agent.save(folder)
+        _save_for_sharing(agent, folder)
     model, notes = ModelFolder(folder), []
     if model.results.get("method") != "held_out" or model.results["episodes"] < 100:
         model.add_results(evaluate(agent).as_score())
@@ -120,12 +139,16 @@ def push(
         if local and ((run := local.path.resolve().parent) / STATE).exists():
             stack.enter_context(locked(run))  # Training would replace the model in mid-upload.
         agent = load(found, **own) if found else model
-        # Other arguments make it a model of another environment.
-        in_place = bool(local and all(local.config[k] == v for k, v in agent.setup.environment.items()))
+        # Other arguments make it a model of another environment, and an earlier release saved more of the user's text.
+        in_place = bool(
+            local and local.is_current and all(local.config[k] == v for k, v in _environment(agent).items())
+        )
         if local and in_place:
             folder = local.path
         else:
             folder = RUNS / "hub" / slug(repo) if dry_run else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            if local and is_own_card(local.path / CARD):
+                write_bytes(folder / CARD, (local.path / CARD).read_bytes())
         own_card = folder / CARD if is_own_card(folder / CARD) else None
         kept_card = None if force else _card_to_keep(remote, own_card)
         notes = _check_credit(kept_card or own_card, agent.setup.source) + _build(folder, agent, repo, in_place)

@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
+from zoo.envs.task import kinds_of
 from zoo.models.commands import command, environment_flags
 from zoo.models.folder import ModelFolder
 from zoo.models.migrations import saved_settings
-from zoo.models.origin import IN_MEMORY, Cloning, split_origin
+from zoo.models.origin import IN_MEMORY, OWN_DATASET, Cloning, split_origin
 from zoo.registry import agent_spec
 from zoo.settings import typed
 from zoo.spaces.spaces import Spaces
@@ -19,10 +20,11 @@ ADJUSTED_FOR_ONE_COPY = ("one_copy", "num_envs", "horizon", "evaluations", "eval
 def _possible_presets(model: ModelFolder, spaces: Spaces, pixels: bool) -> list[dict[str, Any]]:
     """A stack of vectors can look like a picture, but the preset was chosen before stacking."""
     spec = agent_spec(model.agent)
+    preset_id = model.env if model.config["is_standard"] else None
     is_stacked = model.config["settings"].get("frame_stack", 1) > 1 and not pixels
-    kinds = spaces.kinds(pixels)
-    all_kinds = [kinds, *[[kind for kind in kinds if kind != "images"]] * is_stacked]
-    return [spec.settings.layered(spec.preset(model.env, some), {"pixels": pixels}).to_json() for some in all_kinds]
+    kinds = kinds_of(spaces, model.env, pixels)
+    all_kinds = [kinds, *[[kind for kind in kinds if kind not in ("images", "atari")]] * is_stacked]
+    return [spec.settings.layered(spec.preset(preset_id, some), {"pixels": pixels}).to_json() for some in all_kinds]
 
 
 def _settings_to_give(model: ModelFolder, spaces: Spaces, has_start: bool) -> dict[str, Any]:
@@ -64,7 +66,7 @@ def _command(model: ModelFolder, settings: dict[str, Any], origin: str | None, c
     if origin:
         words += ["--from", _start(model, origin)]
     for cloning in clonings:
-        words += ["--demos", "DATASET" if cloning.name == IN_MEMORY else cloning.name]
+        words += ["--demos", "DATASET" if cloning.name in (IN_MEMORY, OWN_DATASET) else cloning.name]
     return code_block("sh", [command(*words)])
 
 
@@ -82,7 +84,7 @@ def _python(model: ModelFolder, settings: dict[str, Any], origin: str | None, cl
     lines += ["    " + ", ".join(arguments[first : first + 4]) + "," for first in range(0, len(arguments), 4)]
     lines.append(")")
     for cloning in clonings:
-        episodes = "episodes" if cloning.name == IN_MEMORY else repr(cloning.name)
+        episodes = "episodes" if cloning.name in (IN_MEMORY, OWN_DATASET) else repr(cloning.name)
         lines.append(f"agent.imitate({', '.join(filter(None, [episodes, cloning.arguments]))})")
     if "steps" in model.results or not clonings:
         lines.append(f"agent.train(stop_at={options['stop_at']!r})" if "stop_at" in options else "agent.train()")
@@ -94,6 +96,10 @@ def retrain(model: ModelFolder, spaces: Spaces) -> str:
     settings = _settings_to_give(model, spaces, has_start=origin is not None)
     notes = [f"It began from the weights of {text(origin)}."] if origin else []
     notes += [f"It first cloned {text(cloning.name)}." for cloning in clonings]
+    if model.results.get("stretches", 1) > 1:
+        notes.append("Its run was stopped and resumed, so one run of this recipe gives other weights.")
+    elif "minutes" in model.results:
+        notes.append("Its run followed a timer, so this recipe gives other weights.")
     has_own_code = model.env is None or bool(model.config["custom_parts"])
     if has_own_code:
         notes.append("It was trained from Python with its author's own code, which you must supply.")

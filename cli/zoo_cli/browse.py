@@ -8,6 +8,7 @@ from zoo.base.extras import extra_by_name
 from zoo.errors import UsageError
 from zoo.locate import pretrained_models
 from zoo.models.commands import environment_flags
+from zoo.models.folder import score_notes
 from zoo.models.importers.sources import Foreign
 from zoo.registry import agent_names, agent_spec
 from zoo.settings import declared, typed
@@ -30,6 +31,7 @@ def info(model: o.Model, pretrained: o.Pretrained = False, as_json: o.Json = Fal
             "algorithm": config["settings"].get("algorithm"),
             "environment": " ".join([(folder.env or "made in Python") + folder.variant, *environment_flags(config)]),
             "score": score(results.get("mean_reward"), results.get("std_reward")) + episodes,
+            "note": " ".join(score_notes(results, config["samples"])),
             "training": "steps" in results and f"{results['steps']:,} steps in {results.get('seconds', 0):,.0f} s",
             "weights": "best_step" in results and f"from step {results['best_step']:,}",
             "hardware": results.get("hardware"),

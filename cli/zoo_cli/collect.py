@@ -17,8 +17,8 @@ def collect(
     model: o.Model,
     out: Annotated[str, Option(metavar="DATASET", help=_OUT_HELP)],
     episodes: Episodes = 10,
-    seed: o.EpisodeSeed = 0,
-    stochastic: o.Stochastic = False,
+    seed: o.EpisodeSeed = None,
+    stochastic: o.Stochastic = None,
     gene: o.Gene = None,
     device: o.Device = "auto",
     pretrained: o.Pretrained = False,
@@ -36,7 +36,7 @@ def collect(
     agent = o.loaded(o.find(model, pretrained), device, imports, env_args, env, wrappers)
     from zoo.evaluation.rollouts import rollouts
 
-    played = rollouts(agent, episodes, seed=seed, deterministic=not stochastic, member=gene)
+    played = rollouts(agent, episodes, seed=seed, deterministic=o.deterministic(stochastic), member=gene)
     folder = save_dataset(played, out, algorithm=agent.name)
     returns = [episode.episode_return for episode in played]
     steps = sum(map(len, played))

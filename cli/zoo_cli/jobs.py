@@ -1,10 +1,7 @@
 """What `zoo train` was asked to do, resolved once, so that every seed and every rank does the same."""
 
-import hashlib
 import json
 import os
-import secrets
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,9 +16,7 @@ from zoo_cli import options as o
 if TYPE_CHECKING:
     from zoo.envs.task import Task
 
-HASH_ROUNDS = 100_000
-"""An argument may be a password, which a quick hash would let someone guess."""
-_SAVED = ("agent", "settings", "device", "backend", "demos", "salt", "digests")
+_SAVED = ("agent", "settings", "device", "backend", "demos", "identity", "digests")
 
 
 @dataclass(frozen=True)
@@ -63,9 +58,10 @@ class Job:
     start_from: Located | None = None
     allowed: Sequence[str] = ()
     """In a resumed job, the modules that the user named with --import."""
-    salt: str = field(default_factory=secrets.token_hex)
+    identity: Sequence[str] = ()
+    """The task's, once it is pinned."""
     digests: dict[str, str] = field(default_factory=dict)
-    """Of all that decides the task, under the words by which a message names it."""
+    """Of all else that a seed learns from, under the words by which a message names it."""
 
     def task(self) -> "Task":
         from zoo.envs.task import Task
@@ -83,51 +79,38 @@ class Job:
 
     def pinned(self) -> tuple[Self, Any]:
         """The job that refuses any other task than today's, and its agent."""
-        before = self._file_digests()
         agent = self.make_agent()
-        # A file that the environment itself writes, such as a log, is no part of the task.
-        files = dict(before.items() & self._file_digests().items())
         demos = os.path.abspath(self.demos) if self.demos and os.path.exists(self.demos) else self.demos
-        return replace(self, demos=demos, digests=files | self._other_digests(agent)), agent
+        return replace(self, demos=demos, identity=list(agent.survey.identity), digests=self._digests(agent)), agent
 
     def require_same(self, agent: Any) -> None:
-        if not self.digests:
+        from zoo.envs.identity import Identity
+
+        if not self.identity:
             return
-        for what, digest in (self._file_digests() | self._other_digests(agent)).items():
-            if self.digests.get(what, digest) != digest:
-                raise UsageError(
-                    f"{what} has changed since this experiment began, so this run would not belong to it. "
-                    "Undo the change, or start another experiment."
-                )
-
-    def _file_digests(self) -> dict[str, str]:
-        paths = {key: os.path.expanduser(value) for key, value in self.env_args.items() if isinstance(value, str)}
-        files = {f"The file of --env-arg {key}": Path(path) for key, path in paths.items() if os.path.isfile(path)}
-        if self.demos:
-            in_dataset = (path for path in Path(self.demos).rglob("*") if path.is_file())
-            files |= {f"The dataset's {path.relative_to(self.demos).as_posix()}": path for path in in_dataset}
-        return {what: checksum(path) for what, path in files.items()}
-
-    def _other_digests(self, agent: Any) -> dict[str, str]:
-        from zoo.envs.parcels import _is_users
-        from zoo.envs.wrappers.named import NamedWrapper
-
-        values = {
-            f"The value of --env-arg {key}": value
-            for key, value in agent.task.args.items()
-            if not (isinstance(value, str) and os.path.isfile(os.path.expanduser(value)))
+        pinned, found = Identity(*self.identity), agent.survey.identity
+        changes = {
+            "The environment's code": found.was_edited_since(pinned),
+            "A file that the environment reads": found.files != pinned.files,
+            "An argument of the environment": found.arguments != pinned.arguments,
         }
-        values["A wrapper"] = [str(NamedWrapper.of(wrapper)) for wrapper in agent.task.wrappers]
-        values["A preset or a default"] = agent.settings.to_json()
-        digests = {what: self._hashed(value) for what, value in values.items()}
-        for name, module in list(sys.modules.items()):
-            if name != "__main__" and _is_users(name, module):
-                digests[f"The code of {name}"] = checksum(Path(module.__file__ or ""))
-        return digests
+        changes |= {what: self.digests.get(what, digest) != digest for what, digest in self._digests(agent).items()}
+        for what in filter(changes.get, changes):
+            raise UsageError(
+                f"{what} has changed since this experiment began, so this run would not belong to it. "
+                "Undo the change, or start another experiment."
+            )
+        agent.survey = agent.survey._replace(identity=pinned)  # So that `compare` takes the runs for one recipe.
 
-    def _hashed(self, value: Any) -> str:
-        text = json.dumps(value, default=repr)
-        return hashlib.pbkdf2_hmac("sha256", text.encode(), self.salt.encode(), HASH_ROUNDS).hex()
+    def _digests(self, agent: Any) -> dict[str, str]:
+        digests = {
+            "A preset or a default": json.dumps(agent.settings.to_json()),
+            "A wrapper": json.dumps(agent.setup.environment["wrappers"]),
+        }
+        for path in Path(self.demos).rglob("*") if self.demos else ():
+            if path.is_file():
+                digests[f"The dataset's {path.relative_to(str(self.demos)).as_posix()}"] = checksum(path)
+        return digests
 
     def with_own_start(self, folder: Path) -> Self:
         """Copies the starting model into `folder`, since the original may be trained further or replaced."""

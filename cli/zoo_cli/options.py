@@ -42,9 +42,18 @@ Imports = Annotated[
 OtherEnv = Annotated[
     str | None, Option("--env", metavar="ENV", help="Play this environment instead of the model's own.")
 ]
-EpisodeSeed = Annotated[int, Option("--seed", help="The first episode's seed; later ones count up.")]
-Stochastic = Annotated[bool, Option("--stochastic", help="Sample actions instead of taking the likeliest.")]
+EpisodeSeed = Annotated[
+    int | None, Option("--seed", help="The first episode's seed; by default 0, or past those that the model cloned.")
+]
+Stochastic = Annotated[
+    bool | None,
+    Option("--stochastic/--greedy", help="Sample actions, or take the likeliest. By default, as the model does."),
+]
 Gene = Annotated[int | None, Option(metavar="N", help="Act with this gene of a population instead of the best.")]
+
+
+def deterministic(stochastic: bool | None) -> bool | None:
+    return None if stochastic is None else not stochastic
 
 
 def count(text: str, flag: str, most: int | None = None) -> int:

@@ -9,6 +9,7 @@ from typer import Option
 from zoo.base.machine import has_display
 from zoo.base.text import number
 from zoo.errors import UsageError
+from zoo.models.folder import score_notes
 from zoo.training.run_folder import run_prefix
 from zoo_cli import options as o
 from zoo_cli.output import Report, say, score
@@ -22,7 +23,7 @@ def _one_or_all(gene: int | None, population: bool) -> None:
         raise UsageError("Choose either --gene or --population.")
 
 
-def _rank_genes(agent: Any, report: Report, episodes: int, seed: int, deterministic: bool) -> None:
+def _rank_genes(agent: Any, report: Report, episodes: int, seed: int | None, deterministic: bool | None) -> None:
     from zoo.api import evaluate as play
 
     genes = range(agent.policy.members)
@@ -42,8 +43,8 @@ def _rank_genes(agent: Any, report: Report, episodes: int, seed: int, determinis
 def evaluate(
     model: o.Model,
     episodes: Episodes = 100,
-    seed: o.EpisodeSeed = 0,
-    stochastic: o.Stochastic = False,
+    seed: o.EpisodeSeed = None,
+    stochastic: o.Stochastic = None,
     gene: o.Gene = None,
     population: Annotated[bool, Option("--population", help="Rank every gene, on the same seeds.")] = False,
     device: o.Device = "auto",
@@ -59,13 +60,15 @@ def evaluate(
     report = Report(as_json)
     agent = o.loaded(o.find(model, pretrained), device, imports, env_args, env, wrappers)
     if population:
-        _rank_genes(agent, report, episodes, seed, not stochastic)
+        _rank_genes(agent, report, episodes, seed, o.deterministic(stochastic))
         return
     from zoo.api import evaluate as play
 
-    result = play(agent, episodes, seed=seed, deterministic=not stochastic, gene=gene)
+    result = play(agent, episodes, seed=seed, deterministic=o.deterministic(stochastic), gene=gene)
     report.json(result.to_json())
     report.line(f"Score: {score(result.mean_reward, result.std_reward)} over {episodes} episodes.", "bold")
+    for note in score_notes(result.to_json(), result.sampled):
+        report.line(note)
     length = sum(result.lengths) / episodes
     report.line(f"Worst {number(min(result.returns))}, best {number(max(result.returns))}, mean length {length:,.0f}.")
     if result.info:
@@ -85,8 +88,8 @@ def _record(agent: Any, out: Path, report: Report, episodes: int, **how: Any) ->
 def enjoy(
     model: o.OptionalModel = None,
     episodes: Episodes = 3,
-    seed: o.EpisodeSeed = 0,
-    stochastic: o.Stochastic = False,
+    seed: o.EpisodeSeed = None,
+    stochastic: o.Stochastic = None,
     gene: o.Gene = None,
     device: o.Device = "auto",
     pretrained: o.Pretrained = False,
@@ -100,7 +103,7 @@ def enjoy(
     report = Report(as_json)
     found = o.find(model or SHOWCASE, pretrained or not model)
     agent = o.loaded(found, device, imports, env_args, env, wrappers)
-    how: dict[str, Any] = {"seed": seed, "deterministic": not stochastic, "gene": gene}
+    how: dict[str, Any] = {"seed": seed, "deterministic": o.deterministic(stochastic), "gene": gene}
     if not has_display():
         say("There is no display, so this is recorded instead.")
         stem = run_prefix(agent.name, agent.setup.environment["env"])
@@ -110,7 +113,9 @@ def enjoy(
     from zoo.evaluation.video import watch
 
     returns = []
-    for value in watch(agent, episodes, seed=seed, deterministic=not stochastic, member=gene):
+    seed = agent.score_seed if seed is None else seed
+    greedy = agent.is_greedy(how["deterministic"])
+    for value in watch(agent, episodes, seed=seed, deterministic=greedy, member=gene):
         returns.append(value)
         report.line(f"Episode {len(returns)}: return {number(value)}")
     report.json({"video": None, "returns": returns})
@@ -120,8 +125,8 @@ def record(
     model: o.Model,
     out: Annotated[Path, Option(metavar="FILE", help="An .mp4 or .gif.")],
     episodes: Episodes = 1,
-    seed: o.EpisodeSeed = 0,
-    stochastic: o.Stochastic = False,
+    seed: o.EpisodeSeed = None,
+    stochastic: o.Stochastic = None,
     gene: o.Gene = None,
     population: Annotated[bool, Option("--population", help="Show up to 16 genes side by side.")] = False,
     dream: Annotated[bool, Option("--dream", help="Show frames as seen, reconstructed and imagined.")] = False,
@@ -138,5 +143,11 @@ def record(
     _one_or_all(gene, population)
     report = Report(as_json)
     agent = o.loaded(o.find(model, pretrained), device, imports, env_args, env, wrappers)
-    how = {"seed": seed, "deterministic": not stochastic, "gene": gene, "population": population, "dream": dream}
+    how = {
+        "seed": seed,
+        "deterministic": o.deterministic(stochastic),
+        "gene": gene,
+        "population": population,
+        "dream": dream,
+    }
     _record(agent, out, report, episodes, overlay=overlay, **how)

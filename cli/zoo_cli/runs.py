@@ -12,7 +12,7 @@ from typing import Any
 from zoo.base.machine import is_leading_process
 from zoo.errors import Interrupted, UsageError
 from zoo.models.commands import command, permissions
-from zoo.models.folder import ModelFolder
+from zoo.models.folder import ModelFolder, score_notes
 from zoo.training import run_folder
 from zoo_cli.jobs import Job, Session
 from zoo_cli.output import Report, say, score
@@ -99,6 +99,8 @@ def _conclude(outcome: dict[str, Any], results: dict[str, Any], environment: dic
     report.line(
         f"Score: {result}{episodes}, after {outcome['steps']:,} steps and {duration(outcome['seconds'])}.", "bold"
     )
+    for note in score_notes(results, ModelFolder(outcome["model"]).config["samples"]):
+        report.line(note)
     report.line(f"Next: {command('enjoy', outcome['run'], *permissions(environment))}")
 
 

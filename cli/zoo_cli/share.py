@@ -128,12 +128,17 @@ def export(
     pretrained: o.Pretrained = False,
     imports: o.Imports = None,
     env: Annotated[str | None, Option("--env", metavar="ENV", help="For an import: whose spaces to take.")] = None,
+    stochastic: o.Stochastic = None,
     as_json: o.Json = False,
 ) -> None:
-    """Write the greedy policy as ONNX, normalisers included, and check it against onnxruntime."""
+    """Write the policy as ONNX, normalisers included, and check it against onnxruntime."""
     from zoo.models.export import export as write
 
     report = Report(as_json)
-    exported = write(o.loaded(o.find(model, pretrained), "cpu", imports, None, env), out.expanduser())
+    exported = write(
+        o.loaded(o.find(model, pretrained), "cpu", imports, None, env), out, deterministic=o.deterministic(stochastic)
+    )
     report.json(exported._asdict())
     report.line(f"Saved {out}, which maps {', '.join(exported.inputs)} to {', '.join(exported.outputs)}.")
+    if exported.sampled:
+        report.line("It samples its actions. With --greedy it would take the likeliest.")

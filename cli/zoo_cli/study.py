@@ -114,14 +114,14 @@ def tune(
     """Search for better settings, and write a file for `zoo train --config`. Settings that you give stay fixed."""
     report = Report(as_json)
     fixed = o.given_settings(agent, env, config, sets, steps, pixels)
-    out = out or Path(f"{run_prefix(agent, env)}.toml")
-    would_overwrite_config = config is not None and out.resolve() == config.resolve()
+    out = (out or Path(f"{run_prefix(agent, env)}.toml")).expanduser()
+    would_overwrite_config = config is not None and out.resolve() == config.expanduser().resolve()
     if out.suffix.lower() not in SETTINGS_SUFFIXES or would_overwrite_config:
         raise UsageError("--out must be a .toml, .yaml or .json file other than the one given to --config.")
     if processes and not pbt:
         raise UsageError("--processes goes with --pbt. To run trials at once, start the command several times.")
     from zoo.study.tune import tune as search
-    from zoo.study.tune import write_settings
+    from zoo.study.tune import would_overwrite, write_settings
 
     options: dict[str, Any] = {
         "env_args": o.env_arguments(env_args),
@@ -134,15 +134,19 @@ def tune(
     if pbt:
         from zoo.study.pbt import train_population
 
+        if out.exists():
+            raise would_overwrite(out)
         options |= {"members": members, "rounds": rounds, "processes": processes or 0}
         winner = train_population(agent, env, fixed, report=_say_round, **options)
         model = winner.agent.save(claim_new(f"pbt-{agent}", env) / "model")
         result = {"settings": winner.settings, "value": winner.value, "takeovers": winner.takeovers, "model": model}
+        write_settings(out, winner.settings)
         report.line(f"The winner, which is the main result, is in {model}.")
     else:
-        best = search(agent, env, fixed, trials=trials, seeds=seeds, storage=storage, report=_say_trial, **options)
+        best = search(
+            agent, env, fixed, trials=trials, seeds=seeds, storage=storage, out=out, report=_say_trial, **options
+        )
         result = best._asdict()
-    write_settings(out, result["settings"])
     report.json({"config": out, **result})
     report.line(f"Best: {result['value']:,.2f}, with the settings in {out}.", "bold")
     flags = []

@@ -39,16 +39,13 @@ class Contents(NamedTuple):
     """A hash for each object, and for each global, class attribute and closed-over variable that it reaches."""
     words: set[str]
     """The names and text that its code spells out, and the keys and items of its tables."""
-    texts: set[str]
-    """All of its text. Some may name files."""
+    files: dict[str, str]
+    """The checksum of each file that any text in it names."""
+    sources: list[str]
+    """The checksums of the user's modules that hold its code."""
 
     def digest(self, ignoring: Collection[str] = ()) -> str:
         return _hash(sorted(item for item in self.variables.items() if item[0] not in ignoring))
-
-    def files_digest(self) -> str:
-        """Of the contents of every file that it names."""
-        paths = (os.path.expanduser(text) for text in self.texts if "." in text and "\0" not in text)
-        return _hash(sorted(_file_checksum(path, os.stat(path).st_mtime_ns) for path in paths if os.path.isfile(path)))
 
     def differences(self, other: "Contents") -> frozenset[str]:
         """The variables that have another value there."""
@@ -60,12 +57,14 @@ def read_contents(objects: Mapping[str, Any], packages: Collection[str] = ()) ->
     reader = _Reader(tuple(f"{package}." for package in packages))
     reader.note("", objects, objects)
     variables = {name: _hash(sorted(values)) for name, values in reader.variables.items()}
-    return Contents(variables, reader.words, reader.texts)
+    sources = _checksums(getattr(sys.modules.get(name), "__file__", None) or "" for name in reader.modules)
+    return Contents(variables, reader.words, _checksums(reader.texts), sorted(sources.values()))
 
 
 def are_alike(first: Any, second: Any) -> bool:
     """Equality for objects of any kind, such as arrays and tables, whose `==` gives no single answer."""
-    return read_contents({"": first}).variables == read_contents({"": second}).variables
+    readers = _Reader(()), _Reader(())
+    return readers[0].read(first) == readers[1].read(second) and readers[0].variables == readers[1].variables
 
 
 @cache
@@ -84,10 +83,20 @@ def _hash(value: Any) -> str:
     return hashlib.blake2b(ascii(value).encode(), digest_size=16).hexdigest()
 
 
+def _checksums(texts: Iterable[str]) -> dict[str, str]:
+    """For those of the texts that name a file."""
+    paths = {text: os.path.expanduser(text) for text in texts if "." in text and "\0" not in text}
+    files = {text: path for text, path in paths.items() if os.path.isfile(path) and os.access(path, os.R_OK)}
+    return {
+        text: _checksum(os.path.abspath(path), os.path.getsize(path), os.path.getmtime(path))
+        for text, path in files.items()
+    }
+
+
 @cache
-def _file_checksum(path: str, modified: int) -> str:
-    """`modified` is part of the cache's key."""
-    return checksum(Path(path)) if os.access(path, os.R_OK) else ""
+def _checksum(path: str, size: int, modified: float) -> str:
+    """The last two tell the cache when to read it again."""
+    return checksum(Path(path))
 
 
 def _name(thing: Any) -> str:
@@ -105,6 +114,7 @@ class _Reader:
         self.variables: dict[str, set[str]] = defaultdict(set)
         self.words: set[str] = set()
         self.texts: set[str] = set()
+        self.modules: set[str] = set()
         self._depth = 0
         self._seen: dict[int, tuple[Any, str]] = {}
         """It holds each object too, so that no other gets the same id."""
@@ -125,7 +135,11 @@ class _Reader:
         return self._seen[id(value)][1]
 
     def _looks_into(self, module: object) -> bool:
-        return isinstance(module, str) and (f"{module}.".startswith(self.prefixes) or is_users_module(module))
+        if not isinstance(module, str):
+            return False
+        if is_users_module(module):
+            self.modules.add(module)
+        return module in self.modules or f"{module}.".startswith(self.prefixes)
 
     def _parts(self, value: Any) -> Any:
         if isinstance(value, ModuleType):
@@ -146,7 +160,7 @@ class _Reader:
         if isinstance(value, list | tuple | deque):
             return self._items(value)
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            return value.dtype.str, value.shape, zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+            return value.dtype.str, value.shape, zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
         return self.read(self._plainer(value))
 
     def _items(self, items: Any) -> list[Any]:

@@ -127,7 +127,7 @@ class Collector:
         An environment's job is its index. If there are more `jobs` than environments, each episode takes the next.
         """
         self._rotates_jobs = jobs > self.batch.size
-        restarted = self.batch.catch_up() or not self._under_way or self.batch.was_interrupted
+        restarted = not self._under_way or self.batch.was_interrupted
         if restarted:
             first_seed = self.seed + self.steps
             if not self._rotates_jobs:
@@ -225,7 +225,6 @@ class Collector:
     ) -> Iterator[_Timestep]:
         """`places` are the environments to use, if not all."""
         self._under_way = False
-        self.batch.catch_up()
         waiting = deque(enumerate(seeds))
         active = self._active = np.zeros(self.batch.size, bool)
         usable = np.arange(self.batch.size) if places is None else np.unique(places)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo.envs.backends.batch import GET_STATE, SET_STATE
+from zoo.envs.identity import Identity, identity_of
 from zoo.envs.objects import blaming_environment, has_time_limit, innermost, is_named, layers, own_wrappers
 from zoo.envs.randomness import seed_forgotten_generators, seeded_globals
 from zoo.envs.task import Task
@@ -22,22 +23,15 @@ from zoo.envs.wrappers.misleading import (
     statistics_warning,
 )
 from zoo.envs.wrappers.multiagent import ParallelGame, TwoPlayerGame
-from zoo.errors import UsageError, quoted, tell
+from zoo.errors import UsageError, tell
 from zoo.settings import Settings
 from zoo.spaces.actions import legal_action
+from zoo.spaces.arrays import as_rows
+from zoo.spaces.checks import read_reward
 from zoo.spaces.leaves import assemble
 from zoo.spaces.masks import bit_count, flat_mask, without_mask
 from zoo.spaces.readings import with_readings
 from zoo.spaces.spaces import Spaces
-
-
-class Identity(NamedTuple):
-    """Hashes that are the same for the same task. They cover private arguments, so no model folder holds them."""
-
-    code: str = ""
-    """Of its id, registration, arguments, wrappers and code."""
-    files: str = ""
-    """Of the files that any of those names."""
 
 
 class Survey(NamedTuple):
@@ -70,6 +64,7 @@ def survey(task: Task, settings: Settings, act: Act | None = None, may_step: boo
     """
     task = task.for_training()
     steps = TRIAL_STEPS if may_step else 0
+    unplayed = task.contents()
     with blaming_environment():
         try:
             found = (
@@ -80,8 +75,8 @@ def survey(task: Task, settings: Settings, act: Act | None = None, may_step: boo
                 raise
             task.source.is_old_style = True  # A wrapper met a `step` that was never ported.
             found = _survey_copy(task, settings, act, steps)
-    contents = task.contents()
-    return found._replace(identity=Identity(contents.digest(found.shared_variables), contents.files_digest()))
+    caches = task.contents().differences(unplayed) - found.shared_variables
+    return found._replace(caches=caches, identity=identity_of(task, unplayed, found.shared_variables))
 
 
 def glance(task: Task, settings: Settings, trained: Spaces | None = None) -> Survey:
@@ -166,13 +161,9 @@ def _play(env: Any, task: Task, act: Act | None, steps: int, whole_episode: bool
 
 def _survey_single(env: Any, task: Task, settings: Settings, act: Act | None, steps: int) -> Survey:
     spaces = Spaces(env.observation_space, env.action_space)  # Refuses an unsupported space before playing.
-    unplayed = None if task.is_trusted else task.contents()
     # A wrapper may change only an episode's last reward.
     first = _play(env, task, act, steps, whole_episode=not task.is_trusted and bool(own_wrappers(env)))
     trial = first.shown
-    for reward in trial.rewards:
-        if np.asarray(reward).dtype.kind not in "biuf":
-            raise UsageError(f"The environment's step gave the reward {quoted(reward)}, which is not a number.")
     spaces = replace(spaces, reward_size=_reward_size(env, *trial.rewards[:1]))
     found = Survey(
         _as_seen(spaces, trial, task, settings),
@@ -181,7 +172,7 @@ def _survey_single(env: Any, task: Task, settings: Settings, act: Act | None, st
         uses_global_random=first.uses_global_random,
         has_time_limit=has_time_limit(env),
     )
-    if unplayed is None:
+    if task.is_trusted:
         return found
     notes = [statistics_warning(env), reward_warning(env, trial.rewards, first.beneath.rewards)]
     if steps:
@@ -192,8 +183,7 @@ def _survey_single(env: Any, task: Task, settings: Settings, act: Act | None, st
         if not task.one_copy:
             with seeded_globals(0):
                 task.make().close()
-            shared = task.contents().differences(played_once)
-            found = found._replace(shared_variables=shared, caches=played_once.differences(unplayed) - shared)
+            found = found._replace(shared_variables=task.contents().differences(played_once))
     return found._replace(warnings=tuple(filter(None, notes)))
 
 
@@ -243,16 +233,9 @@ def _play_until_paid(env: ParallelGame, act: Act | None, steps: int) -> Trial:
         started = time.perf_counter()
         observations, rewards, *_, infos = env.env.step(moves)
         trial.seconds.append(time.perf_counter() - started)
-        trial.rewards.append(list(rewards.values()))
+        trial.rewards.append([read_reward(reward) for reward in rewards.values()])
         is_paid = is_paid or bool(np.any(trial.rewards[-1]))
     return trial
-
-
-def _on_host(value: Any) -> Any:
-    if not hasattr(value, "cpu"):
-        return value
-    is_16_bit_float = value.is_floating_point() and value.element_size() == 2  # NumPy has no bfloat16.
-    return (value.float() if is_16_bit_float else value).detach().cpu().numpy()
 
 
 def _survey_vector(task: Task, settings: Settings) -> Survey:
@@ -266,10 +249,10 @@ def _survey_vector(task: Task, settings: Settings) -> Survey:
         get_masks = mask_getter(env, observations, info)
         masks = get_masks(observations, info) if get_masks else None
         trial = Trial()
-        columns = [_on_host(leaf.pick(observations)) for leaf in spaces.observation_leaves]
+        columns = [leaf.column(observations) for leaf in spaces.observation_leaves]
         for row in range(min(TRIAL_STEPS, innermost(env).num_envs)):
             observation = assemble(spaces.observation, (column[row] for column in columns))
-            trial.see(observation, None if masks is None else _on_host(masks[row]))
+            trial.see(observation, None if masks is None else as_rows(masks)[row])
         notes = (statistics_warning(env), reward_warning(env))
         found = Survey(_as_seen(spaces, trial, task, settings), warnings=tuple(filter(None, notes)))
         return found._replace(keeps_state=_keeps_state([innermost(env)]), has_time_limit=has_time_limit(env))

@@ -21,6 +21,7 @@ from zoo.envs.sources.choose import source_of
 from zoo.envs.sources.modules import import_named
 from zoo.envs.sources.python import require_environment
 from zoo.envs.vectors import vector_spaces
+from zoo.envs.wrappers.infos import KeepInfos
 from zoo.envs.wrappers.loan import Loan
 from zoo.envs.wrappers.multiagent import ParallelGame, seat_players
 from zoo.envs.wrappers.named import Wrapper, apply_wrapper, importable, parts_of
@@ -93,7 +94,7 @@ class Task:
     def under(self, settings: Settings) -> Self:
         """This task with the wrapping that the settings ask for, and knowing whether it can be copied."""
         one_copy = settings.one_copy or not self.source.can_copy
-        wrapping = {name: getattr(settings, name) for name in SHAPING_SETTINGS} | {"one_copy": one_copy}
+        wrapping: dict[str, Any] = {name: getattr(settings, name) for name in SHAPING_SETTINGS} | {"one_copy": one_copy}
         episode_limit = settings.episode_limit or LONGEST_EPISODE
         task = replace(self, episode_limit=episode_limit, training_limit=settings.training_limit, **wrapping)
         if task._changed_by and self.source.is_vector:
@@ -182,9 +183,7 @@ class Task:
                 game = seat_players(env, False) if is_pettingzoo(env) else env
                 observation = game.observation_space
                 action = game.action_space
-        kinds = Spaces(action if pixels else observation, action).kinds(pixels)
-        is_atari = "images" in kinds and not pixels and extra_by_name(self.id or "") == "atari"
-        return [*kinds, "atari"] if is_atari else kinds
+        return kinds_of(Spaces(action if pixels else observation, action), self.id, pixels)
 
     def make(self, render_mode: str | None = None) -> Any:
         """One Gymnasium environment or `ParallelGame`, wrapped as in training. The caller closes it."""
@@ -242,6 +241,8 @@ class Task:
             env = Cutoff(env, self.training_limit)
         if self.action_repeat > 1 or self.pixels:
             env = self._repeated_and_drawn(env, render_mode)
+        if self.training and env.has_wrapper_attr("compute_reward"):
+            env = KeepInfos(env)
         return FrameStack(env, self.frame_stack) if self.frame_stack > 1 else env
 
     def _repeated_and_drawn(self, env: Any, render_mode: str | None) -> Any:
@@ -286,3 +287,10 @@ class Task:
         source.is_old_style = recipe["is_old_style"]
         source.is_vector = False
         return cls(source, **recipe["fields"])
+
+
+def kinds_of(spaces: Spaces, env_id: str | None, pixels: bool) -> list[str]:
+    """Which of an agent's presets for kinds of task apply, from the least specific to the most."""
+    kinds = spaces.kinds(pixels)
+    is_atari = "images" in kinds and not pixels and extra_by_name(env_id or "") == "atari"
+    return [*kinds, "atari"] if is_atari else kinds

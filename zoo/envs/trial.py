@@ -1,6 +1,5 @@
 """A few seeded steps of one environment, which show what its spaces cannot: masks, values and the cost of a step."""
 
-import copy
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +10,8 @@ import numpy as np
 from zoo.base.digest import are_alike
 from zoo.errors import UsageError
 from zoo.spaces.actions import legal_action
+from zoo.spaces.arrays import copied
+from zoo.spaces.checks import read_reward
 from zoo.spaces.masks import mask_of
 
 TRIAL_STEPS = 16
@@ -30,9 +31,9 @@ class Trial:
     seconds: list[float] = field(default_factory=list)
 
     def see(self, observation: Any, mask: Any) -> None:
-        self.observations.append(copy.deepcopy(observation))  # Some environments reuse one array.
+        self.observations.append(copied(observation))  # Some environments reuse one array.
         if mask is not None:
-            self.masks.append(copy.deepcopy(mask))
+            self.masks.append(copied(mask))
 
     def is_like(self, other: "Trial") -> bool:
         """Over the steps that both took, since a slow environment's trial is cut short."""
@@ -59,7 +60,7 @@ def play_trial(env: Any, act: Act | None = None, steps: int = TRIAL_STEPS, whole
         started = time.perf_counter()
         observation, reward, terminated, truncated, info = env.step(action)
         trial.seconds.append(time.perf_counter() - started)
-        trial.rewards.append(copy.copy(reward))
+        trial.rewards.append(read_reward(reward))
         if isinstance(reward, bool | np.bool_) and isinstance(terminated, float):
             raise UsageError("The environment's step seems to swap two values. The reward comes before terminated.")
         is_first = bool(terminated or truncated)

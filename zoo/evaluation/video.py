@@ -17,8 +17,10 @@ from zoo.collect.collector import Collector
 from zoo.collect.inspection import row_of
 from zoo.envs.backends.choose import open_batch
 from zoo.envs.rendering import CannotRender, follow_robot, picture_of
+from zoo.envs.task import Task
 from zoo.envs.wrappers.pixels import enlarged
 from zoo.errors import UsageError, ZooError
+from zoo.evaluation.episodes import task_as_played
 from zoo.evaluation.scores import running, seed_range, seed_torch
 from zoo.evaluation.video_files import side_by_side, write_video
 from zoo.models.model import Model
@@ -55,14 +57,14 @@ class Recording:
 class _Playback:
     """One member playing in one drawn environment."""
 
-    def __init__(self, model: Model[Any, Any], member: int | None, render_mode: str) -> None:
+    def __init__(self, model: Model[Any, Any], task: Task, member: int | None, render_mode: str) -> None:
         self.policy = copy.deepcopy(model.policy)
         self.model = model
         self.name = model.task.name
         self.policy.select(self.policy.member if member is None else member)
         found = model.survey
         try:
-            self.batch = open_batch(model.task, found, 1, "gymnasium", 1, render_mode)
+            self.batch = open_batch(task, found, 1, "gymnasium", 1, render_mode)
         except ZooError as error:
             raise CannotRender(self.name, str(error)) from error
         self.env = self.batch.drawn_env()
@@ -126,7 +128,7 @@ class _Playback:
 
 
 def require_drawable(model: Model[Any, Any]) -> None:
-    playback = _Playback(model, None, "rgb_array")
+    playback = _Playback(model, model.task, None, "rgb_array")
     with closing(playback):
         next(playback.frames(SCORE_SEED, True))
 
@@ -162,7 +164,8 @@ def record(
 
     with ExitStack() as stack:
         stack.enter_context(running(model))
-        playbacks = [stack.enter_context(closing(_Playback(model, one, "rgb_array"))) for one in members]
+        task = task_as_played(model, seed, deterministic)
+        playbacks = [stack.enter_context(closing(_Playback(model, task, one, "rgb_array"))) for one in members]
 
         def frames() -> Iterator[np.ndarray]:
             play = _Playback.own_frames if own_frames else _Playback.overlaid_frames if overlay else _Playback.frames
@@ -190,7 +193,7 @@ def watch(
 ) -> Iterator[float]:
     """Play in a window until the episodes end or it is closed, yielding each return."""
     seeds = seed_range(episodes, seed)
-    playback = _Playback(model, member, "human")
+    playback = _Playback(model, task_as_played(model, seed, deterministic), member, "human")
     actor = partial(playback.policy, deterministic=deterministic)
     with running(model), closing(playback):
         for episode_seed in seeds:

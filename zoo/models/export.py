@@ -22,6 +22,7 @@ from zoo.spaces.spaces import Spaces
 
 MEMORY = "memory/"
 NEXT = "next_"
+PROVIDERS = ["CPUExecutionProvider"]
 CHECKED_ROWS = 7
 CHECKED_STEPS = 5
 
@@ -30,13 +31,16 @@ class Exported(NamedTuple):
     path: Path
     inputs: list[str]
     outputs: list[str]
+    sampled: bool
+    """Whether the graph draws its actions at random, as the model does."""
 
 
 class _Graph(nn.Module):
-    def __init__(self, policy: Policy, names: list[str]) -> None:
+    def __init__(self, policy: Policy, names: list[str], deterministic: bool = True) -> None:
         super().__init__()
         self.policy = policy
         self.names = names
+        self.deterministic = deterministic
         self.parts = ActionDecoder(policy.spaces).parts
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -45,8 +49,14 @@ class _Graph(nn.Module):
         for leaf in self.policy.spaces.observation_leaves:
             if leaf.offset is not None:
                 inputs[leaf.key] = (inputs[leaf.key] - torch.from_numpy(leaf.offset)).float()
-        actions, after, _ = self.policy(inputs, memory, True)
+        if self.policy.spaces.masked:  # A graph cannot refuse a NaN as `act` does, and one would override the mask.
+            inputs = {key: _finite(values) for key, values in inputs.items()}
+        actions, after, _ = self.policy(inputs, memory, self.deterministic)
         return *(decode_tensor(part, actions) for part in self.parts), *(after[key] for key in memory)
+
+
+def _finite(values: Tensor) -> Tensor:
+    return torch.where(values.isfinite(), values, 0) if values.is_floating_point() else values
 
 
 def _example(spaces: Spaces, memory: Tensors, rows: int, step: int) -> Tensors:
@@ -68,24 +78,42 @@ def _example(spaces: Spaces, memory: Tensors, rows: int, step: int) -> Tensors:
 
 def _check(graph: _Graph, data: bytes, runtime: Any) -> list[str]:
     """Play both for some steps, in another batch size than was traced. Gives the inputs that the graph really reads."""
-    session = runtime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    session = runtime.InferenceSession(data, providers=PROVIDERS)
     read = [node.name for node in session.get_inputs()]
     memory = graph.policy.initial_memory(CHECKED_ROWS)
+    units = [1 if part.scale is None else max(1, part.scale.max()) for part in graph.parts] + [1] * len(memory)
     for step in range(CHECKED_STEPS):
         inputs = _example(graph.policy.spaces, memory, CHECKED_ROWS, step)
         ours = graph(*inputs.values())
         theirs = session.run(None, {name: inputs[name].numpy() for name in read})
-        for one, other in zip(ours, theirs, strict=True):
-            if one.shape != other.shape or not np.allclose(one, other, rtol=1e-3, atol=1e-3):
+        for one, other, unit in zip(ours, theirs, units, strict=True):
+            if one.shape != other.shape or not np.allclose(one, other, rtol=1e-3, atol=1e-3 * unit):
                 raise ZooError("onnxruntime acts differently from the model, so nothing was written.")
         memory = dict(zip(memory, ours[len(graph.parts) :], strict=True))
     return read
 
 
+def _traced(graph: _Graph, example: Tensors, outputs: list[str]) -> bytes:
+    data = io.BytesIO()
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            torch.onnx.export(
+                graph, tuple(example.values()), data, input_names=graph.names, output_names=outputs,  # type: ignore[arg-type]
+                dynamic_axes={name: {0: "batch"} for name in (*graph.names, *outputs)}, dynamo=False,
+            )  # fmt: skip
+    except RuntimeError as error:
+        hint = "" if graph.deterministic else " With --greedy (in Python, deterministic=True) it takes no samples."
+        raise UsageError(f"This model cannot be exported to ONNX ({first_line(error)[:200]}).{hint}") from error
+    return data.getvalue()
+
+
 @torch.no_grad()
-def export(agent: Model[Any, Any], out: Path | str) -> Exported:
-    """Write the greedy policy, after checking it against onnxruntime. The first axis of everything is the batch."""
-    path = Path(out)
+def export(agent: Model[Any, Any], out: Path | str, *, deterministic: bool | None = None) -> Exported:
+    """Write the policy, after checking it against onnxruntime. The first axis of everything is the batch.
+
+    It samples its actions if the model does, unless `deterministic` says otherwise.
+    """
+    path = Path(out).expanduser()
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"The file's name must end in .onnx, not {path.name}.")
     if not agent.policy.is_exportable:
@@ -95,17 +123,13 @@ def export(agent: Model[Any, Any], out: Path | str) -> Exported:
     policy = copy.deepcopy(agent.policy).cpu().requires_grad_(False)
     memory = policy.initial_memory(2)
     example = _example(policy.spaces, memory, 2, 0)
-    data = io.BytesIO()
     graph = _Graph(policy, list(example))
     outputs = [leaf.key for leaf in policy.spaces.action_leaves] + [NEXT + MEMORY + key for key in memory]
-    try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-            torch.onnx.export(
-                graph, tuple(example.values()), data, input_names=graph.names, output_names=outputs,  # type: ignore[arg-type]
-                dynamic_axes={name: {0: "batch"} for name in (*graph.names, *outputs)}, dynamo=False,
-            )  # fmt: skip
-    except RuntimeError as error:
-        raise UsageError(f"This model cannot be exported to ONNX ({first_line(error)[:200]}).") from error
-    inputs = _check(graph, data.getvalue(), runtime)
-    write_bytes(path, data.getvalue())
-    return Exported(path, inputs, outputs)
+    data = _traced(graph, example, outputs)
+    inputs = _check(graph, data, runtime)
+    if sampled := not agent.is_greedy(deterministic):  # Its draws cannot be compared, so the greedy graph was checked.
+        with torch.random.fork_rng(devices=[]):
+            data = _traced(_Graph(policy, graph.names, deterministic=False), example, outputs)
+        inputs = [node.name for node in runtime.InferenceSession(data, providers=PROVIDERS).get_inputs()]
+    write_bytes(path, data)
+    return Exported(path, inputs, outputs, sampled)

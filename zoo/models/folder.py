@@ -11,6 +11,7 @@ from zoo.base.files import CHECKSUM, paired_tensors, read_json, write_bytes, wri
 from zoo.base.seeding import SCORE_SEED, SELECTION_SEED
 from zoo.errors import UsageError, quoted, tell
 from zoo.models.migrations import FORMAT_VERSION, migrate
+from zoo.models.origin import public_origin
 
 LIBRARY = "policy-zoo"
 CONFIG, WEIGHTS, RESULTS = "config.json", "model.safetensors", "results.json"
@@ -145,6 +146,17 @@ def checked_results(stored: Mapping[str, Any]) -> dict[str, Any]:
     return results | {"figures": list(filter(_is_figure, figures)), CHECKSUM: stored.get(CHECKSUM)}
 
 
+def score_notes(results: Mapping[str, Any], sampled: bool) -> list[str]:
+    """What must be said beside a score, for it to mean what it says."""
+    notes = ["The actions are sampled, and not always the likeliest."] if sampled else []
+    if results.get("cut_episodes"):
+        notes.append(
+            f"{results['cut_episodes']:,} of the episodes did not end, and were cut off after "
+            f"{results.get('cut_at', 0):,} steps."
+        )
+    return notes
+
+
 def sealed_card(text: bytes) -> bytes:
     """A card that ends with its own checksum, so that any edit shows."""
     return text + _SEAL + hashlib.sha256(text).hexdigest()[:16].encode() + b" -->\n"
@@ -181,6 +193,7 @@ class ModelFolder:
         self.agent: str = self.config["agent"]
         self.env: str | None = self.config["env"]
         self.variant = variant(self.config)
+        self.is_current = self._stored["format_version"] == FORMAT_VERSION
 
     @cached_property
     def results(self) -> dict[str, Any]:
@@ -194,6 +207,8 @@ class ModelFolder:
             tell(f"{error} The model works without it, but has no stored score or learning curve.")
             return {}
         stored = {key: value for key, value in stored.items() if key not in without}
+        if not self.is_current and isinstance(stored.get("origin"), str):
+            stored["origin"] = public_origin(stored["origin"])
         return checked_results(stored) if stored.get(CHECKSUM) == self.config.get(CHECKSUM) else {}
 
     def add_results(self, entries: Mapping[str, Any]) -> None:

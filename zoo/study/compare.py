@@ -56,7 +56,7 @@ class Comparison(list[dict[str, Any]]):
         models = "; ".join(text for name, text in _MODELS.items() if any(row["model"] == name for row in self))
         return (
             "IQM is the interquartile mean of the seeds' scores, and its interval is Student's t. "
-            f"Each score is the greedy policy's mean return. The model: {models}."
+            f"Each score is a model's mean return. The model: {models}."
         )
 
     def cells(self) -> list[tuple[Any, ...]]:
@@ -81,7 +81,7 @@ class Comparison(list[dict[str, Any]]):
 
     def save(self, out: Path | str, format: str | None = None) -> Path:
         """Write the table. Unless a format is named, the file's ending chooses it: .md, .tex or .csv."""
-        path = Path(out)
+        path = Path(out).expanduser()
         if format is None and path.suffix.lower() not in FORMATS:
             raise UsageError(f"The table's name must end in {', '.join(FORMATS)}, not {path.name}.")
         write_bytes(path, self.table(format or FORMATS[path.suffix.lower()]).encode())

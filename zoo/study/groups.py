@@ -36,6 +36,7 @@ class _Run(NamedTuple):
     model: ModelFolder
     label: str | None
     recipe: dict[str, Any]
+    task: list[Any]
 
 
 def _runs_in(path: Path) -> list[Path]:
@@ -46,24 +47,40 @@ def _runs_in(path: Path) -> list[Path]:
     return [metrics.parent for metrics in found]
 
 
-def _budget(run: Path, results: Mapping[str, Any]) -> dict[str, Any]:
-    """Runs of the same minutes belong together, though each takes its own number of steps."""
+def _history(run: Path) -> dict[str, Any]:
     with suppress(UsageError, LookupError, TypeError, ValueError):
-        first_step, start, end = read_json(run / STATE)["state"]["history"]["timer"]
+        return dict(read_json(run / STATE)["state"]["history"])
+    return {}
+
+
+def _budget(history: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
+    """Runs of the same minutes belong together, though each takes its own number of steps."""
+    with suppress(TypeError, ValueError):
+        first_step, start, end = history.get("timer", ())
         if not first_step:
-            return {"steps": None, "minutes": round((end - start) / 60, 4)}
+            return {"steps": None, "minutes": float(f"{history.get('minutes') or (end - start) / 60:.4g}")}
     return {"steps": results.get("total_steps")}
 
 
-def _recipe(run: Path, model: ModelFolder) -> dict[str, Any]:
-    """Everything that decides what a run learns, except its seed."""
+def _task(run: Path, model: ModelFolder, history: Mapping[str, Any]) -> list[Any]:
+    """What tells tasks apart beyond the recipe. Where that is unknown and may matter, a run stands alone."""
+    config = model.config
+    spaces = [config["spaces"][key] for key in ("observation", "action")]
+    if config["is_standard"] and ":" not in config["env"] and not config["imports"]:
+        return [spaces, history.get("dataset")]  # A library's id says it all, on any machine.
+    identity = history.get("task") or [str(run)] * bool(config["withheld_env_args"])
+    return [spaces, history.get("dataset"), identity[:3]]
+
+
+def _recipe(model: ModelFolder, history: Mapping[str, Any]) -> dict[str, Any]:
+    """Everything that a model records of what its run learned from, except its seed."""
     config, results = model.config, model.results
     return {
         **{key: value for key, value in config["settings"].items() if key not in BOOKKEEPING},
         **config["env_args"],
         **{key: config[key] for key in ("agent", "env", "wrappers", "custom_parts")},
         **{key: results.get(key) for key in ("backend", "origin", "stop_at", "processes")},
-        **_budget(run, results),
+        **_budget(history, results),
     }
 
 
@@ -88,7 +105,8 @@ def _read_runs(labelled: list[tuple[Path, str | None]]) -> list[_Run]:
     runs = []
     for path, label in unique.values():
         model = ModelFolder(path / MODEL)
-        runs.append(_Run(path, model, label, _recipe(path, model)))
+        history = _history(path)
+        runs.append(_Run(path, model, label, _recipe(model, history), _task(path, model, history)))
     return runs
 
 
@@ -115,11 +133,14 @@ def _differences(recipes: list[dict[str, Any]]) -> list[str]:
     return [key for key in keys if any(recipe.get(key) != recipes[0].get(key) for recipe in recipes)]
 
 
-def _name(runs: list[_Run], differences: list[str]) -> str:
-    """The label or agent, and whatever sets this recipe apart from others in its family."""
+def _name(runs: list[_Run], differences: list[str], has_twin: bool) -> str:
+    """The label or agent, and whatever sets this recipe apart from others in its family.
+
+    A twin has the same recipe on another task, such as another data file.
+    """
     first = runs[0]
     stem = first.label or first.recipe["agent"]
-    if len(differences) > MAX_NAMED_DIFFERENCES:
+    if len(differences) > MAX_NAMED_DIFFERENCES or has_twin:
         folder = Path(os.path.commonpath([run.path.resolve() for run in runs]))
         return f"{stem} ({folder.name})"
     shown = [key for key in sorted(differences) if first.recipe.get(key) not in (None, [])]
@@ -142,8 +163,7 @@ def group_runs(paths: Runs, labels: Sequence[str] | None = None) -> list[Group]:
     labelled = _labelled_paths(paths, labels)
     by_recipe: dict[str, list[_Run]] = defaultdict(list)
     for run in _read_runs(labelled):
-        spaces = [run.model.config["spaces"][key] for key in ("observation", "action")]  # Of unnamed environments.
-        by_recipe[json.dumps([run.label, run.recipe, spaces], sort_keys=True)].append(run)
+        by_recipe[json.dumps([run.label, run.recipe, run.task], sort_keys=True)].append(run)
 
     families = defaultdict(list)
     for first, *_ in by_recipe.values():
@@ -151,7 +171,9 @@ def group_runs(paths: Runs, labels: Sequence[str] | None = None) -> list[Group]:
     differences = {family: _differences(recipes) for family, recipes in families.items()}
     groups = []
     for runs in map(_one_for_each_seed, by_recipe.values()):
-        name = printable(_name(runs, differences[_family(runs[0])])).strip()
+        family = _family(runs[0])
+        has_twin = families[family].count(runs[0].recipe) > 1
+        name = printable(_name(runs, differences[family], has_twin)).strip()
         env = printable(runs[0].recipe["env"] or "custom")
         groups.append(Group(name, env, [run.path for run in runs], [run.model for run in runs]))
 

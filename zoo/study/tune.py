@@ -32,18 +32,32 @@ class Tuned(NamedTuple):
     """How many have ended, here or in any other process on the same storage."""
 
 
-def write_settings(path: Path, settings: Mapping[str, Any]) -> None:
-    """A file that `--config` takes. JSON's values are also TOML's and YAML's."""
+def _file_contents(path: Path, settings: Mapping[str, Any]) -> bytes:
+    """JSON's values are also TOML's and YAML's."""
     if (suffix := path.suffix.lower()) == ".json":
-        text = json.dumps(settings, indent=2) + "\n"
-    else:
-        separator = " = " if suffix == ".toml" else ": "
-        text = "".join(f"{key}{separator}{json.dumps(value)}\n" for key, value in settings.items())
-    write_bytes(path, text.encode())
+        return (json.dumps(settings, indent=2) + "\n").encode()
+    separator = " = " if suffix == ".toml" else ": "
+    return "".join(f"{key}{separator}{json.dumps(value)}\n" for key, value in settings.items()).encode()
+
+
+def write_settings(path: Path, settings: Mapping[str, Any]) -> None:
+    """A file that `--config` takes."""
+    write_bytes(path, _file_contents(path, settings))
+
+
+def would_overwrite(path: Path) -> UsageError:
+    return UsageError(f"{path} holds settings that this search did not write. Give --out another file, or delete it.")
+
+
+def _require_replaceable(out: Path | None, study: Any, fixed: Mapping[str, Any]) -> None:
+    if out and out.exists():
+        trials = (trial.user_attrs["settings"] for trial in study.trials if "settings" in trial.user_attrs)
+        if out.read_bytes() not in (_file_contents(out, {**fixed, **chosen}) for chosen in trials):
+            raise would_overwrite(out)
 
 
 def _suggest(trial: Any, space: Mapping[str, Any], preset: Mapping[str, Any]) -> dict[str, Any]:
-    """A trial's settings. The preset's own values are allowed even where they lie outside the search space."""
+    """Where a trial departs from the preset, whose own values are allowed even outside the search space."""
     chosen = {}
     for name, options in space.items():
         if not isinstance(options, Between):
@@ -53,8 +67,9 @@ def _suggest(trial: Any, space: Mapping[str, Any], preset: Mapping[str, Any]) ->
             chosen[name] = preset[name]
         else:
             value = trial.suggest_float(name, options.low, options.high, log=options.log)
-            chosen[name] = float(f"{value:.3g}")
-    return chosen
+            chosen[name] = value if value == preset[name] else float(f"{value:.3g}")
+    # Giving a setting may turn off a default that adapts it, as with gamma.
+    return {name: value for name, value in chosen.items() if value != preset[name]}
 
 
 def _open_study(optuna: Any, storage: str, name: str) -> Any:
@@ -85,6 +100,7 @@ def tune(
     seeds: int = 2,
     seed: int = 0,
     storage: str | None = None,
+    out: Path | None = None,
     report: Callable[[int, str, float | None, Mapping[str, Any]], None] = lambda *trial: None,
     **options: Any,
 ) -> Tuned:
@@ -92,6 +108,7 @@ def tune(
 
     A trial's value is the mean, over its seeds, of the evaluations in the second half of training. Those use
     selection seeds, so the scores taken afterwards are still held out. The same `seed` tries the same settings.
+    The best go into the file `out`, which may replace only what this same study wrote there.
     """
     optuna = import_extra("optuna", "tune", "Tuning")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -147,12 +164,13 @@ def tune(
         if len(ended(study)) >= trials:
             study.stop()
 
-    # Trials are comparable only under the same fixed settings, so those are part of the study's name.
-    identity = [preset, seeds, first.setup.environment, *([seed] if seed else [])]
+    # Trials are comparable only on one task and under the same fixed settings, so those go into the study's name.
+    identity = [preset, seeds, first.survey.identity[:3], seed]
     digest = derive(json.dumps(identity, sort_keys=True)) % 16**8
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         study = _open_study(optuna, storage, f"{prefix}-{digest:08x}")
         optuna.storages.fail_stale_trials(study)
+        _require_replaceable(out, study, settings)
         has_preset = any(trial.user_attrs.get("preset") and trial.state != states.FAIL for trial in study.trials)
         if not has_preset:
             study.enqueue_trial({name: preset[name] for name in space}, user_attrs={"preset": True})
@@ -161,4 +179,6 @@ def tune(
     if not study.get_trials(False, (states.COMPLETE,)):
         raise ZooError("No trial ran to its end. Run more trials.")
     best_settings = {**settings, **study.best_trial.user_attrs["settings"]}
+    if out:
+        write_settings(out, best_settings)
     return Tuned(best_settings, study.best_value, len(ended(study)))

@@ -47,15 +47,12 @@ def _stateful(agent: Trainable[Any, Any]) -> dict[str, Any]:
     return {"history": agent.run_state.history, "curve": agent.run_state.curve, **agent.learning_state()}
 
 
-def own_parts(agent: Trainable[Any, Any]) -> dict[str, Any]:
-    return agent.own_parts()
-
-
 def snapshot(agent: Trainable[Any, Any]) -> dict[str, Any]:
     """All that resuming needs. It includes the best weights, so it does not depend on model/ being as new."""
     run = agent.run_state
     state: dict[str, Any] = {"policy": run.latest_weights or agent.weights(), "best": run.best_weights}
     state["opponents"] = run.opponents
+    state["frozen"] = [name for name, weight in agent.policy.named_parameters() if not weight.requires_grad]
     if run.ratings.points:
         state["ratings"] = run.ratings.state_dict()
     if run.environments:  # As bytes, because state.json has a limit on its size.
@@ -65,7 +62,7 @@ def snapshot(agent: Trainable[Any, Any]) -> dict[str, Any]:
 
 def shared_snapshot(agent: Trainable[Any, Any]) -> dict[str, Any]:
     """What all of a run's processes have in common, ready to be sent to them."""
-    own = own_parts(agent)
+    own = agent.own_parts()
     tensors: Tensors = {}
     state = _split({name: part for name, part in snapshot(agent).items() if name not in own}, "state", tensors)
     on_host = {name: tensor.cpu() for name, tensor in tensors.items()}
@@ -74,6 +71,9 @@ def shared_snapshot(agent: Trainable[Any, Any]) -> dict[str, Any]:
 
 def _load(agent: Trainable[Any, Any], state: Mapping[str, Any], without: Collection[str] = ()) -> None:
     agent.policy.load_state_dict(state["policy"])
+    if "frozen" in state:  # Formats 1 and 2 do not say.
+        for name, weight in agent.policy.named_parameters():
+            weight.requires_grad_(name not in state["frozen"])
     agent.run_state.best_weights = state["best"]
     agent.run_state.opponents = state["opponents"]
     if "ratings" in state:
@@ -92,7 +92,7 @@ def load_snapshot(agent: Trainable[Any, Any], state: Mapping[str, Any]) -> None:
 
 
 def load_shared(agent: Trainable[Any, Any], state: Mapping[str, Any]) -> None:
-    _load(agent, state, without=own_parts(agent))
+    _load(agent, state, without=agent.own_parts())
     agent.reward_unit = state["reward_unit"]
 
 
@@ -139,9 +139,9 @@ def restore_state(agent: Trainable[Any, Any], document: dict[str, Any], run: Pat
 def _restore_own_parts(agent: Trainable[Any, Any], run: Path) -> None:
     """A process that the run did not have before keeps its copy of the leader's."""
     json_path, tensors_path = state_files(run, agent.team.rank)
-    if own_parts(agent) and json_path.exists():
+    if agent.own_parts() and json_path.exists():
         document = current_config(read_json(json_path), json_path)
         tensors = read_tensors(paired_tensors(document, tensors_path))
         with _as_damage(json_path):
-            for name, part in own_parts(agent).items():
+            for name, part in agent.own_parts().items():
                 part.load_state_dict(_join(document["state"][name], tensors, run))

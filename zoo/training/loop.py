@@ -16,6 +16,7 @@ from zoo.base.shortage import naming_shortage
 from zoo.envs import own_state
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.choose import choose_backend
+from zoo.envs.identity import Identity
 from zoo.envs.randomness import seed_globals
 from zoo.errors import Diverged, Interrupted, ZooError, first_line
 from zoo.evaluation.episodes import task_as_played
@@ -109,7 +110,7 @@ class Training:
         """The task's code may have been edited since the run was saved."""
         agent, history = self.agent, self.history
         identity = agent.survey.identity
-        if history.task and history.task[0] != identity.code and not agent.task.one_copy:
+        if history.task and identity.was_edited_since(Identity(*history.task)) and not agent.task.one_copy:
             agent.forget_rewards()
             agent.forget_experience()
             logging.getLogger("zoo").warning(

@@ -5,7 +5,7 @@ from typing import Any
 
 from zoo.base.files import remove_scratch
 from zoo.base.machine import is_on_leading_machine
-from zoo.training.checkpoint import load_shared, own_parts, shared_snapshot
+from zoo.training.checkpoint import load_shared, shared_snapshot
 from zoo.training.run_folder import STATE
 from zoo.training.trainable import Trainable
 
@@ -30,4 +30,4 @@ def folder_to_save_in(agent: Trainable[Any, Any], own: Path | None) -> Path | No
     if not is_on_leading_machine():
         remove_scratch((folder / STATE).parent)
     team.gather(None)  # Nobody writes while another clears up.
-    return folder if team.leads or own_parts(agent) or not is_on_leading_machine() else None
+    return folder if team.leads or agent.own_parts() or not is_on_leading_machine() else None

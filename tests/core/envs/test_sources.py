@@ -279,11 +279,11 @@ def test_a_mission_is_read():
 
 
 def test_minatar_from_the_command_line_with_a_video_that_can_be_watched():
-    from moviepy import VideoFileClip
+    from imageio_ffmpeg import read_frames
 
     run = cli("train", "ppo", "MinAtar/Breakout-v1", *flags("ppo", steps=200, threads=1), "--json").json["run"]
-    with VideoFileClip(cli("record", run, "--out", "a.mp4", "--json").json["video"]) as clip:
-        assert min(clip.size) >= 300 and clip.get_frame(0).max() > 150 and clip.fps <= 15
+    video, first, *_ = read_frames(cli("record", run, "--out", "a.mp4", "--json").json["video"])
+    assert min(video["size"]) >= 300 and max(first) > 150 and video["fps"] <= 15
 
 
 def test_atari_is_preprocessed_under_either_name():

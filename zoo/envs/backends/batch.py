@@ -49,23 +49,6 @@ class Flown(NamedTuple):
     acting_seconds: float
 
 
-class Played(NamedTuple):
-    """An episode of a flight. Its job is the index of its seed."""
-
-    job: int
-    reward: float
-    length: int
-    info: Mapping[str, float]
-
-
-class Leg(NamedTuple):
-    """What a moment of a flight of episodes gave."""
-
-    episodes: list[Played]
-    has_moved: bool
-    """Whether any environment took a step."""
-
-
 class PerCopy(NamedTuple):
     """An argument of `call` that differs between environments. If there are too few values, they repeat."""
 
@@ -84,15 +67,11 @@ class EnvBatch(ABC):
 
     @property
     def was_interrupted(self) -> bool:
-        """Whether someone else has used its environments since it last restarted them."""
+        """Whether its episodes were lost since it last restarted them, as when someone else used its environment."""
         return self.shared is not None and self.shared.last_user != id(self)
 
     def await_start(self) -> None:  # noqa: B027  Most batches are ready once they are made.
         """Workers start while this process does other things. The first use waits for them too."""
-
-    def catch_up(self) -> bool:
-        """Between rollouts, follow what the user has changed. True if the environments had to be made again."""
-        return False
 
     @property
     def has_workers(self) -> bool:
@@ -156,19 +135,6 @@ class EnvBatch(ABC):
 
     def call_off(self) -> None:
         """Instead of `land`: wait only for the step that the workers are in."""
-        raise NotImplementedError
-
-    @property
-    def can_fly_episodes(self) -> bool:
-        """Whether `launch_episodes` and `next_leg` may be used. See episode_flights.py."""
-        return False
-
-    def launch_episodes(self, pilot: Pilot, seeds: Sequence[int]) -> None:
-        """Begin to play one episode for each seed."""
-        raise NotImplementedError
-
-    def next_leg(self, until: int) -> Leg:
-        """Play on for a moment. Unless `until` is 0, go no further than that step of the flight."""
         raise NotImplementedError
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

@@ -12,10 +12,6 @@ from zoo.settings import Settings
 BACKENDS = ("auto", "gymnasium", "envpool")
 SECONDS_WORTH_SHARING = 5e-4
 """Waking another core costs about a fifth of this, so less work than this is done in place."""
-CHEAP_STEP_SECONDS = {"gymnasium": 4e-5, "envpool": 2e-4}
-"""If Gymnasium's step is quicker than this, learning costs as much as stepping does, and gets a whole core."""
-SLOWEST_FLYING_STEP = 5e-3
-"""Seconds. With slower steps, the wait for a worker at the end of a flight would look like a stuck environment."""
 
 
 def choose_backend(asked: str, task: Task, settings: Settings) -> str:
@@ -26,7 +22,7 @@ def choose_backend(asked: str, task: Task, settings: Settings) -> str:
     possible = task.is_plain and not settings.needs_seeded_episodes
     if asked == "envpool" and not possible:
         raise UsageError(
-            "EnvPool runs only a plain id: no arguments, wrappers, pixels, stacks, repeats or seeded episodes. "
+            "EnvPool runs only a plain id: no arguments, patches, wrappers, pixels, stacks, repeats or seeded episodes. "
             "Use the gymnasium back end."
         )
     if asked == "envpool" or (asked == "auto" and possible and task.id in pool.COMPARED and pool.is_installed()):
@@ -41,7 +37,6 @@ def open_batch(
     backend: str,
     workers: int = 0,
     render_mode: str | None = None,
-    learns_meanwhile: bool = False,
 ) -> EnvBatch:
     """`workers` counts this process; 0 takes as many as the work in one step can keep busy."""
     if task.source.is_vector:
@@ -50,18 +45,16 @@ def open_batch(
         return VectorBatch(task, found.spaces, render_mode)
     size = task.batch_size(size)
     available = threads() if backend == "envpool" else cores()
-    if learns_meanwhile and found.step_seconds < CHEAP_STEP_SECONDS[backend]:
-        available -= 1
     useful_workers = max(1, min(available, round(size * found.step_seconds / SECONDS_WORTH_SHARING)))
-    workers = min(size, workers or useful_workers)
+    # Each worker would change a copy of the program's variables. A module that is found by name may be meant for that.
+    must_stay = found.shared_variables and not (workers and task.is_text)
+    workers = 1 if must_stay else min(size, workers or useful_workers)
     if backend == "envpool":
         return pool.PoolBatch(task, found.spaces, size, workers)
     if workers > 1:
         from zoo.envs.backends.workers import WorkerBatch
-        from zoo.envs.parcels import Parcel
+        from zoo.envs.pickling import pickled
 
-        parcel = None if task.is_text else Parcel(task)
-        if parcel is None or parcel.is_self_contained():
-            may_fly = found.step_seconds < SLOWEST_FLYING_STEP
-            return WorkerBatch(task, found.spaces, size, workers, found.uses_global_random, parcel, may_fly)
+        if recipe := pickled(task):
+            return WorkerBatch(task, recipe, found, size, workers)
     return LocalBatch(task, found.spaces, size, render_mode, found.uses_global_random)

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from zoo.envs.backends.batch import Arrays, EnvBatch, Leg, Pilot, Step, checked, step_check
+from zoo.envs.backends.batch import Arrays, EnvBatch, Step, checked, step_check
 from zoo.envs.backends.buffers import StepBuffers
-from zoo.envs.backends.episode_flights import EpisodeFlight
 from zoo.envs.backends.shard import Shard
 from zoo.envs.task import Task
 from zoo.spaces.spaces import Spaces
@@ -13,7 +12,6 @@ from zoo.spaces.spaces import Spaces
 
 class LocalBatch(EnvBatch):
     backend = "gymnasium"
-    _episode_flight: EpisodeFlight
 
     def __init__(
         self, task: Task, spaces: Spaces, size: int, render_mode: str | None = None, uses_global_random: bool = False
@@ -38,17 +36,6 @@ class LocalBatch(EnvBatch):
 
     def receive(self) -> Step:
         return checked(self.buffers.outcome(self.shard.step(self.auto_reset)), self.check)
-
-    @property
-    def can_fly_episodes(self) -> bool:
-        return self.shard.seats == 1
-
-    def launch_episodes(self, pilot: Pilot, seeds: Sequence[int]) -> None:
-        self.take_turn()
-        self._episode_flight = EpisodeFlight(self.shard, pilot, seeds, self.check)
-
-    def next_leg(self, until: int) -> Leg:
-        return self._episode_flight.leg(until)
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         return self.shard.call(name, args, kwargs)

@@ -10,27 +10,17 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-import gymnasium
-
 from zoo.base import processes
 from zoo.base.silence import reporting_silence
-from zoo.envs.backends.batch import Leg, Pilot, step_check
+from zoo.envs.backends.batch import Pilot
 from zoo.envs.backends.buffers import Infos, StepBuffers
-from zoo.envs.backends.episode_flights import EpisodeFlight
 from zoo.envs.backends.flights import Flight, Log
 from zoo.envs.backends.shard import Shard, close_copy
 from zoo.envs.task import Task
 from zoo.spaces.spaces import Spaces
 
 
-def registration_of(task: Task) -> str:
-    """An id may be registered by the user's script alone, or differently there; a worker must notice."""
-    return repr(gymnasium.registry.get(str(task.id).rpartition(":")[2]))
-
-
 class ShardServer:
-    _episode_flight: EpisodeFlight
-
     def __init__(
         self, recipe: bytes, spaces: dict[str, Any], size: int, path: str, uses_global_random: bool, indices: range
     ) -> None:
@@ -48,8 +38,8 @@ class ShardServer:
             buffers = StepBuffers(self.spaces, size, mmap.mmap(file.fileno(), 0))
         self.shard = Shard(self.task, self.spaces, buffers, indices, uses_global_random)
 
-    def registration(self) -> str:
-        return registration_of(self.task)
+    def digest(self, ignoring: frozenset[str]) -> str:
+        return self.task.contents().digest(ignoring)
 
     def restart(self, seeds: Mapping[int, int]) -> None:
         self.shard.restart(seeds)
@@ -62,12 +52,6 @@ class ShardServer:
         for _ in range(steps):
             flight.advance()
         return flight.log()
-
-    def launch_episodes(self, pilot: Pilot, seeds: list[int]) -> None:
-        self._episode_flight = EpisodeFlight(self.shard, pilot, seeds, step_check(self.task, self.spaces))
-
-    def next_leg(self, until: int) -> Leg:
-        return self._episode_flight.leg(until)
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         return self.shard.call(name, args, kwargs)

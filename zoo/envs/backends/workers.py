@@ -10,23 +10,21 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-import cloudpickle
-
 from zoo.base.processes import ONE_THREAD
 from zoo.base.workers import Patience, Worker, close_all
-from zoo.envs.backends.batch import Arrays, EnvBatch, Flown, Leg, Pilot, Step, checked, step_check
+from zoo.envs.backends.batch import Arrays, EnvBatch, Flown, Pilot, Step, checked, step_check
 from zoo.envs.backends.buffers import Infos, StepBuffers
-from zoo.envs.backends.episode_flights import EpisodeFlight
 from zoo.envs.backends.flights import Flight, check_log, joined
 from zoo.envs.backends.shard import Shard
-from zoo.envs.backends.shard_server import ShardServer, registration_of
-from zoo.envs.parcels import Parcel
+from zoo.envs.backends.shard_server import ShardServer
+from zoo.envs.survey import Survey
 from zoo.envs.task import Task
-from zoo.errors import UsageError, ZooError, tell
-from zoo.spaces.spaces import Spaces
+from zoo.errors import UsageError, ZooError
 
 PATIENCE = Patience(before_interrupting=1, before_killing=4)
 """A step may end by itself. One that is stuck must not keep a run from leaving within ten seconds of a signal."""
+SLOWEST_FLYING_STEP = 5e-3
+"""Seconds. With slower steps, the wait for a worker at the end of a flight would look like a stuck environment."""
 _VARIABLES = ONE_THREAD | {"PYTHONWARNINGS": "ignore,always:The environment failed to close"}
 
 
@@ -35,23 +33,13 @@ class WorkerBatch(EnvBatch):
 
     backend = "gymnasium"
 
-    def __init__(
-        self,
-        task: Task,
-        spaces: Spaces,
-        size: int,
-        count: int,
-        uses_global_random: bool,
-        parcel: Parcel | None = None,
-        may_fly: bool = False,
-    ) -> None:
-        """Without a `parcel`, workers find the environment by its name."""
+    def __init__(self, task: Task, recipe: bytes, found: Survey, size: int, count: int) -> None:
+        """`recipe` is the pickled task, and `count` includes this process."""
         self.task = task
-        self.parcel = parcel
-        self.may_fly = may_fly
-        self.spaces = spaces
+        self.found = found
+        self.spaces = spaces = found.spaces
         self.size = size
-        self.uses_global_random = uses_global_random
+        self.uses_global_random = uses_global_random = found.uses_global_random
         self.check = step_check(task, spaces)
         handle, self._path = tempfile.mkstemp(prefix="zoo-steps-")
         with open(handle, "r+b") as file:
@@ -59,8 +47,6 @@ class WorkerBatch(EnvBatch):
             self.buffers = StepBuffers(spaces, size, mmap.mmap(file.fileno(), 0))
         self.buffers.fill_with_valid_inputs()
         own, *others = (range(*ends) for ends in pairwise(size * part // count for part in range(count + 1)))
-        recipe = parcel.data if parcel else cloudpickle.dumps(task.recipe())
-        assert recipe
         server = partial(ShardServer, recipe, spaces.to_json(), size, self._path, uses_global_random)
         self.workers: dict[Worker, range] = {}
         """With the environments that each one steps."""
@@ -68,7 +54,7 @@ class WorkerBatch(EnvBatch):
         self._started = False
         self._auto_reset = True
         self._flights: list[Flight] = []
-        self._episode_flights: list[EpisodeFlight] = []
+        self._has_lost_episodes = False
         try:
             for indices in others:
                 self.workers[Worker("An environment worker", partial(server, indices), _VARIABLES, PATIENCE)] = indices
@@ -82,16 +68,21 @@ class WorkerBatch(EnvBatch):
             return
         self._started = True
         for worker in list(self.workers):
-            try:
-                worker.answer()
-                worker.ask("registration")
-                registration = worker.answer()
-                same_task = bool(self.parcel) or registration == registration_of(self.task)
-            except ZooError:
-                same_task = False
-            if not same_task:
+            if not self._has_same_task(worker):
                 self._take_over(worker)
         self._remove_file()
+
+    def _has_same_task(self, worker: Worker) -> bool:
+        """One that found the task by its name lacks whatever the user's program has registered, set or patched."""
+        own_variables = self.found.shared_variables | self.found.caches
+        try:
+            worker.answer()
+            if not self.task.is_text:
+                return True
+            worker.ask("digest", own_variables)
+            return worker.answer() == self.task.contents().digest(own_variables)
+        except ZooError:
+            return False
 
     def _remove_file(self) -> None:
         with suppress(OSError):  # Windows cannot remove a mapped file, so `close` tries again.
@@ -102,16 +93,18 @@ class WorkerBatch(EnvBatch):
         worker.close()
         self.shards.append(Shard(self.task, self.spaces, self.buffers, indices, self.uses_global_random))
 
-    def catch_up(self) -> bool:
-        if not (self.workers and self.parcel and self.parcel.is_outdated()):
-            return False
-        tell(
-            "A variable that the environment shares with your program has changed, which other processes cannot see. "
-            "All copies now run in this one. Set workers=1 to start so, or change them with cycle.call."
-        )
+    @property
+    def has_workers(self) -> bool:
+        return bool(self.workers)
+
+    def leave_workers(self) -> None:
+        self._has_lost_episodes |= self.has_workers
         for worker in list(self.workers):
             self._take_over(worker)
-        return True
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self._has_lost_episodes
 
     def _ask(self, method: str, *arguments: Any) -> None:
         self.await_start()
@@ -119,6 +112,7 @@ class WorkerBatch(EnvBatch):
             worker.ask(method, *arguments)
 
     def restart(self, seeds: Mapping[int, int]) -> Arrays:
+        self._has_lost_episodes = False
         self._ask("restart", dict(seeds))
         for shard in self.shards:
             shard.restart(seeds)
@@ -142,7 +136,7 @@ class WorkerBatch(EnvBatch):
 
     @property
     def can_fly(self) -> bool:
-        return self.may_fly and bool(self.workers)
+        return self.has_workers and self.found.step_seconds < SLOWEST_FLYING_STEP
 
     def launch(self, pilot: Pilot, steps: int) -> None:
         self.buffers.active[:] = True
@@ -166,22 +160,6 @@ class WorkerBatch(EnvBatch):
         self.buffers.is_called_off[:] = True
         for worker in self.workers:
             worker.answer()
-
-    @property
-    def can_fly_episodes(self) -> bool:
-        return self.spaces.seats == 1
-
-    def launch_episodes(self, pilot: Pilot, seeds: Sequence[int]) -> None:
-        self._ask("launch_episodes", pilot, list(seeds))
-        self._episode_flights = [EpisodeFlight(shard, pilot, seeds, self.check) for shard in self.shards]
-        for worker in self.workers:
-            worker.answer()
-
-    def next_leg(self, until: int) -> Leg:
-        self._ask("next_leg", until)
-        legs = [flight.leg(until) for flight in self._episode_flights]
-        legs += [worker.answer() for worker in self.workers]
-        return Leg([episode for leg in legs for episode in leg.episodes], any(leg.has_moved for leg in legs))
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         try:

@@ -9,6 +9,7 @@ import numpy as np
 
 from zoo.envs.objects import is_named, layers, own_wrappers, simulator_of, without
 from zoo.envs.trial import Trial
+from zoo.spaces.checks import read_reward
 
 UNSAVED_STATISTICS = (
     "NormalizeObservation keeps statistics that are not saved with the model, which would play badly once loaded. "
@@ -35,7 +36,7 @@ def recording_simulator(env: Any) -> Iterator[Trial]:
     def recording_step(action: Any) -> Any:
         result = step(action)
         beneath.see(result[0], None)
-        beneath.rewards.append(result[1])
+        beneath.rewards.append(read_reward(result[1]))
         return result
 
     simulator.step = recording_step

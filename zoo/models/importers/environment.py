@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, MultiBinary, Space
 
 from zoo.envs import trust
 from zoo.envs.objects import is_made
+from zoo.envs.privacy import AnyWords
 from zoo.envs.task import Task
 from zoo.envs.wrappers.named import Wrapper
 from zoo.errors import UsageError, ZooError, printable, quoted, tell
@@ -18,7 +19,7 @@ from zoo.models.importers.original import Original
 from zoo.models.importers.rl_zoo import Recorded, Wrapping
 from zoo.models.importers.statistics import Statistics
 from zoo.spaces.leaves import brief
-from zoo.spaces.spaces import Spaces
+from zoo.spaces.spaces import UNRECORDED_WIDEST_RANGE, WIDEST_RANGE, Spaces
 
 MOST_INFERRED_WRAPPERS = 2
 
@@ -60,12 +61,13 @@ class Fitter:
 
     def _describe(self, plan: Plan) -> dict[str, Any]:
         args = {**plan.args, **self.request.env_args}
-        inert = {key: value for key, value in args.items() if trust.is_inert(key, value)}
+        inert = {key: value for key, value in args.items() if trust.may_be_saved(key, value, AnyWords())}
         return {
             "env": plan.env,
             "env_args": inert,
             "withheld_env_args": [key for key in args if key not in inert],
             "wrappers": trust.describe_wrappers(plan.wrappers),
+            "is_standard": isinstance(plan.env, str) and not (args or plan.wrappers),
             "imports": list(self.request.imports),
         }
 
@@ -148,7 +150,10 @@ class Fitter:
 
     def _spaces(self, observation: Space[Any], action: Space[Any]) -> Spaces:
         is_masked = self.original.settings.get("masks", False)
-        return Spaces(observation, action, masked=is_masked, masks_bits=is_masked and isinstance(action, MultiBinary))
+        masks_bits = is_masked and isinstance(action, MultiBinary)
+        # A network that gives actions in the environment's units would lose their precision in a wide range.
+        widest_range = WIDEST_RANGE if self.original.acts_in_bounds else UNRECORDED_WIDEST_RANGE
+        return Spaces(observation, action, masked=is_masked, masks_bits=masks_bits, widest_range=widest_range)
 
     def _try(self, plan: Plan, may_infer: bool) -> tuple[Plan, Task, Spaces]:
         saved = self.original

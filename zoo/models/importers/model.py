@@ -28,11 +28,11 @@ class ImportedModel(Model[ImportedSettings, ImportedPolicy]):
             return {key: _transposed_to(parts.get(key), value) for key, value in observations.items()}
         return _transposed_to(parts.get(""), observations)
 
-    def act(self, observation: Any, reward: Any = None, mask: Any = None, *, deterministic: bool = True) -> Any:
+    def act(self, observation: Any, reward: Any = None, mask: Any = None, *, deterministic: bool | None = None) -> Any:
         return super().act(self._in_own_layout(observation), reward, mask, deterministic=deterministic)
 
     def act_batch(
-        self, observations: Any, rewards: Any = None, masks: Any = None, *, deterministic: bool = True
+        self, observations: Any, rewards: Any = None, masks: Any = None, *, deterministic: bool | None = None
     ) -> Any:
         return super().act_batch(self._in_own_layout(observations), rewards, masks, deterministic=deterministic)
 

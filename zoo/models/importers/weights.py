@@ -132,7 +132,7 @@ class Converter:
             if not original.acts_in_bounds:
                 tensors = self._in_our_units(tensors)
             elif not is_bounded(original.action):
-                raise unsupported("tanh on actions whose bounds are over a million apart")
+                raise unsupported("tanh on actions without bounds")
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise ValueError("it holds numbers that are not finite")
         return tensors
