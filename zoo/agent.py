@@ -74,7 +74,7 @@ class Agent(Trainable[SettingsT, PolicyT]):
         Args:
             steps: How many more environment steps to take. Without it, an interrupted run is finished, and any
                 other takes the `steps` setting.
-            minutes: Take this long instead, the score included. Schedules follow the clock, so the weights depend on the machine.
+            minutes: Take this long instead, the score included. The weights then depend on the machine's speed.
             out: A run folder to keep up to date.
             stop_at: A score that ends the run once an evaluation confirms it.
             callback: Called with a `Cycle` after each cycle.

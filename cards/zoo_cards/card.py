@@ -72,14 +72,12 @@ def _score(model: ModelFolder) -> str:
         )
     samples = model.config["samples"]
     task = "the environment itself" if model.config["is_standard"] or not model.env else "the modified environment"
-    return " ".join(
-        [
-            f"**Score: {number(results['mean_reward'])} ± {number(results['std_reward'])}**, the mean and standard "
-            f"deviation of the {'' if samples else 'greedy '}policy's return over {count:,} episodes of {task}, on seeds "
-            f"{first} to {first + count - 1}. {seeds}",
-            *score_notes(results, samples),
-        ]
+    score = (
+        f"**Score: {number(results['mean_reward'])} ± {number(results['std_reward'])}**, the mean and standard "
+        f"deviation of the {'' if samples else 'greedy '}policy's return over {count:,} episodes of {task}, "
+        f"on seeds {first} to {first + count - 1}. {seeds}"
     )
+    return " ".join([score, *score_notes(results, samples)])
 
 
 def _python(model: ModelFolder, reference: str, spaces: Spaces) -> list[str]:
@@ -187,9 +185,10 @@ def render(model: ModelFolder, reference: str) -> str:
     named = [*reference.split(" ", 1), *["--pretrained"] * (" " in reference), *permissions(model.config, here=False)]
     commands = code_block("sh", [command("enjoy", *named), command("eval", *named)])
     video = f"https://huggingface.co/{reference}/resolve/main/{REPLAY}" if "/" in reference else REPLAY
+    task = _task_name(model) if model.env else "a custom environment"
     filled = Template(TEMPLATE.read_text("utf-8")).substitute(
         metadata=_metadata(model),
-        title=f"{text(_algorithm(model).upper())} on {text(_task_name(model) if model.env else 'a custom environment')}",
+        title=f"{text(_algorithm(model).upper())} on {text(task)}",
         credit=credit(model.config.get("source", {}), is_conversion=model.agent == IMPORTED),
         score=_score(model),
         replay=f'<video src="{video}" controls autoplay loop muted></video>' * (model.path / REPLAY).exists(),

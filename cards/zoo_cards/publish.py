@@ -140,9 +140,8 @@ def push(
             stack.enter_context(locked(run))  # Training would replace the model in mid-upload.
         agent = load(found, **own) if found else model
         # Other arguments make it a model of another environment, and an earlier release saved more of the user's text.
-        in_place = bool(
-            local and local.is_current and all(local.config[k] == v for k, v in _environment(agent).items())
-        )
+        is_same = local and all(local.config[key] == value for key, value in _environment(agent).items())
+        in_place = bool(local and is_same and local.is_current)
         if local and in_place:
             folder = local.path
         else:

@@ -56,7 +56,7 @@ def test_the_command_repeats_a_run_however_it_began(how):
         zoo.save_dataset(zoo.rollouts(small("ppo", "CartPole-v1", seed=5), 2), "demos")
         original.imitate("demos")
     _, body = card(original.train(out="run").model)
-    _, *words = shlex.split(re.search(r"^zoo train .*", body, re.M)[0])
+    _, *words = shlex.split(re.search(r"^zoo train .*", body, re.M)[0].replace("DATASET", "demos"))
     assert same_weights(original, zoo.load(cli(*words, "--json").json["model"]))
 
 

@@ -44,11 +44,12 @@ def job(monkeypatch):
     sys.modules.pop("keyed", None)
 
 
-@pytest.mark.parametrize(("file", "named"), [("keyed.py", "code of keyed"), ("prices.csv", "--env-arg prices")])
+@pytest.mark.parametrize(("file", "named"), [("keyed.py", "code"), ("prices.csv", "environment reads")])
 def test_a_task_that_was_edited_is_refused(job, file, named):
     pinned, _ = job.pinned()
     assert replace(pinned, seed=5).make_agent().seed == 5
-    Path(file).write_text(Path(file).read_text() + "\n")
+    Path(file).write_text(Path(file).read_text() + "\nKeyed.gravity = 3")
+    del sys.modules["keyed"]  # Each seed is a new process.
     with pytest.raises(zoo.UsageError, match=f"{named} has changed"):
         pinned.make_agent()
 
@@ -62,7 +63,7 @@ def test_a_saved_job_holds_no_secret_and_takes_only_the_same_arguments(job):
 
     assert "hunter2" not in saved and "prices.csv" not in saved
     assert same_weights(restored().make_agent(), agent)
-    with pytest.raises(zoo.UsageError, match="api_key has changed"):
+    with pytest.raises(zoo.UsageError, match="argument of the environment has changed"):
         restored(api_key="another/key").make_agent()
 
 

@@ -181,7 +181,7 @@ class _Reader:
             return os.fspath(value)
         if wrapped := inspect.getattr_static(value, "__wrapped__", None):  # As by a cache or `staticmethod`.
             return getattr(value, "__func__", wrapped)
-        if type(value).__module__.partition(".")[0] in OUR_PACKAGES and not hasattr(type(value), "step"):
+        if _name(type(value)).partition(".")[0] in OUR_PACKAGES and not hasattr(type(value), "step"):
             return type(value)
         try:
             if hasattr(type(value), "detach") and hasattr(type(value), "numpy"):

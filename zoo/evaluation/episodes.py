@@ -56,9 +56,7 @@ class EpisodePlayer:
 
         If none ends by itself, only the first seeds are played: those that fit in `allowance` steps, and at least one.
         """
-        if self.limit.is_unneeded:
-            return dict(self._episodes(seeds))
-        played: dict[int, Seats] = {}
+        played = dict(self._episodes(seeds)) if self.limit.is_unneeded else {}
         while waiting := [seed for seed in seeds if seed not in played]:
             slow_seed = self._play_short_ones(waiting, self._patience(waiting, allowance), played)
             if slow_seed is not None and self._is_endless(slow_seed, played):

@@ -192,7 +192,8 @@ class Training:
             self._checkpoint()
         if not self.folder:
             return "Stopped."
-        return f"Stopped and saved at step {self.saved_step:,}. `zoo resume` continues the run in {run_folder.as_shown(self.folder)}."
+        folder = run_folder.as_shown(self.folder)
+        return f"Stopped and saved at step {self.saved_step:,}. `zoo resume` continues the run in {folder}."
 
     def _cycle(self) -> bool:
         """Learn, evaluate, report and save. Returns whether to go on."""

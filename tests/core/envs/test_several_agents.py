@@ -6,6 +6,7 @@ from pettingzoo import ParallelEnv
 import zoo
 from support import cli, flags, metrics_of, same_weights, small, trained
 from zoo.collect.selfplay import elo_change
+from zoo.training.advice import advice_on
 
 SPREAD, TIC_TAC_TOE = "pettingzoo:mpe2.simple_spread_v4", "pettingzoo:pettingzoo.classic.tictactoe_v3"
 
@@ -78,7 +79,10 @@ def test_opponents_are_promoted_in_turn_and_saved():
 
 def test_self_play_turns_a_two_player_table_into_a_duel():
     rps = "pettingzoo:pettingzoo.classic.rps_v2"
-    assert (small("ppo", rps).spaces.seats, trained("ppo", rps, self_play=True).spaces.seats) == (2, 1)
+    with pytest.warns(UserWarning, match="self_play is on"):  # The mean of its players' returns is always 0.
+        assert trained("ppo", rps).spaces.seats == 1
+    assert "self_play=true" in advice_on(trained("ppo", rps, self_play=False))
+    assert not small("ppo", SPREAD).settings.self_play
 
 
 @pytest.mark.parametrize("env", [SPREAD, TIC_TAC_TOE])

@@ -72,13 +72,12 @@ ENDLESS = {
 
 
 @pytest.mark.parametrize("env", ENDLESS.values(), ids=ENDLESS)
-def test_endless_episodes_are_evaluated_within_the_budget(env, caplog):
+def test_endless_episodes_are_evaluated_within_the_budget(env):
     agent = small("ppo", env, steps=1000, **MANY_EPISODES)
     Moody.steps = 0
     outcome = agent.train()
     assert Moody.steps < 10_000  # In full, they would take 420,000.
-    assert caplog.text.count("take fewer episodes") == 1
-    assert (outcome.mean_reward, agent.results["episodes"]) == (1000, 1)
+    assert (outcome.mean_reward, agent.results["episodes"], agent.results["cut_at"]) == (1000, 1, 1000)
 
 
 def test_a_larger_budget_affords_more_endless_episodes():
@@ -87,10 +86,10 @@ def test_a_larger_budget_affords_more_endless_episodes():
     assert agent.train().mean_reward == 400 and agent.results["episodes"] == 2
 
 
-def test_long_episodes_that_do_end_are_all_played(caplog):
+def test_long_episodes_that_do_end_are_all_played():
     agent = small("ppo", Moody, {"length": 150}, steps=64, **MANY_EPISODES | {"score_episodes": 35})
     assert metrics_of(agent)[-1]["eval_return"] == 150 and agent.results["episodes"] == 35
-    assert "fewer" not in caplog.text
+    assert "cut_at" not in agent.results
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@ import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from support import AGENTS, cli, flags, metrics_of, same_weights, small, trained
 from toy_envs import Steady
 from zoo.base import files
 from zoo.base.seeding import SCORE_SEED, SELECTION_SEED, training_seed
+from zoo.evaluation.scores import Evaluation
 from zoo.training import loop as training
 from zoo.training import run_folder
 from zoo.training.run_folder import read_metrics
@@ -52,7 +52,7 @@ def test_settings_of_the_loop_itself():
 
 def script_evaluations(monkeypatch, means):
     """Each evaluation has the next of these means, with a standard error of 1."""
-    evaluations = (SimpleNamespace(mean_reward=mean, standard_error=1.0) for mean in means)
+    evaluations = (Evaluation([mean - 1, mean + 1], [1, 1], {}, 0) for mean in means)
     monkeypatch.setattr(Evaluator, "compare", lambda evaluator: next(evaluations))
 
 

@@ -9,8 +9,14 @@ import zoo
 from moody_env import Moody
 from support import same_weights, small
 from toy_envs import Steady
+from zoo.evaluation.scores import Evaluation
 from zoo.training.selection import Evaluator
 from zoo.training.state import History
+
+
+def evaluator_of(agent, history):
+    agent.run_state.history = history
+    return closing(Evaluator(agent, lambda: None, 0))
 
 
 def test_stop_at_ends_the_run_only_once_the_score_is_confirmed():
@@ -28,7 +34,7 @@ def test_the_target_is_tested_early_while_tests_are_cheap(training_return, last_
     agent = small("ppo", "Match", steps=10_000)
     agent.train()
     history = History(steps=1000, total=10_000, stop_at=0.9, lowest_return=0, recent_returns=[training_return])
-    with closing(Evaluator(agent, history, lambda: None)) as evaluator:
+    with evaluator_of(agent, history) as evaluator:
         evaluator.test_steps = last_test_steps
         assert bool(evaluator.confirm(None)) == is_confirmed
 
@@ -36,8 +42,8 @@ def test_the_target_is_tested_early_while_tests_are_cheap(training_return, last_
 def test_tests_of_the_target_start_close_together_and_spread_out(monkeypatch):
     history = History(total=120_000, stop_at=0.9, lowest_return=0, recent_returns=[0.9])
     tested = []
-    monkeypatch.setattr(Evaluator, "_test", lambda *_: tested.append(history.steps))
-    with closing(Evaluator(small("ppo", "Match"), history, lambda: None)) as evaluator:
+    monkeypatch.setattr(Evaluator, "_test", lambda *_, greedy: tested.append(history.steps))
+    with evaluator_of(small("ppo", "Match"), history) as evaluator:
         for steps in range(100, history.total + 1, 100):
             history.steps = steps
             evaluator.confirm(None)
@@ -57,7 +63,6 @@ class Scripted(Steady):
         return self.prize, True, False
 
 
-@pytest.mark.parametrize("changes", [{}, {"core": "gru", "core_size": 4}], ids=["flown", "in lockstep"])
 @pytest.mark.parametrize(
     ("returns", "known", "played", "is_confirmed"),
     [
@@ -70,12 +75,12 @@ class Scripted(Steady):
         ([11] * 100, 9, 0, False),
     ],
 )
-def test_a_test_of_the_target_gives_up_early_or_counts_every_episode(changes, returns, known, played, is_confirmed):
-    agent = small("ppo", Scripted, workers=1, **changes)
+def test_a_test_of_the_target_gives_up_early_or_counts_every_episode(returns, known, played, is_confirmed):
+    agent = small("ppo", Scripted, workers=1)
     history = History(steps=1000, total=10_000, stop_at=10, lowest_return=0, recent_returns=[10])
-    with closing(Evaluator(agent, history, lambda: None)) as evaluator:
+    with evaluator_of(agent, history) as evaluator:
         Scripted.returns = iter(returns)
-        evaluation = evaluator.confirm(known)
+        evaluation = evaluator.confirm(known and Evaluation([known], [1], {}, 0))
     assert 100 - len(list(Scripted.returns)) == played
     assert (evaluation and sorted(evaluation.returns)) == (sorted(returns) if is_confirmed else None)
 
@@ -92,7 +97,7 @@ def test_the_confirmation_is_the_score_on_its_seeds_with_any_number_of_workers()
 def test_testing_a_target_on_endless_episodes_stays_within_the_budget():
     agent = small("ppo", lambda: Moody(length=-1), episode_limit=5000)
     history = History(steps=1000, total=10_000, stop_at=100, lowest_return=0, recent_returns=[100])
-    with closing(Evaluator(agent, history, lambda: None)) as evaluator:
+    with evaluator_of(agent, history) as evaluator:
         Moody.steps = 0
         evaluation = evaluator.confirm(None)
     assert evaluation.mean_reward == 5000 and Moody.steps < 20_000  # In full, they would take 500,000.

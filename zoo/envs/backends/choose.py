@@ -22,8 +22,8 @@ def choose_backend(asked: str, task: Task, settings: Settings) -> str:
     possible = task.is_plain and not settings.needs_seeded_episodes
     if asked == "envpool" and not possible:
         raise UsageError(
-            "EnvPool runs only a plain id: no arguments, patches, wrappers, pixels, stacks, repeats or seeded episodes. "
-            "Use the gymnasium back end."
+            "EnvPool runs only a plain id: no arguments, patches, wrappers, pixels, stacks, repeats or seeded "
+            "episodes. Use the gymnasium back end."
         )
     if asked == "envpool" or (asked == "auto" and possible and task.id in pool.COMPARED and pool.is_installed()):
         return "envpool"

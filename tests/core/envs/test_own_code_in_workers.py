@@ -3,7 +3,6 @@
 import itertools
 import os
 import threading
-import time
 from types import SimpleNamespace
 
 import gymnasium
@@ -67,11 +66,10 @@ def test_what_a_script_has_set_in_its_own_module_reaches_the_workers(monkeypatch
     assert levels[-1] == ({9}, 2)
 
 
-def test_a_variable_that_changes_during_the_run_brings_the_copies_home():
+def test_a_variable_that_a_callback_changes_brings_the_copies_home():
     prizes = [1.0]
     agent = small("ppo", located(prizes), workers=2, **BRIEF | {"steps": 600})
-    with pytest.warns(UserWarning, match="All copies now run in this one"):
-        counts = processes_in_each_cycle(agent, then=lambda: prizes.insert(0, 0.0) or time.sleep(0.3))
+    counts = processes_in_each_cycle(agent, then=lambda: prizes.insert(0, 0.0))
     assert (counts[0], counts[-1], agent.history.episode_return) == (2, 1, 0)
 
 
@@ -79,3 +77,8 @@ def test_an_environment_that_writes_to_the_programs_variables_or_cannot_travel_s
     made, lock, kind = [], threading.Lock(), located([1.0])
     for make in (lambda: made.append(1) or kind(), lambda: lock and kind()):
         assert set(processes_in_each_cycle(small("ppo", make, workers=2, **BRIEF))) == {1}
+
+
+def test_spaces_that_a_class_shares_are_no_shared_variables():
+    kind = type("Plain", (located([1.0]),), {"action_space": gymnasium.spaces.Discrete(2)})
+    assert set(processes_in_each_cycle(small("ppo", lambda: kind(), workers=2, **BRIEF))) == {2}

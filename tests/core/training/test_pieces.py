@@ -1,0 +1,210 @@
+"""Training in several calls, by the clock, or from another model."""
+
+import copy
+import gc
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import gymnasium
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import zoo
+from moody_env import Moody
+from own_envs import Cue, learner
+from support import AGENTS, metrics_of, same_weights, small
+from zoo.training import loop, selection
+from zoo.training.goal import schedule_progress
+from zoo.training.state import History
+from zoo_cards import write_card
+
+UNSCORED = {"evaluations": 0, "score_episodes": 0}
+
+
+@pytest.mark.parametrize("env", [lambda: Moody(length=100), Moody(length=100)], ids=["copies", "instance"])
+def test_episodes_go_on_from_one_short_call_to_the_next(env):
+    agent = small("ppo", env, num_envs=2, **UNSCORED)
+    for _ in range(12):
+        agent.train(32)
+    assert agent.history.episodes >= 2 and set(agent.history.recent_returns) == {100}
+
+
+def test_they_start_afresh_if_the_user_has_played_in_the_instance():
+    env = Moody(length=100)
+    agent = small("ppo", env, **UNSCORED)
+    for _ in range(3):
+        agent.train(32)
+    env.reset()
+    env.time = 90
+    agent.train(112)
+    assert agent.history.recent_returns == [100]
+
+
+def test_environments_that_were_left_open_are_closed_with_the_agent():
+    def closing_copies(end):
+        closed = []
+        kind = type("Closing", (Cue,), {"close": lambda self: closed.append(1)})
+        agents = [learner(kind, num_envs=3, **UNSCORED)]
+        agents[0].train(48)
+        agents[0].train(48)
+        copy.deepcopy(agents[0].open_environments)
+        closed.clear()
+        end(agents)
+        gc.collect()
+        return len(closed)
+
+    assert closing_copies(lambda agents: agents[0].close()) == closing_copies(list.clear) == 3
+
+
+def test_short_calls_follow_the_schedule_of_the_planned_run():
+    def rates(*calls):
+        agent = small("ppo", steps=1280, schedule="linear", normalise_observations=False, **UNSCORED)
+        return [row["learning_rate"] for steps in calls for row in metrics_of(agent, steps=steps)]
+
+    assert rates(*[128] * 10)[2:] == rates(1280)[2:]
+    assert rates(1280, 128)[-1] == pytest.approx(rates(1280)[0] / 2)
+
+
+@given(st.integers(0, 999), st.integers(1, 999), st.integers(1, 999), st.floats(0, 1, exclude_max=True))
+def test_a_schedule_stays_in_range_and_moves_forward(first, more, planned, share):
+    def progress(steps):
+        return schedule_progress(History(steps=steps, total=first + more, first_step=first), planned)
+
+    assert 0 <= progress(first) <= progress(first + int(share * more)) < 1
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_changed_setting_is_obeyed_or_refused(name):
+    agent = small(name, steps=256, **UNSCORED)
+    agent.train()
+    control = copy.deepcopy(agent)
+    for change in ({"frame_stack": 2}, {"width": 12} if "width" in vars(agent.settings) else {"hidden": (5,)}):
+        with pytest.raises(zoo.UsageError, match=next(iter(change))):
+            agent.settings = replace(agent.settings, **change)
+    agent.settings = replace(agent.settings, learning_rate=0.03)
+    for one in (agent, control):
+        one.train(out=f"runs/{id(one)}")
+    assert not same_weights(agent, control) and zoo.load(agent.run).settings.learning_rate == 0.03
+
+
+@pytest.mark.parametrize(
+    ("name", "change"), [("ppo", {"optimiser": "soap"}), ("dqn", {"num_envs": 3}), ("dqn", {"buffer_size": 256})]
+)
+def test_a_setting_that_the_learning_state_depends_on_never_breaks_it(name, change):
+    agent = small(name, optimiser="adam", **UNSCORED)
+    agent.train()
+    try:
+        agent.settings = replace(agent.settings, **change)
+    except zoo.UsageError as error:
+        assert "cannot change" in str(error)
+    agent.train(out="run")
+    assert zoo.resume("run", steps=1200).train().steps >= 1200
+
+
+class Stages(Cue):
+    is_hard = False
+
+    def pay(self, action):
+        """The hard stage wants the other answer, and pays less for it."""
+        return 0.5 * (action != self.bit) if self.is_hard else float(action == self.bit)
+
+
+@pytest.mark.parametrize("when", ["between calls", "in a callback"])
+def test_the_best_score_of_an_earlier_task_does_not_keep_its_weights(when):
+    def harden(cycle):
+        env.is_hard |= cycle.metrics["step"] >= 512
+
+    env = Stages()
+    agent = learner(env, evaluations=6, entropy=0.3, num_envs=1, horizon=64)
+    if when == "between calls":
+        agent.train(512)
+        env.is_hard = True
+    assert agent.train(3072, callback=harden if when == "in a callback" else ()).mean_reward == 2
+
+
+def test_a_run_is_never_written_over_another():
+    first = small("ppo", **UNSCORED)
+    first.train(64, out="run")
+    Path("elsewhere").mkdir()
+    os.chdir("elsewhere")
+    small("dqn", **UNSCORED).train(64, out="run")
+    assert first.train(64).run == Path.cwd().parent / "run" and zoo.load("run").name == "dqn"
+    Path("../run").rename("../kept")
+    Path("run").rename("../run")
+    for write in (lambda: first.train(64), lambda: zoo.load("../kept").save("../run/model")):
+        with pytest.raises(zoo.UsageError, match="run"):
+            write()
+    assert zoo.load("../run").name == "dqn"
+
+
+def test_the_card_of_a_resumed_run_says_that_its_recipe_gives_other_weights():
+    def card():
+        write_card("run/model")
+        return Path("run/model/README.md").read_text("utf-8")
+
+    small("ppo", steps=64).train(out="run")
+    assert "other weights" not in card()
+    zoo.resume("run", steps=128).train()
+    assert "resumed" in card()
+
+
+@pytest.mark.parametrize(("length", "least_episodes"), [(10, 20), (200, 1), (-1, 0)])
+def test_minutes_cover_the_evaluations_of_a_slow_simulator(length, least_episodes, monkeypatch):
+    class Slow(Moody):
+        def step(self, action):
+            clock.now += 0.025
+            return super().step(action)
+
+    clock = SimpleNamespace(now=0.0, time=lambda: clock.now, monotonic=time.monotonic, perf_counter=time.perf_counter)
+    for module in (loop, selection):
+        monkeypatch.setattr(module, "time", clock)
+    agent = zoo.make("ppo", lambda: Slow(length=length), workers=1)
+    agent.survey = agent.survey._replace(step_seconds=0.025)
+    clock.now = 103.0
+    agent.train(minutes=1, started=100.0)
+    assert 145 < clock.now < 161 and agent.results.get("episodes", 0) >= least_episodes and agent.history.steps > 1000
+
+
+class Mirror(gymnasium.ObservationWrapper):
+    def observation(self, observation):
+        return -observation
+
+
+def test_fine_tuning_keeps_the_task_and_the_learner_but_not_the_run():
+    run = {"steps": 10**9, "keep_every": 1, "workers": 64, "evaluations": 0, "score_episodes": 0}
+    task = {"env_args": {"g": 2.0}, "wrappers": [f"{__name__}:Mirror"]}
+    theirs = zoo.make("ppo", "Pendulum-v1", hidden=(7,), reward_scale=0.1, **task, **run)
+    ours = zoo.make("ppo", "Pendulum-v1", start_from=theirs.save("model"))
+    assert ours.setup.environment == theirs.setup.environment
+    assert (ours.settings.hidden, ours.settings.reward_scale) == ((7,), 0.1)
+    assert not run.items() & vars(ours.settings).items()
+    other = zoo.make("ppo", "Pendulum-v1", start_from="model", env_args={"g": 3.0}, wrappers=[])
+    assert (other.task.args, other.task.wrappers, other.settings.reward_scale) == ({"g": 3.0}, (), 1)
+
+
+class Reversed(Cue):
+    def pay(self, action):
+        return self.prize * float(action != self.bit)
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+def test_fine_tuning_learns_rewards_of_another_scale(name):
+    first = learner(Cue, name, env_args={"prize": 1e6}, steps=256)
+    first.train(out="run")
+    second = learner(Reversed, name, env_args={"prize": 1.0}, start_from="run", steps=3000)
+    assert second.train().mean_reward == 4 and (first.reward_unit, second.reward_unit) == (1e6, 1)
+
+
+def test_a_tilde_is_the_home_folder(monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(Path("home").absolute()))
+    agent = small("ppo", steps=64)
+    agent.train(out="~/run")
+    zoo.export(zoo.load(agent.save("~/model")), "~/policy.onnx")
+    zoo.resume("~/run", steps=128).train()
+    zoo.compare("~/run").save("~/table.md")
+    assert set(os.listdir("home")) == {"run", "model", "policy.onnx", "table.md"} and not Path("~").exists()
