@@ -30,7 +30,7 @@ class KeepInfos(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 def _plain(info: Mapping[Any, Any]) -> dict[str, Any]:
     """The entries that JSON can hold."""
-    plain = {}
+    plain: dict[str, Any] = {}
     for key, value in info.items():
         if isinstance(value, Mapping):
             plain[str(key)] = _plain(value)
