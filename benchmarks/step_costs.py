@@ -16,7 +16,6 @@ from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
 
 torch.set_num_threads(1)
-os.environ["ZOO_PARALLEL_RUNS"] = "1000"  # Leaves this process one core, so that nothing overlaps.
 agent = zoo.make("ppo", "LunarLander-v3", critic_epochs=0, critic_minibatch=0)
 agent.begin_learning()
 settings, learner, costs = agent.settings, agent.learner, {}

@@ -31,8 +31,9 @@ class Lock(gymnasium.Env):
 @pytest.mark.parametrize("name", ON_POLICY)
 @pytest.mark.parametrize(("curiosity", "score"), [(1, 1), (0, 0)])
 def test_curiosity_finds_a_reward_that_chance_does_not(name, curiosity, score):
-    settings = {"steps": 12_000, "horizon": 32, "learning_rate": 0.01, "gene_spread": 0}
-    settings = {key: value for key, value in settings.items() if name == "epo" or key != "gene_spread"}
+    settings = {"steps": 12_000, "horizon": 32, "learning_rate": 0.01}
+    if name == "epo":  # Mutation at every cycle would keep undoing what the curious genes have learned.
+        settings |= {"evolve_every": 0, "master": False}
     assert small(name, Lock, curiosity=curiosity, curiosity_until=1, **settings).train().mean_reward == score
 
 

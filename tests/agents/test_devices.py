@@ -63,6 +63,8 @@ def test_the_pretend_device_refuses_what_a_real_one_would(mistake, words, device
 def test_scouts_search_and_teach_there(device, monkeypatch):
     monkeypatch.setattr(scouting, "FEWEST_STEPS", 1)
     monkeypatch.setattr(scouting, "pstdev", lambda returns: -1e9)  # Any episode is a find.
+    tested = scouting.returns_elsewhere
+    monkeypatch.setattr(scouting, "returns_elsewhere", lambda *given: [1e12 for _ in tested(*given)])  # And holds up.
     monkeypatch.setattr(scouting, "has_stalled", bool)
     monkeypatch.setattr(search, "FEWEST_EPISODES", 4)
     monkeypatch.setattr(lesson, "CLONING_UPDATES", 2)

@@ -8,6 +8,7 @@ import zoo
 from support import metrics_of, same_weights, small, trained
 from zoo.collect.rollout import Episode
 from zoo.policy import JOB
+from zoo.testing.probes import Probe, floats
 from zoo_agents.epo.genetics import MASTER, NEW, cross, mutation_sizes, next_generation, pick_parents
 from zoo_agents.epo.learner import repulsion
 from zoo_agents.epo.settings import EPOSettings
@@ -250,13 +251,27 @@ def test_repulsion_spreads_learned_genes():
     assert torch.pdist(repelled).min() > torch.pdist(plain).min()
 
 
+class Echo(Probe):
+    """Shows the last action and pays nothing, so genes can differ freely and are easy to tell apart."""
+
+    def begin(self):
+        self.last_action = 0
+
+    def observe(self):
+        return floats(self.last_action)
+
+    def judge(self, action):
+        self.last_action = 2 * action - 1
+        return 0.0, self.t == 4, False
+
+
 def test_the_diversity_bonus_makes_genes_differ_and_stays_out_of_fitness():
     def spread(weight):
-        settings = {"steps": 5000, "learning_rate": 0.01, "evolve_every": 0, "evaluations": 0, "gene_spread": 0}
+        settings = {"steps": 3000, "learning_rate": 0.01, "evolve_every": 0, "evaluations": 0, "gene_spread": 0}
         settings |= {"entropy_floor": 0}  # It would hold both genes near the same uniform choice.
         settings |= {"genes_start_alike": False, "curiosity": 0, "noise_hold": 1}
-        policy = trained("epo", diversity=weight, population=2, hidden=(32, 32), master=False, **settings).policy
-        seen = torch.tensor([[1.0, 1.0]]).expand(2, -1)
+        policy = trained("epo", Echo, diversity=weight, population=2, hidden=(32, 32), master=False, **settings).policy
+        seen = torch.zeros(2, 1)
         first, second = policy.explore({"observation": seen, JOB: torch.arange(2)}, {}).notes["outputs"].softmax(-1)
         return (first - second).abs().sum().item()
 
@@ -290,7 +305,8 @@ def test_shrink_and_perturb_scales_matrices_and_leaves_genes():
 
 
 def test_a_histogram_critic_copes_with_large_negative_returns():
-    agent = small("epo", critic="hl_gauss", reward_shift=-5, reward_scale=1000, steps=5000, learning_rate=0.01)
+    large_and_negative = {"reward_shift": -10, "reward_scale": 1000}
+    agent = small("epo", "Counting", critic="hl_gauss", gamma=0.5, steps=5000, learning_rate=0.01, **large_and_negative)
     first, *_, last, _ = metrics_of(agent)  # The final cycle is a short one.
     assert last["explained_variance"] > 0.25 and last["value_error"] < first["value_error"] / 3
 

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from torch import nn
 
 import zoo
 from support import ON_POLICY, metrics_of, probe, small, trained
+from zoo.testing.probes import Match
 
 pytestmark = pytest.mark.parametrize("name", ON_POLICY)
 SOLVED, CHANCE = 0.95, 0.7
@@ -22,6 +24,23 @@ def test_the_scale_of_observations_does_not_matter(name, scale, offset):
     arguments = {"scale": scale, "offset": offset}
     assert probe(name, "Match", arguments, steps=1500) > SOLVED
     assert probe(name, "Match", arguments, steps=1500, normalise_observations=False) < CHANCE
+
+
+class Windy(Match):
+    """Beside the cue, it shows four numbers that are 0 unless there is `wind`."""
+
+    def __init__(self, wind=0.0):
+        super().__init__()
+        self.wind = wind
+        self.observation_space = Box(-10, 10, (5,))
+
+    def observe(self):
+        return np.float32([*super().observe(), *self.wind * self.np_random.normal(size=4)])
+
+
+def test_inputs_that_were_constant_in_training_do_not_sway_the_policy(name):
+    agent = trained(name, Windy, steps=1500, learning_rate=0.01)
+    assert zoo.evaluate(agent, 60, env_args={"wind": 1e-9}).mean_reward > SOLVED
 
 
 @pytest.mark.parametrize(
@@ -106,7 +125,7 @@ def test_a_users_encoder_is_trained_and_must_be_supplied_to_load(name):
     def encoder(space):
         return nn.Linear(space.shape[0], 4)
 
-    assert probe(name, "Match", steps=1500, encoder=encoder) > SOLVED
+    assert probe(name, "Match", {"scale": 4}, steps=1500, encoder=encoder) > SOLVED
     trained(name, encoder=encoder).save("model")
     with pytest.raises(zoo.UsageError, match="encoder"):
         zoo.load("model")

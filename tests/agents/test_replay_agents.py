@@ -28,7 +28,7 @@ def test_n_step_returns_stop_where_the_data_does():
 
 
 def test_the_squashed_gaussian_agrees_with_torch_and_stays_finite():
-    outputs = torch.randn(50, 4, dtype=torch.float64) / 2
+    outputs = torch.rand(50, 4, dtype=torch.float64) - 0.5  # The reference loses precision where tanh nears 1.
     actions, log_probs = squashed_gaussian(outputs)
     plain = distributions.Normal(outputs[:, :2], outputs[:, 2:].exp())
     reference = distributions.TransformedDistribution(plain, distributions.TanhTransform())
@@ -98,12 +98,12 @@ def test_a_time_limit_is_not_a_termination(terminates, low, high):
 
 
 @pytest.mark.parametrize("crossq", [False, True])
-@pytest.mark.parametrize(("terminates", "low", "high"), [(False, 4.5, 5.5), (True, 1.3, 1.7)])
+@pytest.mark.parametrize(("terminates", "low", "high"), [(False, 4.5, 5.5), (True, 0.8, 1.2)])
 def test_sac_bootstraps_at_a_time_limit_and_not_at_a_termination(terminates, low, high, crossq):
-    """Reward 1 for ever is worth 5 at γ = 0.8. If two steps end it, the mean value is about 1.5."""
+    """Reward 1 for ever is worth 5 at γ = 0.8. If one step ends it, the value is 1."""
     settings = {"gamma": 0.8, "steps": 1500, "learning_rate": 0.05, "target_decay": 0.7, "minibatch": 64}
     no_entropy_bonus = {"initial_temperature": 1e-4}
-    arguments = {"terminates": terminates, "continuous": True}
+    arguments = {"terminates": terminates, "length": 1 if terminates else 2, "continuous": True}
     agent = small("sac", "Steady", arguments, crossq=crossq, **settings, **no_entropy_bonus)
     assert low < metrics_of(agent)[-1]["value"] < high
 
