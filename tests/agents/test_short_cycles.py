@@ -54,13 +54,6 @@ def test_an_adaptive_rate_starts_again_from_a_new_learning_rate():
     assert metrics_of(agent)[0]["learning_rate"] == 3e-5
 
 
-def test_epsilon_rises_to_a_higher_final_one():
-    agent = small("dqn", final_epsilon=0.1, **UNSCORED)
-    agent.train()
-    with_settings(agent, final_epsilon=0.6)
-    assert metrics_of(agent)[-1]["epsilon"] == pytest.approx(0.6)
-
-
 @pytest.mark.parametrize(("old", "new"), [("adam", "soap"), ("soap", "adam")])
 def test_another_optimiser_starts_without_the_old_ones_moments(old, new):
     agent = small("ppo", optimiser=old, **UNSCORED)

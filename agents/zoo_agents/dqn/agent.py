@@ -42,9 +42,8 @@ class DQN(TransitionAgent[DQNSettings, QPolicy]):
     def explorer(self, budget: Budget) -> Actor:
         if not self.is_warming_up(budget):
             fallen = 1 if self.origin else min(1, budget.progress / self.settings.exploration)
-            final = self.settings.final_epsilon
-            # A resumed run that is given a larger total does not go back to exploring more.
-            self.exploration.epsilon = max(final, min(self.exploration.epsilon, 1 + fallen * (final - 1)))
+            # It never rises, even when a resumed run is given a larger total.
+            self.exploration.epsilon = min(self.exploration.epsilon, 1 + fallen * (self.settings.final_epsilon - 1))
         return partial(self.policy.explore, epsilon=self.exploration.epsilon)
 
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
