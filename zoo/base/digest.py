@@ -154,9 +154,9 @@ class _Reader:
             return value.co_code, value.co_names, self.read(value.co_consts)
         if isinstance(value, dict):
             self.words |= {key for key in value if isinstance(key, str)}
-            return sorted((self.read(key), self.read(item)) for key, item in list(value.items()))
+            return "dict", sorted((self.read(key), self.read(item)) for key, item in list(value.items()))
         if isinstance(value, set | frozenset):
-            return sorted(self._items(value))
+            return "set", sorted(self._items(value))
         if isinstance(value, list | tuple | deque):
             return self._items(value)
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:

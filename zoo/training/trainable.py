@@ -114,6 +114,8 @@ class Trainable(Model[SettingsT, PolicyT], ABC):
             return
         states = self._learning_states()
         try:
+            if self.own_parts() and settings.environments != before.environments:
+                raise ValueError("a replay buffer has a column for each environment")
             self._prepare_with(states)
         except (LookupError, RuntimeError, TypeError, ValueError) as error:
             super()._change_settings(before)

@@ -92,6 +92,11 @@ def _five_values(result: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
 class FiveValues(gymnasium.Wrapper[Any, Any, Any, Any]):
     """For an environment whose `reset` was ported. Only a step shows whether `step` was too."""
 
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        """It is no part of the recipe that a dataset keeps."""
+        return self.env.spec
+
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
         is_ported = type(result) is tuple and len(result) == 5 and type(result[4]) is dict
