@@ -46,3 +46,4 @@ nav:
       - docs/api.md
       - docs/architecture.md
       - CONTRIBUTING.md
+  - CHANGELOG.md

@@ -9,7 +9,6 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, Protocol
 
-from zoo.base.extras import extra_by_name
 from zoo.errors import UsageError, quoted, suggestion
 from zoo.settings import Settings
 
@@ -71,8 +70,7 @@ class AgentSpec:
             values |= tables.get("untuned", {})
             for kind in kinds:
                 values |= tables.get("untuned_kind", {}).get(kind, {})
-        is_atari = "images" in kinds and "pixels" not in kinds and extra_by_name(env_id or "") == "atari"
-        for kind in [*kinds, "atari"] if is_atari else kinds:
+        for kind in kinds:
             values |= tables.get("kind", {}).get(kind, {})
         return values | own
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from moviepy import VideoFileClip
+from imageio_ffmpeg import read_frames
 
 import zoo
 from support import cli, metrics_of, probe, same_weights, small, trained
@@ -243,8 +243,8 @@ def test_a_dream_shows_three_panels_and_the_first_is_real(view):
     agent = ready(**PIXELS, **view)
     agent.save("model")
     shown = cli("record", "model", "--dream", "--import", "toy_envs", "--out", "dream.mp4", "--json").json
-    with VideoFileClip(shown["video"]) as clip:
-        panels = np.split(clip.get_frame(0).astype(int), 3, axis=1)
+    video, first, *_ = read_frames(shown["video"])
+    panels = np.split(np.frombuffer(first, np.uint8).reshape(*video["size"][::-1], 3).astype(int), 3, axis=1)
     env = agent.make_env("rgb_array")
     env.reset(seed=0)
     errors = [np.abs(panel - env.render())[40:].mean() for panel in panels]

@@ -91,7 +91,9 @@ def test_nested_spaces_are_cloned_through_a_dataset():
     first.imitate(played("Everything", teacher), learning_rate=0.03)
     zoo.save_dataset(zoo.rollouts(first, 20), "demos")
     second.imitate("demos", learning_rate=0.03)
-    assert zoo.evaluate(second, 20).mean_reward == 1 and second.origin.startswith("demonstrations: demos with")
+    assert zoo.evaluate(second, 20).mean_reward == 1 and second.origin.endswith(
+        "of its author's with learning_rate=0.03"
+    )
 
 
 def test_the_value_of_an_episode_that_timed_out_looks_past_its_end():

@@ -31,17 +31,6 @@ def test_it_decides_as_the_policy_does_with_the_same_noise(name, changes):
         torch.testing.assert_close(quick(inputs, {}), usual(inputs, {}), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize(("name", "member"), [("ppo", 0), ("epo", 0), ("epo", 3)])
-@pytest.mark.parametrize("changes", [{}, CONTINUOUS])
-def test_the_greedy_one_decides_as_the_chosen_member_does(name, member, changes):
-    agent = trained(name, **BRIEF | changes)
-    agent.policy.select(member)
-    inputs = {"observation": 3 * torch.randn(40, 2), JOB: torch.arange(40)}
-    quick = NumpyActor.decision(*agent.greedy_pilot(40)({"observation": inputs["observation"].numpy()}, 0))
-    usual = agent.policy(inputs, {})
-    torch.testing.assert_close((quick.actions, quick.notes["outputs"]), (usual.actions, usual.notes["outputs"]))
-
-
 @pytest.mark.parametrize(
     ("changes", "is_used"),
     [

@@ -145,7 +145,7 @@ class _Reader:
         if isinstance(value, ModuleType):
             return value.__name__
         if isinstance(value, type):
-            return self._class(value) if self._looks_into(value.__module__) else _name(value)
+            return self._class(value) if self._looks_into(vars(value).get("__module__")) else _name(value)
         if isinstance(value, FunctionType):
             is_open = self._looks_into(value.__globals__.get("__name__"))
             return self._function(value) if is_open else (_name(value), self.read(vars(value).get("__wrapped__")))

@@ -1,3 +1,3 @@
 """The release. It has a module of its own so that the core need not import its own front page."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

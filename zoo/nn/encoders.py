@@ -183,9 +183,9 @@ class CustomEncoder(Encoder):
     def _nested(self, inputs: Tensors) -> tuple[Any, torch.Size]:
         first = self.parts[0]
         batch_shape = inputs[first.key].shape[: inputs[first.key].ndim - len(first.space.shape)]
-        return assemble(
-            self.space, (inputs[leaf.key].reshape(-1, *leaf.space.shape) for leaf in self.parts)
-        ), batch_shape
+        parts = [inputs[leaf.key].reshape(-1, *leaf.space.shape) for leaf in self.parts]
+        nested = assemble(self.space, iter(parts), len(parts[0]), lambda shape, _: parts[0].new_zeros(shape))
+        return nested, batch_shape
 
     def prepare(self, inputs: Tensors) -> Tensors:
         return {key: inputs[key] for key in self.prepared_keys}

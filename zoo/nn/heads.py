@@ -93,7 +93,7 @@ class _Part(nn.Module, ABC):
 class _Categorical(_Part):
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
         if not greedy:  # The Gumbel trick, in a third of the time of torch.multinomial.
-            outputs = self.tempered(outputs) - torch.empty_like(outputs).exponential_().clamp_(min=1e-30).log_()
+            return self.sample(outputs, torch.rand_like(outputs).clamp(min=1e-30))
         return outputs.argmax(-1, keepdim=True).to(outputs.dtype)
 
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ class _InfoWanted(BaseException):
     """Not an `Exception`, so that it passes through the environment's own handlers."""
 
 
-class _NoInfo(Mapping[str, Any], dict[str, Any]):  # type: ignore[metaclass]
+class _NoInfo(Mapping[str, Any], dict[str, Any]):  # type: ignore[misc, metaclass, unused-ignore]
     """Stands for every step's info until a function looks into one. Most never do, and infos are costly to keep."""
 
     def _refuse(self, *_: Any) -> NoReturn:

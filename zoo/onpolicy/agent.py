@@ -10,7 +10,6 @@ from zoo.agent import Agent
 from zoo.base.seeding import training_seed
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
-from zoo.envs.backends.batch import Pilot
 from zoo.models.origin import split_origin
 from zoo.onpolicy.advantages import AdvantageEstimator
 from zoo.onpolicy.batch import Batch
@@ -19,7 +18,7 @@ from zoo.onpolicy.discount import Discount
 from zoo.onpolicy.entropy_floor import with_entropy_floor
 from zoo.onpolicy.held_noise import WithNoise, held_noise
 from zoo.onpolicy.learner import ActorCriticLearner
-from zoo.onpolicy.numpy_actor import NumpyActor, greedy_pilot
+from zoo.onpolicy.numpy_actor import NumpyActor
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.scouts.scouting import Scouting
 from zoo.onpolicy.scouts.search import can_scout
@@ -99,9 +98,6 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
         portion = len(rollout.valid) / self.settings.horizon if self.settings.collection == "horizon" else 1
         metrics = self.learner.learn(batch, self.schedule_progress(budget), portion)
         return metrics | (self.scouting.metrics() if self.scouting else {})
-
-    def greedy_pilot(self, rows: int) -> Pilot | None:
-        return greedy_pilot(self.policy, rows) if NumpyActor.suits(self.policy, rows) else None
 
     def _collect(self, collector: Collector, budget: Budget, episodes: int, repeats: int) -> Rollout:
         settings, policy = self.settings, self.policy

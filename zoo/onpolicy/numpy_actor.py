@@ -106,13 +106,6 @@ def _agrees(policy: ActorCritic, rows: int) -> bool:
     return bool((torch.from_numpy(outputs) - expected_outputs).abs().max() <= AGREEMENT * expected_outputs.abs().max())
 
 
-def greedy_pilot(policy: ActorCritic, rows: int) -> NumpyPilot:
-    """Stands for a policy that suits `NumpyActor`, with `deterministic=True`. Every step is its step 0."""
-    inputs = {key: torch.zeros(rows, *shape) for key, (shape, _) in policy.spaces.layout().items()}
-    condition = policy(inputs, {}).notes.get("condition")
-    return _pilot(policy, rows, condition, offsets=_NO_NOISE)
-
-
 class NumpyActor(PilotingActor):
     """Stands for `policy.explore` while the weights, and each row's condition, stay as they are."""
 

@@ -228,6 +228,9 @@ class ActorCritic(Policy):
         if self.normalises_values:
             self.returns.update(returns)
 
+    def forget_returns(self) -> None:
+        self.returns.count.zero_()
+
     def update_copies(self) -> None:
         if self.slow_critic and self.critic:
             self.slow_critic.load_state_dict(self.critic.state_dict())

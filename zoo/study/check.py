@@ -135,7 +135,7 @@ def _play(task: Task, surveyed: Survey, seconds: float, findings: Findings) -> N
     if not any(episode.length < task.episode_limit for episode in collector.finished):
         findings.notes.append(
             f"No episode ended by itself in {collector.steps:,} steps. "
-            f"Without a time limit of its own, each is cut off after episode_limit={task.episode_limit:,}."
+            "If it never ends one, set episode_limit to the length that a score should cover."
         )
     if len(rewards) == 1:
         findings.notes.append(f"Every reward of random play was {rewards.pop():g}. Learning may have little to go on.")

@@ -77,7 +77,7 @@ class ImaginingPolicy(Policy):
         super().__init__(spaces)
         self.sizes = [settings.latent, settings.history]
         self.imagination_length = settings.imagination
-        self.is_differentiable = all(is_bounded(leaf.space) for leaf in spaces.action_leaves)
+        self.is_differentiable = all(is_bounded(leaf.space, spaces.widest_range) for leaf in spaces.action_leaves)
         """Whether gradients can pass through actions. If not, the actor learns by REINFORCE."""
         self.value_scale = max(1 - settings.gamma, 1e-3) ** -0.5  # It keeps the value network's outputs small.
         state_size = sum(self.sizes)
@@ -161,6 +161,9 @@ class ImaginingPolicy(Policy):
             spread = self.head.describe(self.head.restrict(outputs, inputs.get(MASK)))
         value = self.value(states) * self.value_scale * self.reward_rms
         return Readout(*spread, value, None, {HISTORY: history})
+
+    def forget_returns(self) -> None:
+        self.rewards.count.zero_()
 
     def value_unit(self, reward_unit: float) -> float:
         return 1.0

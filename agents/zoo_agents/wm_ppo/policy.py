@@ -227,6 +227,9 @@ class WorldModelPolicy(Policy):
     def expect_returns(self, returns: Tensor) -> None:
         self.returns.update(returns)
 
+    def forget_returns(self) -> None:
+        self.returns.count.zero_()
+
     def update_copies(self) -> None:
         if self.averaged:
             self.averaged.load_state_dict(self.actor.state_dict())

@@ -15,7 +15,9 @@ from own_envs import Cue, learner
 from support import SMALL, small, trained
 from toy_envs import DoubleReward
 from zoo.envs.backends.choose import choose_backend
+from zoo.envs.backends.pool import COMPARED
 from zoo.envs.task import Task
+from zoo.envs.trial import play_trial
 from zoo.study.tune import tune
 from zoo_cards import write_card
 
@@ -58,6 +60,13 @@ def test_a_changed_task_gets_no_preset_no_envpool_and_no_place_on_the_leaderboar
     metadata = yaml.safe_load(Path("model/README.md").read_text("utf-8").split("---")[1])
     assert metadata["model-index"][0]["results"][0]["dataset"]["name"] == "CartPole-v1-modified"
     assert "CartPole-v1" not in metadata["tags"]
+
+
+@pytest.mark.parametrize("env", [*COMPARED, "Taxi-v4", "FrozenLake-v1", "Blackjack-v1", "CliffWalking-v1", "Hopper-v5"])
+def test_playing_a_task_does_not_change_it(env):
+    play_trial(Task.of(env).make())
+    gymnasium.make_vec(env, 2).close()
+    assert Task.of(env).is_standard
 
 
 def test_an_argument_at_its_default_changes_nothing_and_a_constant_does(monkeypatch):

@@ -11,6 +11,7 @@ from torch.nn import functional
 import zoo
 from support import probe, small
 from zoo.base.team import ALONE
+from zoo.envs.task import Task
 from zoo.nn.pictures import LightPicture, PictureOptions, block_means
 from zoo.registry import agent_spec
 from zoo.spaces.spaces import Spaces
@@ -77,9 +78,11 @@ def test_dqn_learns_from_centred_pictures():
 
 @pytest.mark.parametrize("agent", ["ppo", "epo", "dqn"])
 def test_every_atari_game_gets_stacked_frames_unless_it_shows_its_memory(agent):
-    assert agent_spec(agent).preset("ALE/Breakout-v5", ["images"])["frame_stack"] == 4
-    assert "frame_stack" not in agent_spec(agent).preset("ALE/Breakout-v5", [])
-    assert "frame_stack" not in agent_spec(agent).preset("MinAtar/Breakout-v1", ["images"])
+    def frames(env, **arguments):
+        return agent_spec(agent).settings_for(Task.of(env, arguments), {}).frame_stack
+
+    assert frames("ALE/Breakout-v5") == frames("ALE/Breakout-v5", frameskip=2) == 4
+    assert frames("ALE/Breakout-v5", obs_type="ram") == frames("MinAtar/Breakout-v1") == 1
 
 
 def test_a_saved_model_keeps_its_average_picture():

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.errors import UsageError, first_line
+from zoo.models.origin import LOCAL_MODEL, public_origin
 from zoo.registry import AgentSpec, agent_names, agent_spec, model_spec
 from zoo.settings import Settings
 
@@ -24,7 +25,19 @@ def _from_format_1(document: dict[str, Any]) -> None:
 
 
 def _from_format_2(document: dict[str, Any]) -> None:
-    """Only some agents' settings differ."""
+    """Format 2 cut every episode at 10,000 steps, ignored some of an Atari game's arguments, and named local files."""
+    if document["settings"].get("episode_limit") == 10_000:
+        document["settings"]["episode_limit"] = 0
+    args = document["env_args"]
+    if "ALE/" in str(document["env"]) and args.get("preprocess", True) and args.get("obs_type") != "ram":
+        args.pop("frameskip", None)
+        args.pop("obs_type", None)
+        if isinstance(args.get("max_episode_steps"), int):  # It counted frames.
+            args["max_episode_steps"] = -(-args["max_episode_steps"] // 4)
+    if isinstance(source := document.get("source"), dict) and "name" in source and "repo" not in source:
+        source["name"] = LOCAL_MODEL
+    if isinstance(document.get("origin"), str):
+        document["origin"] = public_origin(document["origin"])
 
 
 _STEPS = {1: _from_format_1, 2: _from_format_2}
