@@ -1,60 +1,81 @@
-"""The Agent contract: a policy, its optimisers, and one cycle of collecting and learning."""
+"""The Agent: a model that learns, by cycles of collecting a rollout and updating on it."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
-from zoo.base.machine import in_notebook, is_leading_process
-from zoo.base.seeding import derive, past_seeds
+from zoo.base.team import Team
 from zoo.collect.collector import Collector
-from zoo.collect.demonstrations import as_rollout, field_of
 from zoo.collect.reward_unit import suits, updated_unit
 from zoo.collect.rollout import Rollout
 from zoo.envs.backends.choose import choose_backend
-from zoo.envs.survey import spaces_to_learn
-from zoo.errors import UsageError, quoted
-from zoo.evaluation.datasets import Dataset, episodes_in
-from zoo.evaluation.scores import running, seed_torch
-from zoo.models.model import PolicyT, SettingsT
+from zoo.errors import UsageError
+from zoo.models.model import Model, PolicyT, SettingsT
 from zoo.models.model import Setup as Setup
-from zoo.models.origin import with_demonstrations
 from zoo.nn.encoders import Encoder
-from zoo.policy import Actor, Policy, Tensors
-from zoo.training.advice import InfoWatch
+from zoo.policy import Actor, Tensors
+from zoo.settings import differences
+from zoo.training import cloning, starting
 from zoo.training.callbacks import Callback
-from zoo.training.imitation import Demonstrations, Imitation, clone, demonstrated_returns, update_count
-from zoo.training.loop import Outcome, Training
+from zoo.training.goal import Budget as Budget
+from zoo.training.imitation import Demonstrations, Imitation
+from zoo.training.loop import Outcome
 from zoo.training.metrics import run_facts
-from zoo.training.run_folder import MODEL, STATE, as_shown, claim_new
-from zoo.training.state import History, Series
-from zoo.training.trainable import Budget, Trainable
+from zoo.training.run_folder import as_shown, require_outside_runs
+from zoo.training.state import Figure, History, RunState, Series
 
 FIRST_LOOK_STEPS = 8
-CLONING_RATE = 5e-3
-LARGE_CLONING_RATE = 1e-3
 
 
-@contextmanager
-def new_run_folder(agent: str, env: str | None) -> Iterator[Path]:
-    folder = claim_new(agent, env)
-    try:
-        yield folder
-    finally:
-        with suppress(OSError):  # Succeeds only if the run failed before it wrote anything.
-            folder.rmdir()
-
-
-class Agent(Trainable[SettingsT, PolicyT]):
+class Agent(Model[SettingsT, PolicyT], ABC):
     """What `zoo.make` and `zoo.load` return, and the class to extend for a new algorithm.
 
     A subclass sets `policy_class` and writes `prepare`, `cycle` and `learning_state`.
     """
+
+    training_parts: ClassVar[tuple[str, ...]] = ()
+    """The names of a user's own code that only training needs. `zoo.make` puts it in `self.parts`."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.team = Team(self.policy.device)
+        """The processes that train together."""
+        self.run_state = RunState()
+        """The training loop's record. An agent's own code does not write to it."""
+        self.open_environments: Any = None
+        """The training loop's, if the last call of `train` left them open for the next."""
+        self.has_new_rewards = False
+        """Whether the task has changed since the scale of its rewards was chosen."""
+        self._prepared_for: list[Tensor] | None = None
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Make optimisers and whatever else only learning needs. The policy is on its device by now."""
+
+    @abstractmethod
+    def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
+        """Collect a rollout and learn from it once. Return metrics that JSON can hold."""
+
+    @abstractmethod
+    def learning_state(self) -> dict[str, Any]:
+        """What resuming needs beside the policy: objects whose `state_dict()` holds tensors and JSON values."""
+
+    def figures(self) -> list[Figure]:
+        """Charts for the model card."""
+        return []
+
+    def progress_rows(self, metrics: Mapping[str, Any]) -> dict[str, Any]:
+        """Rows for the progress display. Plain text is also shown in logs, and Rich's objects only in a terminal."""
+        return {}
+
+    def keep_demonstrations(self, episodes: Rollout, demonstrations: Demonstrations, has_rewards: bool) -> None:
+        """Called after cloning, for an agent that goes on learning from the same episodes."""
 
     def train(
         self,
@@ -84,40 +105,9 @@ class Agent(Trainable[SettingsT, PolicyT]):
             progress: Whether to draw a display. By default it is drawn only in a notebook.
             started: The `time.time()` from which to count seconds.
         """
-        self._survey_lone_environment()
-        callbacks = [callback] if callable(callback) else list(callback)
-        has_reporters = bool(track) or video_every is not None
-        if has_reporters:
-            from zoo.training.trackers import reporters
-
-            callbacks += reporters(self, track, video_every)
-        if self.settings.log_info and is_leading_process():
-            callbacks.append(InfoWatch(self.settings.log_info))
-        if (in_notebook() if progress is None else progress) and is_leading_process():
-            from zoo.training.progress import Progress
-
-            callbacks.append(Progress(self, under_way=lambda: training.collector.steps - training.collector.counted))
-        needs_folder = has_reporters and out is None and self.run is None and is_leading_process()
-        with new_run_folder(self.name, self.task.id) if needs_folder else nullcontext(out) as folder:
-            training: Training = Training(self, folder, callbacks, started)
+        starting.probe_lone_environment(self)
+        with starting.training(self, out, callback, track, video_every, progress, started) as training:
             return training.run(steps, minutes, stop_at)
-
-    def _survey_lone_environment(self) -> None:
-        """`make` took no step in an environment that exists once. A new policy is about to explore it, and so may.
-
-        The policy is made again if those steps show what a reset could not, such as a vector of rewards.
-        """
-        task = self.task
-        if not task.one_copy or task.source.is_vector or self.origin or self._prepared_for is not None:
-            return
-        with running(self):
-            found = self.survey_in_play(deterministic=False)
-        spaces = spaces_to_learn(found, "encoder" in self.parts, already_told=self.survey.warnings)
-        self.setup = replace(self.setup, spaces=spaces, survey=found._replace(spaces=spaces))
-        del self.survey
-        if spaces.to_json() != self.spaces.to_json():
-            self.spaces = spaces
-            self._make_policy()
 
     def imitate(
         self, demonstrations: Any, *, epochs: int | None = None, learning_rate: float | None = None
@@ -130,66 +120,12 @@ class Agent(Trainable[SettingsT, PolicyT]):
             epochs: Passes over them. By default 50, or as many as come to between 300 and 10,000 gradient steps.
             learning_rate: Adam's first rate, which falls to 0. By default it suits the size of the network.
         """
-        if epochs is not None and not (isinstance(epochs, Integral) and epochs >= 1):
-            raise UsageError(f"The epochs must be a whole number from 1, not {quoted(epochs)}.")
-        rate = (LARGE_CLONING_RATE if self.is_large else CLONING_RATE) if learning_rate is None else learning_rate
-        if not (isinstance(rate, Real) and 0 < rate <= 1):
-            raise UsageError(f"The learning rate must be above 0 and at most 1, not {quoted(rate)}.")
-        rollout, dataset = self.read_demonstrations(demonstrations)
-        has_rewards = all(field_of(episode, "rewards") is not None for episode in dataset.episodes)
-
-        self._forget_best()
-        self.begin_learning()
-        with running(self):
-            seed_torch(derive(self.seed, "imitation", self.team.rank), self.team.device)
-            steps = self._take_in(rollout, has_rewards)
-            updates = update_count(len(steps), epochs)
-            loss = clone(self.policy, steps, updates, float(rate), has_rewards, self.team)
-        self.keep_demonstrations(rollout, steps, has_rewards)
-        self.origin = with_demonstrations(self.origin, dataset.name, epochs=epochs, learning_rate=learning_rate)
-        self.history.dataset = derive(self.history.dataset, dataset.name)
-        self.score_seed = past_seeds(self.score_seed, [field_of(episode, "seed") for episode in dataset.episodes])
-        self.results = {"origin": self.origin}
-        self.reset()
-        return Imitation(int(rollout.ended.sum()), len(steps), updates, loss)
-
-    def read_demonstrations(self, demonstrations: Any) -> tuple[Rollout, Dataset]:
-        """Check what `imitate` takes, and give it as a rollout too."""
-        if type(self.policy).inspect is Policy.inspect:
-            raise UsageError(f"{self.name} cannot imitate, because its policy has no `inspect` method.")
-        dataset = episodes_in(demonstrations)
-        return as_rollout(dataset.episodes, self.survey.spaces, self.settings.frame_stack), dataset
-
-    def _forget_best(self) -> None:
-        """Learning goes on from the weights that act now, and earlier scores no longer describe them."""
-        self.run_state.best_weights = None
-        self.run_state.latest_weights = None
-        self.history.best_score = None
-        self.history.best_step = None
-        self.results = {}
-
-    def _take_in(self, episodes: Rollout, has_rewards: bool) -> Demonstrations:
-        """Let the normalisers see the episodes, and give their steps with the returns that followed."""
-        self.observe(episodes)
-        returns = demonstrated_returns(episodes, self.shaped_rewards(episodes), vars(self.settings).get("gamma", 1))
-        if has_rewards:
-            self.policy.expect_returns(returns)
-        return Demonstrations(episodes.observed(), episodes.actions[:, 0], returns)
-
-    def keep_demonstrations(self, episodes: Rollout, demonstrations: Demonstrations, has_rewards: bool) -> None:
-        """Called after cloning, for an agent that goes on learning from the same episodes."""
+        return cloning.imitate(self, demonstrations, epochs, learning_rate)
 
     def save(self, folder: Path | str) -> Path:
         """Write a model folder holding what `act` uses. Other files in the folder stay."""
         history = self.history
-        path = Path(folder).expanduser().resolve()
-        own_run = self.run_state.folder and self.run_state.folder.resolve()
-        if (path / STATE).exists() or (
-            (path.parent / STATE).exists() and path.name == MODEL and path.parent != own_run
-        ):
-            raise UsageError(
-                f"{folder} belongs to a run, whose own model would be lost or hidden. Choose another folder."
-            )
+        require_outside_runs(folder, self.run_state.folder)
         if history.steps:  # In the middle of a run, `results` may describe earlier weights.
             holds_best = self.best_weights is not None and self._holds(self.best_weights)
             backend = choose_backend(self.setup.backend, self.task, self.settings)
@@ -200,6 +136,10 @@ class Agent(Trainable[SettingsT, PolicyT]):
         if self.task.one_copy:
             self.close_training_environments()
         return super().make_env(render_mode)
+
+    def close(self) -> None:
+        self.close_training_environments()
+        super().close()
 
     @property
     def history(self) -> History:
@@ -270,3 +210,84 @@ class Agent(Trainable[SettingsT, PolicyT]):
         if budget.spent or self.origin:
             return None
         return collector.collect(actor, max(1, self.affordable(collector, budget, 2 * FIRST_LOOK_STEPS) // 2))
+
+    # For the training loop.
+
+    def begin_learning(self) -> None:
+        """Join the other processes, if any, and take up learning where it left off."""
+        if not self.has_begun_learning:
+            self.team = Team.join(self.policy.device)
+            self.policy.to(self.team.device)
+            self.prepare()
+        elif self._has_new_parameters():
+            self._prepare_with(self._learning_states())
+        self._prepared_for = [*self.policy.parameters()]
+        run = self.run_state
+        if run.latest_weights and run.best_weights and self._holds(run.best_weights):
+            self.policy.load_state_dict(run.latest_weights)
+        run.latest_weights = None
+
+    @property
+    def has_begun_learning(self) -> bool:
+        return self._prepared_for is not None
+
+    def close_training_environments(self) -> None:
+        if self.open_environments:
+            self.open_environments.close()
+        self.open_environments = None
+
+    def forget_rewards(self) -> None:
+        """For a task that has changed: let go of the old rewards' scale."""
+        self.has_new_rewards = True
+        self.policy.forget_returns()
+
+    def forget_experience(self) -> None:
+        """Empty the replay buffer, if there is one."""
+        if buffers := self.own_parts():
+            self._prepare_with({name: state for name, state in self._learning_states().items() if name not in buffers})
+
+    def own_parts(self) -> dict[str, Any]:
+        """The parts of the learning state that differ between a run's processes, such as a replay buffer."""
+        return {name: part for name, part in self.learning_state().items() if getattr(part, "is_per_process", False)}
+
+    def _change_settings(self, settings: SettingsT) -> None:
+        before = self.settings
+        super()._change_settings(settings)
+        self.close_training_environments()
+        if not self.has_begun_learning:
+            return
+        states = self._learning_states()
+        try:
+            if self.own_parts() and settings.environments != before.environments:
+                raise ValueError("a replay buffer has a column for each environment")
+            self._prepare_with(states)
+        except (LookupError, RuntimeError, TypeError, ValueError) as error:
+            super()._change_settings(before)
+            self._prepare_with(states)
+            raise UsageError(
+                f"{' or '.join(differences(before, settings))} cannot change once training has begun. Save the model, "
+                "and make a new agent with start_from."
+            ) from error
+
+    def _holds(self, weights: Tensors) -> bool:
+        """False if the user has put other weights in the policy, which learning should then start from."""
+        parameters = self.policy.named_parameters()
+        return all(torch.equal(parameter.cpu(), weights[name]) for name, parameter in parameters)
+
+    def _has_new_parameters(self) -> bool:
+        """`load_state_dict(assign=True)` and a move to another device leave the optimisers with the old ones."""
+        is_moved = self.policy.device.type != self.team.device.type
+        return is_moved or list(map(id, self.policy.parameters())) != list(map(id, self._prepared_for or ()))
+
+    def _learning_states(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self.learning_state().items()}
+
+    def _prepare_with(self, states: Mapping[str, Any]) -> None:
+        self.team = replace(self.team, device=self.policy.device)
+        self.prepare()
+        for name, part in self.learning_state().items():
+            if name in states:
+                part.load_state_dict(states[name])
+
+
+AnyAgent = Agent[Any, Any]

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -46,19 +46,6 @@ def _saying_how_to_resume(agent: Any) -> Iterator[None]:
         if agent.run and is_leading_process() and not isinstance(error, UsageError):
             error.add_note(f"The last checkpoint is whole. {hint()}")
         raise
-
-
-@contextmanager
-def _folder_for(agent: Any, out: Path | None) -> Iterator[Path | None]:
-    if out or not is_leading_process():
-        yield out
-        return
-    folder = run_folder.claim_new(agent.name, agent.task.id)
-    try:
-        yield folder
-    finally:
-        with suppress(OSError):  # Succeeds only if the run failed before it wrote anything.
-            folder.rmdir()
 
 
 def _imitate(agent: Any, demos: str) -> None:
@@ -112,7 +99,8 @@ def start_job(job: Job, out: Path | None, as_json: bool, started: float) -> None
     callbacks = job.session.callbacks(agent)
     if job.demos is not None:
         _imitate(agent, job.demos)
-    with _folder_for(agent, out) as folder:
+    needs_folder = not out and is_leading_process()
+    with run_folder.new_run_folder(agent.name, agent.task.id) if needs_folder else nullcontext(out) as folder:
         _run(agent, folder, job.session, callbacks, report, started)
 
 

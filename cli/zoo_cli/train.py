@@ -46,11 +46,13 @@ def _starting_point(text: str, job: Job) -> Located:
 
 def _checked(job: Job) -> tuple[Job, Any]:
     """For seeds and ranks. It finds mistakes once, and pins the task that all of them must then make."""
+    from zoo.training.cloning import read_demonstrations
+
     with stdout_to_stderr():
         job, agent = job.pinned()
         job.session.callbacks(agent)
         if job.demos is not None:
-            agent.read_demonstrations(job.demos)
+            read_demonstrations(agent, job.demos)
     if agent.task.one_copy and not agent.task.source.is_vector:
         raise UsageError("--seeds and --processes run several copies at once, and this environment has only one.")
     agent.task.source.close()

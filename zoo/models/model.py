@@ -88,7 +88,7 @@ class Model(Generic[SettingsT, PolicyT]):
         self.spaces = setup.spaces
         self.seed = setup.seed
         self.parts = setup.parts
-        self._make_policy()
+        self.renew_policy()
         self.reward_unit = setup.reward_unit
         """The reward that counts as 1 in learning, and so the unit of a critic's values. None until one is seen."""
         self.samples = setup.samples
@@ -100,7 +100,8 @@ class Model(Generic[SettingsT, PolicyT]):
         self.results: dict[str, Any] = {}
         """The score and the facts of training, as results.json holds them."""
 
-    def _make_policy(self) -> None:
+    def renew_policy(self) -> None:
+        """Build it for `spaces`, with the first weights that the seed gives."""
         with initialising(derive(self.seed, "weights")):
             self.policy: PolicyT = self.build_policy(self.setup)  # type: ignore[assignment]
         self.policy.to(resolve_device(self.setup.device, self.is_large))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from zoo.agent import Agent
+from zoo.agent import Agent, Budget
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
 from zoo.offpolicy.demonstrations import DemonstratedReplay, as_cycles
@@ -16,7 +16,6 @@ from zoo.offpolicy.settings import ReplaySettings
 from zoo.policy import Actor, Policy
 from zoo.spaces.actions import ActionDecoder
 from zoo.training.imitation import Demonstrations
-from zoo.training.trainable import Budget
 
 SettingsT = TypeVar("SettingsT", bound=ReplaySettings)
 PolicyT = TypeVar("PolicyT", bound=Policy)

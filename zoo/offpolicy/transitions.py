@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
+from zoo.agent import Budget
 from zoo.base.machine import threads
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
@@ -18,7 +19,6 @@ from zoo.offpolicy.shifts import shifted
 from zoo.policy import Tensors
 from zoo.returns import n_step
 from zoo.spaces.leaves import image_layout
-from zoo.training.trainable import Budget
 
 SettingsT = TypeVar("SettingsT", bound=TransitionSettings)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from zoo.agent import Agent
+from zoo.agent import Agent, Budget
 from zoo.base.seeding import training_seed
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
@@ -25,7 +25,6 @@ from zoo.onpolicy.scouts.search import can_scout
 from zoo.onpolicy.settings import OnPolicySettings
 from zoo.onpolicy.stagger import Stagger
 from zoo.policy import Actor
-from zoo.training.trainable import Budget
 
 SettingsT = TypeVar("SettingsT", bound=OnPolicySettings)
 PolicyT = TypeVar("PolicyT", bound=ActorCritic)

@@ -3,12 +3,14 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from zoo.base.text import number
 from zoo.errors import quoted, tell
 from zoo.training.callbacks import Cycle
-from zoo.training.trainable import Trainable
+
+if TYPE_CHECKING:
+    from zoo.agent import AnyAgent
 
 FEWEST_POINTS = 10
 """With a shorter learning curve, it is too early to say."""
@@ -28,7 +30,7 @@ def _has_gained(returns: Sequence[float], recent: Sequence[float], results: Mapp
     return results["mean_reward"] > start + 3 * math.hypot(error, score_error)
 
 
-def advice_on(agent: Trainable[Any, Any]) -> str | None:
+def advice_on(agent: "AnyAgent") -> str | None:
     history = agent.run_state.history
     returns = [point[2] for point in agent.run_state.curve.points]
     score = agent.results.get("mean_reward")

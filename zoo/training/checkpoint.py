@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from safetensors import SafetensorError
@@ -16,7 +16,9 @@ from zoo.models.tensors import read_tensors, tensor_writer
 from zoo.policy import Tensors
 from zoo.training.pages import Page, PageWriter, read_page
 from zoo.training.run_folder import STATE, STATE_TENSORS, state_files
-from zoo.training.trainable import Trainable
+
+if TYPE_CHECKING:
+    from zoo.agent import AnyAgent
 
 _TENSOR_REFERENCE = "$tensor"
 _PAGE_REFERENCE = "$page"
@@ -43,11 +45,11 @@ def _join(value: Any, tensors: Tensors, run: Path | None = None) -> Any:
     return {key: _join(item, tensors, run) for key, item in value.items()}
 
 
-def _stateful(agent: Trainable[Any, Any]) -> dict[str, Any]:
+def _stateful(agent: "AnyAgent") -> dict[str, Any]:
     return {"history": agent.run_state.history, "curve": agent.run_state.curve, **agent.learning_state()}
 
 
-def snapshot(agent: Trainable[Any, Any]) -> dict[str, Any]:
+def snapshot(agent: "AnyAgent") -> dict[str, Any]:
     """All that resuming needs. It includes the best weights, so it does not depend on model/ being as new."""
     run = agent.run_state
     state: dict[str, Any] = {"policy": run.latest_weights or agent.weights(), "best": run.best_weights}
@@ -60,7 +62,7 @@ def snapshot(agent: Trainable[Any, Any]) -> dict[str, Any]:
     return state | {name: part.state_dict() for name, part in _stateful(agent).items()}
 
 
-def shared_snapshot(agent: Trainable[Any, Any]) -> dict[str, Any]:
+def shared_snapshot(agent: "AnyAgent") -> dict[str, Any]:
     """What all of a run's processes have in common, ready to be sent to them."""
     own = agent.own_parts()
     tensors: Tensors = {}
@@ -69,7 +71,7 @@ def shared_snapshot(agent: Trainable[Any, Any]) -> dict[str, Any]:
     return _join(state, on_host) | {"reward_unit": agent.reward_unit}
 
 
-def _load(agent: Trainable[Any, Any], state: Mapping[str, Any], without: Collection[str] = ()) -> None:
+def _load(agent: "AnyAgent", state: Mapping[str, Any], without: Collection[str] = ()) -> None:
     agent.policy.load_state_dict(state["policy"])
     if "frozen" in state:  # Formats 1 and 2 do not say.
         for name, weight in agent.policy.named_parameters():
@@ -86,17 +88,17 @@ def _load(agent: Trainable[Any, Any], state: Mapping[str, Any], without: Collect
             part.load_state_dict(state[name])
 
 
-def load_snapshot(agent: Trainable[Any, Any], state: Mapping[str, Any]) -> None:
+def load_snapshot(agent: "AnyAgent", state: Mapping[str, Any]) -> None:
     agent.begin_learning()
     _load(agent, state)
 
 
-def load_shared(agent: Trainable[Any, Any], state: Mapping[str, Any]) -> None:
+def load_shared(agent: "AnyAgent", state: Mapping[str, Any]) -> None:
     _load(agent, state, without=agent.own_parts())
     agent.reward_unit = state["reward_unit"]
 
 
-def save_state(agent: Trainable[Any, Any], run: Path) -> None:
+def save_state(agent: "AnyAgent", run: Path) -> None:
     """Each process writes files of its own, so it can save when the others are gone."""
     tensors: Tensors = {}
     pages = PageWriter(run, agent.team.rank)
@@ -123,7 +125,7 @@ def _as_damage(path: Path) -> Iterator[None]:
         raise UsageError(f"{path} is damaged ({first_line(error)}).") from error
 
 
-def restore_state(agent: Trainable[Any, Any], document: dict[str, Any], run: Path) -> None:
+def restore_state(agent: "AnyAgent", document: dict[str, Any], run: Path) -> None:
     tensors = read_tensors(paired_tensors(document, run / STATE_TENSORS))
     agent.begin_learning()  # Outside the block below, because its refusals are no sign of damage.
     with _as_damage(run / STATE):
@@ -136,7 +138,7 @@ def restore_state(agent: Trainable[Any, Any], document: dict[str, Any], run: Pat
         _restore_own_parts(agent, run)
 
 
-def _restore_own_parts(agent: Trainable[Any, Any], run: Path) -> None:
+def _restore_own_parts(agent: "AnyAgent", run: Path) -> None:
     """A process that the run did not have before keeps its copy of the leader's."""
     json_path, tensors_path = state_files(run, agent.team.rank)
     if agent.own_parts() and json_path.exists():

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from zoo.base.seeding import training_seed
 from zoo.collect.collector import Collector
@@ -16,7 +16,9 @@ from zoo.envs.backends.choose import open_batch
 from zoo.envs.survey import Survey
 from zoo.envs.task import Task
 from zoo.evaluation.episodes import EPISODES_AT_ONCE
-from zoo.training.trainable import Trainable
+
+if TYPE_CHECKING:
+    from zoo.agent import AnyAgent
 
 
 def _opened(stack: ExitStack, task: Task, survey: Survey, workers: int, size: int, backend: str) -> EnvBatch:
@@ -26,7 +28,7 @@ def _opened(stack: ExitStack, task: Task, survey: Survey, workers: int, size: in
 class TrainingEnvironments:
     """They are closed by `close`, or else when the agent is gone or the program ends."""
 
-    def __init__(self, agent: Trainable[Any, Any], backend: str) -> None:
+    def __init__(self, agent: "AnyAgent", backend: str) -> None:
         stack = ExitStack()
         self.close = weakref.finalize(self, stack.close)
         self._left_as: tuple[Any, ...] = ()
@@ -36,7 +38,7 @@ class TrainingEnvironments:
             self.close()
             raise
 
-    def _open(self, agent: Trainable[Any, Any], backend: str, stack: ExitStack) -> None:
+    def _open(self, agent: "AnyAgent", backend: str, stack: ExitStack) -> None:
         settings, survey, state = agent.settings, agent.survey, agent.run_state
         self.episode_limit = agent.episode_limit.steps
         task = replace(agent.task.for_training(), episode_limit=self.episode_limit)
@@ -55,18 +57,18 @@ class TrainingEnvironments:
         """A copy of the agent opens environments of its own."""
         return type(None), ()
 
-    def leave_open(self, agent: Trainable[Any, Any]) -> None:
+    def leave_open(self, agent: "AnyAgent") -> None:
         self.collector.check = lambda: None  # The last one refers to the agent, which could then not be freed.
         self._left_as = _situation(agent)
         agent.open_environments = self
 
 
-def _situation(agent: Trainable[Any, Any]) -> tuple[Any, ...]:
+def _situation(agent: "AnyAgent") -> tuple[Any, ...]:
     """An instance's contents include its state, so they show whether the user has played in it."""
     return agent.run_state.history.steps, agent.policy.device, agent.task.contents().digest()
 
 
-def environments_for(agent: Trainable[Any, Any], backend: str, check: Callable[[], None]) -> TrainingEnvironments:
+def environments_for(agent: "AnyAgent", backend: str, check: Callable[[], None]) -> TrainingEnvironments:
     """Those that the last call left open, unless something has changed since."""
     environments = agent.open_environments
     if environments is None or environments._left_as != _situation(agent):

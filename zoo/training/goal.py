@@ -1,17 +1,31 @@
 """How far a call of `train` is to go, and where its schedules stand."""
 
 import math
+from typing import NamedTuple
 
 from zoo.errors import UsageError
 from zoo.settings import Settings
 from zoo.training.state import History
-from zoo.training.trainable import Budget
 
 MAX_MINUTES = 1_000_000
 FIRST_CYCLE_SHARE = 0.05
 """Of the time to train for, at most, goes to the environment's steps before the speed is known."""
 SLOW_STEP_SECONDS = 0.05
 """Stands for the cost of a step that has not been timed."""
+
+
+class Budget(NamedTuple):
+    """Environment steps, counted over all processes."""
+
+    spent: int
+    total: int
+    """Where this call of `train` ends."""
+    progress: float
+    """Where schedules stand, from 0 to 1. In a run of one call, it is spent / total."""
+
+    @property
+    def remaining(self) -> int:
+        return self.total - self.spent
 
 
 def set_goal(

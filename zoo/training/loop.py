@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from zoo.base.digest import is_users_module
 from zoo.base.files import CHECKSUM
@@ -32,8 +32,10 @@ from zoo.training.environments import environments_for
 from zoo.training.goal import is_piece, next_budget, set_goal
 from zoo.training.metrics import episode_metrics, record_episodes, run_facts, speed_metrics
 from zoo.training.selection import Evaluator
-from zoo.training.trainable import Trainable
 from zoo.training.watchdog import Watchdog, call_back
+
+if TYPE_CHECKING:
+    from zoo.agent import AnyAgent
 
 CHECKPOINT_SECONDS = 30
 
@@ -55,7 +57,7 @@ class Training:
     """One call of `train`."""
 
     def __init__(
-        self, agent: Trainable[Any, Any], out: Path | str | None, callbacks: list[Callback], started: float | None
+        self, agent: "AnyAgent", out: Path | str | None, callbacks: list[Callback], started: float | None
     ) -> None:
         self.agent = agent
         self.state = agent.run_state

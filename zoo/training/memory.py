@@ -1,14 +1,16 @@
 """Memory: refusing a run that cannot fit, and naming the settings that asked for too much."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from zoo.base.machine import memory
 from zoo.base.text import size_in_bytes
 from zoo.errors import UsageError
-from zoo.training.trainable import Trainable
+
+if TYPE_CHECKING:
+    from zoo.agent import AnyAgent
 
 MAX_CYCLE_GB = 32
 COPIES_OF_WEIGHTS = 5
@@ -26,7 +28,7 @@ def _refuse_beyond_memory(needs: dict[tuple[str, str], int]) -> None:
         )
 
 
-def _fixed_needs(agent: Trainable[Any, Any], steps: int) -> dict[tuple[str, str], int]:
+def _fixed_needs(agent: "AnyAgent", steps: int) -> dict[tuple[str, str], int]:
     settings = agent.settings
     row = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in agent.spaces.layout().values())
     observation = row * agent.spaces.seats
@@ -45,12 +47,12 @@ def _fixed_needs(agent: Trainable[Any, Any], steps: int) -> dict[tuple[str, str]
     return needs
 
 
-def require_room_to_prepare(agent: Trainable[Any, Any], steps: int) -> None:
+def require_room_to_prepare(agent: "AnyAgent", steps: int) -> None:
     """Before the optimisers are made, for a run of that many more steps."""
     _refuse_beyond_memory(_fixed_needs(agent, steps))
 
 
-def require_room_to_finish(agent: Trainable[Any, Any]) -> None:
+def require_room_to_finish(agent: "AnyAgent") -> None:
     """The same once they are made, counting what fills up as the run goes on."""
     history = agent.run_state.history
     needs = _fixed_needs(agent, (history.total - history.steps) // agent.team.size)

@@ -1,13 +1,15 @@
 """A cycle's line in metrics.jsonl, and a run's facts in results.json."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from zoo.base.machine import hardware
 from zoo.collect.rollout import Episode
 from zoo.evaluation.scores import mean_info
 from zoo.training.state import Figure, History, RunState
-from zoo.training.trainable import Trainable
+
+if TYPE_CHECKING:
+    from zoo.agent import AnyAgent
 
 RECENT_EPISODES = 40
 MOST_RECENT_EPISODES = 1000
@@ -46,7 +48,7 @@ def speed_metrics(steps: int, seconds: float, collecting: Mapping[str, float]) -
     }
 
 
-def run_facts(agent: Trainable[Any, Any], backend: str) -> dict[str, Any]:
+def run_facts(agent: "AnyAgent", backend: str) -> dict[str, Any]:
     history = agent.run_state.history
     figures = agent.figures()
     if points := agent.run_state.ratings.points:

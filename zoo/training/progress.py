@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from rich.console import Console, RenderableType
 from rich.live import Live
@@ -19,7 +19,9 @@ from rich.text import Text
 from zoo.base.text import duration, number
 from zoo.training.callbacks import Cycle
 from zoo.training.sketches import line_rows, line_svg, sparkline
-from zoo.training.trainable import Trainable
+
+if TYPE_CHECKING:
+    from zoo.agent import AnyAgent
 
 REDRAW_SECONDS = 0.25
 HEARTBEAT_SECONDS = 1.0
@@ -50,7 +52,7 @@ class Progress:
     """
 
     def __init__(
-        self, agent: Trainable[Any, Any], console: Console | None = None, under_way: Callable[[], int] = lambda: 0
+        self, agent: "AnyAgent", console: Console | None = None, under_way: Callable[[], int] = lambda: 0
     ) -> None:
         """`under_way` gives the steps of a cycle that has not ended yet."""
         self.agent = agent

@@ -39,6 +39,16 @@ def claim_new(agent: str, env: str | None) -> Path:
 
 
 @contextmanager
+def new_run_folder(agent: str, env: str | None) -> Iterator[Path]:
+    folder = claim_new(agent, env)
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):  # Succeeds only if the run failed before it wrote anything.
+            folder.rmdir()
+
+
+@contextmanager
 def _writing_in(folder: Path) -> Iterator[None]:
     try:
         yield
@@ -64,6 +74,14 @@ def require_own(folder: Path, checksum: str | None) -> None:
             f"{folder} no longer holds this agent's run as it left it: the run has gone further, or another has taken "
             "its place. Resume it again, or give `out` a new folder."
         )
+
+
+def require_outside_runs(folder: Path | str, own_run: Path | None) -> None:
+    """Refuse to save a model as a run's folder, or over the model of any run but the agent's own."""
+    path = Path(folder).expanduser().resolve()
+    is_a_runs_model = path.name == MODEL and (path.parent / STATE).exists()
+    if (path / STATE).exists() or (is_a_runs_model and path.parent != (own_run and own_run.resolve())):
+        raise UsageError(f"{folder} belongs to a run, whose own model would be lost or hidden. Choose another folder.")
 
 
 def as_shown(folder: Path) -> Path:

@@ -6,14 +6,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 from zoo.base.seeding import SELECTION_SEED, derive
 from zoo.envs.backends.batch import EnvBatch
 from zoo.evaluation.episodes import open_evaluation_batch
 from zoo.evaluation.scores import Evaluation, play
 from zoo.policy import Tensors
-from zoo.training.trainable import Trainable
+
+if TYPE_CHECKING:
+    from zoo.agent import AnyAgent
 
 CONFIRMING_EPISODES = 100
 MARGIN = 1.5
@@ -58,7 +60,7 @@ def is_clearly_better(candidate: Evaluation, other: Evaluation) -> bool:
 
 
 class Evaluator:
-    def __init__(self, model: Trainable[Any, Any], check: Callable[[], None], zero_time: float) -> None:
+    def __init__(self, model: "AnyAgent", check: Callable[[], None], zero_time: float) -> None:
         """`check` runs between steps, and may raise to stop early. `zero_time` is when `history.seconds` was 0."""
         self.model = model
         self.history = model.run_state.history

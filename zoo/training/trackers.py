@@ -4,7 +4,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from zoo.base.machine import is_leading_process
 from zoo.base.seeding import SELECTION_SEED
@@ -12,7 +12,9 @@ from zoo.errors import UsageError, import_extra, quoted
 from zoo.evaluation.video import record, require_drawable
 from zoo.evaluation.video_files import shrunk_gif
 from zoo.training.callbacks import Callback, Cycle
-from zoo.training.trainable import Trainable
+
+if TYPE_CHECKING:
+    from zoo.agent import AnyAgent
 
 # Left alone, wandb records the command line, the console, paths, the host, the code and its repository.
 _WANDB_PRIVACY: dict[str, Any] = {
@@ -35,7 +37,7 @@ def _scalars(metrics: dict[str, Any]) -> dict[str, float]:
 class Tracker(ABC):
     """A callback that sends each cycle's metrics elsewhere, and keeps its files in the run's folder."""
 
-    def __init__(self, agent: Trainable[Any, Any]) -> None:
+    def __init__(self, agent: "AnyAgent") -> None:
         self.agent = agent
 
     def __enter__(self) -> Self:
@@ -124,7 +126,7 @@ class WeightsAndBiases(Tracker):
 TRACKERS = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases}
 
 
-def _tracker(kind: str, agent: Trainable[Any, Any]) -> Tracker:
+def _tracker(kind: str, agent: "AnyAgent") -> Tracker:
     if kind not in TRACKERS:
         raise UsageError(f"The tracker must be {' or '.join(TRACKERS)}, not {quoted(kind)}.")
     import_extra(kind, kind, f"Tracking with {kind}")
@@ -134,7 +136,7 @@ def _tracker(kind: str, agent: Trainable[Any, Any]) -> Tracker:
 class Videos:
     """Records one episode every so many steps, under videos/ in the run's folder."""
 
-    def __init__(self, every: int, agent: Trainable[Any, Any], trackers: Sequence[Tracker] = ()) -> None:
+    def __init__(self, every: int, agent: "AnyAgent", trackers: Sequence[Tracker] = ()) -> None:
         if every < 1:
             raise UsageError("Videos must be at least one step apart.")
         require_drawable(agent)
@@ -152,7 +154,7 @@ class Videos:
                 tracker.show(path, step)
 
 
-def reporters(agent: Trainable[Any, Any], track: str | Sequence[str] | None, video_every: int | None) -> list[Callback]:
+def reporters(agent: "AnyAgent", track: str | Sequence[str] | None, video_every: int | None) -> list[Callback]:
     """The callbacks for these trackers and videos. Only the leading process has any."""
     kinds: Any = track if isinstance(track, list | tuple) else [track] if track else []
     trackers = [_tracker(kind, agent) for kind in dict.fromkeys(kinds)]

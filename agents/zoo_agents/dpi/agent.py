@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from zoo.agent import Budget
 from zoo.base.seeding import derive
 from zoo.base.team import initialising
 from zoo.collect.rollout import Rollout
@@ -15,7 +16,6 @@ from zoo.nn.soap import OPTIMISERS
 from zoo.offpolicy.agent import ReplayAgent
 from zoo.offpolicy.replay import REAL, REWARD
 from zoo.policy import Actor, Tensors
-from zoo.training.trainable import Budget
 from zoo_agents.dpi.imagination import BehaviourObjective
 from zoo_agents.dpi.policy import ImaginingPolicy
 from zoo_agents.dpi.saliency import LEARNING_RATE_FACTOR

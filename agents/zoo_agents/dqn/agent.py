@@ -5,13 +5,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from zoo.agent import Budget
 from zoo.collect.collector import Collector
 from zoo.nn.layers import PolyakAverage
 from zoo.nn.products import quick_products
 from zoo.nn.soap import OPTIMISERS
 from zoo.offpolicy.transitions import TransitionAgent
 from zoo.policy import Actor
-from zoo.training.trainable import Budget
 from zoo_agents.dqn.policy import QPolicy, best
 from zoo_agents.dqn.settings import DQNSettings
 

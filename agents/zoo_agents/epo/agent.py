@@ -5,6 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.agent import Budget
 from zoo.base.seeding import derive
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
@@ -13,7 +14,6 @@ from zoo.onpolicy.advantages import rollout_features
 from zoo.onpolicy.agent import OnPolicyAgent
 from zoo.policy import JOB
 from zoo.training.state import Figure, Series
-from zoo.training.trainable import Budget
 from zoo_agents.epo.batch import GeneBatch, with_borrowed
 from zoo_agents.epo.diversity import Diversity
 from zoo_agents.epo.genetics import MASTER

@@ -1,11 +1,11 @@
 from typing import Any
 
+from zoo.agent import Budget
 from zoo.collect.collector import Collector
 from zoo.onpolicy.agent import OnPolicyAgent
 from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.learner import ActorCriticLearner
 from zoo.onpolicy.policy import ActorCritic
-from zoo.training.trainable import Budget
 from zoo_agents.ppo.settings import PPOSettings
 
 

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from zoo.agent import Budget
 from zoo.nn.heads import squashed_gaussian
 from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import BETAS
@@ -12,7 +13,6 @@ from zoo.nn.products import quick_products
 from zoo.nn.soap import OPTIMISERS
 from zoo.offpolicy.transitions import TransitionAgent, Transitions
 from zoo.policy import Actor, Decision, Tensors
-from zoo.training.trainable import Budget
 from zoo_agents.sac.policy import SoftPolicy
 from zoo_agents.sac.settings import SACSettings
 

@@ -4,13 +4,12 @@ from typing import Any
 
 import torch
 
-from zoo.agent import Agent
+from zoo.agent import Agent, Budget
 from zoo.base.seeding import derive
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
 from zoo.nn.layers import overwrite_unfrozen
 from zoo.training.state import Figure, Series
-from zoo.training.trainable import Budget
 from zoo_agents.wm_ppo.batch import BatchMaker, WorldBatch
 from zoo_agents.wm_ppo.evolution import evolve
 from zoo_agents.wm_ppo.learner import WorldModelLearner

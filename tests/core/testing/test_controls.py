@@ -4,9 +4,9 @@ import pytest
 from torch.nn import functional
 
 from support import SMALL
+from zoo.agent import Agent
 from zoo.nn.layers import MLP
 from zoo.testing.policy_contract import PolicyContract
-from zoo.training.trainable import Trainable
 
 
 class Contract(PolicyContract):
@@ -60,6 +60,6 @@ def test_a_faulty_layer_is_caught(monkeypatch, fault, test, message):
 
 
 def test_an_optimiser_left_with_the_old_parameters_is_caught(monkeypatch):
-    monkeypatch.setattr(Trainable, "_has_new_parameters", lambda self: False)
+    monkeypatch.setattr(Agent, "_has_new_parameters", lambda self: False)
     with pytest.raises(AssertionError, match="changed no parameter"):
         Contract().test_assigned_weights_learn()

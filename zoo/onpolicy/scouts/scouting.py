@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from zoo.agent import Budget
 from zoo.base.seeding import training_seed
 from zoo.base.team import Team
 from zoo.collect.collector import Collector
@@ -18,7 +19,6 @@ from zoo.onpolicy.scouts.luck import is_repeatable, returns_elsewhere
 from zoo.onpolicy.scouts.search import Search, is_mappable
 from zoo.onpolicy.settings import OnPolicySettings
 from zoo.training.state import RunState
-from zoo.training.trainable import Budget
 
 EARLIEST = 0.2
 LATEST = 0.7

@@ -1,0 +1,71 @@
+"""`Agent.imitate`: from a user's demonstrations to an agent that can train on from its clone."""
+
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+from zoo.base.seeding import derive, past_seeds
+from zoo.collect.demonstrations import as_rollout, field_of
+from zoo.collect.rollout import Rollout
+from zoo.errors import UsageError, quoted
+from zoo.evaluation.datasets import Dataset, episodes_in
+from zoo.evaluation.scores import running, seed_torch
+from zoo.models.origin import with_demonstrations
+from zoo.policy import Policy
+from zoo.training.imitation import Demonstrations, Imitation, clone, demonstrated_returns, update_count
+
+if TYPE_CHECKING:
+    from zoo.agent import AnyAgent
+
+CLONING_RATE = 5e-3
+LARGE_CLONING_RATE = 1e-3
+
+
+def imitate(agent: "AnyAgent", demonstrations: Any, epochs: int | None, learning_rate: float | None) -> Imitation:
+    if epochs is not None and not (isinstance(epochs, Integral) and epochs >= 1):
+        raise UsageError(f"The epochs must be a whole number from 1, not {quoted(epochs)}.")
+    rate = (LARGE_CLONING_RATE if agent.is_large else CLONING_RATE) if learning_rate is None else learning_rate
+    if not (isinstance(rate, Real) and 0 < rate <= 1):
+        raise UsageError(f"The learning rate must be above 0 and at most 1, not {quoted(rate)}.")
+    rollout, dataset = read_demonstrations(agent, demonstrations)
+    has_rewards = all(field_of(episode, "rewards") is not None for episode in dataset.episodes)
+
+    _forget_best(agent)
+    agent.begin_learning()
+    with running(agent):
+        seed_torch(derive(agent.seed, "imitation", agent.team.rank), agent.team.device)
+        steps = _take_in(agent, rollout, has_rewards)
+        updates = update_count(len(steps), epochs)
+        loss = clone(agent.policy, steps, updates, float(rate), has_rewards, agent.team)
+    agent.keep_demonstrations(rollout, steps, has_rewards)
+    agent.origin = with_demonstrations(agent.origin, dataset.name, epochs=epochs, learning_rate=learning_rate)
+    agent.history.dataset = derive(agent.history.dataset, dataset.name)
+    agent.score_seed = past_seeds(agent.score_seed, [field_of(episode, "seed") for episode in dataset.episodes])
+    agent.results = {"origin": agent.origin}
+    agent.reset()
+    return Imitation(int(rollout.ended.sum()), len(steps), updates, loss)
+
+
+def read_demonstrations(agent: "AnyAgent", demonstrations: Any) -> tuple[Rollout, Dataset]:
+    """Check what `imitate` takes, and give it as a rollout too."""
+    if type(agent.policy).inspect is Policy.inspect:
+        raise UsageError(f"{agent.name} cannot imitate, because its policy has no `inspect` method.")
+    dataset = episodes_in(demonstrations)
+    return as_rollout(dataset.episodes, agent.survey.spaces, agent.settings.frame_stack), dataset
+
+
+def _forget_best(agent: "AnyAgent") -> None:
+    """Learning goes on from the weights that act now, and earlier scores no longer describe them."""
+    agent.run_state.best_weights = None
+    agent.run_state.latest_weights = None
+    agent.history.best_score = None
+    agent.history.best_step = None
+    agent.results = {}
+
+
+def _take_in(agent: "AnyAgent", episodes: Rollout, has_rewards: bool) -> Demonstrations:
+    """Let the normalisers see the episodes, and give their steps with the returns that followed."""
+    agent.observe(episodes)
+    returns = demonstrated_returns(episodes, agent.shaped_rewards(episodes), vars(agent.settings).get("gamma", 1))
+    if has_rewards:
+        agent.policy.expect_returns(returns)
+    return Demonstrations(episodes.observed(), episodes.actions[:, 0], returns)
