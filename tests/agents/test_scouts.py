@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
@@ -114,7 +115,7 @@ def test_the_search_is_paid_for_from_the_budget_and_reported():
 
 def test_an_episode_that_was_led_counts_towards_neither_the_return_nor_a_genes_fitness(monkeypatch):
     monkeypatch.setattr(lesson.Lesson, "_clone", lambda *arguments: None)
-    played, judged = [], []
+    played, judged, led = [], [], []
 
     def fitness(episode):
         judged.append(episode)
@@ -122,31 +123,34 @@ def test_an_episode_that_was_led_counts_towards_neither_the_return_nor_a_genes_f
 
     def watched(*arguments, **keywords):
         rollout = collect(*arguments, **keywords)
-        played.extend(rollout.episodes)
+        for episode in rollout.episodes:
+            (led if episode.row in arguments[0].unreported else played).append(episode)
         return rollout
 
     agent = on_lock("epo", learning_rate=0, normalise_observations=False, fitness=fitness)
     collect, agent.collect_rollout = agent.collect_rollout, watched
     agent.train()
-    assert max(episode.length for episode in played if episode.had_help) >= 8
-    assert agent.history.episodes == sum(not episode.had_help for episode in played)
-    assert judged and not any(episode.had_help for episode in judged)
+    assert max(episode.length for episode in led) >= 8
+    assert agent.history.episodes == len(played)
+    assert judged and not {*map(id, judged)} & {*map(id, led)}
 
 
-def test_what_a_led_copy_plays_next_has_had_help_too_until_it_gets_a_seed_of_its_own():
+def test_what_a_led_copy_plays_next_is_not_reported_either_until_it_gets_a_seed_of_its_own():
     agent = small("ppo", Drift, {"free": 1}, num_envs=2)
     with closing(open_batch(agent.task, agent.survey, 2, "gymnasium", 1)) as batch:
         collector = Collector(batch, agent.policy)
 
-        def helped():
-            episodes = collector.collect(agent.policy.explore, 20).episodes
-            return [{episode.had_help for episode in episodes if episode.row == row} for row in (0, 1)]
+        def reported_rows():
+            collector.finished = []
+            collector.collect(agent.policy.explore, 20)
+            return {episode.row for episode in collector.finished}
 
-        helped()
-        collector.lead_in(agent.policy.explore, seed=7, steps=[2])
-        assert helped() == [{True}, {False}]
-        collector.stop_leading()
-        assert helped() == [{False}, {False}]
+        reported_rows()
+        plan = torch.zeros(3, agent.policy.head.size)
+        lesson.Lesson(0, 0, 7, plan, {}, plan).lead_in(collector, agent.policy)
+        assert reported_rows() == {1}
+        lesson.stop_leading(collector)
+        assert reported_rows() == {0, 1}
 
 
 def test_a_lesson_is_learned_without_losing_the_noise_that_other_worlds_need():

@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -75,51 +76,57 @@ class Collector:
         self.finished: list[Episode] = []
         """Episodes of `collect` and `collect_episodes`, until the training loop takes them."""
         self.seconds = {"env": 0.0, "inference": 0.0}
-        self.spare: Callable[[], EnvBatch] = lambda: batch
-        """Gives environments for `play_aside`."""
+        self.unreported = range(0)
+        """Environments whose episodes are left out of `finished`, since the policy does not deserve the credit."""
+        self.extra_batch: Callable[[], EnvBatch] = lambda: batch
+        """Gives more copies of the environment, for `fork`."""
         self._under_way = False
         self._rotates_jobs = False
         self._returns = np.zeros(self.rows)
         self._lengths = np.zeros(self.rows, np.int64)
-        self._has_help = np.zeros(self.rows, bool)
-        self._led = range(0)
         self._active = np.zeros(batch.size, bool)
         self._jobs = np.arange(self.rows) // self.seats
         self._inputs: Tensors = {}
         self._memory = policy.initial_memory(self.rows)
 
+    @property
+    def is_under_way(self) -> bool:
+        """Whether the next `collect` goes on with the episodes in progress."""
+        return self._under_way and not self.batch.was_interrupted
+
     def abandon_episodes(self) -> None:
         """Make the next `collect` start afresh, because someone else has used the environments."""
         self._under_way = False
 
-    def start_over(self, indices: Sequence[int]) -> None:
-        """Between rollouts, drop the episodes of these environments and start new ones."""
-        self._restart({index: self.seed + self.steps + index for index in indices})
+    def restart(self, indices: Sequence[int], seed: int | None = None) -> None:
+        """Between rollouts, start new episodes in these environments: all on `seed`, or else each on a new one."""
+        self._restart({index: self.seed + self.steps + index if seed is None else seed for index in indices})
 
-    def lead_in(self, actor: Actor, seed: int, steps: Sequence[int]) -> None:
-        """Between rollouts, restart the first environments on `seed`, and let `actor` take so many `steps` in each.
+    def skip(self, actor: Actor, active: np.ndarray) -> np.ndarray:
+        """Between rollouts, take a step in the `active` environments that the policy's memory does not see.
 
-        The next rollout goes on from there. It does nothing unless that rollout can.
+        It tells whose episodes ended. The caller restarts those.
         """
-        if not (steps and self._under_way and self.batch.restarts_singly):
-            return
-        self._led = range(len(steps))
-        self._restart(dict.fromkeys(self._led, seed))
-        self._has_help[self._led] = True
-        starts = {key: self._inputs[key] for key in (FIRST, LAST_REWARD) if key in self._inputs}
-        remaining = np.pad(steps, (0, self.batch.size - len(steps)))
-        while remaining.any():
-            has_ended = _on_host(self._advance(actor, remaining > 0).step.flags[FRESH])
-            remaining = np.where(has_ended, 0, remaining - 1).clip(min=0)
-            if has_ended.any():
-                self.start_over(has_ended.nonzero()[0].tolist())
-        self._inputs |= starts  # To a policy's memory, these steps never happened.
+        unseen = {key: self._inputs[key] for key in (FIRST, LAST_REWARD) if key in self._inputs}
+        memory = self._memory
+        flags = self._advance(actor, active).step.flags
+        self._inputs |= unseen
+        self._memory = memory
+        return _on_host(flags[FRESH])[:: self.seats]
 
-    def stop_leading(self) -> None:
-        """Give those environments seeds of their own again."""
-        if self._led and self._under_way:
-            self.start_over(self._led)
-        self._led = range(0)
+    @contextmanager
+    def fork(self, keep_episodes: bool) -> Iterator["Collector"]:
+        """Another collector, for episodes on chosen seeds. Its steps count as this one's, and its episodes do not.
+
+        It takes over these environments, unless their episodes are to be kept or they cannot be seeded one by one.
+        """
+        takes_over = self.batch.restarts_singly and not keep_episodes
+        other = Collector(self.batch if takes_over else self.extra_batch(), self.policy, 0, self.check, self.repeat)
+        other.seconds = self.seconds
+        if takes_over:
+            self.abandon_episodes()
+        yield other
+        self.steps += other.steps
 
     def collect(self, actor: Actor, horizon: int, memory_every: int = 0, jobs: int = 0) -> Rollout:
         """The next `horizon` steps of every environment.
@@ -127,7 +134,7 @@ class Collector:
         An environment's job is its index. If there are more `jobs` than environments, each episode takes the next.
         """
         self._rotates_jobs = jobs > self.batch.size
-        restarted = not self._under_way or self.batch.was_interrupted
+        restarted = not self.is_under_way
         if restarted:
             first_seed = self.seed + self.steps
             if not self._rotates_jobs:
@@ -184,18 +191,14 @@ class Collector:
         self.seconds["inference"] += flown.acting_seconds
         self.seconds["env"] += time.perf_counter() - started - flown.acting_seconds
 
-    def collect_episodes(self, actor: Actor, seeds: Sequence[int], memory_every: int = 0) -> Rollout:
-        """One whole episode for each seed; its index is its job. An environment that finishes takes the next job."""
-        return self._stacked(self._episodes(actor, seeds), memory_every, True)
+    def collect_episodes(
+        self, actor: Actor, seeds: Sequence[int], memory_every: int = 0, horizon: int | None = None
+    ) -> Rollout:
+        """One whole episode for each seed, or as much as fits in a `horizon`. The seed's index is its job.
 
-    def collect_trials(self, actor: Actor, seeds: Sequence[int], longest: int) -> Rollout:
-        """Up to `longest` steps of one episode a row, for as many seeds as fit. They are not `finished` ones."""
-        batch = self.batch if self.batch.restarts_singly else self.spare()
-        other = Collector(batch, self.policy, check=self.check, repeat=self.repeat)
-        rollout = other._stacked(islice(other._episodes(actor, seeds[: batch.size]), longest), 0, True)
-        self._charge(other)
-        self.abandon_episodes()
-        return rollout
+        An environment that finishes takes the next job.
+        """
+        return self._stacked(islice(self._episodes(actor, seeds), horizon), memory_every, True)
 
     def play(self, actor: Actor, seeds: Sequence[int], longest: int = 0) -> Iterator[list[Episode]]:
         """The same, keeping nothing: yields after every step, with the episodes that it finished.
@@ -208,17 +211,6 @@ class Collector:
     def is_playing(self, job: int) -> bool:
         """During `play`: whether any agent is still in this episode."""
         return bool(self._active[self._jobs[:: self.seats] == job].any())
-
-    def play_aside(self, actor: Actor, seeds: Sequence[int]) -> list[Episode]:
-        """`play` on spare environments, so that episodes in progress go on afterwards. The steps count as ours."""
-        other = Collector(self.spare(), self.policy, check=self.check, repeat=self.repeat)
-        episodes = [episode for step in other.play(actor, seeds) for episode in step]
-        self._charge(other)
-        return episodes
-
-    def _charge(self, other: "Collector") -> None:
-        self.steps += other.steps
-        self.seconds = {part: spent + other.seconds[part] for part, spent in self.seconds.items()}
 
     def _episodes(
         self, actor: Actor, seeds: Sequence[int], places: list[int] | None = None, longest: int = 0
@@ -320,17 +312,15 @@ class Collector:
         rows = (flags[TERMINATED] | flags[TRUNCATED]).nonzero()[0]
         episodes = [self._episode(row, step.infos.get(row, {})) for row in rows.tolist()]
         self._clear_totals(rows)
-        self._has_help[self._led] = True  # Their later episodes follow from the same seed, so they can be memorised.
         return episodes
 
     def _clear_totals(self, rows: np.ndarray) -> None:
         self._returns[rows] = 0
         self._lengths[rows] = 0
-        self._has_help[rows] = False
 
     def _episode(self, row: int, info: Mapping[str, float]) -> Episode:
         reward, length = float(self._returns[row]), int(self._lengths[row])
-        return Episode(int(self._jobs[row]), reward, length, info, row, bool(self._has_help[row]))
+        return Episode(int(self._jobs[row]), reward, length, info, row)
 
     def _stacked(self, stream: Iterator[_Timestep], memory_every: int, restarted: bool) -> Rollout:
         timesteps = []
@@ -343,7 +333,7 @@ class Collector:
                 timestep = timestep._replace(memory={}, decision=timestep.decision._replace(memory={}))
             timesteps.append(timestep)
         episodes = [episode for timestep in timesteps for episode in timestep.episodes]
-        self.finished += [episode for episode in episodes if not episode.had_help]
+        self.finished += [episode for episode in episodes if episode.row // self.seats not in self.unreported]
 
         steps = [timestep.step for timestep in timesteps]
         flags = self._tensor(_stack([step.flags for step in steps]))

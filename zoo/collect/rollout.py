@@ -18,8 +18,6 @@ class Episode(NamedTuple):
     length: int
     info: Mapping[str, float]
     row: int = 0
-    had_help: bool = False
-    """Whether its first steps were taken for the policy, which therefore does not get the credit."""
 
 
 @dataclass

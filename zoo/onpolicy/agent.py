@@ -134,7 +134,7 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
         if not (self.settings.stagger and batch.restarts_singly):
             return
         if copies := self.stagger.copies_to_restart(rollout, batch.size):
-            collector.start_over(copies)
+            collector.restart(copies)
 
     def shaped_rewards(self, rollout: Rollout) -> Tensor:
         """The rewards that learning sees. A user who shapes them has chosen their scale."""

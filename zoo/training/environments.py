@@ -50,7 +50,7 @@ class TrainingEnvironments:
             batch.set_states(own_state.from_text(state.environments))
         seed = training_seed(agent.seed, agent.team.rank, state.history.steps)
         self.collector = Collector(batch, agent.policy, seed, repeat=settings.action_repeat)
-        self.collector.spare = cache(partial(opened, min(EPISODES_AT_ONCE, batch.size), "gymnasium"))
+        self.collector.extra_batch = cache(partial(opened, min(EPISODES_AT_ONCE, batch.size), "gymnasium"))
         self.league = League(agent.policy, settings, state.opponents, batch) if survey.has_opponent else None
 
     def __reduce__(self) -> tuple[Any, ...]:

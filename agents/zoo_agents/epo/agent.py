@@ -51,7 +51,7 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
 
         # The genetic algorithm selects the genes.
         end_steps = rollout.ended.nonzero()[:, 0].tolist()
-        results = self.population.scored(rollout.episodes, end_steps)
+        results = self.population.scored(rollout.episodes, end_steps, collector.unreported)
         self.population.record(self.team.pool(results), len(rollout.ended))
         fitness = self.population.so_far()
         has_frozen_genes = settings.learn_genes and not self.policy.genes.requires_grad

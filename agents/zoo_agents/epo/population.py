@@ -37,13 +37,15 @@ class Population:
         self.clock = 0
         """Steps that each environment has taken."""
 
-    def scored(self, episodes: Sequence[Episode], end_steps: Sequence[int]) -> list[tuple[int, float]]:
+    def scored(
+        self, episodes: Sequence[Episode], end_steps: Sequence[int], unreported: range = range(0)
+    ) -> list[tuple[int, float]]:
         """(gene, score) for this cycle's episodes, but for any that an earlier holder of the gene's place began."""
         results = []
         for episode, end in zip(episodes, end_steps, strict=True):
             gene = episode.job % self.settings.population
             is_own = not self.changed_at[gene] or self.clock + end + 1 - episode.length >= self.changed_at[gene]
-            if is_own and not episode.had_help:
+            if is_own and episode.row not in unreported:
                 results.append((gene, float(self.score(episode))))
         return results
 

@@ -1,5 +1,7 @@
 """Evolution strategies on one layer of the actor."""
 
+from itertools import chain
+
 import torch
 from torch import Tensor
 
@@ -43,8 +45,9 @@ def evolve(
     first_seed = training_seed(seed, team.rank)
     episode_seeds = [first_seed + job // 2 for job in range(copies)]  # The two copies of a pair share a seed.
     returns = torch.zeros(copies, device=weight.device)
-    for episode in collector.play_aside(perturbed_policy, episode_seeds):
-        returns[episode.job] += episode.reward / collector.seats
+    with collector.fork(keep_episodes=True) as other:
+        for episode in chain.from_iterable(other.play(perturbed_policy, episode_seeds)):
+            returns[episode.job] += episode.reward / collector.seats
     returns = team.mean(returns)
 
     scores = centred(returns, settings.evolve_scores)

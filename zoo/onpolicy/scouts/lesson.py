@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -68,5 +69,23 @@ class Lesson:
 
     def lead_in(self, collector: Collector, policy: ActorCritic) -> None:
         """Take half of the environments to random points along the best episode."""
-        steps = torch.randint(len(self.plan), (collector.batch.size // 2,)).tolist()
-        collector.lead_in(following(self.plan[None].to(collector.device), policy.head), self.seed, steps)
+        size = collector.batch.size
+        if not (size > 1 and collector.is_under_way and collector.batch.restarts_singly):
+            return
+        led = range(size // 2)
+        collector.restart(led, self.seed)
+        collector.unreported = led  # Their later episodes too follow from the same seed, so they can be memorised.
+        actor = following(self.plan[None].to(collector.device), policy.head)
+        remaining = np.pad(torch.randint(len(self.plan), (len(led),)).numpy(), (0, size - len(led)))
+        while remaining.any():
+            has_ended = collector.skip(actor, remaining > 0)
+            remaining = np.where(has_ended, 0, remaining - 1).clip(min=0)
+            if has_ended.any():
+                collector.restart(has_ended.nonzero()[0].tolist())
+
+
+def stop_leading(collector: Collector) -> None:
+    """Give those environments seeds of their own again."""
+    if collector.unreported and collector.is_under_way:
+        collector.restart(collector.unreported)
+    collector.unreported = range(0)

@@ -8,7 +8,7 @@ from torch import Tensor
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
 from zoo.onpolicy.policy import ActorCritic
-from zoo.onpolicy.scouts.search import SCOUTS, following, next_observations
+from zoo.onpolicy.scouts.search import SCOUTS, following, next_observations, play_once
 from zoo.policy import Actor, Decision, Tensors
 
 MOST_EPISODES = 128
@@ -19,13 +19,13 @@ def is_repeatable(collector: Collector, policy: ActorCritic, seed: int, longest:
 
     The actions are the policy's own, since an environment that fails this test may be a real device.
     """
-    first = collector.collect_trials(policy.explore, [seed], longest)
+    first = play_once(collector, policy.explore, [seed], longest)
     actions = iter(first.actions[:, :1])
 
     def replay(inputs: Tensors, memory: Tensors) -> Decision:
         return Decision(next(actions).expand(first.valid.shape[1], -1), memory, {})
 
-    again = collector.collect_trials(replay, [seed] * 2, len(first.actions))
+    again = play_once(collector, replay, [seed] * 2, len(first.actions))
     copies = int(again.valid[0].sum())
     expected = _course(first, 0, policy)
     return all(np.array_equal(_course(again, row, policy), expected) for row in range(copies))
@@ -58,7 +58,7 @@ def returns_elsewhere(
     last_step = collector.steps + steps
     while not returns or (collector.steps < last_step and len(returns) < MOST_EPISODES):
         first_seed = seed + 1 + len(returns)
-        rollout = collector.collect_trials(_planned(plan, policy), range(first_seed, first_seed + SCOUTS), longest)
+        rollout = play_once(collector, _planned(plan, policy), range(first_seed, first_seed + SCOUTS), longest)
         totals = (rollout.rewards[..., 0] * rollout.valid).sum(0)
         returns += totals[rollout.valid[0]].tolist()
     return returns

@@ -14,7 +14,7 @@ from zoo.base.team import Team
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
 from zoo.onpolicy.policy import ActorCritic
-from zoo.onpolicy.scouts.lesson import Lesson
+from zoo.onpolicy.scouts.lesson import Lesson, stop_leading
 from zoo.onpolicy.scouts.luck import is_repeatable, returns_elsewhere
 from zoo.onpolicy.scouts.search import Search, is_mappable
 from zoo.onpolicy.settings import OnPolicySettings
@@ -64,7 +64,7 @@ class Scouting:
         if not self.lesson:
             return
         if budget.progress >= LAST_LESSON or self.lesson.is_mastered(recent):
-            collector.stop_leading()
+            stop_leading(collector)
             return
         if budget.spent - self._taught_at < self.settings.cycle_steps / 2:  # The budget cut the last cycle short.
             return

@@ -5,6 +5,7 @@ random from there. No network is involved, so a cost of moving or a nearby small
 """
 
 import math
+from collections.abc import Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -85,6 +86,12 @@ def following(plans: Tensor, head: ActionHead) -> Actor:
     return act
 
 
+def play_once(collector: Collector, actor: Actor, seeds: Sequence[int], longest: int) -> Rollout:
+    """Up to `longest` steps of one episode a row, for as many seeds as fit. The run does not report them."""
+    with collector.fork(keep_episodes=False) as other:
+        return other.collect_episodes(actor, seeds[: other.batch.size], horizon=longest)
+
+
 class Search:
     def __init__(self, collector: Collector, head: ActionHead, seed: int, bar: float, allowance: int) -> None:
         """It looks for returns above `bar`, and plays about `allowance` steps at most."""
@@ -129,7 +136,7 @@ class Search:
         """Whether it brought news: a better find or, while there is none, a new place."""
         plans = np.stack([self._plan(self.length) for _ in range(SCOUTS)])
         actor = following(torch.from_numpy(plans).to(collector.device), self.head)
-        rollout = collector.collect_trials(actor, [self.seed] * SCOUTS, self.length)
+        rollout = play_once(collector, actor, [self.seed] * SCOUTS, self.length)
         self._seen.append(rollout.observed())
         record = self.finds[0].reward if self.finds else self.bar
         first = len(self.trails)
