@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from zoo.errors import UsageError, quoted, suggestion
 from zoo.models.folder import CONFIG, ModelFolder, variant
-from zoo.models.importers.sources import Foreign, find_foreign
+from zoo.models.foreign import find_foreign
 from zoo.models.origin import LOCAL_MODEL, PRIVATE_MODEL
-from zoo.registry import agent_names, agent_spec, pretrained_folders
+from zoo.registry import Foreign, agent_names, agent_spec, pretrained_folders
 from zoo.training.run_folder import MODEL, RUNS, STATE, read_state
 
 
@@ -81,7 +81,7 @@ def locate(model: Path | str, env: str | None = None, pretrained: bool = False) 
     if path.exists():
         folder = path / MODEL if not (path / CONFIG).exists() and (path / MODEL).is_dir() else path
         if not (folder != path and (folder / CONFIG).exists()) and (foreign := find_foreign(path)):
-            return Located(foreign, str(foreign.path / foreign.files.model), foreign.origin, foreign.name)
+            return Located(foreign, str(foreign.path), foreign.origin, foreign.name)
         return Located(ModelFolder(folder), str(folder), LOCAL_MODEL)
     # runs/typo is a missing folder, not a Hub user called "runs".
     is_local = (

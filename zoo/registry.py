@@ -1,8 +1,9 @@
-"""Finds agents and pretrained models through entry points, without importing torch."""
+"""Finds agents, importers and pretrained models through entry points, without importing torch."""
 
 import pkgutil
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -83,9 +84,41 @@ class AgentSpec:
         return self.settings.layered(self.preset(task.preset_id, kinds), given)
 
 
-IMPORTED = "imported"
-"""The agent that a model from another library names. It only acts, so it is not among `agent_names`."""
-_IMPORTED_ENTRY = EntryPoint(IMPORTED, "zoo.models.importers.settings:SPEC", "zoo.agents")
+@dataclass(frozen=True)
+class Foreign(ABC):
+    """Another library's model, found but not yet read."""
+
+    path: Path
+    name: str
+    """What to call it in messages, without any local path."""
+    origin: str
+    """What to call it in a model folder, which may be shared."""
+
+    @abstractmethod
+    def convert(self, device: str, **own: Any) -> Any:
+        """A `Model` that acts as it did. `own` is what the user gave `zoo.load`.
+
+        So that an agent can train it further, that model also has `continued_settings` and `networks`.
+        """
+
+
+@dataclass(frozen=True)
+class Importer:
+    """What a `zoo.importers` entry point names. Its module must stay light: no torch."""
+
+    spec: AgentSpec
+    """Of its converted models, which give the entry point's name as their agent. They only act."""
+    libraries: tuple[str, ...]
+    algorithms: tuple[str, ...]
+    """Those that it reads, as the Hub's tags name them."""
+    find: Callable[[Path], Foreign | None]
+    """The model that a file is, or that a folder holds."""
+    wanted_files: Callable[[Collection[str], str], dict[str, int]]
+    """From a repository's files and its name, those to download in order, with the most bytes that each may hold."""
+    read_settings: Callable[[Path, type[Settings], Any], dict[str, Any] | None]
+    """A file as an agent's settings for an environment, or None if it is not a file of those libraries'."""
+
+
 _entry_points = cache(entry_points)
 
 
@@ -104,9 +137,18 @@ def agent_spec(name: str) -> AgentSpec:
     return _agent_entries()[name].load()
 
 
+def importers() -> list[Importer]:
+    return [entry.load() for entry in _entry_points().select(group="zoo.importers")]
+
+
+def is_imported(agent: str) -> bool:
+    """Whether a saved model that names this agent was converted from another library's."""
+    return agent in _entry_points().select(group="zoo.importers").names
+
+
 def model_spec(name: str) -> AgentSpec:
     """For the agent that a saved model names."""
-    return _IMPORTED_ENTRY.load() if name == IMPORTED else agent_spec(name)
+    return _entry_points().select(group="zoo.importers")[name].load().spec if is_imported(name) else agent_spec(name)
 
 
 def pretrained_folders() -> list[Path]:

@@ -17,7 +17,7 @@ from zoo.errors import printable
 from zoo.models.commands import command, environment_flags, needed_modules, permissions
 from zoo.models.folder import CARD, CURVE, LIBRARY, REPLAY, ModelFolder, is_own_card, score_notes, sealed_card
 from zoo.models.migrations import saved_settings
-from zoo.registry import IMPORTED, agent_names, agent_spec, model_spec
+from zoo.registry import agent_names, agent_spec, is_imported, model_spec
 from zoo.settings import Settings, declared, typed
 from zoo.spaces.spaces import Spaces
 from zoo_cards.credit import credit, credit_metadata
@@ -30,7 +30,7 @@ TEMPLATE = Path(__file__).with_name("template.md")
 def _algorithm(model: ModelFolder) -> str:
     return (
         saved_settings(model.config).to_json()["algorithm"].replace("_", "-")
-        if model.agent == IMPORTED
+        if is_imported(model.agent)
         else model.agent
     )
 
@@ -163,7 +163,7 @@ def _facts(model: ModelFolder, spaces: Spaces) -> str:
         "Seed": str(config["seed"]),
         "Versions": ", ".join(f"{name} {version}" for name, version in config["versions"].items()),
     }
-    if model.agent == IMPORTED:
+    if is_imported(model.agent):
         rows["Converted with"] = rows.pop("Versions")
         del rows["Seed"]
     return table(("Fact", "Value"), [(name, value) for name, value in rows.items() if value])
@@ -171,7 +171,7 @@ def _facts(model: ModelFolder, spaces: Spaces) -> str:
 
 def _settings(model: ModelFolder) -> dict[str, Any]:
     """An import never ran our training loop, so the loop's settings would mislead."""
-    unused = declared(Settings) if model.agent == IMPORTED else {}
+    unused = declared(Settings) if is_imported(model.agent) else {}
     return {key: value for key, value in model.config["settings"].items() if key not in unused}
 
 
@@ -189,7 +189,7 @@ def render(model: ModelFolder, reference: str) -> str:
     filled = Template(TEMPLATE.read_text("utf-8")).substitute(
         metadata=_metadata(model),
         title=f"{text(_algorithm(model).upper())} on {text(task)}",
-        credit=credit(model.config.get("source", {}), is_conversion=model.agent == IMPORTED),
+        credit=credit(model.config.get("source", {}), is_conversion=is_imported(model.agent)),
         score=_score(model),
         replay=f'<video src="{video}" controls autoplay loop muted></video>' * (model.path / REPLAY).exists(),
         description=model_spec(model.agent).description,
@@ -197,7 +197,7 @@ def render(model: ModelFolder, reference: str) -> str:
         requirements=_requirements(model),
         watch=commands if model.env else "Its environment was made in Python, and you must supply it.",
         python=code_block("python", _python(model, reference, spaces)),
-        retrain=_continue(model, reference) if model.agent == IMPORTED else retrain(model, spaces),
+        retrain=_continue(model, reference) if is_imported(model.agent) else retrain(model, spaces),
         facts=_facts(model, spaces),
         settings=table(("Setting", "Value"), [(key, typed(value)) for key, value in _settings(model).items()]),
     )

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from zoo.base.files import CHECKSUM, slug, write_bytes
+from zoo.base.untrusted import as_damage
 from zoo.errors import UsageError, printable
 from zoo.locate import Located, locate
 from zoo.models.folder import CARD, FILES, REPLAY, ModelFolder, is_own_card, sealed_card
 from zoo.models.hub.transfer import require_repo_id
 from zoo.models.hub.upload import CARD_CHECKSUM, Remote, card_checksum, check_can_push, upload
-from zoo.models.importers.reading import as_damage
-from zoo.registry import IMPORTED
+from zoo.registry import is_imported
 from zoo.training.run_folder import RUNS, STATE, locked
 from zoo_cards.card import render, write_card
 
@@ -162,7 +162,7 @@ def push(
         elif remote.card and not own_card:
             _keep_licence(folder, repo, remote.card)
         built = ModelFolder(folder)
-        what = "a conversion" if agent.name == IMPORTED else agent.name
+        what = "a conversion" if is_imported(agent.name) else agent.name
         message = printable(f"Upload {what} on {built.env or 'a custom environment'}")
         revision = None if dry_run else upload(files, repo, remote, private, message)
         sizes = {name: path.stat().st_size for name, path in files.items()}

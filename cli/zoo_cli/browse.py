@@ -9,8 +9,7 @@ from zoo.errors import UsageError
 from zoo.locate import pretrained_models
 from zoo.models.commands import environment_flags
 from zoo.models.folder import score_notes
-from zoo.models.importers.sources import Foreign
-from zoo.registry import agent_names, agent_spec
+from zoo.registry import Foreign, agent_names, agent_spec
 from zoo.settings import declared, typed
 from zoo_cli import options as o
 from zoo_cli.output import Report, score

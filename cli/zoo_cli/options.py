@@ -99,7 +99,7 @@ def given_settings(
     settings = agent_spec(agent).settings
     if not config:
         return settings.read(typed)
-    from zoo.models.importers.hyperparameters import read_config
+    from zoo.models.foreign import read_config
 
     return settings.read({**read_config(config, settings, env), **typed})
 

@@ -9,9 +9,8 @@ from typer import Argument, Option
 from zoo.errors import UsageError
 from zoo.models.commands import command, permissions
 from zoo.models.folder import CARD, ModelFolder
-from zoo.models.importers.sources import Foreign
 from zoo.models.replacing import save_import
-from zoo.registry import IMPORTED
+from zoo.registry import Foreign, is_imported
 from zoo_cli import options as o
 from zoo_cli.output import Report, say, score
 
@@ -63,7 +62,7 @@ def pull(
     from zoo.models.hub.transfer import pull as download
 
     report, pulled = Report(as_json), download(model, out, force=force)
-    if out and ModelFolder(pulled.model).agent == IMPORTED and not (pulled.model / CARD).exists():
+    if out and is_imported(ModelFolder(pulled.model).agent) and not (pulled.model / CARD).exists():
         from zoo_cards import write_card
 
         write_card(pulled.model)

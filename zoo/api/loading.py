@@ -19,12 +19,10 @@ from zoo.envs.wrappers.named import Wrapper
 from zoo.errors import UsageError, printable, quoted, tell
 from zoo.locate import Located, locate
 from zoo.models.folder import WEIGHTS, ModelFolder
-from zoo.models.importers.environment import Request
-from zoo.models.importers.sources import Foreign
 from zoo.models.migrations import saved_settings
 from zoo.models.model import Setup
 from zoo.models.tensors import read_tensors, require_shapes, stored_shapes
-from zoo.registry import IMPORTED, model_spec
+from zoo.registry import Foreign, is_imported, model_spec
 from zoo.spaces.spaces import Spaces
 from zoo.training.checkpoint import restore_state
 from zoo.training.run_folder import MODEL, STATE_TENSORS, read_state
@@ -117,19 +115,9 @@ def _saved_setup(
 
 
 def _with_caution(agent: AnyAgent) -> AnyAgent:
-    if agent.name == IMPORTED and (caution := agent.setup.source.get("caution")):
+    if is_imported(agent.name) and (caution := agent.setup.source.get("caution")):
         tell(printable(caution))
     return agent
-
-
-def _convert(foreign: Foreign, device: str, keep_wrappers: bool = True, **own: Any) -> Any:
-    from zoo.models.importers.convert import convert
-
-    for name in own.keys() - set(Request._fields):
-        raise UsageError(f"{quoted(name)} is not an argument for loading another library's model.")
-    own["imports"] = [import_named(name) for name in own.get("imports", ())]
-    own["env_args"] = own.get("env_args") or {}
-    return convert(foreign, Request(**own), device)
 
 
 def load(
@@ -153,7 +141,7 @@ def load(
     found = model if isinstance(model, Located) else locate(model, env_id, pretrained)
     folder = found.folder
     if isinstance(folder, Foreign):
-        return _with_caution(_convert(folder, device, **own))
+        return _with_caution(folder.convert(device, **own))
     agent_class, setup = _saved_setup(folder.config, False, device, **own)
     agent = with_weights(agent_class, setup, folder, found.origin)
     # A score belongs to the environment that it was taken in.

@@ -17,11 +17,9 @@ from zoo.envs.wrappers.named import Wrapper
 from zoo.errors import UsageError, quoted, tell
 from zoo.locate import Located, locate
 from zoo.models.folder import ModelFolder
-from zoo.models.importers.continuing import continued_settings
-from zoo.models.importers.hyperparameters import read_config
-from zoo.models.importers.sources import Foreign
+from zoo.models.foreign import read_config
 from zoo.models.model import Setup
-from zoo.registry import IMPORTED, AgentSpec, agent_spec
+from zoo.registry import AgentSpec, Foreign, agent_spec, is_imported
 from zoo.settings import Settings, declared
 from zoo.spaces.compatibility import adapted
 from zoo.spaces.spaces import Spaces
@@ -70,7 +68,7 @@ def _starting_point(agent: str, found: Located | None, task: Task) -> tuple[Mode
     """A folder of the agent's own, or else an imported model, loaded for the task."""
     if found is None:
         return None, None
-    if isinstance(found.folder, Foreign) or found.folder.agent == IMPORTED:
+    if isinstance(found.folder, Foreign) or is_imported(found.folder.agent):
         wrappers = task.wrappers or None
         imported = load(found, env=task.source.given, env_args=task.args, wrappers=wrappers, imports=task.imports)
         return None, imported
@@ -121,7 +119,7 @@ def make(
     parts = {name: part for name, part in given_parts.items() if part is not None}
     if not all(map(callable, parts.values())):
         raise UsageError(f"{' and '.join(parts)} must be Python functions.")
-    from_file = read_config(Path(config).expanduser(), spec.settings, env) if config else {}
+    from_file = read_config(config, spec.settings, env) if config else {}
     given = spec.settings.read(from_file) | spec.settings.read(settings)
     found = locate(start_from) if isinstance(start_from, Path | str) else start_from
 
@@ -135,7 +133,7 @@ def make(
         inherited["source"] = folder.config.get("source", {})
         trained_spaces = Spaces.from_json(folder.config["spaces"])
     elif imported:
-        given = continued_settings(agent, spec, imported, given, parts)
+        given = imported.continued_settings(agent, spec, given, parts)
         bare_task = imported.setup.task()
         inherited = {"reward_unit": 1.0, "source": imported.setup.source}
         trained_spaces = imported.spaces
@@ -172,6 +170,6 @@ def make(
     measured(agent_class, setup)
     made = agent_class(setup)
     if imported:
-        made.policy.adopt(imported.policy)
+        made.policy.adopt(imported.networks())
         made.origin = imported.setup.source.get("name", imported.origin)
     return made

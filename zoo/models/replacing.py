@@ -7,7 +7,6 @@ from typing import Any
 from zoo.base.files import CHECKSUM
 from zoo.errors import UsageError
 from zoo.models.folder import CONFIG, RUN_STATE, WEIGHTS, checked_source, config_to_replace
-from zoo.registry import IMPORTED
 
 
 def require_replaceable(folder: Path, recoverable: Collection[object], force: bool) -> None:
@@ -37,7 +36,7 @@ def save_import(model: Any, folder: Path, force: bool) -> Path:
     recoverable: list[object] = [fingerprint(model.weights())]
     present = config_to_replace(folder, ()) or {}
     repo = model.setup.source.get("repo")
-    if repo and present.get("agent") == IMPORTED and checked_source(present.get("source")).get("repo") == repo:
+    if repo and present.get("agent") == model.name and checked_source(present.get("source")).get("repo") == repo:
         recoverable.append(present.get(CHECKSUM))
     require_replaceable(folder, recoverable, force)
     return model.save(folder)

@@ -1,8 +1,12 @@
-"""Observations read as an imported model read them: fixed statistics, and the convolutions of the DQN paper."""
+"""The networks of an imported model, as an agent takes them over.
+
+They read observations with fixed statistics, and pictures with the convolutions of the DQN paper.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +14,7 @@ from torch import Tensor, nn
 
 from zoo.base.team import Team
 from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory
+from zoo.nn.layers import ACTIVATIONS, MLP
 from zoo.nn.pictures import PictureOptions
 from zoo.policy import Tensors
 from zoo.settings import EncodingSettings, PictureEncodingSettings
@@ -121,6 +126,46 @@ class ImportedEncoder(Encoder):
 
     def forward(self, prepared: Tensors) -> Tensor:
         return self._read(prepared) if self.has_weights else prepared[self.vector_key]
+
+
+class ImportedNetwork(nn.Module):
+    """Encoder → hidden layers → output."""
+
+    def __init__(self, encoder: ImportedEncoder, sizes: Sequence[int], activation: str) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.hidden = tuple(sizes[1:-1])
+        *hidden, output = (nn.Linear(*pair) for pair in pairwise(sizes))
+        self.layers = nn.ModuleList(hidden)
+        self.output = output
+        self.activation = ACTIVATIONS[activation]
+
+    def latent(self, features: Tensor) -> Tensor:
+        for layer in self.layers:
+            features = self.activation(layer(features))
+        return features
+
+    def copy_into(self, encoder: nn.Module, body: MLP) -> None:
+        """All but the output layer, which each agent shapes in its own way."""
+        encoder.load_state_dict(self.encoder.state_dict())
+        body.layers.load_state_dict(self.layers.state_dict())
+
+
+class ImportedNetworks(NamedTuple):
+    """What a policy's `adopt` is given."""
+
+    actor: ImportedNetwork
+    critics: list[ImportedNetwork]
+    value_scale: float
+    """What rewards were divided by."""
+    log_std: Tensor | None
+    """For continuous actions whose spread is not an output, one for each element."""
+    log_std_output: nn.Linear | None
+    """For those whose spread is, the layer that reads it from the actor's last hidden one."""
+
+    def critics_of(self, hidden: Sequence[int]) -> list[ImportedNetwork]:
+        """Those with these widths. If there are none, the agent's start fresh."""
+        return [critic for critic in self.critics if critic.hidden == tuple(hidden)]
 
 
 def state_encoder(spaces: Spaces, settings: EncodingSettings, normalise: bool, own: EncoderFactory | None) -> Encoder:

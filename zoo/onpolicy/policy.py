@@ -10,11 +10,9 @@ from torch import Tensor, nn
 
 from zoo.base.team import Team
 from zoo.errors import UsageError, quoted, suggestion
-from zoo.models.importers.continuing import copy_network, has_same_widths, typical_log_std
-from zoo.models.importers.policy import ImportedPolicy
 from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory
 from zoo.nn.heads import ActionHead
-from zoo.nn.imported import make_encoder
+from zoo.nn.imported import ImportedNetworks, make_encoder
 from zoo.nn.layers import MLP, FiLMNetwork, RecurrentCore, full_precision, linear
 from zoo.nn.normalisers import RunningMoments
 from zoo.nn.values import HistogramValue, ScalarValue
@@ -146,20 +144,20 @@ class ActorCritic(Policy):
                 self.slow_critic = copy.deepcopy(self.critic).requires_grad_(False)
 
     @torch.no_grad()
-    def adopt(self, old: ImportedPolicy) -> None:
+    def adopt(self, old: ImportedNetworks) -> None:
         """Take an imported model's weights."""
         assert isinstance(self.actor.body, MLP)
-        copy_network(old.actor, self.actor.encoder, self.actor.body)
+        old.actor.copy_into(self.actor.encoder, self.actor.body)
         self.actor.output.load_state_dict(old.actor.output.state_dict())
-        if old.settings.noise != "logits":
-            self.head.parts[0].log_std.copy_(typical_log_std(old))
-        self.returns.std.fill_(old.settings.value_scale)
+        if old.log_std is not None:
+            self.head.parts[0].log_std.copy_(old.log_std)
+        self.returns.std.fill_(old.value_scale)
         for critic in filter(None, (self.critic, self.slow_critic)):
             assert isinstance(critic.body, MLP)
             critic.encoder.load_state_dict(old.actor.encoder.state_dict())
-            if has_same_widths(old, critic.body.hidden):
-                copy_network(old.critics[0], critic.encoder, critic.body)
-                critic.output.load_state_dict(old.critics[0].output.state_dict())
+            for old_critic in old.critics_of(critic.body.hidden):
+                old_critic.copy_into(critic.encoder, critic.body)
+                critic.output.load_state_dict(old_critic.output.state_dict())
 
     def initial_memory(self, rows: int) -> Tensors:
         if not self.actor.core:

@@ -6,11 +6,9 @@ from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from zoo.errors import UsageError
-from zoo.models.importers.continuing import copy_network
-from zoo.models.importers.policy import ImportedPolicy
 from zoo.nn.encoders import EncoderFactory
 from zoo.nn.heads import ILLEGAL_LOGIT, epsilon_greedy
-from zoo.nn.imported import state_encoder
+from zoo.nn.imported import ImportedNetworks, state_encoder
 from zoo.nn.layers import MLP, linear
 from zoo.policy import Decision, Policy, Readout, Tensors
 from zoo.spaces.masks import MASK
@@ -49,12 +47,12 @@ class QPolicy(Policy):
         self.slow_network = copy.deepcopy(self.network).requires_grad_(False)
 
     @torch.no_grad()
-    def adopt(self, old: ImportedPolicy) -> None:
+    def adopt(self, old: ImportedNetworks) -> None:
         """Take an imported model's weights, with its values in the rewards' own units."""
         network = self.network
-        copy_network(old.actor, network.encoder, network.body)
-        network.output.weight.copy_(old.actor.output.weight * old.settings.value_scale)
-        network.output.bias.copy_(old.actor.output.bias * old.settings.value_scale)
+        old.actor.copy_into(network.encoder, network.body)
+        network.output.weight.copy_(old.actor.output.weight * old.value_scale)
+        network.output.bias.copy_(old.actor.output.bias * old.value_scale)
         self.update_copies()
 
     def update_copies(self) -> None:

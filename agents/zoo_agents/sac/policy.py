@@ -4,11 +4,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from zoo.models.importers.continuing import copy_network, has_same_widths, typical_log_std
-from zoo.models.importers.policy import ImportedPolicy
 from zoo.nn.encoders import EncoderFactory
 from zoo.nn.heads import describe_squashed_gaussian, squashed_gaussian
-from zoo.nn.imported import state_encoder
+from zoo.nn.imported import ImportedNetworks, state_encoder
 from zoo.nn.layers import MLP, linear
 from zoo.policy import Decision, Policy, Readout, Tensors
 from zoo.spaces.actions import require_bounded
@@ -39,22 +37,25 @@ class SoftPolicy(Policy):
         return torch.cat([mean.clamp(-self.mean_clip, self.mean_clip), log_std], -1)
 
     @torch.no_grad()
-    def adopt(self, old: ImportedPolicy) -> None:
+    def adopt(self, old: ImportedNetworks) -> None:
         """Take an imported model's weights. A single critic becomes both twins."""
-        copy_network(old.actor, self.encoder, self.body)
+        old.actor.copy_into(self.encoder, self.body)
         means, log_stds = slice(self.width), slice(self.width, None)
-        has_gsde = old.settings.noise == "gsde"
         self.output.weight[means] = old.actor.output.weight
         self.output.bias[means] = old.actor.output.bias
-        self.output.weight[log_stds] = 0 if has_gsde else old.log_std_output.weight
-        self.output.bias[log_stds] = typical_log_std(old) if has_gsde else old.log_std_output.bias
+        if old.log_std is not None:
+            self.output.weight[log_stds] = 0
+            self.output.bias[log_stds] = old.log_std
+        if old.log_std_output is not None:
+            self.output.weight[log_stds] = old.log_std_output.weight
+            self.output.bias[log_stds] = old.log_std_output.bias
         assert isinstance(self.critics, TwinCritics)
-        if not has_same_widths(old, self.critics.hidden):
+        if not (critics := old.critics_of(self.critics.hidden)):
             return
-        for twin, critic in enumerate([old.critics[0], old.critics[-1]]):
+        for twin, critic in enumerate([critics[0], critics[-1]]):
             layers = [*critic.layers, critic.output]
             for weight, bias, layer in zip(self.critics.weights, self.critics.biases, layers, strict=True):
-                scale = old.settings.value_scale if layer is critic.output else 1
+                scale = old.value_scale if layer is critic.output else 1
                 weight[twin] = layer.weight.T * scale
                 bias[twin] = layer.bias * scale
         self.update_copies()

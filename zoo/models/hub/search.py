@@ -9,12 +9,12 @@ from huggingface_hub import constants, hf_hub_url
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff, paginate
 
 from zoo.base.parsing import decode_text
+from zoo.base.untrusted import MAX_TEXT_BYTES, require_size
 from zoo.errors import printable
 from zoo.models.folder import CARD, LIBRARY, RESULTS, checked_results
+from zoo.models.hub.cards import front_matter, read_card, read_own_card
 from zoo.models.hub.client import is_outage, not_the_hub, talking_to_hub
-from zoo.models.hub.transfer import FOREIGN_TAGS
-from zoo.models.importers.credit import front_matter, read_card, read_own_card
-from zoo.models.importers.reading import MAX_TEXT_BYTES, require_size
+from zoo.registry import importers
 
 MOST_SEARCHED = 200
 """For each library and id."""
@@ -48,7 +48,8 @@ def _facts(model: _Listed) -> dict[str, Any]:
         if card.mean_reward is None:  # Its README may be the author's own.
             return checked_results(json.loads(_fetch_text(repo, RESULTS)))
     else:
-        card = read_card(front_matter(_fetch_text(repo, CARD)) if metadata is None else metadata)
+        algorithms = [name for importer in importers() for name in importer.algorithms]
+        card = read_card(front_matter(_fetch_text(repo, CARD)) if metadata is None else metadata, algorithms)
     return {"agent": card.algorithm, "env": card.env, "mean_reward": card.mean_reward, "std_reward": card.std_reward}
 
 
@@ -92,7 +93,8 @@ def _listed(library: str, env: str | None) -> list[_Listed]:
 
 def search(env: str | None = None, limit: int = 20) -> list[dict[str, Any]]:
     """Models on the Hub, best first for each environment. Scores are their authors' claims."""
-    queries = [(LIBRARY, env), *itertools.product(FOREIGN_TAGS, _tags_for(env) if env else [None])]
+    libraries = [library for importer in importers() for library in importer.libraries]
+    queries = [(LIBRARY, env), *itertools.product(libraries, _tags_for(env) if env else [None])]
     found: dict[str, _Listed] = {}
     with talking_to_hub("the model list"), ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
         for library, tag in queries:

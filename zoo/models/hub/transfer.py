@@ -11,15 +11,15 @@ from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import validate_repo_id
 
 from zoo.base.files import CHECKSUM, paired_tensors, read_json, write_bytes
+from zoo.base.untrusted import require_size
 from zoo.errors import UsageError, ZooError, quoted
 from zoo.models.folder import CONFIG, FILES, WEIGHTS, ModelFolder, what_it_seems
+from zoo.models.foreign import PUBLIC, find_foreign
 from zoo.models.hub.client import HubUnavailable, retried, talking_to_hub
-from zoo.models.importers.reading import require_size
-from zoo.models.importers.sources import PUBLIC, choose_files, find_foreign, models_among, size_limits
 from zoo.models.replacing import require_replaceable, save_import
+from zoo.registry import importers
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
-FOREIGN_TAGS = ("stable-baselines3", "q-learning")
 
 
 class Pulled(NamedTuple):
@@ -56,16 +56,22 @@ def _verified(path: Path) -> ModelFolder:
     return folder
 
 
-def _fetch_foreign(api: HfApi, repo: str, commit: str, names: list[str]) -> Path:
-    """Only the files that an import reads, and none of them until all their sizes are known to be within limits."""
-    files = choose_files(names, repo)
+def _foreign_files(repo: str, names: list[str], library: str | None) -> dict[str, int]:
+    """Those that an import would read, with their limits. Empty if there is nothing to import."""
+    for importer in importers():
+        if library in (None, *importer.libraries) and (limits := importer.wanted_files(names, repo)):
+            return limits
+    return {}
+
+
+def _fetch_foreign(api: HfApi, repo: str, commit: str, limits: dict[str, int]) -> Path:
+    """None of the files until all their sizes are known to be within limits."""
     listed = api.list_repo_tree(repo, recursive=True, revision=commit)
     sizes = {entry.path: entry.size for entry in listed if isinstance(entry, RepoFile)}
-    limits = {name: limit for name, limit in size_limits(files).items() if name in sizes}
     for name, limit in limits.items():
         require_size(f"{name} in {repo}", sizes[name], limit)
-        if name == files.model and not sizes[name]:
-            raise UsageError(f"{repo} seems to be {what_it_seems([name])}, but {quoted(name)} is empty.")
+    if not sizes[weights := [*limits][-1]]:
+        raise UsageError(f"{repo} seems to be {what_it_seems([weights])}, but {quoted(weights)} is empty.")
     for name in limits:
         api.hf_hub_download(repo, name, revision=commit)
     return _cache(repo) / "snapshots" / commit
@@ -75,13 +81,14 @@ def _download(api: HfApi, repo: str, revision: str) -> Pulled:
     """Resolve the commit first and fetch exactly that, so that no failure can be papered over by a stale copy."""
     info = retried(model_info, api, repo, revision)
     names = [file.rfilename for file in info.siblings or ()]
-    # A README of the author's own may name any library, so config.json has the last word.
-    is_ours = CONFIG in names and WEIGHTS in names and not (info.library_name in FOREIGN_TAGS and models_among(names))
-    if not is_ours and not (info.library_name in (None, *FOREIGN_TAGS) and models_among(names)):
+    is_ours = CONFIG in names and WEIGHTS in names
+    # A README of the author's own may name any library, so config.json stands unless that library's model is there too.
+    foreign = {} if is_ours and not info.library_name else _foreign_files(repo, names, info.library_name)
+    if not (is_ours or foreign):
         raise UsageError(f"{repo} is not a policy-zoo model: it seems to be {what_it_seems(names, info.library_name)}.")
     if not _COMMIT.fullmatch(commit := str(info.sha)):
         raise ZooError(f"The Hub named no commit for {repo}.")
-    path = _fetch_ours(api, repo, commit, names) if is_ours else _fetch_foreign(api, repo, commit, names)
+    path = _fetch_foreign(api, repo, commit, foreign) if foreign else _fetch_ours(api, repo, commit, names)
     if revision != commit:
         write_bytes(_cache(repo) / "refs" / revision, commit.encode())
     is_public = info.private is False
@@ -132,9 +139,7 @@ def _cached_checksums(repo: str) -> list[object]:
 
 def _copy(path: Path, repo: str, out: Path, force: bool) -> Path:
     if foreign := find_foreign(path):
-        from zoo.models.importers.convert import convert
-
-        return save_import(convert(foreign), out, force)
+        return save_import(foreign.convert("cpu"), out, force)
     require_replaceable(out, _cached_checksums(repo), force)
     return ModelFolder(path).copy_to(out).path
 

@@ -14,12 +14,12 @@ from zoo.envs.privacy import AnyWords
 from zoo.envs.task import Task
 from zoo.envs.wrappers.named import Wrapper
 from zoo.errors import UsageError, ZooError, printable, quoted, tell
-from zoo.models.importers import env_ids, fitting
-from zoo.models.importers.original import Original
-from zoo.models.importers.rl_zoo import Recorded, Wrapping
-from zoo.models.importers.statistics import Statistics
 from zoo.spaces.leaves import brief
 from zoo.spaces.spaces import UNRECORDED_WIDEST_RANGE, WIDEST_RANGE, Spaces
+from zoo_agents.imported import env_ids, fitting
+from zoo_agents.imported.original import Original
+from zoo_agents.imported.rl_zoo import Recorded, Wrapping
+from zoo_agents.imported.statistics import Statistics
 
 MOST_INFERRED_WRAPPERS = 2
 

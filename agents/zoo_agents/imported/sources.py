@@ -4,13 +4,17 @@ import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from zoo.base.untrusted import MAX_PICKLE_BYTES, MAX_TEXT_BYTES, MAX_WEIGHTS_BYTES, MAX_ZIP_BYTES
 from zoo.errors import UsageError, quoted
 from zoo.models.folder import CONFIG, WEIGHTS
-from zoo.models.importers.reading import MAX_PICKLE_BYTES, MAX_TEXT_BYTES, MAX_WEIGHTS_BYTES, MAX_ZIP_BYTES
+from zoo.models.foreign import PUBLIC
+from zoo.models.origin import LOCAL_MODEL, PRIVATE_MODEL
+from zoo.registry import Foreign
 
 TABLE = "q-learning.pkl"
 DATA, POLICY, VERSION = "data", "policy.pth", "_stable_baselines3_version"
@@ -18,8 +22,6 @@ VARIABLES = ("pytorch_variables.pth", "tensors.pth")
 MEMBERS = {DATA: MAX_PICKLE_BYTES, **dict.fromkeys([VERSION, *VARIABLES], MAX_TEXT_BYTES), POLICY: MAX_WEIGHTS_BYTES}
 """The members of a zip that are read, and the most bytes that each may hold."""
 MOST_FILES = 10_000
-PUBLIC = "policy-zoo-public"
-"""A file in a repository's folder of the Hub's cache, there if the repository was public when last pulled."""
 _ENDINGS = {".zip": MAX_ZIP_BYTES, ".pkl": MAX_PICKLE_BYTES}
 _STATISTICS = ("vecnormalize.pkl", "vec_normalize.pkl", "obs_rms.pkl")
 _LICENCES = ("LICENSE", "LICENSE.md", "LICENSE.txt", "LICENCE")
@@ -44,23 +46,17 @@ class Files(NamedTuple):
     """Its own checkpoints apart."""
 
 
-class Foreign(NamedTuple):
-    """Another library's model, found but not yet read."""
-
-    path: Path
-    """Its folder."""
+@dataclass(frozen=True)
+class Found(Foreign):
+    folder: Path
     files: Files
-    name: str
-    """What to call it in messages, without any local path."""
     repo: str | None = None
-    is_public: bool = False
+    """Its name on the Hub, if that is public."""
 
-    @property
-    def origin(self) -> str:
-        """What to call it in a model folder, which may be shared."""
-        if self.is_public:
-            return self.name
-        return "a private model" if self.repo else "a local model"
+    def convert(self, device: str, **own: Any) -> Any:
+        from zoo_agents.imported.convert import convert
+
+        return convert(self, device, **own)
 
 
 def names_in(folder: Path) -> list[str]:
@@ -147,14 +143,17 @@ def choose_files(names: Collection[str], where: str, model: str | None = None) -
     )
 
 
-def size_limits(files: Files) -> dict[str, int]:
+def wanted_files(names: Collection[str], repo: str) -> dict[str, int]:
     """The most bytes that each file may hold. The weights come last, so a download that has them is whole."""
+    if not models_among(names):
+        return {}
+    files = choose_files(names, repo)
     beside = (files.statistics, files.arguments, files.hyperparameters, files.env_arguments, files.card, files.licence)
     limits = {name: MAX_PICKLE_BYTES if name == files.statistics else MAX_TEXT_BYTES for name in beside if name}
     model = PurePosixPath(files.model)
     if model.suffix.lower() in _ENDINGS:
         return limits | {files.model: _ENDINGS[model.suffix.lower()]}
-    return limits | {str(model / name): limit for name, limit in MEMBERS.items()}
+    return limits | {str(model / name): limit for name, limit in MEMBERS.items() if str(model / name) in names}
 
 
 def starts_as_zip(path: Path) -> bool:
@@ -168,7 +167,7 @@ def _is_oddly_named(path: Path) -> bool:
     return path.suffix.lower() not in (".pt", ".pth", ".bin") and starts_as_zip(path)
 
 
-def find_foreign(path: Path) -> Foreign | None:
+def find_model(path: Path) -> Found | None:
     """The model of another library that a file is, or that a folder holds."""
     path = path.expanduser()
     try:
@@ -185,9 +184,11 @@ def find_foreign(path: Path) -> Foreign | None:
         return None
     if cached := _IN_HUB_CACHE.fullmatch(Path(os.path.abspath(folder)).as_posix()):
         repo = f"{cached['user']}/{cached['name']}"
-        is_public = (folder.absolute().parents[1] / PUBLIC).exists()
-        return Foreign(folder, choose_files(names, repo, model), f"{repo}@{cached['commit'][:12]}", repo, is_public)
+        name, files = f"{repo}@{cached['commit'][:12]}", choose_files(names, repo, model)
+        if (folder.absolute().parents[1] / PUBLIC).exists():
+            return Found(folder / files.model, name, name, folder, files, repo)
+        return Found(folder / files.model, name, PRIVATE_MODEL, folder, files)
     files = choose_files(names, str(path), model)
     if files.licence and (folder / files.licence).is_symlink():  # Its text goes into the card, and it may be any file.
         files = files._replace(licence=None)
-    return Foreign(folder, files, Path(os.path.abspath(folder / files.model)).name)
+    return Found(folder / files.model, Path(os.path.abspath(folder / files.model)).name, LOCAL_MODEL, folder, files)

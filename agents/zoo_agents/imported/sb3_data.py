@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
 
 from zoo.errors import UsageError, quoted
-from zoo.models.importers.original import LastObservation, Parts, real_parts
-from zoo.models.importers.pickles import as_array, as_dict, as_number, class_name, read_pickle
 from zoo.spaces.spaces import MAX_ELEMENTS, MAX_LEAVES
+from zoo_agents.imported.original import LastObservation, Parts, real_parts
+from zoo_agents.imported.pickles import as_array, as_dict, as_number, class_name, read_pickle
 
 _PICKLED = ":serialized:"
 _POLICIES = {

@@ -1,15 +1,14 @@
 """What a Hub card says of its model: the environment, the score, the licence."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from zoo.base.documents import parse_table
 from zoo.base.parsing import as_float
 from zoo.errors import printable
-from zoo.models.importers.documents import parse_table
 
-ALGORITHMS = ("ppo", "a2c", "trpo", "dqn", "qrdqn", "sac", "tqc", "td3", "ddpg", "ars", "q-learning")
 _ENV_ID = re.compile(r"[\w./-]{1,100}-v\d+(-[\w-]{1,40})?", re.ASCII)
 _LICENCE_KEYS = ("license", "license_name", "license_link")
 
@@ -46,14 +45,14 @@ def _score(value: Any) -> tuple[float | None, float | None]:
     return None, None
 
 
-def read_card(metadata: Mapping[str, Any]) -> Card:
+def read_card(metadata: Mapping[str, Any], algorithms: Collection[str] = ()) -> Card:
     entry = _at(metadata, "model-index", 0)
     result = _at(entry, "results", 0)
     tags = metadata["tags"] if isinstance(metadata.get("tags"), list) else []
     words = [_at(result, "dataset", "name"), _at(result, "dataset", "type"), _at(entry, "name"), *tags]
     words = [word for word in words if isinstance(word, str)]
     env = next((word for word in words if _ENV_ID.fullmatch(word)), None)
-    algorithm = next((word.lower() for word in words if word.lower() in ALGORITHMS), None)
+    algorithm = next((word.lower() for word in words if word.lower() in algorithms), None)
 
     licence = {}
     for key in _LICENCE_KEYS:

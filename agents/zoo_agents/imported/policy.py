@@ -2,40 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from zoo.models.importers.settings import ImportedSettings
 from zoo.nn.heads import ActionHead, Spread, epsilon_greedy, squashed_spread
-from zoo.nn.imported import ImportedEncoder
-from zoo.nn.layers import ACTIVATIONS
+from zoo.nn.imported import ImportedEncoder, ImportedNetwork
 from zoo.policy import Decision, Policy, Readout, Tensors
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
+from zoo_agents.imported.settings import ImportedSettings
 
 LOG_STD_RANGE = (-20, 2)
 GSDE_VARIANCE_FLOOR = 1e-6
+GSDE_STD_RANGE = (0.05, 1.0)
+TYPICAL_INPUTS = 256
 Q_CRITIC_ALGORITHMS = ("sac", "tqc", "td3", "ddpg")
 """Their critics read an action too."""
-
-
-class Network(nn.Module):
-    def __init__(self, encoder: ImportedEncoder, sizes: Sequence[int], activation: str) -> None:
-        super().__init__()
-        self.encoder = encoder
-        *hidden, output = (nn.Linear(*pair) for pair in pairwise(sizes))
-        self.layers = nn.ModuleList(hidden)
-        self.output = output
-        self.activation = ACTIVATIONS[activation]
-
-    def latent(self, features: Tensor) -> Tensor:
-        for layer in self.layers:
-            features = self.activation(layer(features))
-        return features
 
 
 class ImportedPolicy(Policy):
@@ -48,9 +33,9 @@ class ImportedPolicy(Policy):
         self.head = None if isinstance(action, Box) else ActionHead(spaces)
         width = self.head.size if self.head else action.low.size  # type: ignore[attr-defined]
 
-        def network(more_inputs: int, hidden: Sequence[int], outputs: int) -> Network:
+        def network(more_inputs: int, hidden: Sequence[int], outputs: int) -> ImportedNetwork:
             encoder = ImportedEncoder("imported", spaces.observation_leaves, settings.picture_features)
-            return Network(encoder, [encoder.size + more_inputs, *hidden, outputs], settings.activation)
+            return ImportedNetwork(encoder, [encoder.size + more_inputs, *hidden, outputs], settings.activation)
 
         self.actor = network(0, settings.hidden, width)
         action_inputs = width if settings.algorithm in Q_CRITIC_ALGORITHMS else 0
@@ -72,6 +57,15 @@ class ImportedPolicy(Policy):
         if self.settings.noise == "output":
             return self.log_std_output(latent).clamp(*LOG_STD_RANGE).exp()
         return (latent.square() @ self.gsde_std.square() + GSDE_VARIANCE_FLOOR).sqrt()
+
+    @torch.no_grad()
+    def typical_log_std(self) -> Tensor:
+        """One spread for each element of the action. gSDE's depends on the state, so it is averaged over some."""
+        if self.settings.noise == "fixed":
+            return self.log_std
+        features = torch.randn(TYPICAL_INPUTS, self.actor.encoder.size, generator=torch.Generator().manual_seed(0))
+        log_std = self.std(self.actor.latent(features.to(self.device))).log().mean(0)
+        return log_std.clamp(*map(math.log, GSDE_STD_RANGE))
 
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
         settings = self.settings

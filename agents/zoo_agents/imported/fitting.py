@@ -8,10 +8,10 @@ from gymnasium.spaces import Box, Dict, Space
 
 from zoo.envs.wrappers.sb3 import GOAL_KEY, is_picture, stacking_axis
 from zoo.errors import UsageError
-from zoo.models.importers.original import parts_of
-from zoo.models.importers.rl_zoo import Wrapping
-from zoo.models.importers.statistics import Statistics
 from zoo.spaces.leaves import choice_counts
+from zoo_agents.imported.original import parts_of
+from zoo_agents.imported.rl_zoo import Wrapping
+from zoo_agents.imported.statistics import Statistics
 
 MOST_BLANK_NUMBERS = 2048
 

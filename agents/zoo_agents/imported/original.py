@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Space
 from torch import Tensor
 
-from zoo.models.importers.pickles import as_array, as_dict
 from zoo.policy import Tensors
+from zoo_agents.imported.pickles import as_array, as_dict
 
 Parts = dict[str, np.ndarray]
 

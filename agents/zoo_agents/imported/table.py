@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from gymnasium.spaces import Discrete
 
+from zoo.base.untrusted import MAX_PICKLE_BYTES, as_damage, read_file
 from zoo.errors import UsageError
-from zoo.models.importers.original import Layer, Original, Stack
-from zoo.models.importers.pickles import as_array, read_pickle
-from zoo.models.importers.reading import MAX_PICKLE_BYTES, as_damage, read_file
+from zoo_agents.imported.original import Layer, Original, Stack
+from zoo_agents.imported.pickles import as_array, read_pickle
 
 LIBRARY = "q-learning"
 

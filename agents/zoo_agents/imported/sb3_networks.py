@@ -10,14 +10,14 @@ from gymnasium.spaces import Box, Discrete, MultiBinary
 from torch import Tensor
 
 from zoo.base.activations import activation_named
+from zoo.base.untrusted import as_damage, finite
 from zoo.errors import printable, quoted
-from zoo.models.importers.archive import read_members, read_tensors
-from zoo.models.importers.original import Layer, Original, Stack, parts_of
-from zoo.models.importers.pickles import class_name
-from zoo.models.importers.reading import as_damage, finite
-from zoo.models.importers.sb3_data import Data, unsupported
-from zoo.models.importers.sources import DATA, POLICY, VARIABLES, VERSION
 from zoo.policy import Tensors
+from zoo_agents.imported.archive import read_members, read_tensors
+from zoo_agents.imported.original import Layer, Original, Stack, parts_of
+from zoo_agents.imported.pickles import class_name
+from zoo_agents.imported.sb3_data import Data, unsupported
+from zoo_agents.imported.sources import DATA, POLICY, VARIABLES, VERSION
 
 LIBRARY = "stable-baselines3"
 _ON_POLICY = ("ppo", "a2c", "trpo")

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from zoo.envs.wrappers.sb3 import is_picture
 from zoo.errors import UsageError
-from zoo.models.importers.original import Layer, Original, Stack, parts_of
-from zoo.models.importers.sb3_data import unsupported
-from zoo.models.importers.statistics import Statistics
 from zoo.nn.imported import NO_CLIP, picture_planes
 from zoo.policy import Tensors
 from zoo.spaces.actions import ActionDecoder, is_bounded
 from zoo.spaces.leaves import choice_counts
 from zoo.spaces.spaces import Spaces
+from zoo_agents.imported.original import Layer, Original, Stack, parts_of
+from zoo_agents.imported.sb3_data import unsupported
+from zoo_agents.imported.statistics import Statistics
 
 CHANNELS_LAST = (1, 2, 0)
 

@@ -8,7 +8,7 @@ import pytest
 import zoo
 from sb3_models import cartpole_zip
 from support import cli
-from zoo.models.importers.hyperparameters import read_config
+from zoo.models.foreign import read_config
 from zoo.registry import agent_spec
 from zoo.settings import Settings, declared
 

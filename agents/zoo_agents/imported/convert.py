@@ -6,25 +6,25 @@ from typing import Any
 
 import torch
 
+from zoo.base.documents import read_text
+from zoo.base.untrusted import as_damage
+from zoo.envs.sources.modules import import_named
 from zoo.errors import UsageError, quoted, tell
 from zoo.models.folder import checked_source
-from zoo.models.importers import env_ids
-from zoo.models.importers.credit import Card, front_matter, read_card
-from zoo.models.importers.documents import read_text
-from zoo.models.importers.environment import Fitted, Fitter, Misfit, Request
-from zoo.models.importers.model import ImportedModel
-from zoo.models.importers.normalisation import statistics_for
-from zoo.models.importers.original import Original
-from zoo.models.importers.reading import as_damage
-from zoo.models.importers.rl_zoo import Recorded, read_recorded, without_schedule
-from zoo.models.importers.sb3_networks import read_sb3
-from zoo.models.importers.settings import ImportedSettings
-from zoo.models.importers.sources import Foreign, starts_as_zip
-from zoo.models.importers.statistics import Statistics
-from zoo.models.importers.table import read_q_table
-from zoo.models.importers.weights import Converter, picture_features
+from zoo.models.hub.cards import Card, front_matter, read_card
 from zoo.models.model import Setup
-from zoo.registry import IMPORTED
+from zoo_agents.imported import env_ids
+from zoo_agents.imported.environment import Fitted, Fitter, Misfit, Request
+from zoo_agents.imported.model import ImportedModel
+from zoo_agents.imported.normalisation import statistics_for
+from zoo_agents.imported.original import Original
+from zoo_agents.imported.rl_zoo import Recorded, read_recorded, without_schedule
+from zoo_agents.imported.sb3_networks import read_sb3
+from zoo_agents.imported.settings import NAME, ImportedSettings
+from zoo_agents.imported.sources import Found, starts_as_zip
+from zoo_agents.imported.statistics import Statistics
+from zoo_agents.imported.table import read_q_table
+from zoo_agents.imported.weights import Converter, picture_features
 
 MAX_ID = 200
 
@@ -38,18 +38,18 @@ def _passing_over() -> Iterator[None]:
         tell(f"{error} It is passed over, with any licence that it states.")
 
 
-def _card(foreign: Foreign) -> Card:
+def _card(foreign: Found) -> Card:
     if foreign.files.card:
-        path = foreign.path / foreign.files.card
+        path = foreign.folder / foreign.files.card
         with _passing_over(), as_damage(path, "a model card"):
             return read_card(front_matter(read_text(path)))
     return read_card({})
 
 
-def _licence_text(foreign: Foreign) -> str | None:
+def _licence_text(foreign: Found) -> str | None:
     if foreign.files.licence:
         with _passing_over():
-            return read_text(foreign.path / foreign.files.licence)
+            return read_text(foreign.folder / foreign.files.licence)
     return None
 
 
@@ -94,10 +94,10 @@ def _settings(original: Original, statistics: Statistics, recorded: Recorded) ->
     return ImportedSettings.layered(found, original.settings)
 
 
-def _source(foreign: Foreign, original: Original, card: Card, env: str | None, caution: str | None) -> dict[str, Any]:
+def _source(foreign: Found, original: Original, card: Card, env: str | None, caution: str | None) -> dict[str, Any]:
     source = {
         "name": foreign.origin,
-        "repo": foreign.repo if foreign.is_public else None,
+        "repo": foreign.repo,
         "library": original.library,
         "algorithm": original.settings["algorithm"],
         "env": env,
@@ -108,27 +108,31 @@ def _source(foreign: Foreign, original: Original, card: Card, env: str | None, c
         "license_text": _licence_text(foreign),
         "caution": caution,
     }
-    if not foreign.is_public and "huggingface.co" in card.licence.get("license_link", ""):
+    if not foreign.repo and "huggingface.co" in card.licence.get("license_link", ""):
         del source["license_link"]  # It would name the repository.
     return checked_source(source)
 
 
-def convert(foreign: Foreign, request: Request | None = None, device: str = "auto") -> ImportedModel:
-    path = foreign.path / foreign.files.model
+def convert(foreign: Found, device: str, keep_wrappers: bool = True, **own: Any) -> ImportedModel:
+    for name in own.keys() - set(Request._fields):
+        raise UsageError(f"{quoted(name)} is not an argument for loading another library's model.")
+    own["imports"] = [import_named(name) for name in own.get("imports", ())]
+    own["env_args"] = own.get("env_args") or {}
+    path = foreign.path
     is_table = path.suffix.lower() == ".pkl" and not (path.is_file() and starts_as_zip(path))
     original = read_q_table(path) if is_table else read_sb3(path)
     card = _card(foreign)
-    recorded = _with_environment(read_recorded(foreign.path, foreign.files), original, card)
+    recorded = _with_environment(read_recorded(foreign.folder, foreign.files), original, card)
     statistics, caution = statistics_for(foreign, original, recorded.normalised)
     if recorded.left_out:
         tell(f"Wrappers that only shaped its training are left out: {', '.join(recorded.left_out)}.")
 
     with as_damage(path, "a model that can be imported"):
-        fitted = _fit(original, statistics, recorded, request or Request(), foreign.name)
+        fitted = _fit(original, statistics, recorded, Request(**own), foreign.name)
         settings = _settings(original, statistics, recorded)
         tensors = Converter(original, statistics, fitted.spaces).tensors()
         source = _source(foreign, original, card, recorded.env, caution)
-        setup = Setup(IMPORTED, settings, fitted.spaces, fitted.description, fitted.task, device=device, source=source)
+        setup = Setup(NAME, settings, fitted.spaces, fitted.description, fitted.task, device=device, source=source)
         with torch.device("meta"):  # Shapes first, so that nothing larger than the file is allocated.
             expected = ImportedModel.build_policy(setup).state_dict()
         for name in expected.keys() | tensors.keys():

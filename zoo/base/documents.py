@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from zoo.base.parsing import decode_text
-from zoo.models.importers.reading import MAX_TEXT_BYTES, as_damage, read_file
+from zoo.base.untrusted import MAX_TEXT_BYTES, as_damage, read_file
 
 MAX_DEPTH = 32
 MAX_VALUES = 100_000

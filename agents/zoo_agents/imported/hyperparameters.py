@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from zoo.base.activations import activation_named
-from zoo.base.parsing import as_bool, as_float, as_int, read_settings_file
+from zoo.base.documents import Code, parse_expression, read_table
+from zoo.base.parsing import as_bool, as_float, as_int
 from zoo.base.sb3_names import advice, our_name
+from zoo.base.untrusted import MAX_TEXT_BYTES
 from zoo.errors import UsageError, printable, quoted, suggestion, tell
-from zoo.models.importers.documents import Code, parse_expression, read_table
-from zoo.models.importers.reading import MAX_TEXT_BYTES
-from zoo.models.importers.rl_zoo import normalisation, without_schedule
 from zoo.models.migrations import fallbacks
 from zoo.registry import agent_spec
 from zoo.settings import Settings, declared
+from zoo_agents.imported.rl_zoo import normalisation, without_schedule
 
 _TELLTALES = {"n_timesteps", "policy", "policy_kwargs"}
 _ENTRY = re.compile(r".*-v\d+|atari|default")
@@ -274,20 +274,19 @@ def _without_extras(settings: type[Settings], algorithm: str) -> dict[str, Any]:
     return {name: value for name, value in plain.items() if name in own or name in _SHAPING_THE_TASK}
 
 
-def read_config(path: Path | str, settings: type[Settings], env: Any) -> dict[str, Any]:
-    """The settings in a file of ours or of RL Zoo's. For the latter, the user is told what was not carried over."""
-    path = Path(path).expanduser()
+def read_hyperparameters(path: Path, settings: type[Settings], env: Any) -> dict[str, Any] | None:
+    """The settings in a file, if it is RL Zoo's. The user is told what was not carried over."""
     if path.suffix.lower() not in (".yml", ".yaml"):
-        return read_settings_file(path)
+        return None
     try:
         table = read_table(path)
     except UsageError:
         if path.is_file() and path.stat().st_size <= MAX_TEXT_BYTES and b"n_timesteps" in path.read_bytes():
             raise
-        return read_settings_file(path)  # It is meant as one of ours, so that reader words the fault.
+        return None  # It is meant as one of ours, so that reader words the fault.
     entries = _entries(table)
     if not entries and not table.keys() & _TELLTALES:
-        return read_settings_file(path)
+        return None
 
     name = _entry_for(env, entries, path) if entries else None
     entry = entries[name] if name else table

@@ -30,7 +30,7 @@ from sb3_models import (
     torch_bytes,
     write_zip,
 )
-from zoo.models.importers.pickles import as_array, read_pickle
+from zoo_agents.imported.pickles import as_array, read_pickle
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TOUCH = "!!python/object/apply:os.mkdir [marker]"

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from zoo.base.activations import ACTIVATION_NAMES
-from zoo.models.importers.credit import ALGORITHMS
-from zoo.registry import AgentSpec
 from zoo.settings import Settings, setting, topic
 
+NAME = "imported"
+"""The entry point's, and so the agent that converted models name."""
+ALGORITHMS = ("ppo", "a2c", "trpo", "dqn", "qrdqn", "sac", "tqc", "td3", "ddpg", "ars", "q-learning")
 MAX_WIDTH = 1 << 16
 
 
@@ -44,11 +45,3 @@ class TrainingSettings:
 @dataclass(frozen=True, kw_only=True)
 class ImportedSettings(TrainingSettings, NetworkSettings, Settings):
     masks: bool = setting(False, "Obey the environment's action masks, where it gives any.")
-
-
-SPEC = AgentSpec(
-    summary="A model from another library",
-    description="Its weights and statistics were converted, and it was not trained further.",
-    settings=ImportedSettings,
-    agent="zoo.models.importers.model:ImportedModel",
-)

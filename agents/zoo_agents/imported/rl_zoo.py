@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from zoo.base.documents import parse_expression, read_table
 from zoo.base.parsing import as_bool, as_float, as_int
+from zoo.base.untrusted import as_damage
 from zoo.errors import quoted
-from zoo.models.importers.documents import parse_expression, read_table
-from zoo.models.importers.reading import as_damage
-from zoo.models.importers.sources import Files
+from zoo_agents.imported.sources import Files
 
 _OUR_WRAPPERS = {
     "TimeFeatureWrapper": ("TimeFeature", "max_steps", "test_mode"),

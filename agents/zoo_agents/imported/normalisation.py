@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from zoo.errors import UsageError, printable, tell
-from zoo.models.importers.original import Original, Parts, parts_of, real_parts
-from zoo.models.importers.sources import Foreign
-from zoo.models.importers.statistics import Statistics, read_statistics
+from zoo_agents.imported.original import Original, Parts, parts_of, real_parts
+from zoo_agents.imported.sources import Found
+from zoo_agents.imported.statistics import Statistics, read_statistics
 
 # Consecutive observations lie about this close together, and a normalised one is seldom so close to its original.
 ONE_STEP = 0.15
@@ -54,10 +54,10 @@ def _was_normalised(original: Original) -> str:
     return "yes" if _is_outside(seen, boxes) and not _is_outside(raw, boxes) else "perhaps"
 
 
-def _own_statistics(foreign: Foreign, name: str, original: Original, is_recorded: bool) -> Statistics | None:
+def _own_statistics(foreign: Found, name: str, original: Original, is_recorded: bool) -> Statistics | None:
     """Those in the file `name`, or None if the model shows that it had none."""
     files = foreign.files
-    statistics = read_statistics(foreign.path / name)
+    statistics = read_statistics(foreign.folder / name)
     if files.has_named_statistics or (is_recorded and files.is_only_model):
         return statistics
     seen, raw, is_off_policy = original.last_observation
@@ -81,7 +81,7 @@ def _own_statistics(foreign: Foreign, name: str, original: Original, is_recorded
     )
 
 
-def statistics_for(foreign: Foreign, original: Original, recorded: bool | None) -> tuple[Statistics, str | None]:
+def statistics_for(foreign: Found, original: Original, recorded: bool | None) -> tuple[Statistics, str | None]:
     """The statistics, and what the user must be told whenever the model is loaded.
 
     `recorded` is whether a config.yml says that observations were normalised, or None without one.

@@ -1,1 +1,0 @@
-"""Other libraries' models and settings, read as data. Nothing that a file names is imported, called or evaluated."""
