@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from zoo.base import phases
 from zoo.base.team import Team
 from zoo.collect.collector import Collector
 from zoo.collect.reward_unit import suits, updated_unit
@@ -213,6 +214,7 @@ class Agent(Model[SettingsT, PolicyT], ABC):
 
     # For the training loop.
 
+    @phases.PREPARING
     def begin_learning(self) -> None:
         """Join the other processes, if any, and take up learning where it left off."""
         if not self.has_begun_learning:

@@ -10,7 +10,7 @@ from typing import Any
 from zoo.base.processes import CLOSED_PIPE
 from zoo.base.shortage import naming_shortage
 from zoo.base.silence import reporting_silence
-from zoo.base.stacks import refusing_exit, users_lines
+from zoo.base.stacks import users_lines
 from zoo.errors import UsageError, ZooError, first_line
 from zoo_cli.output import say
 from zoo_cli.streams import Output
@@ -43,7 +43,7 @@ def _report(error: Exception) -> None:
 def reporting_failure(debug: bool) -> Iterator[None]:
     """However the block ends, say why in a few lines and leave with a true exit status."""
     try:
-        with reporting_silence(), refusing_exit(), naming_shortage():
+        with reporting_silence(), naming_shortage():
             yield
     except KeyboardInterrupt as stop:
         sys.exit(_exit_status(stop))

@@ -1,10 +1,9 @@
 """Running out of memory, as an error that names the settings that asked for it."""
 
-import traceback
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from zoo.base import stacks
+from zoo.base import phases
 from zoo.errors import UsageError, ZooError, causes, first_line
 
 
@@ -13,15 +12,15 @@ class OutOfMemory(ZooError, MemoryError):
 
 
 _USES = (
-    ("zoo.training.checkpoint.", "for a checkpoint", ("buffer_size", "buffer_mb", "hidden", "width")),
-    ("zoo.evaluation.scores.play", "while evaluating", ("eval_episodes", "score_episodes")),
-    ("zoo.envs.", "in the environments", ("num_envs",)),
-    ("zoo.collect.", "while collecting a rollout", ("num_envs", "horizon")),
-    ("zoo.training.loop.Training._learn", "while learning", ("minibatch", "horizon", "num_envs", "hidden", "width")),
-    ("zoo.training.", "for the optimisers", ("hidden", "width")),
-    ("zoo.models.model.", "for the network", ("hidden", "width")),
+    (phases.SAVING, "for a checkpoint", ("buffer_size", "buffer_mb", "hidden", "width")),
+    (phases.EVALUATING, "while evaluating", ("eval_episodes", "score_episodes")),
+    (phases.ENVIRONMENT, "in the environments", ("num_envs",)),
+    (phases.COLLECTING, "while collecting a rollout", ("num_envs", "horizon")),
+    (phases.LEARNING, "while learning", ("minibatch", "horizon", "num_envs", "hidden", "width")),
+    (phases.PREPARING, "for the optimisers", ("hidden", "width")),
+    (phases.BUILDING, "for the network", ("hidden", "width")),
 )
-"""A function on the stack, what the memory was then for, and the settings that size it. The first match counts."""
+"""A phase, what the memory was then for, and the settings that size it. The first match counts."""
 
 
 def _is_shortage(error: BaseException) -> bool:
@@ -36,8 +35,7 @@ def as_shortage(error: Exception, settings: Collection[str] | None = None) -> Ou
     shortages = [cause for cause in causes(error) if _is_shortage(cause)]
     if not shortages or isinstance(error, OutOfMemory | UsageError):
         return None
-    stack = [place for cause in causes(error) for place in traceback.walk_tb(cause.__traceback__)]
-    uses = ((use, names) for where, use, names in _USES if stacks.call_into((where,), stack))
+    uses = ((use, names) for phase, use, names in _USES if phase.led_to(error))
     use, names = next(uses, ("in this command", ()))
     known = [name for name in names if settings is None or name in settings]
     advice = f" Lower {' or '.join(known)}." if known else ""

@@ -1,16 +1,13 @@
-"""Noticing, from another thread, that a call does not return. It costs the watched thread nothing."""
+"""A warning, from another thread, that an environment does not answer."""
 
 import logging
-import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType
 
-from zoo.base import stacks
+from zoo.base import phases
+from zoo.base.stacks import where_it_waits
 from zoo.base.text import duration
-from zoo.errors import printable
 
 SILENCE_SECONDS = 30.0
 LOOKS = 30
@@ -19,54 +16,20 @@ LAST_LOOK_SECONDS = 2.0
 _watched: set[int] = set()
 
 
-class Wait:
-    """The call that the thread that made this is in, among calls of the functions whose names start with `names`."""
-
-    def __init__(self, names: tuple[str, ...]) -> None:
-        self.names = names
-        self.thread = threading.get_ident()
-        self._stack: list[stacks.Place] = []
-        self._call: FrameType | None = None
-        self._since = 0.0
-
-    def look(self) -> float:
-        """For how many seconds every look has found the thread in one and the same call."""
-        stack = stacks.stack_of(sys._current_frames().get(self.thread))
-        call = stacks.call_into(self.names, stack)
-        self._stack = stack if call else []  # A frame keeps its tensors alive.
-        if call is None or call is not self._call:
-            self._call = call
-            self._since = time.monotonic()
-            return 0.0
-        return time.monotonic() - self._since
-
-    @property
-    def is_in_call(self) -> bool:
-        """At the last look."""
-        return self._call is not None
-
-    def forget(self) -> None:
-        self._call = None
-
-    def described(self, message: str) -> str:
-        """The message, and where the last look found the thread."""
-        lines = stacks.waiting_lines(self._stack, self._call) if self._call else []
-        return "\n".join([f"{message} It waits in:", *map(printable, lines)])
-
-
-def _report_silences(wait: Wait, done: threading.Event) -> None:
+def _report_silences(wait: phases.Stopwatch, done: threading.Event) -> None:
     patience = SILENCE_SECONDS
     while not done.wait(SILENCE_SECONDS / LOOKS):
-        if (seconds := wait.look()) > patience:
-            message = f"The environment has not answered for {duration(seconds)}."
-            logging.getLogger("zoo").warning(wait.described(message))
+        _, seconds = wait.read()
+        if seconds > patience:
+            message = f"The environment has not answered for {duration(seconds)}. {where_it_waits(wait.thread)}"
+            logging.getLogger("zoo").warning(message)
             patience *= 4  # A simulator that is merely slow should not fill the log.
 
 
 @contextmanager
-def reporting_silence(names: tuple[str, ...] = stacks.ENVIRONMENT) -> Iterator[None]:
+def reporting_silence() -> Iterator[None]:
     """During the block, say where this thread waits if an environment keeps it for long."""
-    wait = Wait(names)
+    wait = phases.Stopwatch([phases.ENVIRONMENT, phases.CLOSING])
     if wait.thread in _watched:
         yield
         return

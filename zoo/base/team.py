@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from zoo.base import phases
 from zoo.base.machine import process_count
 from zoo.errors import UsageError, ZooError, quoted
 
@@ -89,7 +90,8 @@ def _leave_meeting_group() -> None:
 @contextmanager
 def _reporting_lost_process() -> Iterator[None]:
     try:
-        yield
+        with phases.OTHER_RANKS:
+            yield
     except RuntimeError as error:
         raise ZooError("Another training process has stopped, so this one stops too.") from error
 

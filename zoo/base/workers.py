@@ -11,14 +11,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from multiprocessing import Pipe
 from typing import IO, Any, NamedTuple
 
 import cloudpickle
 import psutil
 
-from zoo.base import processes
+from zoo.base import phases, processes
 from zoo.base.connections import LOOK_SECONDS, has_message, hide_from_forks, inheriting
 from zoo.errors import ZooError, tell
 
@@ -46,9 +46,14 @@ class Worker:
         variables: Mapping[str, object],
         patience: Patience = TO_SAVE_A_RUN,
         log: IO[Any] | None = None,
+        phase: phases.Phase | None = None,
     ) -> None:
-        """Does not wait: `answer` does. `name` begins the messages about it, and `variables` join its environment."""
+        """Does not wait: `answer` does. `name` begins the messages about it, and `variables` join its environment.
+
+        This process is in `phase` while it waits for the worker.
+        """
         self.name = name
+        self._waiting: AbstractContextManager[None] = phase or nullcontext()
         self.unanswered = 0
         self._patience = patience
         self._answered = 0
@@ -78,7 +83,7 @@ class Worker:
 
     def _send(self, request: bytes) -> None:
         self.unanswered += 1
-        with suppress(OSError):
+        with self._waiting, suppress(OSError):
             self._transfer(self._connection.send_bytes, request)
 
     def _transfer(self, move: Callable[..., Any], *arguments: bytes) -> Any:
@@ -102,7 +107,7 @@ class Worker:
         return result
 
     def _receive(self) -> bytes:
-        with suppress(EOFError, OSError):
+        with self._waiting, suppress(EOFError, OSError):
             # A simulator may hold the connection open after the worker's death.
             while not (is_ready := has_message(self._connection)) and self.process.poll() is None:
                 pass
@@ -141,8 +146,8 @@ class Worker:
                 return True
         return False
 
+    @phases.CLOSING
     def _await_progress(self) -> None:
-        """The watchdog knows by this function's name for how long the worker has been closing one thing."""
         deadline = self._deadline
         while not self.has_ended() and self._deadline == deadline:
             with suppress(subprocess.TimeoutExpired):

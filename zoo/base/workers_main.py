@@ -21,7 +21,7 @@ import psutil
 from zoo.base import processes, workers
 from zoo.base.connections import Connection, has_message, inherited
 from zoo.base.shortage import as_shortage
-from zoo.base.stacks import refusing_exit, users_lines
+from zoo.base.stacks import users_lines
 from zoo.errors import Interrupted, ZooError, first_line
 
 PARENT_SECONDS = 0.5
@@ -79,8 +79,7 @@ class Server:
 
     def _reply(self, work: Callable[[Any], Any], request: bytes) -> None:
         try:
-            with refusing_exit():
-                reply = cloudpickle.dumps((work(pickle.loads(request)), None))
+            reply = cloudpickle.dumps((work(pickle.loads(request)), None))
         except Exception as error:
             reply = pickle.dumps((None, _portable(error)))
         self.connection.send_bytes(reply)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.base import phases
 from zoo.collect.rollout import Episode, Rollout
 from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, VALID, Arrays, EnvBatch, Pilot, Step, spread
 from zoo.policy import FIRST, JOB, LAST_REWARD, Actor, Decision, Policy, Tensors
@@ -322,6 +323,7 @@ class Collector:
         reward, length = float(self._returns[row]), int(self._lengths[row])
         return Episode(int(self._jobs[row]), reward, length, info, row)
 
+    @phases.COLLECTING
     def _stacked(self, stream: Iterator[_Timestep], memory_every: int, restarted: bool) -> Rollout:
         timesteps = []
         memories = []

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from zoo.base import phases
 from zoo.errors import ZooError, first_line
 
 _RETURN_VALUES = "Check that every reset returns 2 values, and every step 5."
@@ -25,7 +26,8 @@ def is_pettingzoo(env: Any) -> bool:
 @contextmanager
 def blaming_environment() -> Iterator[None]:
     try:
-        yield
+        with phases.ENVIRONMENT:
+            yield
     except ZooError:
         raise
     except Exception as error:

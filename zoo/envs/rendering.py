@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from zoo.base import phases
 from zoo.base.machine import has_display, has_window_system
 from zoo.envs.objects import innermost
 from zoo.errors import UsageError, first_line, quoted
@@ -76,6 +77,7 @@ def follow_robot(env: Any) -> None:
             renderer.camera_id = renderer.model.camera("track").id
 
 
+@phases.ENVIRONMENT
 def picture_of(env: Any, name: str) -> np.ndarray:
     simulator = getattr(env, "unwrapped", None)
     renderer = getattr(simulator, "mujoco_renderer", None)

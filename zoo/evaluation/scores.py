@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
+from zoo.base import phases
 from zoo.base.machine import keep_freed_memory
 from zoo.base.seeding import MAX_SEED
 from zoo.base.shortage import naming_shortage
 from zoo.base.silence import reporting_silence
-from zoo.base.stacks import refusing_exit
 from zoo.base.team import using_threads
 from zoo.collect.rollout import Episode
 from zoo.envs.backends.batch import EnvBatch
@@ -90,7 +90,7 @@ def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
 
 @contextmanager
 def running(model: Model[Any, Any]) -> Iterator[None]:
-    """Use the threads that suit the model, and name the cause of a silence, an exit or a lack of memory.
+    """Use the threads that suit the model, and name the cause of a silence or a lack of memory.
 
     The thread count and every random state are left as they were found.
     """
@@ -102,7 +102,6 @@ def running(model: Model[Any, Any]) -> Iterator[None]:
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
         seeded_globals(model.seed),
         reporting_silence(),
-        refusing_exit(),
         naming_shortage(vars(model.settings)),
     ):
         yield
@@ -118,6 +117,7 @@ def seed_range(episodes: int, seed: int) -> range:
     return range(seed, seed + episodes)
 
 
+@phases.EVALUATING
 def play(
     model: Model[Any, Any],
     batch: EnvBatch,

@@ -14,6 +14,7 @@ import torch
 from gymnasium.spaces import Dict
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from zoo.base import phases
 from zoo.base.digest import are_alike
 from zoo.base.machine import threads
 from zoo.base.seeding import SCORE_SEED, derive
@@ -100,6 +101,7 @@ class Model(Generic[SettingsT, PolicyT]):
         self.results: dict[str, Any] = {}
         """The score and the facts of training, as results.json holds them."""
 
+    @phases.BUILDING
     def renew_policy(self) -> None:
         """Build it for `spaces`, with the first weights that the seed gives."""
         with initialising(derive(self.seed, "weights")):

@@ -11,6 +11,7 @@ import torch
 from gymnasium.spaces import Box
 from gymnasium.utils.env_checker import check_env
 
+from zoo.base import phases
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
 from zoo.envs.objects import is_pettingzoo, own_wrappers
@@ -74,6 +75,7 @@ def _warnings_into(messages: list[str], prefix: str = "") -> Iterator[None]:
             messages += [text for text in texts if text not in messages and not any(n in text for n in _CHECKER_NOISE)]
 
 
+@phases.ENVIRONMENT
 def _run_gymnasiums_checker(task: Task, findings: Findings) -> None:
     env = task.source.hold().env
     if task.source.is_vector or is_pettingzoo(env):

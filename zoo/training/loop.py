@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from zoo.base import phases
 from zoo.base.digest import is_users_module
 from zoo.base.files import CHECKSUM
 from zoo.base.machine import process_count
@@ -32,7 +33,7 @@ from zoo.training.environments import environments_for
 from zoo.training.goal import is_piece, next_budget, set_goal
 from zoo.training.metrics import episode_metrics, record_episodes, run_facts, speed_metrics
 from zoo.training.selection import Evaluator
-from zoo.training.watchdog import Watchdog, call_back
+from zoo.training.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from zoo.agent import AnyAgent
@@ -237,7 +238,9 @@ class Training:
         may_change_task = not task.is_trusted and any(is_users_module(one.__module__) for one in self.callbacks)
         batches = [self.collector.batch, *(self.evaluator.batches if self.evaluator else ())]
         before = task.contents() if may_change_task and any(batch.has_workers for batch in batches) else None
-        call_back(self.callbacks, cycle)
+        with phases.CALLBACK:
+            for callback in self.callbacks:
+                callback(cycle)
         self.is_best_stale |= may_change_task
         if before and task.contents().differences(before):
             for batch in batches:
@@ -252,6 +255,7 @@ class Training:
         is_last = self.history.steps >= self.history.total
         return is_last or not self._evaluated(lambda evaluator: evaluator.is_overspent)
 
+    @phases.LEARNING
     def _learn(self) -> dict[str, Any]:
         """Run the agent's cycle, count it, and give its metrics."""
         agent, history, collector = self.agent, self.history, self.collector
@@ -328,6 +332,7 @@ class Training:
             return 0
         return self.settings.final_margin * evaluation.standard_error
 
+    @phases.SAVING
     def _checkpoint(self) -> None:
         agent, history = self.agent, self.history
         history.seconds = time.time() - self.zero_time

@@ -54,9 +54,9 @@ class Signals:
         self.record(number)
         self._presses += number == signal.SIGINT
         if number == signal.SIGINT and self._presses > 1:
-            self._stop_at_once(frame)
+            self._stop_at_once()
 
-    def _stop_at_once(self, frame: FrameType | None) -> None:
+    def _stop_at_once(self) -> None:
         """A second Ctrl-C does not wait."""
         raise KeyboardInterrupt
 

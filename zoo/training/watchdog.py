@@ -9,17 +9,16 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from types import FrameType
 from typing import Self
 
-from zoo.base import stacks
+from zoo.base import phases
 from zoo.base.machine import in_notebook
 from zoo.base.processes import leave_now, signal_main_thread
-from zoo.base.silence import Wait
+from zoo.base.stacks import where_it_waits
 from zoo.errors import Interrupted, first_line
-from zoo.training.callbacks import Callback, Cycle
 from zoo.training.signals import Signals
 
 BREAK_IN_SECONDS = 2.0
@@ -32,16 +31,7 @@ STUCK_SECONDS = 1.0
 """A shorter call is left to end by itself."""
 LOOK_SECONDS = 0.1
 IDLE_SECONDS = 1.0
-
-
-def call_back(callbacks: Iterable[Callback], cycle: Cycle) -> None:
-    """The watchdog knows by this function's name that the run waits for a callback."""
-    for callback in callbacks:
-        callback(cycle)
-
-
-_WAITS = (*stacks.ENVIRONMENT, "torch.distributed.", f"{__name__}.{call_back.__name__}")
-_CLOSING_A_COPY = ("zoo.envs.backends.shard.close_copy", "zoo.base.workers.Worker._await_progress")
+_WAITS = (phases.ENVIRONMENT, phases.CLOSING, phases.CALLBACK, phases.OTHER_RANKS)
 
 
 def _tell(message: str) -> None:
@@ -56,8 +46,7 @@ class Watchdog(Signals):
         """`save` is called from another thread, and returns what to tell the user."""
         super().__init__()
         self._save = save
-        self._wait = Wait(_WAITS)
-        self._closing = Wait(_CLOSING_A_COPY)
+        self._wait = phases.Stopwatch(_WAITS)
         self._is_breaking_in = False
         self._rescue = threading.Lock()
         self._done = False
@@ -95,16 +84,26 @@ class Watchdog(Signals):
                 pass
         if number == signal.SIGINT and self._is_breaking_in:
             self._is_breaking_in = False
-            self._leave_wait(frame)
+            self._leave_wait()
         else:
             super()._handle(number, frame)
 
-    def _stop_at_once(self, frame: FrameType | None) -> None:
-        self._leave_wait(frame)
-        super()._stop_at_once(frame)
+    def _stop_at_once(self) -> None:
+        self._leave_wait()
+        super()._stop_at_once()
 
-    def _leave_wait(self, frame: FrameType | None) -> None:
-        if stacks.call_into(_WAITS, stacks.stack_of(frame)):
+    @property
+    def _is_waiting(self) -> bool:
+        phase, _ = self._wait.read()
+        return phase is not None
+
+    @property
+    def _is_stuck(self) -> bool:
+        phase, seconds = self._wait.read()
+        return seconds > (COPY_CLOSING_SECONDS if phase is phases.CLOSING else STUCK_SECONDS)
+
+    def _leave_wait(self) -> None:
+        if self._is_waiting:
             raise Interrupted(self.caught)
 
     def _listen(self) -> None:
@@ -119,29 +118,26 @@ class Watchdog(Signals):
         """Whether the training thread is kept from running its handler."""
         if self.caught:
             return False
-        self._wait.look()
         time.sleep(STUCK_SECONDS / 4)
-        return self._wait.look() > 0
+        _, seconds = self._wait.read()
+        return seconds >= STUCK_SECONDS / 4
 
     def _watch(self) -> None:
-        has_broken_in = False
+        broke_in_at = 0.0
         while not self._done:
             self._listen()
-            if not self.caught or self._wait.look() < STUCK_SECONDS:
+            now = time.monotonic()
+            has_time_to_obey = now - broke_in_at < STUCK_SECONDS
+            if not (self.caught and self._is_stuck) or has_time_to_obey:
                 continue
-            waited = time.monotonic() - self.caught_at
-            if self._is_closing_steadily():
-                continue
-            if not has_broken_in and not self.is_closing and waited > BREAK_IN_SECONDS:
-                has_broken_in = True
+            waited = now - self.caught_at
+            if not broke_in_at and not self.is_closing and waited > BREAK_IN_SECONDS:
+                broke_in_at = now
+                place = where_it_waits(self._wait.thread)
                 self._break_in()
-                _tell(self._wait.described("The run was asked to stop, and is stuck."))
-                self._wait.forget()  # It gets time to obey.
+                _tell(f"The run was asked to stop, and is stuck. {place}")
             elif waited > (LEAVE_CLOSING_SECONDS if self.is_closing else LEAVE_SECONDS) and self._save_and_leave():
                 return
-
-    def _is_closing_steadily(self) -> bool:
-        return self._closing.look() < COPY_CLOSING_SECONDS and self._closing.is_in_call
 
     def _break_in(self) -> None:
         self._is_breaking_in = True
@@ -151,7 +147,7 @@ class Watchdog(Signals):
         """Returns only in a notebook, whose kernel holds the user's other work, or if the wait has just ended."""
         with self._rescue:
             self._break_in()
-            if not self._wait.look():
+            if not self._is_waiting:
                 return False
             status = 128 + self.caught
             try:
@@ -160,7 +156,7 @@ class Watchdog(Signals):
                 status = 1
                 message = f"The run could not be saved ({first_line(error)}). Its last checkpoint is whole."
             if self.is_closing:
-                _tell(self._wait.described("An environment is cut off as it closes."))
+                _tell(f"An environment is cut off as it closes. {where_it_waits(self._wait.thread)}")
             _tell(message)
             if not in_notebook():
                 leave_now(status)

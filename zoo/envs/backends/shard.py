@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+from zoo.base import phases
 from zoo.base.seeding import derive
 from zoo.envs.backends.batch import FRESH, PerCopy
 from zoo.envs.backends.buffers import Infos, StepBuffers
@@ -93,6 +94,7 @@ class Shard:
             close_copy(env)
 
 
+@phases.CLOSING
 def close_copy(env: Any) -> None:
     """A failure here must neither leave the other copies open nor hide why the run ended."""
     try:

@@ -30,7 +30,7 @@ class ShardServer:
         for number in {*processes.STOP_SIGNALS} - {signal.SIGTERM}:
             signal.signal(number, lambda *_: None)
         self._for_life = ExitStack()
-        self._for_life.enter_context(reporting_silence(("zoo.envs.backends.shard.",)))
+        self._for_life.enter_context(reporting_silence())
 
         self.task = Task.from_recipe(pickle.loads(recipe))
         self.spaces = Spaces.from_json(spaces)

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from zoo.base.phases import ENVIRONMENT
 from zoo.base.processes import ONE_THREAD
 from zoo.base.workers import Patience, Worker, close_all
 from zoo.envs.backends.batch import Arrays, EnvBatch, Flown, Pilot, Step, checked, step_check
@@ -57,7 +58,10 @@ class WorkerBatch(EnvBatch):
         self._has_lost_episodes = False
         try:
             for indices in others:
-                self.workers[Worker("An environment worker", partial(server, indices), _VARIABLES, PATIENCE)] = indices
+                worker = Worker(
+                    "An environment worker", partial(server, indices), _VARIABLES, PATIENCE, phase=ENVIRONMENT
+                )
+                self.workers[worker] = indices
             self.shards.append(Shard(task, spaces, self.buffers, own, uses_global_random))
         except BaseException:
             self.close()

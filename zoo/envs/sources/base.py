@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
+from zoo.base import phases
 from zoo.base.digest import read_contents
 from zoo.envs.objects import blaming_environment, is_pettingzoo, is_vector_env, simulator_of
 from zoo.envs.rendering import CannotRender, picture_of, set_render_mode
@@ -30,6 +31,7 @@ class OpenCopy:
     def is_open(self) -> bool:
         return self._finaliser.alive
 
+    @phases.CLOSING
     def close(self) -> None:
         self._finaliser()
 
@@ -187,7 +189,7 @@ class Source(ABC):
         first = self.hold()
         try:
             second = self.build()
-        except (ZooError, SystemExit) as error:
+        except ZooError as error:
             tell(
                 f"A second copy of {self.name} could not be made, so one is used for everything. "
                 f"Set num_envs=1 to skip this try. {error}"
@@ -196,7 +198,8 @@ class Source(ABC):
         if simulator_of(second) is simulator_of(first.env):  # As with `lambda: env`.
             first.disown()
             return False
-        second.close()
+        with phases.CLOSING:
+            second.close()
         return True
 
 

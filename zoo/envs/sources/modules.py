@@ -4,12 +4,14 @@ import sys
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 
+from zoo.base import phases
 from zoo.errors import UsageError, first_line, quoted
 
 _FILES: dict[str, str] = {}
 """For each module that was given as a file, the path as it was typed."""
 
 
+@phases.ENVIRONMENT
 def import_named(name: str) -> str:
     """Import `package.module` or `folder/file.py`, and give the module's name."""
     module = _make_importable(name) if name.endswith(".py") else name
