@@ -6,7 +6,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from zoo.base.text import number
-from zoo.training.sketches import bar_rows, sparkline
+from zoo.training.sparklines import bar_rows, sparkline
 
 GENES_SHOWN = 32
 WIDE_BARS_UP_TO = 12

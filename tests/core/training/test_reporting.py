@@ -11,7 +11,7 @@ import zoo
 from support import small
 from toy_envs import Wander
 from zoo.training import progress
-from zoo.training.sketches import bar_rows, line_rows
+from zoo.training.sparklines import bar_rows, sparkline
 from zoo_agents.epo.display import fitness_row
 
 
@@ -34,8 +34,19 @@ def test_a_slow_first_cycle_shows_its_steps_as_they_come(monkeypatch, capsys):
     assert len({step for step in steps if 0 < step < 64}) > 1 and steps == sorted(steps) and " best " in lines[-1]
 
 
+@pytest.mark.parametrize("budget", [{"steps": 512}, {"minutes": 0.01}], ids=["steps", "minutes"])
+def test_a_terminal_shows_the_curve_the_speed_and_the_time_left(budget):
+    console = Console(file=io.StringIO(), force_terminal=True, color_system=None, _environ={"TERM": "xterm"})
+    agent = small("ppo", evaluations=0, score_episodes=0)
+    agent.begin_learning()
+    outcome = agent.train(**budget, callback=progress.Progress(agent, console))
+    last = console.file.getvalue().rpartition("steps ")[2]
+    assert f" {outcome.steps:,}/" in last and re.search(r"curve +[▁-█]+ ", last)
+    assert re.search(r"elapsed, 0s left, [1-9][\d,]* steps/s", last)
+
+
 def test_the_curve_and_the_population_are_pictures():
-    assert line_rows([0, 0.25, 0.5], [0, 0, 7], 4, 1) == ["⣀⣰⠃⠀"]
+    assert sparkline([9, 0, 9, 3, 0, 7], 3) == "▁▄█" and sparkline([2, 2], 9, ascii_only=True) == "__"
     assert bar_rows([0, 15, 7], 2) == [" █ ", "▁██"]
     console = Console(file=io.StringIO())
     console.print(fitness_row([0, None, 15], 2))
