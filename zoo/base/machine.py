@@ -1,6 +1,5 @@
 """Facts about this computer."""
 
-import math
 import os
 import platform
 import re
@@ -13,8 +12,7 @@ from pathlib import Path
 
 def _sharers() -> int:
     """How many runs or ranks were started together on this machine."""
-    sharers = os.environ.get("ZOO_PARALLEL_RUNS") or os.environ.get("LOCAL_WORLD_SIZE") or ""
-    return max(1, int(sharers)) if sharers.isdecimal() else 1
+    return int(os.environ.get("ZOO_PARALLEL_RUNS") or os.environ.get("LOCAL_WORLD_SIZE") or 1)
 
 
 @contextmanager
@@ -30,16 +28,9 @@ def sharing_machine(runs: int) -> Iterator[None]:
 
 def cores() -> int:
     """The cores that this process should use: its share, when several runs or ranks were started together."""
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(available, _core_quota() or available) // _sharers())
+    from loky import cpu_count  # It respects the processor affinity and a container's quota.
 
-
-def _core_quota() -> int | None:
-    """The cores' worth of time that a container allows, if it sets a limit."""
-    with suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return math.ceil(int(quota) / int(period))
-    return None
+    return max(1, cpu_count() // _sharers())
 
 
 def threads() -> int:
