@@ -82,7 +82,8 @@ def _rank_variables(count: int) -> dict[str, object]:
 def run_ranks(count: int, work: Callable[[], None]) -> int:
     """Do `work` in the processes that torchrun would start on this machine, and give the exit status.
 
-    Torchrun's own processes would outlive a killed command, and it reports every failure with status 1.
+    Torch's launchers would do no better than the pool that seeds need anyway. They end with status 1 and a traceback
+    whatever a rank's status was, and on SIGUSR1 they die without waiting for the ranks to save.
     """
     shared = _rank_variables(count)
     failures: dict[int, int] = {}

@@ -1,6 +1,8 @@
 """Importing EnvPool registers its seventeen families of simulators, and loads matplotlib for one of them.
 
 That takes over a second. A process in which nobody else can want EnvPool registers only the two that we use.
+EnvPool has no way to ask for that, so an empty module takes the place of `envpool.entry`. This relies on the layout of
+version 1.2, which the extra `fast` keeps to.
 """
 
 import sys

@@ -44,6 +44,7 @@ def _import_robotics(name: str) -> None:
         import_extra("gymnasium_robotics", "robotics", name)
     quieten_mujoco()
     # Version 1.4 compares MuJoCo's joint types with NumPy integers, which newer MuJoCo never finds equal.
+    # The extra `robotics` keeps to that version, because this replaces a name inside it.
     helpers: Any = import_module("gymnasium_robotics.utils.mujoco_utils")
     mujoco = import_module("mujoco")
     joint_types = SimpleNamespace(**{key: int(value) for key, value in mujoco.mjtJoint.__members__.items()})
