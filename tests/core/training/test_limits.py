@@ -11,7 +11,7 @@ from gymnasium.wrappers import TimeLimit
 
 import zoo
 from moody_env import Moody
-from support import metrics_of, small
+from support import cli, metrics_of, small
 from zoo.base import silence
 from zoo.training import memory, watchdog
 
@@ -53,6 +53,11 @@ def test_a_run_under_nohup_goes_on():
         assert small("ppo").train(callback=lambda cycle: signal.raise_signal(signal.SIGHUP)).steps == 512
     finally:
         signal.signal(signal.SIGHUP, before)
+
+
+def test_a_module_that_exits_as_it_is_imported_has_failed():
+    Path("parses_arguments.py").write_text("import sys; sys.exit(0)")
+    assert cli("check", "parses_arguments.py:Env").refused("called sys.exit(0)", status=1)
 
 
 def test_a_callback_that_exits_keeps_its_status_and_the_run():
