@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from zoo import errors
-from zoo.base.machine import is_leading_process
+from zoo.base.machine import is_rank_zero
 from zoo.envs.backends import pool_import
 from zoo_cli.failures import reporting_failure
 from zoo_cli.output import say
@@ -22,7 +22,7 @@ def _show_our_warnings_plainly() -> None:
     def show(message: Any, category: Any, filename: str, *rest: Any, **keywords: Any) -> None:
         if filename != errors.__file__:
             show_others(message, category, filename, *rest, **keywords)
-        elif is_leading_process():
+        elif is_rank_zero():
             say(f"Warning: {message}", "yellow")
 
     warnings.showwarning = show

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from zoo.base.machine import is_leading_process
+from zoo.base.machine import is_rank_zero
 from zoo.errors import Interrupted, UsageError
 from zoo.models.commands import command, permissions
 from zoo.models.folder import ModelFolder, score_notes
@@ -39,25 +39,25 @@ def _saying_how_to_resume(agent: Any) -> Iterator[None]:
     try:
         yield
     except Interrupted as stop:
-        if is_leading_process():
+        if is_rank_zero():
             say(f"Stopped and saved at step {agent.history.steps:,}. {hint()}", "yellow")
         sys.exit(128 + stop.signal_number)
     except Exception as error:
-        if agent.run and is_leading_process() and not isinstance(error, UsageError):
+        if agent.run and is_rank_zero() and not isinstance(error, UsageError):
             error.add_note(f"The last checkpoint is whole. {hint()}")
         raise
 
 
 def _imitate(agent: Any, demos: str) -> None:
-    if is_leading_process():
+    if is_rank_zero():
         say(f"Cloning {demos}")
     cloned = agent.imitate(demos)
-    if is_leading_process():
+    if is_rank_zero():
         say(f"Cloned {cloned.episodes:,} episodes of {cloned.steps:,} steps, to a loss of {cloned.loss:.3g}.")
 
 
 def _run(agent: Any, out: Path | None, session: Session, callbacks: list[Any], report: Report, started: float) -> None:
-    if is_leading_process():
+    if is_rank_zero():
         copies = ", one copy of it," if agent.settings.one_copy else ""
         say(f"Training {agent.name} on {agent.task.name}{copies} in {out}")
     with _saying_how_to_resume(agent):
@@ -69,7 +69,7 @@ def _run(agent: Any, out: Path | None, session: Session, callbacks: list[Any], r
             progress=True,
             started=started,
         )
-    if is_leading_process():
+    if is_rank_zero():
         _conclude(outcome._asdict(), agent.results, agent.setup.environment, report)
 
 
@@ -99,7 +99,7 @@ def start_job(job: Job, out: Path | None, as_json: bool, started: float) -> None
     callbacks = job.session.callbacks(agent)
     if job.demos is not None:
         _imitate(agent, job.demos)
-    needs_folder = not out and is_leading_process()
+    needs_folder = not out and is_rank_zero()
     with run_folder.new_run_folder(agent.name, agent.task.id) if needs_folder else nullcontext(out) as folder:
         _run(agent, folder, job.session, callbacks, report, started)
 
@@ -130,7 +130,7 @@ def continue_run(
     check(agent)
     if session.minutes is not None or not agent.history.finished:
         _run(agent, run, session, session.callbacks(agent), report, started)
-    elif is_leading_process():
+    elif is_rank_zero():
         say("This run has finished. To go further, give a larger total with --steps.", "")
         results = ModelFolder(run / run_folder.MODEL).results
         outcome = {key: results.get(key) for key in ("steps", "seconds", "mean_reward", "std_reward")}

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from zoo.base.machine import is_leading_process
+from zoo.base.machine import is_rank_zero
 from zoo.errors import UsageError, quoted
 from zoo.locate import Located
 from zoo.models.folder import variant
@@ -106,7 +106,7 @@ def train(
         session=Session(minutes, stop_at, processes, track, video_every),
     )
     chosen_seeds = parse_seeds(seeds) if seeds else None
-    if out and is_leading_process():
+    if out and is_rank_zero():
         run_folder.require_unused(out)
     if start_from:
         job = replace(job, start_from=_starting_point(start_from, job))

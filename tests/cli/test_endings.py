@@ -229,10 +229,10 @@ def test_two_machines_with_folders_of_their_own_resume_after_one_is_killed():
     total = saved("first/run") + 1000
     nodes = two_nodes("resume", "run", "--import", "moody_env", "--steps", str(total))
     assert [node.wait(180) for node in nodes] == [0, 0] and saved("first/run") >= total
-    leader, other = (
+    rank_zero, other = (
         read_tensors(state_files(Path(folder, "run"), rank)[1]) for rank, folder in enumerate(["first", "second"])
     )
-    assert all(torch.equal(leader[name], other[name]) for name in leader if "/replay/" not in name)
+    assert all(torch.equal(rank_zero[name], other[name]) for name in rank_zero if "/replay/" not in name)
     assert zoo.load("first/run").results["processes"] == 2 and not Path("second/run/model").exists()
 
 

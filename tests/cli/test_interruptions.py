@@ -91,9 +91,9 @@ def test_ranks_wait_for_a_slow_rank_0_for_longer_than_torch_would():
         gloo = torch.distributed.group.WORLD._get_backend(torch.device("cpu"))
         gloo._set_default_timeout(datetime.timedelta(seconds=1))
         team = Team.join(torch.device("cpu"))
-        time.sleep(2 if team.leads else 0)
+        time.sleep(2 if team.is_rank_zero else 0)
         assert team.gather(team.rank) == [0, 1]
-        time.sleep(2 if team.leads else 0)
+        time.sleep(2 if team.is_rank_zero else 0)
         assert team.mean(torch.tensor([float(team.rank)])) == 0.5
     """)
     run_on_two_ranks(Path("impatient.py").resolve())

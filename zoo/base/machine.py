@@ -99,12 +99,12 @@ def process_rank() -> int:
     return int(rank) if rank.isdecimal() else 0
 
 
-def is_leading_process() -> bool:
+def is_rank_zero() -> bool:
     """Whether this is the only process of its run, or the first of several."""
-    return os.environ.get("RANK", "0") == "0"
+    return process_rank() == 0
 
 
-def is_on_leading_machine() -> bool:
+def is_on_first_node() -> bool:
     """False on all but the first of the machines that torchrun joins."""
     return os.environ.get("GROUP_RANK", "0") == "0"
 

@@ -98,7 +98,7 @@ def _reporting_lost_process() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Team:
-    """The processes that train together. With only one, its methods communicate nothing."""
+    """A process group: the ranks that train together. With only one, its methods communicate nothing."""
 
     device: torch.device
     rank: int = 0
@@ -116,7 +116,7 @@ class Team:
         return cls(device, state.process_index, state.num_processes)
 
     @property
-    def leads(self) -> bool:
+    def is_rank_zero(self) -> bool:
         """Whether this is the process that evaluates and writes."""
         return self.rank == 0
 

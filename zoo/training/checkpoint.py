@@ -132,14 +132,14 @@ def restore_state(agent: "AnyAgent", document: dict[str, Any], run: Path) -> Non
         load_snapshot(agent, _join(document["state"], tensors, run))
         agent.origin = document["origin"]
     agent.run_state.saved_checksum = document[CHECKSUM]
-    agent.run_state.lacks_leaders_state = not (run / STATE).exists()
-    if not agent.team.leads and not agent.run_state.lacks_leaders_state:
-        del tensors  # They may hold the leader's whole replay buffer.
+    agent.run_state.lacks_rank_zero_state = not (run / STATE).exists()
+    if not agent.team.is_rank_zero and not agent.run_state.lacks_rank_zero_state:
+        del tensors  # They may hold rank 0's whole replay buffer.
         _restore_own_parts(agent, run)
 
 
 def _restore_own_parts(agent: "AnyAgent", run: Path) -> None:
-    """A process that the run did not have before keeps its copy of the leader's."""
+    """A process that the run did not have before keeps its copy of rank 0's."""
     json_path, tensors_path = state_files(run, agent.team.rank)
     if agent.own_parts() and json_path.exists():
         document = current_config(read_json(json_path), json_path)

@@ -75,7 +75,7 @@ class Training:
         self.saved_at = -math.inf
         self.saved_step = self.history.steps
         self.state_folder: Path | None = None
-        """Where this process saves its state. Only the leading one has `folder` too, and writes the rest."""
+        """Where this process saves its state. Only rank 0 has `folder` too, and writes the rest."""
 
     @property
     def settings(self) -> Settings:
@@ -87,10 +87,10 @@ class Training:
         with naming_shortage(vars(self.settings)):
             memory.require_room_to_prepare(agent, (history.total - history.steps) // process_count())
             agent.begin_learning()
-        ranks.follow_leader(agent)
+        ranks.follow_rank_zero(agent)
         memory.require_room_to_finish(agent)
         self.team = agent.team
-        self.folder = self.out if self.team.leads else None
+        self.folder = self.out if self.team.is_rank_zero else None
         if self.folder:
             require_loadable(agent.describe(), self.folder / run_folder.MODEL)
         history.finished = False
@@ -153,7 +153,7 @@ class Training:
         if self.settings.needs_seeded_episodes:  # A cycle then waits for its episodes, so it must know if they end.
             task_as_played(agent, SELECTION_SEED, deterministic=False)
         self.evaluator = None
-        if self.team.leads:
+        if self.team.is_rank_zero:
             self.evaluator = stack.enter_context(closing(Evaluator(agent, check, self.zero_time)))
         environments = environments_for(agent, self.backend, check)
         stack.callback(lambda: environments.leave_open(agent) if self.keeps_environments else environments.close())
@@ -290,7 +290,7 @@ class Training:
         return metrics
 
     def _evaluated(self, ask: Callable[[Evaluator], Any]) -> Any:
-        """The leading process evaluates, and every process gets its answer."""
+        """Rank 0 evaluates, and every process gets its answer."""
         return self.team.gather(ask(self.evaluator) if self.evaluator else None)[0]
 
     def _keep_if_best(self) -> Evaluation | None:
@@ -375,14 +375,14 @@ class Training:
             agent.samples = evaluation.sampled
             agent.results = evaluation.as_score("confirmation" if self.confirmation else "held_out")
             agent.results[CHECKSUM] = fingerprint(agent.weights())
-        if not self.team.leads:
-            self.team.gather(None)  # No process may save "finished" before the leader has.
+        if not self.team.is_rank_zero:
+            self.team.gather(None)  # No process may save "finished" before rank 0 has.
         history.finished = True
         self._checkpoint()
-        if self.team.leads:
+        if self.team.is_rank_zero:
             self.team.gather(None)
         agent.results |= run_facts(agent, self.backend)
-        if self.team.leads and (advice := advice_on(agent)):
+        if self.team.is_rank_zero and (advice := advice_on(agent)):
             logging.getLogger("zoo").warning(advice)
         shown = self.out and run_folder.as_shown(self.out)
         return Outcome(

@@ -119,7 +119,7 @@ def state_files(folder: Path, rank: int = 0) -> tuple[Path, Path]:
 
 
 def read_state(folder: Path) -> dict[str, Any]:
-    """The leading process's state or, on a machine that cannot see it, this process's own."""
+    """Rank 0's state or, on a machine that cannot see it, this process's own."""
     path = next((path for path in (folder / STATE, state_files(folder, process_rank())[0]) if path.exists()), None)
     if path is None:
         hint = "To train a model further, use `zoo train --from`." if folder.is_dir() else "Check the path."

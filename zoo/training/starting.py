@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from zoo.base.machine import in_notebook, is_leading_process
+from zoo.base.machine import in_notebook, is_rank_zero
 from zoo.envs.survey import spaces_to_learn
 from zoo.evaluation.scores import running
 from zoo.training.advice import InfoWatch
@@ -35,13 +35,13 @@ def training(
         from zoo.training.trackers import reporters
 
         callbacks += reporters(agent, track, video_every)
-    if agent.settings.log_info and is_leading_process():
+    if agent.settings.log_info and is_rank_zero():
         callbacks.append(InfoWatch(agent.settings.log_info))
-    if (in_notebook() if progress is None else progress) and is_leading_process():
+    if (in_notebook() if progress is None else progress) and is_rank_zero():
         from zoo.training.progress import Progress
 
         callbacks.append(Progress(agent, under_way=lambda: loop.collector.steps - loop.collector.counted))
-    needs_folder = has_reporters and out is None and agent.run is None and is_leading_process()
+    needs_folder = has_reporters and out is None and agent.run is None and is_rank_zero()
     with new_run_folder(agent.name, agent.task.id) if needs_folder else nullcontext(out) as folder:
         loop: Training = Training(agent, folder, callbacks, started)
         yield loop

@@ -122,5 +122,5 @@ class RunState:
     """Absolute, since the program may change its working folder."""
     saved_checksum: str | None = None
     """Of the state that this agent last wrote there, or was resumed from."""
-    lacks_leaders_state: bool = False
-    """Whether it was resumed on a machine that cannot see the leading process's folder."""
+    lacks_rank_zero_state: bool = False
+    """Whether it was resumed on a machine that cannot see rank 0's folder."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from zoo.base.machine import is_leading_process
+from zoo.base.machine import is_rank_zero
 from zoo.base.seeding import SELECTION_SEED
 from zoo.errors import UsageError, import_extra, quoted
 from zoo.evaluation.video import record, require_drawable
@@ -155,8 +155,8 @@ class Videos:
 
 
 def reporters(agent: "AnyAgent", track: str | Sequence[str] | None, video_every: int | None) -> list[Callback]:
-    """The callbacks for these trackers and videos. Only the leading process has any."""
+    """The callbacks for these trackers and videos. Only rank 0 has any."""
     kinds: Any = track if isinstance(track, list | tuple) else [track] if track else []
     trackers = [_tracker(kind, agent) for kind in dict.fromkeys(kinds)]
     videos = [] if video_every is None else [Videos(video_every, agent, trackers)]
-    return [*trackers, *videos] if is_leading_process() else []
+    return [*trackers, *videos] if is_rank_zero() else []
