@@ -13,7 +13,6 @@ from pretend_device import Generator, PretendDevice
 from support import AGENTS, ON_POLICY, metrics_of, same_weights, small, trained
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
-from zoo.envs.backends.vector import VectorBatch
 from zoo.envs.tensor_cartpole import TensorCartPole
 from zoo.onpolicy.scouts import lesson, scouting, search
 
@@ -143,21 +142,6 @@ def test_a_rollout_of_4096_copies_neither_waits_for_the_device_nor_uses_numpy(na
         collector = Collector(open_batch(agent.task, agent.survey, 4096, "vector"), agent.policy)
         assert collector.collect(agent.policy.explore, 16, 8).episodes
     assert len(seen) == 16 and len(set(seen)) == 1 and device.reads - seen[0][0] < 10
-
-
-@pytest.mark.parametrize("core", ["none", "gru"])
-def test_reading_late_gives_the_rollout_that_reading_every_step_gives(core, monkeypatch):
-    def rollouts():
-        agent = small("ppo", TensorCartPole, {"num_envs": 16}, core=core, core_size=4)
-        collector = Collector(open_batch(agent.task, agent.survey, 16, "vector"), agent.policy)
-        torch.manual_seed(1)
-        return [vars(collector.collect(agent.policy.explore, 21, 8)) for _ in range(2)]
-
-    late = rollouts()
-    monkeypatch.setattr(VectorBatch, "can_defer_reading", False)
-    for one, other in zip(late, rollouts(), strict=True):
-        assert one.pop("episodes") == other.pop("episodes") != []
-        torch.testing.assert_close(one, other, rtol=0, atol=0)
 
 
 @pytest.mark.slow

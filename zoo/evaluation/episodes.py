@@ -2,8 +2,9 @@
 
 import logging
 import math
+import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -12,11 +13,12 @@ from typing import Any
 from zoo.base.machine import cores
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Episode
+from zoo.collect.timesteps import Timestep
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.choose import open_batch
 from zoo.envs.task import Task
 from zoo.models.model import Model
-from zoo.policy import Actor
+from zoo.policy import Policy
 
 EPISODES_AT_ONCE = 50
 PATIENCE = 2000
@@ -28,24 +30,61 @@ Seats = list[Episode]
 """One episode, as each agent in it had it."""
 
 
-def open_evaluation_batch(
-    model: Model[Any, Any], episodes: int, task: Task | None = None, workers: int = 0
-) -> EnvBatch:
+class Observer:
+    """It is shown every step of `play_episodes`."""
+
+    def before_step(self) -> None:
+        """The environments are in the state that the policy is about to answer. It may raise to stop early."""
+
+    def after_step(self, timestep: Timestep) -> None: ...
+
+
+def play_episodes(
+    policy: Policy,
+    batch: EnvBatch,
+    seeds: Sequence[int],
+    deterministic: bool,
+    observers: Sequence[Observer] = (),
+    longest: int = 0,
+) -> Iterator[dict[int, Seats]]:
+    """The one loop that plays episodes. After every step it yields, by seed, those that have just ended.
+
+    Unless `longest` is 0, an episode is cut off after that many actions.
+    """
+
+    def before_step() -> None:
+        for observer in observers:
+            observer.before_step()
+
+    actor = partial(policy, deterministic=deterministic)
+    under_way: dict[int, Seats] = defaultdict(list)
+    for timestep in Collector(batch, policy, check=before_step).play(actor, seeds, longest):
+        for observer in observers:
+            observer.after_step(timestep)
+        for episode in timestep.episodes:
+            under_way[episode.job].append(episode)
+        yield {seeds[job]: under_way.pop(job) for job in timestep.finished_jobs}
+
+
+def mean_return(seats: Seats) -> float:
+    return statistics.fmean(episode.reward for episode in seats)
+
+
+def open_evaluation_batch(model: Model[Any, Any], episodes: int, workers: int = 0) -> EnvBatch:
     """Where a seed does not decide the episode, fresh copies may all begin with the same one. So one plays them all."""
     size = min(EPISODES_AT_ONCE, episodes) if model.survey.is_repeatable else 1
     workers = workers or min(cores(), model.settings.workers)
-    return open_batch(task or model.task, model.survey, size, "gymnasium", workers)
+    return open_batch(model.task, model.survey, size, "gymnasium", workers)
 
 
 class EpisodePlayer:
+    """Decides how long to wait for episodes, and which to play side by side."""
+
     def __init__(
-        self, model: Model[Any, Any], batch: EnvBatch, deterministic: bool, check: Callable[[], None] = lambda: None
+        self, model: Model[Any, Any], batch: EnvBatch, deterministic: bool, observers: Sequence[Observer] = ()
     ) -> None:
-        """`check` runs between steps, and may raise to stop early."""
-        self.model = model
+        self._play = partial(play_episodes, model.policy, batch, deterministic=deterministic, observers=observers)
         self.batch = batch
-        self.actor: Actor = partial(model.policy, deterministic=deterministic)
-        self.check = check
         self.limit = model.episode_limit
         self.repeat = model.settings.action_repeat
         self.cuts: dict[int, int] = {}
@@ -106,14 +145,8 @@ class EpisodePlayer:
         return self.limit.was_reached
 
     def _episodes(self, seeds: Sequence[int], most_steps: int = 0) -> Iterator[tuple[int, Seats]]:
-        """The one loop that plays episodes. It yields each as it ends."""
-        collector = Collector(self.batch, self.model.policy, check=self.check)
-        under_way: dict[int, Seats] = defaultdict(list)
-        for episodes in collector.play(self.actor, seeds, longest=math.ceil(most_steps / self.repeat)):
-            for episode in episodes:
-                under_way[episode.job].append(episode)
-            for job in [job for job in under_way if not collector.is_playing(job)]:
-                yield seeds[job], under_way.pop(job)
+        for ended in self._play(seeds, longest=math.ceil(most_steps / self.repeat)):
+            yield from ended.items()
 
 
 def task_as_played(model: Model[Any, Any], seed: int, deterministic: bool) -> Task:

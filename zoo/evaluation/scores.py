@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -20,7 +20,7 @@ from zoo.collect.rollout import Episode
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.randomness import seeded_globals
 from zoo.errors import UsageError
-from zoo.evaluation.episodes import EpisodePlayer, open_evaluation_batch
+from zoo.evaluation.episodes import EpisodePlayer, Observer, mean_return, open_evaluation_batch
 from zoo.models.model import Model
 
 
@@ -123,15 +123,15 @@ def play(
     batch: EnvBatch,
     seeds: range,
     deterministic: bool,
-    check: Callable[[], None] = lambda: None,
+    observers: Sequence[Observer] = (),
     allowance: float = math.inf,
 ) -> Evaluation:
     """Score the episodes that `EpisodePlayer.play` gives."""
     seed_torch(seeds[0], model.policy.device)
-    player = EpisodePlayer(model, batch, deterministic, check)
+    player = EpisodePlayer(model, batch, deterministic, observers)
     played = list(player.play(seeds, allowance).values())
     return Evaluation(
-        returns=[statistics.fmean(episode.reward for episode in seats) for seats in played],
+        returns=[mean_return(seats) for seats in played],
         lengths=[max(episode.length for episode in seats) for seats in played],
         info=mean_info([episode for seats in played for episode in seats]),
         seed=seeds[0],

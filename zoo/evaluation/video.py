@@ -3,28 +3,28 @@
 import copy
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from zoo.base.seeding import SCORE_SEED
-from zoo.collect.collector import Collector
 from zoo.collect.inspection import row_of
+from zoo.collect.timesteps import Timestep, on_host, stacked_rollout
 from zoo.envs.backends.choose import open_batch
 from zoo.envs.rendering import CannotRender, follow_robot, picture_of
 from zoo.envs.task import Task
 from zoo.envs.wrappers.pixels import enlarged
 from zoo.errors import UsageError, ZooError
-from zoo.evaluation.episodes import task_as_played
+from zoo.evaluation.episodes import Observer, mean_return, play_episodes, task_as_played
 from zoo.evaluation.scores import running, seed_range, seed_torch
 from zoo.evaluation.video_files import side_by_side, write_video
 from zoo.models.model import Model
-from zoo.policy import Actor, Decision, Tensors
+from zoo.policy import Policy, Tensors
 from zoo.spaces.actions import ActionDecoder
 
 DEFAULT_FPS = 30
@@ -54,83 +54,96 @@ class Recording:
         return f'<video controls autoplay loop muted src="data:video/mp4;base64,{data}"></video>'
 
 
-class _Playback:
-    """One member playing in one drawn environment."""
+class _Camera(Observer):
+    """Takes a picture of each state that the policy answers."""
+
+    def __init__(self, env: Any, name: str) -> None:
+        self.env = env
+        self.name = name
+
+    def picture(self) -> np.ndarray:
+        picture = picture_of(self.env, self.name)
+        return enlarged(picture) if max(picture.shape[:2]) < SMALLEST_WATCHABLE else picture
+
+    def before_step(self) -> None:
+        self.latest = self.picture()
+
+
+class _Inspector(Observer):
+    """Keeps a panel of what the policy thinks. Of several agents, the first is shown."""
+
+    def __init__(self, model: Model[Any, Any], policy: Policy) -> None:
+        from zoo.evaluation.overlay import Overlay
+
+        self.model = model
+        self.policy = policy
+        self.overlay = Overlay(policy.spaces)
+        self._decoder = ActionDecoder(policy.spaces)
+        self._critic_memory: Tensors = {}
+
+    @torch.inference_mode()
+    def after_step(self, timestep: Timestep) -> None:
+        sequences = {key: values[:, None] for key, values in timestep.inputs.items()}
+        readout = self.policy.inspect(sequences, self._critic_memory | timestep.memory, timestep.actions[:, None])
+        self._critic_memory |= readout.memory
+        self.overlay.see(self.model.described(row_of(readout, 0)), self._decoder.each(on_host(timestep.actions))[0])
+
+
+class _Keeper(Observer):
+    def __init__(self) -> None:
+        self.timesteps: list[Timestep] = []
+
+    def after_step(self, timestep: Timestep) -> None:
+        self.timesteps.append(timestep._replace(memory={}))
+
+
+class _Stage:
+    """One member of a policy, and the drawn environment in which it plays."""
 
     def __init__(self, model: Model[Any, Any], task: Task, member: int | None, render_mode: str) -> None:
-        self.policy = copy.deepcopy(model.policy)
         self.model = model
-        self.name = model.task.name
+        self.policy = copy.deepcopy(model.policy)
         self.policy.select(self.policy.member if member is None else member)
-        found = model.survey
         try:
-            self.batch = open_batch(task, found, 1, "gymnasium", 1, render_mode)
+            self.batch = open_batch(task, model.survey, 1, "gymnasium", 1, render_mode)
         except ZooError as error:
-            raise CannotRender(self.name, str(error)) from error
-        self.env = self.batch.drawn_env()
+            raise CannotRender(task.name, str(error)) from error
+        env = self.batch.first_env()
         if not model.settings.pixels:  # Or the policy would be shown other pictures than it learned from.
-            follow_robot(self.env)
-        self.fps = float(getattr(self.env, "metadata", {}).get("render_fps") or DEFAULT_FPS)
+            follow_robot(env)
+        self.camera = _Camera(env, task.name)
+        self.fps = float(getattr(env, "metadata", {}).get("render_fps") or DEFAULT_FPS)
         self.returns: list[float] = []
 
     def close(self) -> None:
         self.batch.close()
 
-    def steps(self, seed: int, actor: Actor, before_step: Callable[[], None]) -> Iterator[None]:
-        """Play one episode, yielding after each step."""
-        collector = Collector(self.batch, self.policy, check=before_step)
-        rewards = []
-        for episodes in collector.play(actor, [seed]):
-            rewards += [episode.reward for episode in episodes]
+    def steps(self, seed: int, deterministic: bool, *observers: Observer) -> Iterator[None]:
+        for ended in play_episodes(self.policy, self.batch, [seed], deterministic, observers):
+            self.returns += map(mean_return, ended.values())
             yield
-        self.returns.append(sum(rewards) / len(rewards))
 
-    def _picture(self) -> np.ndarray:
-        picture = picture_of(self.env, self.name)
-        return enlarged(picture) if max(picture.shape[:2]) < SMALLEST_WATCHABLE else picture
-
-    def frames(self, seed: int, deterministic: bool) -> Iterator[np.ndarray]:
-        """The first state, and the state after every step."""
-        return self._frames(seed, partial(self.policy, deterministic=deterministic))
-
-    def _frames(self, seed: int, actor: Actor) -> Iterator[np.ndarray]:
-        """Each but the last comes once the actor has answered it."""
-        before: list[np.ndarray] = []
-        for _ in self.steps(seed, actor, lambda: before.append(self._picture())):
-            yield before.pop()
-        yield self._picture()
+    def frames(self, seed: int, deterministic: bool, *observers: Observer) -> Iterator[np.ndarray]:
+        """The first state, and the state after every step. Each but the last comes once the policy has answered it."""
+        for _ in self.steps(seed, deterministic, self.camera, *observers):
+            yield self.camera.latest
+        yield self.camera.picture()
 
     def overlaid_frames(self, seed: int, deterministic: bool) -> Iterator[np.ndarray]:
-        """The frames, beside what the policy thought of each. Of several agents, the first is shown."""
-        from zoo.evaluation.overlay import Overlay
-
-        overlay = Overlay(self.policy.spaces)
-        decoder = ActionDecoder(self.policy.spaces)
-        inspected_memory: Tensors = {}
-
-        def act_and_inspect(inputs: Tensors, memory: Tensors) -> Decision:
-            decision = self.policy(inputs, memory, deterministic)
-            sequences = {key: values[:, None] for key, values in inputs.items()}
-            readout = self.policy.inspect(sequences, inspected_memory | memory, decision.actions[:, None])
-            inspected_memory.update(readout.memory)
-            overlay.see(self.model.described(row_of(readout, 0)), decoder.each(decision.actions.cpu().numpy())[0])
-            return decision
-
-        return map(overlay.beside, self._frames(seed, act_and_inspect))
+        inspector = _Inspector(self.model, self.policy)
+        return map(inspector.overlay.beside, self.frames(seed, deterministic, inspector))
 
     def own_frames(self, seed: int, deterministic: bool) -> Iterator[np.ndarray]:
         """The videos that the policy itself makes of an episode, side by side."""
-        actor = partial(self.policy, deterministic=deterministic)
-        rollout = Collector(self.batch, self.policy).collect_episodes(actor, [seed])
-        self.returns.append(rollout.episodes[0].reward)
-        panels = self.policy.dream(rollout)
+        keeper = _Keeper()
+        list(self.steps(seed, deterministic, keeper))
+        panels = self.policy.dream(stacked_rollout(keeper.timesteps))
         return side_by_side([map(enlarged, panel.cpu().numpy()) for panel in panels.values()], list(panels))
 
 
 def require_drawable(model: Model[Any, Any]) -> None:
-    playback = _Playback(model, model.task, None, "rgb_array")
-    with closing(playback):
-        next(playback.frames(SCORE_SEED, True))
+    with closing(_Stage(model, model.task, None, "rgb_array")) as stage:
+        next(stage.frames(SCORE_SEED, True))
 
 
 def record(
@@ -165,17 +178,17 @@ def record(
     with ExitStack() as stack:
         stack.enter_context(running(model))
         task = task_as_played(model, seed, deterministic)
-        playbacks = [stack.enter_context(closing(_Playback(model, task, one, "rgb_array"))) for one in members]
+        stages = [stack.enter_context(closing(_Stage(model, task, one, "rgb_array"))) for one in members]
 
         def frames() -> Iterator[np.ndarray]:
-            play = _Playback.own_frames if own_frames else _Playback.overlaid_frames if overlay else _Playback.frames
+            play = _Stage.own_frames if own_frames else _Stage.overlaid_frames if overlay else _Stage.frames
             for episode_seed in seeds:
-                streams = [play(playback, episode_seed, deterministic) for playback in playbacks]
+                streams = [play(stage, episode_seed, deterministic) for stage in stages]
                 yield from side_by_side(streams, labels) if population else streams[0]
 
         seed_torch(seed, policy.device)
-        count = write_video(frames(), path, playbacks[0].fps)
-    return Recording(path, count, [value for playback in playbacks for value in playback.returns])
+        count = write_video(frames(), path, stages[0].fps)
+    return Recording(path, count, [value for stage in stages for value in stage.returns])
 
 
 def _window_was_closed() -> bool:
@@ -193,10 +206,9 @@ def watch(
 ) -> Iterator[float]:
     """Play in a window until the episodes end or it is closed, yielding each return."""
     seeds = seed_range(episodes, seed)
-    playback = _Playback(model, task_as_played(model, seed, deterministic), member, "human")
-    actor = partial(playback.policy, deterministic=deterministic)
-    with running(model), closing(playback):
+    stage = _Stage(model, task_as_played(model, seed, deterministic), member, "human")
+    with running(model), closing(stage):
         for episode_seed in seeds:
-            if any(_window_was_closed() for _ in playback.steps(episode_seed, actor, lambda: None)):
+            if any(_window_was_closed() for _ in stage.steps(episode_seed, deterministic)):
                 return
-            yield playback.returns[-1]
+            yield stage.returns[-1]

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zoo.collect.collector import PilotingActor
+from zoo.envs.backends.batch import ACTIONS
 from zoo.nn.encoders import runs_users_code
 from zoo.nn.layers import MLP
 from zoo.nn.normalisers import STANDARD_CLIP
-from zoo.onpolicy.numpy_pilot import NumpyPilot, relu
+from zoo.onpolicy.numpy_snapshot import NumpySnapshot, relu
 from zoo.onpolicy.policy import ActorCritic, Network
 from zoo.policy import JOB, Decision, Tensors
 
@@ -43,7 +43,7 @@ def _groups(rows: int, weights: int) -> int:
     )
 
 
-def _pilot(policy: ActorCritic, rows: int, condition: Tensor | None, offsets: np.ndarray) -> NumpyPilot:
+def _snapshot(policy: ActorCritic, rows: int, condition: Tensor | None, offsets: np.ndarray) -> NumpySnapshot:
     actor = policy.actor
     vector = actor.encoder.only_vector()
     assert vector and isinstance(actor.body, MLP)
@@ -58,7 +58,7 @@ def _pilot(policy: ActorCritic, rows: int, condition: Tensor | None, offsets: np
         conditions = condition.detach().numpy().reshape(groups, rows // groups, -1)
         with np.errstate(all="ignore"):
             biases[0] = biases[0] + conditions @ condition_weights
-    return NumpyPilot(
+    return NumpySnapshot(
         key=key,
         mean=moments.mean.numpy(),
         std=moments.scale().numpy(),
@@ -100,13 +100,13 @@ def _agrees(policy: ActorCritic, rows: int) -> bool:
     noise = torch.randn(rows, len(moments.mean), generator=torch.Generator().manual_seed(0))
     observations = moments.restore(3 * noise)
     expected = policy({key: observations}, {})
-    pilot = _pilot(policy, rows, expected.notes.get("condition"), _NO_NOISE)
-    _, outputs = pilot({key: observations.numpy()}, 0)
+    snapshot = _snapshot(policy, rows, expected.notes.get("condition"), _NO_NOISE)
+    outputs = snapshot({key: observations.numpy()}, 0)["outputs"]
     expected_outputs = expected.notes["outputs"]
     return bool((torch.from_numpy(outputs) - expected_outputs).abs().max() <= AGREEMENT * expected_outputs.abs().max())
 
 
-class NumpyActor(PilotingActor):
+class NumpyActor:
     """Stands for `policy.explore` while the weights, and each row's condition, stay as they are."""
 
     @staticmethod
@@ -123,20 +123,20 @@ class NumpyActor(PilotingActor):
         """`noise` gives blocks of uniform numbers, [steps, rows, outputs]."""
         self.policy = policy
         self.noise = noise
-        self._pilot: NumpyPilot | None = None
+        self._snapshot: NumpySnapshot | None = None
         self._step = 0
 
-    def pilot(self, inputs: Tensors) -> NumpyPilot:
+    def snapshot(self, inputs: Tensors) -> NumpySnapshot:
         """For the next block of noise."""
         rows = len(inputs[JOB])
         offsets = self.policy.head.offsets(next(self.noise)).numpy()
-        return _pilot(self.policy, rows, self.policy.exploring_condition(inputs), offsets)
+        return _snapshot(self.policy, rows, self.policy.exploring_condition(inputs), offsets)
 
     def __call__(self, inputs: Tensors, memory: Tensors) -> Decision:
-        if self._pilot is None or self._step == len(self._pilot.offsets):
-            self._pilot = self.pilot(inputs)
+        if self._snapshot is None or self._step == len(self._snapshot.offsets):
+            self._snapshot = self.snapshot(inputs)
             self._step = 0
-        key = self._pilot.key
-        actions, outputs = self._pilot({key: inputs[key].numpy()}, self._step)
+        key = self._snapshot.key
+        outputs = self._snapshot({key: inputs[key].numpy()}, self._step)
         self._step += 1
-        return self.decision(actions, outputs)
+        return Decision(torch.from_numpy(outputs[ACTIONS]), {}, {"outputs": torch.from_numpy(outputs["outputs"])})

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from zoo.base.seeding import SELECTION_SEED, derive
 from zoo.envs.backends.batch import EnvBatch
-from zoo.evaluation.episodes import open_evaluation_batch
+from zoo.evaluation.episodes import Observer, open_evaluation_batch
 from zoo.evaluation.scores import Evaluation, play
 from zoo.policy import Tensors
 
@@ -49,6 +49,19 @@ SCORE_SHARE = 0.15
 
 class _OutOfTime(Exception):
     pass
+
+
+class _Guard(Observer):
+    """Stops an evaluation when the run is to stop, or its time is up."""
+
+    def __init__(self, check: Callable[[], None], deadline: float = math.inf) -> None:
+        self.check = check
+        self.deadline = deadline
+
+    def before_step(self) -> None:
+        self.check()
+        if time.time() > self.deadline:
+            raise _OutOfTime
 
 
 def is_clearly_better(candidate: Evaluation, other: Evaluation) -> bool:
@@ -113,20 +126,15 @@ class Evaluator:
         """
         allowance = self.history.total // (2 * parts)
         if not self.history.timer:
-            return self._counted(play(self.model, self.batch, seeds, greedy, self.check, allowance))
+            return self._counted(play(self.model, self.batch, seeds, greedy, [_Guard(self.check)], allowance))
         started = time.time()
         deadline = min(started + seconds, self.zero_time + self.history.timer[2])
-
-        def check() -> None:
-            self.check()
-            if time.time() > deadline:
-                raise _OutOfTime
-
+        guard = _Guard(self.check, deadline)
         evaluation = None
         chunk = seeds[:1]
         with suppress(_OutOfTime):  # A whole chunk is dropped, or short episodes would be favoured.
             while chunk:
-                more = self._counted(play(self.model, self.batch, chunk, greedy, check, allowance))
+                more = self._counted(play(self.model, self.batch, chunk, greedy, [guard], allowance))
                 evaluation = evaluation.followed_by(more) if evaluation else more
                 played = evaluation.episodes
                 self.episode_seconds = (time.time() - started) / played

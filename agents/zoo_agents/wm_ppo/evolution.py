@@ -1,7 +1,5 @@
 """Evolution strategies on one layer of the actor."""
 
-from itertools import chain
-
 import torch
 from torch import Tensor
 
@@ -46,8 +44,9 @@ def evolve(
     episode_seeds = [first_seed + job // 2 for job in range(copies)]  # The two copies of a pair share a seed.
     returns = torch.zeros(copies, device=weight.device)
     with collector.fork(keep_episodes=True) as other:
-        for episode in chain.from_iterable(other.play(perturbed_policy, episode_seeds)):
-            returns[episode.job] += episode.reward / collector.seats
+        for timestep in other.play(perturbed_policy, episode_seeds):
+            for episode in timestep.episodes:
+                returns[episode.job] += episode.reward / collector.seats
     returns = team.mean(returns)
 
     scores = centred(returns, settings.evolve_scores)

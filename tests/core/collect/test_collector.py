@@ -16,7 +16,6 @@ from toy_envs import Counting
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import successors
 from zoo.envs.backends.choose import choose_backend, open_batch
-from zoo.envs.backends.pool import PoolBatch
 from zoo.envs.backends.workers import WorkerBatch
 
 
@@ -98,20 +97,27 @@ def test_envpool_resets_yield_no_false_transition():
     assert torch.equal(terminated, (following[:, 2].abs() > 0.20944) | (following[:, 0].abs() > 2.4))
 
 
-def test_envpool_plays_the_same_episodes_when_finished_copies_stand_still(monkeypatch):
+def test_envpool_plays_the_same_episodes_when_finished_copies_stand_still():
     pytest.importorskip("envpool")
     agent = zoo.make("ppo", "CartPole-v1")
 
-    def lengths():
+    def first_lengths(collect, extent):
         torch.manual_seed(0)
         with closing(open_batch(agent.task, agent.survey, 8, "envpool", 2)) as batch:
-            rollout = Collector(batch, agent.policy).collect_episodes(agent.policy.explore, range(8))
-        return {episode.job: episode.length for episode in rollout.episodes}
+            rollout = collect(Collector(batch, agent.policy), agent.policy.explore, extent)
+        return {episode.row: episode.length for episode in reversed(rollout.episodes)}
 
-    standing_still = lengths()
-    send = PoolBatch.send
-    monkeypatch.setattr(PoolBatch, "send", lambda self, actions, active: send(self, actions))
-    assert standing_still == lengths() and len(set(standing_still.values())) > 3
+    standing_still = first_lengths(Collector.collect_episodes, range(8))
+    assert standing_still == first_lengths(Collector.collect, 150) and len(set(standing_still.values())) > 3
+
+
+def test_a_horizon_is_never_spent_only_on_resets():
+    agent = zoo.make("ppo", SyncVectorEnv([Counting], autoreset_mode=AutoresetMode.NEXT_STEP))
+    with closing(open_batch(agent.task, agent.survey, 1, "vector")) as batch:
+        collector = Collector(batch, agent.policy)
+        for _ in range(20):
+            assert_counts_up(collector.collect(agent.policy.explore, 1))
+    assert collector.steps == 20 and collector.finished
 
 
 IMPORTING_ENVPOOL = """

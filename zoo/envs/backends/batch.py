@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from zoo.envs.sources.base import OpenCopy
 from zoo.envs.task import Task
 from zoo.errors import UsageError
@@ -30,22 +32,37 @@ class Step(NamedTuple):
     """[rows, reward size]"""
     flags: Any
     """[4, rows]. VALID is false where no real transition took place: an idle row, a reset, an agent that has left."""
-    finals: Arrays | None
-    """The true last observations of the rows that terminated or were truncated, in row order."""
-    infos: Mapping[int, Mapping[str, float]]
-    """By row, the numbers in those rows' `info`."""
+    finals: Arrays
+    """The true last observations of the rows that terminated or were truncated, in row order. Empty if none did."""
+    infos: Sequence[Mapping[str, float]]
+    """For each of those rows, the numbers in its `info`."""
 
 
-Pilot = Callable[[Arrays, int], tuple[Any, Any]]
-"""A policy that a worker can unpickle and run: from inputs and the step's number to actions and a network's outputs."""
+class Outcomes(NamedTuple):
+    """What some steps gave beside their inputs. Rewards and flags are stacked, and finals and infos are in sequence."""
+
+    rewards: Any
+    flags: Any
+    finals: Arrays
+    infos: Sequence[Mapping[str, float]]
 
 
-class Flown(NamedTuple):
-    """What a flight gave. The actions and outputs are [steps, rows, ...]."""
+ACTIONS = "actions"
+PolicySnapshot = Callable[[Arrays, int], Arrays]
+"""A policy that a worker can unpickle and run without torch.
 
-    actions: Any
-    outputs: Any
-    steps: list[Step]
+It maps every row's inputs, as `Spaces.layout` names them, and the step's number in the horizon to new NumPy arrays
+with as many rows: `ACTIONS`, and whatever notes learning needs.
+"""
+
+
+class Chunk(NamedTuple):
+    """A horizon that was taken with a snapshot. Its inputs and outputs are [steps, rows, ...]."""
+
+    inputs: Arrays
+    """Those after each step."""
+    outputs: Arrays
+    outcomes: Outcomes
     acting_seconds: float
 
 
@@ -85,8 +102,8 @@ class EnvBatch(ABC):
         if self.shared:
             self.shared.last_user = id(self)
 
-    def drawn_env(self) -> Any:
-        """The environment whose `render` shows the first row."""
+    def first_env(self) -> Any:
+        """The environment of the first row, to draw or to look at."""
         raise UsageError(f"The {self.backend} back end cannot draw.")
 
     @abstractmethod
@@ -94,47 +111,23 @@ class EnvBatch(ABC):
         """Start a seeded episode in each environment named, and give the inputs of all."""
 
     @abstractmethod
-    def send(self, actions: Any, active: Any = None) -> None:
-        """Begin a step with a policy's action rows.
+    def step(self, actions: Any, active: Any = None) -> Step:
+        """Step with a policy's action rows. Without `active`, the finals and infos are to be read from `gather`.
 
-        Giving `active` means that the caller restarts finished environments itself; those not marked may stand still.
+        With it, only the environments that it marks take a valid step, and the caller restarts those that finish.
         """
 
-    @abstractmethod
-    def receive(self) -> Step:
-        """Finish the step."""
+    def gather(self, steps: Sequence[Step]) -> Outcomes:
+        """What a horizon's steps gave. A batch on a device first looks at them here."""
+        return outcomes_of(steps)
 
     @property
-    def can_defer_reading(self) -> bool:
-        """Whether `receive_unread` and `read` may take the place of `receive`, to spare a device the waiting."""
+    def acts_in_workers(self) -> bool:
+        """Whether it has `roll_out`, and that is quicker than calling `step`."""
         return False
 
-    def receive_unread(self) -> Any:
-        """Finish the step, and give its `inputs`, `rewards` and `flags` without looking at them."""
-        return self.receive()
-
-    def read(self, steps: Sequence[Any]) -> list[Step]:
-        """Check such steps, and complete them."""
-        return list(steps)
-
-    @property
-    def can_fly(self) -> bool:
-        """Whether `launch`, `advance` and `land` may take the place of `send` and `receive`. See flights.py."""
-        return False
-
-    def launch(self, pilot: Pilot, steps: int) -> None:
-        """Let the workers take so many steps."""
-        raise NotImplementedError
-
-    def advance(self) -> None:
-        """Take one of those steps in this process."""
-        raise NotImplementedError
-
-    def land(self) -> Flown:
-        raise NotImplementedError
-
-    def call_off(self) -> None:
-        """Instead of `land`: wait only for the step that the workers are in."""
+    def roll_out(self, snapshot: PolicySnapshot, horizon: int, check: Callable[[], None]) -> Chunk:
+        """Take a whole horizon. `check` runs before every step, and may raise to stop early."""
         raise NotImplementedError
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -168,6 +161,21 @@ def step_check(task: Task, spaces: Spaces) -> ValueCheck:
 def checked(step: Step, check: ValueCheck) -> Step:
     require_finite_rewards(step.rewards)
     check(step.inputs)
-    if step.finals:
-        check(step.finals)
+    check(step.finals)
     return step
+
+
+def has_ended(flags: Any) -> Any:
+    """Terminated or truncated, from the flags of one step or of several."""
+    return flags[..., TERMINATED, :] | flags[..., TRUNCATED, :]
+
+
+def outcomes_of(steps: Sequence[Step]) -> Outcomes:
+    finals = [step.finals for step in steps if step.finals]
+    keys = finals[0] if finals else ()
+    return Outcomes(
+        rewards=np.stack([step.rewards for step in steps]),
+        flags=np.stack([step.flags for step in steps]),
+        finals={key: np.concatenate([final[key] for final in finals]) for key in keys},
+        infos=[info for step in steps for info in step.infos],
+    )

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from zoo.envs.backends.batch import TERMINATED, TRUNCATED, Arrays, Step
+from zoo.envs.backends.batch import Arrays, Step, has_ended
 from zoo.spaces.actions import ActionDecoder
-from zoo.spaces.arrays import as_array, holds_numbers
+from zoo.spaces.arrays import as_array, copied, holds_numbers
 from zoo.spaces.checks import resting_value
 from zoo.spaces.spaces import Spaces
 
@@ -43,13 +43,15 @@ class StepBuffers:
         self.rewards = arrays["rewards"]
         self.flags = arrays["flags"]
         self.active = arrays["active"]
-        self.is_called_off = arrays["is_called_off"]
-        """Any process sets it to end a flight early."""
-        self._leaves = spaces.observation_leaves + spaces.state_leaves
+        self.is_cancelled = arrays["is_cancelled"]
+        """Any process sets it to end a rollout in workers early."""
+        self.leaves = spaces.observation_leaves + spaces.state_leaves
+        self.raw: dict[int, tuple[Any, dict[str, Any]]] | None = None
+        """Unless it is None: by row, copies of the latest observation and info, as the environment gave them."""
 
     def fill_with_valid_inputs(self) -> None:
         """The policy also runs on the rows of environments that have not started, and 0 may not be in the space."""
-        for leaf in self._leaves:
+        for leaf in self.leaves:
             self.inputs[leaf.key][:] = resting_value(leaf)
 
     @staticmethod
@@ -60,7 +62,7 @@ class StepBuffers:
             "rewards": ((rows, spaces.reward_size), np.float64),
             "flags": ((4, rows), np.bool_),
             "active": ((size,), np.bool_),
-            "is_called_off": ((1,), np.bool_),
+            "is_cancelled": ((1,), np.bool_),
         }
         for key, (shape, dtype) in spaces.layout().items():
             plan[key] = plan[f"final/{key}"] = ((rows, *shape), dtype)
@@ -92,10 +94,15 @@ class StepBuffers:
         self.rewards[:] = 0
         self.flags[:] = False
 
+    def keep_raw(self, row: int, observation: Any, info: Mapping[str, Any], mask: Any) -> None:
+        assert self.raw is not None
+        masks = {} if mask is None else {"action_mask": mask}
+        self.raw[row] = copied(observation), copied({**info, **masks})
+
     def copy_inputs(self) -> Arrays:
         return {key: array.copy() for key, array in self.inputs.items()}
 
     def outcome(self, infos: Infos) -> Step:
-        ended = self.flags[TERMINATED] | self.flags[TRUNCATED]
-        finals = {key: array[ended] for key, array in self.finals.items()} if infos else None
-        return Step(self.copy_inputs(), self.rewards.copy(), self.flags.copy(), finals, infos)
+        finals = {key: array[has_ended(self.flags)] for key, array in self.finals.items()} if infos else {}
+        in_order = [infos[row] for row in sorted(infos)]
+        return Step(self.copy_inputs(), self.rewards.copy(), self.flags.copy(), finals, in_order)

@@ -24,11 +24,15 @@ class SingleDriver:
     def _write(self, arrays: Arrays, observation: Any, info: Mapping[str, Any]) -> None:
         for leaf in self.spaces.observation_leaves:
             arrays[leaf.key][self.row] = leaf.read(observation)
+        mask = None
         if self.spaces.masked:
-            arrays[MASK][self.row] = self.spaces.read_mask(mask_of(self.env, info, observation))
+            mask = mask_of(self.env, info, observation)
+            arrays[MASK][self.row] = self.spaces.read_mask(mask)
         elif self.watches_for_masks and mask_in(info) is not None:
             self.watches_for_masks = False
             tell(LATE_MASK)
+        if self.buffers.raw is not None:
+            self.buffers.keep_raw(self.row, observation, info or {}, mask)
 
     def reset(self, seed: int | None) -> None:
         observation, info = self.env.reset(seed=seed)
@@ -75,6 +79,8 @@ class GameDriver:
                 inputs[leaf.key][row] = leaf.read(state)
             if spaces.masked:
                 inputs[MASK][row] = spaces.read_mask(mask)
+            if self.buffers.raw is not None:
+                self.buffers.keep_raw(row, observation, {**infos.get(name, {}), "agent": name}, mask)
 
     def reset(self, seed: int | None) -> None:
         self.length = 0
@@ -91,6 +97,8 @@ class GameDriver:
             row = self.rows[name]
             buffers.rewards[row] = read_reward(rewards[name], self.spaces.reward_size)
             buffers.flags[VALID, row] = True
+            if buffers.raw is not None and name not in observations:
+                buffers.keep_raw(row, buffers.raw[row][0], {**agent_infos.get(name, {}), "agent": name}, None)
             if terminated[name] or truncated[name] or out_of_time:
                 buffers.flags[TERMINATED if terminated[name] else TRUNCATED, row] = True
                 infos[row] = numbers_in(agent_infos.get(name, {}))

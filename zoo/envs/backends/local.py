@@ -22,7 +22,6 @@ class LocalBatch(EnvBatch):
         self.check = step_check(task, spaces)
         self.shard = Shard(task, spaces, self.buffers, range(size), uses_global_random, render_mode)
         self.shared = task.source.hold() if task.one_copy else None
-        self.auto_reset = True
 
     def restart(self, seeds: Mapping[int, int]) -> Arrays:
         self.take_turn()
@@ -30,17 +29,14 @@ class LocalBatch(EnvBatch):
         self.check(self.buffers.inputs)
         return self.buffers.copy_inputs()
 
-    def send(self, actions: Any, active: Any = None) -> None:
+    def step(self, actions: Any, active: Any = None) -> Step:
         self.buffers.prepare(actions, active)
-        self.auto_reset = active is None
-
-    def receive(self) -> Step:
-        return checked(self.buffers.outcome(self.shard.step(self.auto_reset)), self.check)
+        return checked(self.buffers.outcome(self.shard.step(auto_reset=active is None)), self.check)
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         return self.shard.call(name, args, kwargs)
 
-    def drawn_env(self) -> Any:
+    def first_env(self) -> Any:
         return self.shard.envs[0]
 
     def close(self) -> None:

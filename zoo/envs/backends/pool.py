@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, Arrays, EnvBatch, Step
+from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, VALID, Arrays, EnvBatch, Step
 from zoo.envs.backends.pool_import import import_envpool
 from zoo.envs.task import Task
 from zoo.errors import UsageError
@@ -43,7 +43,6 @@ class PoolBatch(EnvBatch):
         self.decoder = ActionDecoder(spaces)
         self.leaf = spaces.observation_leaves[0]
         self.pool: Any = None
-        self._moving: np.ndarray | None = None
         self.envpool = import_envpool(env_id in COMPARED)
         if env_id not in self.envpool.list_all_envs() or spaces.masked or self.leaf.path:
             raise UsageError(f"EnvPool cannot stand in for {env_id}. Use the gymnasium back end.")
@@ -67,35 +66,32 @@ class PoolBatch(EnvBatch):
             raise UsageError(f"EnvPool's {self.env_id} has other observations. Use the gymnasium back end.")
         return self._inputs(observations)
 
-    def send(self, actions: Any, active: Any = None) -> None:
-        decoded = self.decoder.batched(actions.cpu().numpy())
-        self._moving = None if active is None else active.nonzero()[0].astype(np.int32)
-        self.pool.send(decoded if self._moving is None else decoded[self._moving], self._moving)
-
-    def _results(self) -> list[np.ndarray]:
+    def _results(self, actions: np.ndarray, active: np.ndarray | None) -> list[np.ndarray]:
         """Observations, rewards, terminations and truncations. Those of an environment that stood still are 0."""
-        *results, info = self.pool.recv()
-        if self._moving is None:
-            return results
+        if active is None:
+            return self.pool.step(actions)[:4]
+        *results, info = self.pool.step(actions[active], active.nonzero()[0].astype(np.int32))
         padded = [np.zeros((self.size, *result.shape[1:]), result.dtype) for result in results]
         for whole, result in zip(padded, results, strict=True):
             whole[info["env_id"]] = result
         return padded
 
-    def receive(self) -> Step:
-        observations, rewards, terminated, truncated = self._results()
-        flags = np.ones((4, self.size), bool)
+    def step(self, actions: Any, active: Any = None) -> Step:
+        decoded = self.decoder.batched(actions.cpu().numpy())
+        observations, rewards, terminated, truncated = self._results(decoded, active)
+        flags = np.empty((4, self.size), bool)
+        flags[VALID] = True if active is None else active
         flags[TERMINATED] = terminated
         flags[TRUNCATED] = truncated
         flags[FRESH] = terminated | truncated
         inputs = self._inputs(observations)
-        finals = None
+        finals = {}
         if len(ended := flags[FRESH].nonzero()[0]):
             # Left alone, EnvPool would spend the next step on the reset and pass it off as a transition.
             finals = self._inputs(observations[ended])
             firsts, info = self.pool.reset(ended)
             inputs[self.leaf.key][info["env_id"]] = firsts
-        return Step(inputs, rewards[:, None], flags, finals, {})
+        return Step(inputs, rewards[:, None], flags, finals, [{}] * len(ended))
 
     def close(self) -> None:
         self.pool = None

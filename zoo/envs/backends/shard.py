@@ -33,6 +33,7 @@ class Shard:
         self.buffers = buffers
         self.seats = spaces.seats
         self.indices = indices
+        self.rows = slice(indices.start * self.seats, indices.stop * self.seats)
         self.decoder = ActionDecoder(spaces)
         self.is_trusted = task.is_trusted
         # With a stream of seeds for each environment, neither the others nor the number of workers affects its draws.
@@ -47,7 +48,7 @@ class Shard:
                 error.add_note(f"This was copy number {len(self.envs) + 1}. With num_envs=1, one copy does everything.")
             self.close()
             raise
-        rows = range(indices.start * self.seats, indices.stop * self.seats, self.seats)
+        rows = range(self.rows.start, self.rows.stop, self.seats)
         self.drivers = [driver_for(env, task, spaces, buffers, row) for env, row in zip(self.envs, rows, strict=True)]
 
     def restart(self, seeds: Mapping[int, int]) -> None:
@@ -67,7 +68,7 @@ class Shard:
     def step(self, auto_reset: bool) -> Infos:
         buffers, seats = self.buffers, self.seats
         start, stop = self.indices.start, self.indices.stop
-        actions = self.decoder.each(buffers.actions[start * seats : stop * seats])
+        actions = self.decoder.each(buffers.actions[self.rows])
         infos: Infos = {}
         with blaming_environment():
             for place in buffers.active[start:stop].nonzero()[0].tolist():

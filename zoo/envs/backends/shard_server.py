@@ -5,22 +5,22 @@ import os
 import pickle
 import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
 from zoo.base import processes
 from zoo.base.silence import reporting_silence
-from zoo.envs.backends.batch import Pilot
-from zoo.envs.backends.buffers import Infos, StepBuffers
-from zoo.envs.backends.flights import Flight, Log
+from zoo.envs.backends.batch import Chunk, PolicySnapshot
+from zoo.envs.backends.buffers import StepBuffers
+from zoo.envs.backends.chunks import roll_out
 from zoo.envs.backends.shard import Shard, close_copy
 from zoo.envs.task import Task
 from zoo.spaces.spaces import Spaces
 
 
-class ShardServer:
+class ShardServer(Shard):
     def __init__(
         self, recipe: bytes, spaces: dict[str, Any], size: int, path: str, uses_global_random: bool, indices: range
     ) -> None:
@@ -33,32 +33,20 @@ class ShardServer:
         self._for_life.enter_context(reporting_silence())
 
         self.task = Task.from_recipe(pickle.loads(recipe))
-        self.spaces = Spaces.from_json(spaces)
+        read_spaces = Spaces.from_json(spaces)
         with open(path, "r+b") as file:
-            buffers = StepBuffers(self.spaces, size, mmap.mmap(file.fileno(), 0))
-        self.shard = Shard(self.task, self.spaces, buffers, indices, uses_global_random)
+            buffers = StepBuffers(read_spaces, size, mmap.mmap(file.fileno(), 0))
+        super().__init__(self.task, read_spaces, buffers, indices, uses_global_random)
 
     def digest(self, ignoring: frozenset[str]) -> str:
         return self.task.contents().digest(ignoring)
 
-    def restart(self, seeds: Mapping[int, int]) -> None:
-        self.shard.restart(seeds)
-
-    def step(self, auto_reset: bool) -> Infos:
-        return self.shard.step(auto_reset)
-
-    def fly(self, pilot: Pilot, steps: int) -> Log | None:
-        flight = Flight(self.shard, pilot)
-        for _ in range(steps):
-            flight.advance()
-        return flight.log()
-
-    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        return self.shard.call(name, args, kwargs)
+    def roll_out(self, snapshot: PolicySnapshot, horizon: int) -> Chunk | None:
+        return roll_out(self, snapshot, horizon)
 
     @property
     def closers(self) -> list[Callable[[], None]]:
-        return [*(partial(close_copy, env) for env in self.shard.envs), _leave]
+        return [*(partial(close_copy, env) for env in self.envs), _leave]
 
 
 def _leave() -> None:

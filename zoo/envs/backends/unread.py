@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from zoo.envs.backends.batch import TERMINATED, TRUNCATED, Arrays, Step, checked
+from zoo.envs.backends.batch import Arrays, Outcomes, has_ended
 from zoo.envs.backends.buffers import numbers_in
-from zoo.spaces.checks import ValueCheck
 
 
 class UnreadStep(NamedTuple):
@@ -23,10 +22,6 @@ class UnreadStep(NamedTuple):
     """Those entries that have a value for each row."""
 
 
-def _stacked(arrays: Sequence[Arrays]) -> Arrays:
-    return {key: torch.stack([step[key] for step in arrays]) for key in arrays[0]}
-
-
 def _infos_on_host(steps: Sequence[UnreadStep]) -> list[dict[str, Any]]:
     infos = [dict(step.info) for step in steps]
     for key in {key for info in infos for key in info}:
@@ -37,26 +32,16 @@ def _infos_on_host(steps: Sequence[UnreadStep]) -> list[dict[str, Any]]:
     return infos
 
 
-def read_together(steps: Sequence[UnreadStep], check: ValueCheck) -> list[Step]:
+def read_together(steps: Sequence[UnreadStep]) -> Outcomes:
     """The number of waits for the device does not depend on the number of steps."""
     flags = torch.stack([step.flags for step in steps]).cpu()
     rewards = torch.stack([step.rewards for step in steps]).cpu()
-    ended = flags[:, TERMINATED] | flags[:, TRUNCATED]
-    finals = {key: values[ended] for key, values in _stacked([step.reached for step in steps]).items()}
-    inputs = {key: values.flatten(0, 1) for key, values in _stacked([step.inputs for step in steps]).items()}
-    checked(Step(inputs, rewards, flags, finals, {}), check)
-
-    read = []
-    first_final = 0
-    for index, (step, info) in enumerate(zip(steps, _infos_on_host(steps), strict=True)):
-        rows = ended[index].nonzero()[:, 0].tolist()
-        own_finals = {key: values[first_final : first_final + len(rows)] for key, values in finals.items()}
-        first_final += len(rows)
-        infos = final_infos(info, rows)
-        read.append(Step(step.inputs, rewards[index], flags[index], own_finals if rows else None, infos))
-    return read
-
-
-def final_infos(columns: Mapping[str, Any], rows: list[int]) -> dict[int, dict[str, float]]:
-    lists = {key: values[rows].tolist() for key, values in columns.items()}
-    return {row: numbers_in({key: values[place] for key, values in lists.items()}) for place, row in enumerate(rows)}
+    finals = []
+    infos = []
+    for step, columns, ended in zip(steps, _infos_on_host(steps), has_ended(flags), strict=True):
+        if rows := ended.nonzero()[:, 0].tolist():
+            finals.append({key: values[ended] for key, values in step.reached.items()})
+            lists = {key: values[rows].tolist() for key, values in columns.items()}
+            infos += [numbers_in({key: values[place] for key, values in lists.items()}) for place in range(len(rows))]
+    keys = finals[0] if finals else ()
+    return Outcomes(rewards, flags, {key: torch.cat([final[key] for final in finals]) for key in keys}, infos)

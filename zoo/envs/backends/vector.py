@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
-from zoo.envs.backends.batch import GET_STATE, SET_STATE, Arrays, EnvBatch, Step, step_check
+from zoo.envs.backends.batch import GET_STATE, SET_STATE, Arrays, EnvBatch, Outcomes, Step, step_check
 from zoo.envs.backends.unread import UnreadStep, read_together
 from zoo.envs.objects import blaming_environment, innermost
 from zoo.envs.randomness import seed_globals
@@ -18,7 +18,7 @@ from zoo.envs.vectors import autoreset_mode, mask_getter, plain_observations, re
 from zoo.errors import UsageError, quoted, tell
 from zoo.spaces.actions import ActionDecoder, ActionPart
 from zoo.spaces.arrays import as_array, as_rows, holds_numbers
-from zoo.spaces.checks import require_reward_size
+from zoo.spaces.checks import require_finite_rewards, require_reward_size
 from zoo.spaces.leaves import Leaf, assemble
 from zoo.spaces.masks import LATE_MASK, MASK, mask_in
 from zoo.spaces.spaces import Spaces
@@ -123,19 +123,16 @@ class VectorBatch(EnvBatch):
         self.check(self._latest)
         return self._latest
 
-    def send(self, actions: Any, active: Any = None) -> None:
-        if active is not None:  # Only whole episodes can be cut short, because they all restart afterwards.
-            self._steps_left -= 1
+    def _decoded(self, actions: Tensor) -> Any:
         if self.device is None:
-            self._actions = self.decoder.batched(actions.cpu().numpy())
-        else:
-            rows = actions.to(self.device)
-            parts = (decode_tensor(part, rows) for part in self.decoder.parts)
-            self._actions = assemble(self.spaces.action, parts, self.size, lambda shape, _: rows.new_zeros(shape))
+            return self.decoder.batched(actions.cpu().numpy())
+        rows = actions.to(self.device)
+        parts = (decode_tensor(part, rows) for part in self.decoder.parts)
+        return assemble(self.spaces.action, parts, self.size, lambda shape, _: rows.new_zeros(shape))
 
-    def _step(self) -> tuple[Any, Any, Tensor, Tensor, Mapping[str, Any]]:
+    def _step(self, actions: Any) -> tuple[Any, Any, Tensor, Tensor, Mapping[str, Any]]:
         """The environment's step, in Gymnasium's form."""
-        observations, *results, info = self._step_env(self._actions)
+        observations, *results, info = self._step_env(actions)
         if len(results) == 3 and _is_privileged(results[0]) and _as_tensor(results[1], "done flag").is_floating_point():
             del results[0]
         rewards, *flags = results
@@ -184,13 +181,35 @@ class VectorBatch(EnvBatch):
         }
 
     @property
-    def can_defer_reading(self) -> bool:
+    def _checks_late(self) -> bool:
         """A discrete value outside its space would break a network, so those are checked at every step."""
         return self.device is not None and all(isinstance(leaf.space, Box) for leaf in self.spaces.observation_leaves)
 
-    def receive_unread(self) -> UnreadStep:
+    def step(self, actions: Any, active: Any = None) -> Any:
+        """Without `active` it gives an `UnreadStep`."""
+        if active is not None:  # Only whole episodes can be cut short, because they all restart afterwards.
+            self._steps_left -= 1
+        step = self._unread_step(self._decoded(actions))
+        if not self._checks_late:
+            self.check(step.inputs)
+        if active is None:
+            return step
+        counts = self._flags(active)  # The others cannot stand still, so their steps are void.
+        outcomes = self.gather([step._replace(rewards=step.rewards * counts[:, None], flags=step.flags & counts)])
+        finals = {key: values.cpu().numpy() for key, values in outcomes.finals.items()}
+        return Step(step.inputs, outcomes.rewards[0].numpy(), outcomes.flags[0].numpy(), finals, outcomes.infos)
+
+    def gather(self, steps: Sequence[Any]) -> Outcomes:
+        outcomes = read_together(steps)
+        require_finite_rewards(outcomes.rewards)
+        if self._checks_late:
+            self.check({key: torch.cat([step.inputs[key] for step in steps]) for key in steps[0].inputs})
+        self.check(outcomes.finals)
+        return outcomes
+
+    def _unread_step(self, actions: Any) -> UnreadStep:
         with blaming_environment():
-            observations, rewards, terminated, truncated, info = self._step()
+            observations, rewards, terminated, truncated, info = self._step(actions)
             inputs = self._inputs(observations, info)
         valid = ~self._resetting
         terminated = terminated & valid
@@ -215,12 +234,6 @@ class VectorBatch(EnvBatch):
         flags = torch.stack([terminated, truncated, valid, fresh])
         return UnreadStep(inputs, rewards, flags, reached, self._info_columns(info.get("final_info", info)))
 
-    def read(self, steps: Sequence[UnreadStep]) -> list[Step]:
-        return read_together(steps, self.check)
-
-    def receive(self) -> Step:
-        return self.read([self.receive_unread()])[0]
-
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         env = innermost(self.env)
         with blaming_environment():
@@ -236,7 +249,7 @@ class VectorBatch(EnvBatch):
         with blaming_environment():
             getattr(innermost(self.env), SET_STATE)(states[0])
 
-    def drawn_env(self) -> Any:
+    def first_env(self) -> Any:
         return self.env
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ import mmap
 import os
 import pickle
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import pairwise
@@ -13,9 +13,9 @@ from typing import Any
 from zoo.base.phases import ENVIRONMENT
 from zoo.base.processes import ONE_THREAD
 from zoo.base.workers import Patience, Worker, close_all
-from zoo.envs.backends.batch import Arrays, EnvBatch, Flown, Pilot, Step, checked, step_check
+from zoo.envs.backends.batch import Arrays, Chunk, EnvBatch, PolicySnapshot, Step, checked, step_check
 from zoo.envs.backends.buffers import Infos, StepBuffers
-from zoo.envs.backends.flights import Flight, check_log, joined
+from zoo.envs.backends.chunks import joined, roll_out
 from zoo.envs.backends.shard import Shard
 from zoo.envs.backends.shard_server import ShardServer
 from zoo.envs.survey import Survey
@@ -24,8 +24,8 @@ from zoo.errors import UsageError, ZooError
 
 PATIENCE = Patience(before_interrupting=1, before_killing=4)
 """A step may end by itself. One that is stuck must not keep a run from leaving within ten seconds of a signal."""
-SLOWEST_FLYING_STEP = 5e-3
-"""Seconds. With slower steps, the wait for a worker at the end of a flight would look like a stuck environment."""
+SLOWEST_UNWATCHED_STEP = 5e-3
+"""Seconds. With slower steps, the wait for a worker at the end of a rollout would look like a stuck environment."""
 _VARIABLES = ONE_THREAD | {"PYTHONWARNINGS": "ignore,always:The environment failed to close"}
 
 
@@ -53,8 +53,6 @@ class WorkerBatch(EnvBatch):
         """With the environments that each one steps."""
         self.shards: list[Shard] = []
         self._started = False
-        self._auto_reset = True
-        self._flights: list[Flight] = []
         self._has_lost_episodes = False
         try:
             for indices in others:
@@ -125,57 +123,55 @@ class WorkerBatch(EnvBatch):
         self.check(self.buffers.inputs)
         return self.buffers.copy_inputs()
 
-    def send(self, actions: Any, active: Any = None) -> None:
+    def step(self, actions: Any, active: Any = None) -> Step:
         self.buffers.prepare(actions, active)
-        self._auto_reset = active is None
-        self._ask("step", self._auto_reset)
-
-    def receive(self) -> Step:
+        self._ask("step", active is None)
         infos: Infos = {}
         for shard in self.shards:
-            infos |= shard.step(self._auto_reset)
+            infos |= shard.step(auto_reset=active is None)
         for worker in self.workers:
             infos |= worker.answer()
         return checked(self.buffers.outcome(infos), self.check)
 
     @property
-    def can_fly(self) -> bool:
-        return self.has_workers and self.found.step_seconds < SLOWEST_FLYING_STEP
+    def acts_in_workers(self) -> bool:
+        return self.has_workers and self.found.step_seconds < SLOWEST_UNWATCHED_STEP
 
-    def launch(self, pilot: Pilot, steps: int) -> None:
+    def roll_out(self, snapshot: PolicySnapshot, horizon: int, check: Callable[[], None]) -> Chunk:
+        def check_for_all() -> None:
+            try:
+                check()
+            except BaseException:
+                self.buffers.is_cancelled[:] = True
+                for worker in self.workers:
+                    worker.answer()  # It only finishes the step that it is in.
+                raise
+
         self.buffers.active[:] = True
-        self.buffers.is_called_off[:] = False
-        self._ask("fly", pilot, steps)
-        self._flights = [Flight(shard, pilot) for shard in self.shards]
+        self.buffers.is_cancelled[:] = False
+        self._ask("roll_out", snapshot, horizon)
+        chunk = joined(self._in_order([roll_out(shard, snapshot, horizon, check_for_all) for shard in self.shards]))
+        # A worker refuses what is not finite. The warning of values beyond their bounds comes from this process.
+        self.check({key: array.reshape(-1, *array.shape[2:]) for key, array in chunk.inputs.items()})
+        self.check(chunk.outcomes.finals)
+        return chunk
 
-    def advance(self) -> None:
-        for flight in self._flights:
-            flight.advance()
-
-    def land(self) -> Flown:
-        by_start = {flight.shard.indices.start: flight.log() for flight in self._flights}
-        by_start |= {indices.start: worker.answer() for worker, indices in self.workers.items()}
-        logs = [log for start in sorted(by_start) if (log := by_start[start])]
-        for log in logs:
-            check_log(log, self.check)
-        return joined(logs)
-
-    def call_off(self) -> None:
-        self.buffers.is_called_off[:] = True
-        for worker in self.workers:
-            worker.answer()
+    def _in_order(self, own_answers: list[Any]) -> list[Any]:
+        """Those of this process's shards and those of the workers, in the order of their rows."""
+        answers = {shard.indices.start: answer for shard, answer in zip(self.shards, own_answers, strict=True)}
+        answers |= {indices.start: worker.answer() for worker, indices in self.workers.items()}
+        return [answers[start] for start in sorted(answers)]
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         try:
             self._ask("call", name, args, kwargs)
         except (TypeError, pickle.PicklingError) as error:
             raise UsageError(f"These arguments cannot reach a worker process ({error}). Set workers=1.") from error
-        results = {shard.indices.start: shard.call(name, args, kwargs) for shard in self.shards}
-        results |= {indices.start: worker.answer() for worker, indices in self.workers.items()}
-        return [result for start in sorted(results) for result in results[start]]
+        answers = self._in_order([shard.call(name, args, kwargs) for shard in self.shards])
+        return [result for answer in answers for result in answer]
 
     def close(self) -> None:
-        self.buffers.is_called_off[:] = True
+        self.buffers.is_cancelled[:] = True
         with ExitStack() as stack:
             stack.callback(self._remove_file)
             stack.callback(close_all, self.workers)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zoo.envs.backends.batch import Arrays
+from zoo.envs.backends.batch import ACTIONS, Arrays
 
 
 def relu(values: np.ndarray) -> np.ndarray:
@@ -13,7 +13,7 @@ def relu(values: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class NumpyPilot:
+class NumpySnapshot:
     key: str
     mean: np.ndarray
     std: np.ndarray
@@ -28,12 +28,12 @@ class NumpyPilot:
     """[steps, rows, outputs]: the noise that is added to the outputs."""
     is_discrete: bool
 
-    def __call__(self, inputs: Arrays, step: int) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, inputs: Arrays, step: int) -> Arrays:
         with np.errstate(all="ignore"):  # As in torch. A run that diverges is reported after its update.
             outputs = self._outputs(inputs[self.key])
             noisy = outputs + self.offsets[step]
         actions = noisy.argmax(-1, keepdims=True).astype(np.float32) if self.is_discrete else noisy
-        return actions, outputs
+        return {ACTIONS: actions, "outputs": outputs}
 
     def _outputs(self, observations: np.ndarray) -> np.ndarray:
         standardised = (observations - self.mean) / self.std
