@@ -11,9 +11,8 @@ BOUND = 1.1
 
 def ppo(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     """−min(ρA, clip(ρ, 1 ± ε)·A)"""
-    # The minimum only ever caps ρ on the side that A favours; saying so halves the work of the backward pass.
-    cap = advantage.abs().mul_(clip).add_(advantage)
-    return -(log_ratio.exp() * advantage).clamp(max=cap)
+    ratio = log_ratio.exp()
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
 
 
 def smooth_ppo(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:

@@ -10,7 +10,7 @@ from gymnasium.spaces import Discrete
 import zoo
 from support import ON_POLICY, same_weights, small
 from zoo.base.team import ALONE
-from zoo.onpolicy.curiosity import Curiosity
+from zoo.exploration.curiosity import VisitCounts
 
 
 class Lock(gymnasium.Env):
@@ -43,7 +43,7 @@ def test_a_cell_pays_once_an_episode_and_less_the_more_episodes_reach_it():
     rollout = SimpleNamespace(ended=ended, valid=torch.ones_like(ended))
     third = 3**-0.5  # Three episodes reach cell 5.
     expected = torch.tensor([[third, third], [0, 1], [1, 0], [third, 0]])
-    torch.testing.assert_close(Curiosity(2).bonus(cells, rollout, ALONE), expected)
+    torch.testing.assert_close(VisitCounts(2).bonus(cells, rollout, ALONE), expected)
 
 
 def test_the_counts_and_their_critic_are_resumed():

@@ -14,7 +14,7 @@ from support import AGENTS, ON_POLICY, metrics_of, same_weights, small, trained
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
 from zoo.envs.tensor_cartpole import TensorCartPole
-from zoo.onpolicy.scouts import lesson, scouting, search
+from zoo.exploration.go_explore import aid, search, self_imitation
 
 BRIEF = {"steps": 160, "score_episodes": 2, "eval_episodes": 2}
 CONTINUOUS = {"env_args": {"continuous": True}}
@@ -59,15 +59,15 @@ def test_the_pretend_device_refuses_what_a_real_one_would(mistake, words, device
         mistake(torch.ones(2).to("mps"))
 
 
-def test_scouts_search_and_teach_there(device, monkeypatch):
-    monkeypatch.setattr(scouting, "FEWEST_STEPS", 1)
-    monkeypatch.setattr(scouting, "pstdev", lambda returns: -1e9)  # Any episode is a find.
-    tested = scouting.returns_elsewhere
-    monkeypatch.setattr(scouting, "returns_elsewhere", lambda *given: [1e12 for _ in tested(*given)])  # And holds up.
-    monkeypatch.setattr(scouting, "has_stalled", bool)
+def test_go_explore_searches_and_imitates_there(device, monkeypatch):
+    monkeypatch.setattr(aid, "FEWEST_STEPS", 1)
+    monkeypatch.setattr(aid, "pstdev", lambda returns: -1e9)  # Any episode is a find.
+    tested = aid.returns_elsewhere
+    monkeypatch.setattr(aid, "returns_elsewhere", lambda *given: [1e12 for _ in tested(*given)])  # And holds up.
+    monkeypatch.setattr(aid, "has_stalled", bool)
     monkeypatch.setattr(search, "FEWEST_EPISODES", 4)
-    monkeypatch.setattr(lesson, "CLONING_UPDATES", 2)
-    monkeypatch.setattr(lesson.Lesson, "is_mastered", lambda *_: False)
+    monkeypatch.setattr(self_imitation, "PRETRAINING_UPDATES", 2)
+    monkeypatch.setattr(self_imitation.SelfImitation, "is_mastered", lambda *_: False)
     with device:
         agent = small("ppo", "Masked", device="mps", **BRIEF | {"scouting": 0.2, "steps": 900})
         assert "scouted_return" in metrics_of(agent)[-1]

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -29,9 +30,14 @@ def ready(env="Wander", env_args=None, **settings):
     return agent
 
 
+def world_loss(agent):
+    batch = agent.sequences()
+    return agent.world(agent.policy, batch.observations, batch.steps, {})[0]
+
+
 def encoder_gradient(**settings):
     agent = ready(**PIXELS, **NO_TERMS | settings)
-    loss = agent.world(agent.policy, *agent.sequences()).total
+    loss = world_loss(agent)
     first_layer = agent.policy.encoder.convolutions[0].weight
     return torch.autograd.grad(loss, first_layer, materialize_grads=True)[0].abs().sum()
 
@@ -49,6 +55,24 @@ def encoder_gradient(**settings):
 )
 def test_each_term_alone_sends_gradient_to_the_encoders_first_layer(term):
     assert encoder_gradient(**term) > 0
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_the_actor_does_not_train_the_world_model_nor_the_bound_its_own_gaussian(continuous):
+    def gradient(loss_of, network):
+        torch.manual_seed(0)
+        return torch.autograd.grad(loss_of(), list(network.parameters()))
+
+    agent = ready(env_args={"continuous": continuous})
+    batch = agent.sequences()
+    agent.sequences = lambda: batch
+    for network in (agent.policy.transition, agent.policy.outcome_head):
+        torch.testing.assert_close(
+            gradient(lambda: agent.loss(batch, {}), network), gradient(lambda: world_loss(agent), network)
+        )
+    usual = gradient(lambda: world_loss(agent), agent.world.club)
+    agent.world.settings = replace(agent.settings, compression=100)
+    torch.testing.assert_close(gradient(lambda: world_loss(agent), agent.world.club), usual)
 
 
 def test_a_watching_decoder_sends_none():
@@ -125,7 +149,7 @@ def test_nothing_after_an_imagined_termination_counts():
         agent.begin_learning()
         agent.policy.outcome_head.output.bias.data[1] = -1000
         torch.manual_seed(0)
-        return agent.behaviour(agent.policy, torch.randn(8, sum(agent.policy.sizes)), ALONE)[:2]
+        return agent.behaviour(agent.policy, torch.randn(8, sum(agent.policy.sizes)), ALONE, {})
 
     torch.testing.assert_close(losses(1), losses(6))
 
@@ -139,7 +163,7 @@ def test_imagined_values_tell_a_time_limit_from_a_termination(terminates, low, h
 
 def test_sequences_stay_within_an_episode():
     agent = ready("Counting", minibatch=200, sequence_length=6, learning_rate=0)
-    observations, steps = agent.sequences()
+    observations, steps, *_ = agent.sequences()
     counts = agent.policy.senses.vectors.vectors[0].moments.restore(observations.vectors)[..., 0].round()
     assert (counts.diff() == 1)[steps[REAL]].all() and not steps[REAL].all()
 
@@ -209,13 +233,13 @@ def test_saliency_lights_up_the_dot_that_pays_and_not_an_equally_bright_one():
     saliency = Saliency(3, 8, 8)
     optimiser = FlatAdam(saliency.parameters(), 10.0, ALONE)
     every = torch.arange(64)
-    for _ in range(400):
+    for step in range(400):
         frames = 0.3 * torch.randn(64, 1, 3, 8, 8)
         paying, idle = torch.randint(8, (2, 2, 64))
         frames[every, 0, 0, *paying] += 4
         frames[every, 0, 1, *idle] += 4
         rewards = (paying[0, :, None] - 3.5) / 2.3
-        loss, error = saliency.loss(frames, rewards, torch.ones(64, 1, dtype=torch.bool))
+        loss, error = saliency.loss(frames, rewards, torch.ones(64, 1, dtype=torch.bool), step % 4)
         optimiser.minimise(loss, 0.02)
     maps = saliency(frames)[:, 0, 0]
     assert error < 0.1
@@ -234,7 +258,7 @@ def test_the_saliency_map_learns_from_its_own_loss_alone():
     untrained = small("dpi", "Wander", **PIXELS, saliency=True).policy.senses.camera.saliency
     agent = ready(**PIXELS, saliency=True)
     assert not torch.equal(agent.saliency.filters.weight, untrained.filters.weight)
-    loss = agent.world(agent.policy, *agent.sequences()).total
+    loss = world_loss(agent)
     assert torch.autograd.grad(loss, agent.saliency.filters.weight, allow_unused=True) == (None,)
 
 

@@ -9,8 +9,8 @@ from support import metrics_of, same_weights, small, trained
 from zoo.collect.rollout import Episode
 from zoo.policy import JOB
 from zoo.testing.probes import Probe, floats
+from zoo_agents.epo.agent import repulsion
 from zoo_agents.epo.genetics import MASTER, NEW, cross, mutation_sizes, next_generation, pick_parents
-from zoo_agents.epo.learner import repulsion
 from zoo_agents.epo.settings import EPOSettings
 
 RISING = np.arange(8.0)
@@ -25,24 +25,24 @@ def bred(fitness=RISING, migrate=False, **settings):
     return next_generation(np.eye(len(fitness)), fitness, migrate, EPOSettings(**settings), rng())
 
 
-def spy(agent, part, method):
-    """Keep the arguments and result of each call to a method of one of the agent's parts."""
-    agent.begin_learning()
-    original, calls = getattr(getattr(agent, part), method), []
+def spy(agent, method):
+    """Keep the arguments and result of each call to a method."""
+    original, calls = getattr(agent, method), []
 
     def keeping(*arguments):
         calls.append((*arguments, original(*arguments)))
         return calls[-1][-1]
 
-    setattr(getattr(agent, part), method, keeping)
+    setattr(agent, method, keeping)
     return calls
 
 
 def own_and_borrowed(agent):
     """The first cycle's batch, split where the master's borrowed samples begin."""
-    estimated, learned = spy(agent, "estimator", "estimate"), spy(agent, "learner", "learn")
+    calls = spy(agent, "learn")
     agent.train()
-    batch, count = learned[0][0], int(estimated[0][0].valid.sum())
+    batch, rollout, *_ = calls[0]
+    count = int(rollout.valid.sum())
     return batch.map(lambda column: column[:count]), batch.map(lambda column: column[count:])
 
 
@@ -75,14 +75,16 @@ def test_the_gate_opens_on_a_real_difference():
 
 def test_the_masters_targets_hold_the_tasks_reward_alone():
     settings = {"diversity": 100, "curiosity": 1, "gene_spread": 2, "evolve_every": 0, "steps": 1000}
-    agent = small("epo", "Steady", {"terminates": True, "length": 1}, **settings)
-    calls = spy(agent, "learner", "learn")
+    agent = small("epo", "Steady", {"terminates": True, "length": 1}, normalise_advantages="none", **settings)
+    calls = spy(agent, "learn")
     agent.train()
     batch = calls[1][0]
     by_master = batch.genes == MASTER
     torch.testing.assert_close(batch.returns[by_master], torch.ones(int(by_master.sum()), 1))
     assert (batch.returns[~by_master] - 1).abs().max() > 0.01
-    assert not batch.curiosity_share[by_master].any() and batch.curiosity_share[~by_master].all()
+    own = slice(int(calls[1][1].valid.sum()))
+    is_curious = ~torch.isclose(batch.advantages, (batch.returns - batch.values)[:, 0], atol=1e-6)
+    assert torch.equal(is_curious[own], ~by_master[own])
 
 
 def test_children_of_the_fittest_replace_the_rest_and_the_master_stays():
@@ -172,7 +174,7 @@ def test_a_refused_step_does_not_stall_evolution():
 
 def test_the_episode_form_plays_every_gene_on_the_same_seeds_in_a_full_batch():
     agent = small("epo", "Counting", collection="episodes", population=4, episodes=6, num_envs=4, master=False)
-    calls = spy(agent, "estimator", "estimate")
+    calls = spy(agent, "make_batch")
     rows = metrics_of(agent)
     assert all(len(set(row["fitness"])) == 1 for row in rows) and rows[0]["fitness"] != rows[1]["fitness"]
     assert calls[0][0].valid.float().mean() > 0.8
@@ -194,7 +196,9 @@ def test_the_master_borrows_as_many_samples_as_it_has_with_one_step_targets():
 
 
 def test_a_borrowed_samples_importance_is_the_masters_probability_over_the_followers():
-    agent = small("epo", gene_spread=1, population=2, learning_rate=0, steps=200, evolve_every=0)
+    agent = small(
+        "epo", gene_spread=1, population=2, learning_rate=0, steps=200, normalise_advantages="none", evolve_every=0
+    )
     _, borrowed = own_and_borrowed(agent)
     policy, features = agent.policy, borrowed.inputs["actor/vector"]
     master, follower = (
@@ -203,7 +207,8 @@ def test_a_borrowed_samples_importance_is_the_masters_probability_over_the_follo
         .gather(1, borrowed.actions.long())[:, 0]
         for gene in policy.genes
     )
-    torch.testing.assert_close(borrowed.importance, (master / follower).clamp(max=5).detach())
+    importance = borrowed.advantages / (borrowed.returns - borrowed.values)[:, 0]
+    torch.testing.assert_close(importance, (master / follower).clamp(max=5).detach())
 
 
 def distinct_policies(policy):
@@ -231,7 +236,7 @@ def test_genes_may_start_as_one_policy_and_still_come_to_differ(conditioning, al
 def test_a_replaced_gene_is_still_trained_and_starts_without_old_moments():
     agent = small("epo", learn_genes=True, unit_genes=False, evolve_every=0, evaluations=0, optimiser="adam")
     agent.train()
-    optimiser, genes = agent.learner.optimiser, agent.policy.genes
+    optimiser, genes = agent.optimisers["actor"], agent.policy.genes
     place = next(index for index, parameter in enumerate(optimiser.parameters) if parameter is genes)
     before = genes.detach().clone()
     agent._evolve()
@@ -281,19 +286,17 @@ def test_the_diversity_bonus_makes_genes_differ_and_stays_out_of_fitness():
 
 def test_the_bonus_is_off_for_a_cycle_at_first_and_after_the_genes_change():
     agent = small("epo", "Steady", diversity=1, evolve_every=3, steps=700)
-    calls = spy(agent, "estimator", "estimate")
+    calls = spy(agent, "make_batch")
     agent.train()
     assert [bool((rewards != 1).any()) for _, rewards, *_ in calls[:5]] == [False, True, True, False, True]
 
 
 def test_self_prediction_learns_and_its_slow_copies_trail():
     agent = small("epo", spr=1, steps=3000, evaluations=0)
-    calls = spy(agent, "learner", "predict")
     start = agent.policy.predictor.slow_project.weight.clone()
-    agent.train()
-    added = [prediction.auxiliary_loss.item() for _, prediction in calls]
+    errors = [row["spr_loss"] for row in metrics_of(agent)]
     predictor = agent.policy.predictor
-    assert np.mean(added[-10:]) < np.mean(added[:10]) / 2
+    assert np.mean(errors[-2:]) < np.mean(errors[:2]) / 2
     assert 0 < (predictor.slow_project.weight - start).norm() < (predictor.project.weight - start).norm()
 
 

@@ -65,8 +65,8 @@ def test_a_run_with_a_frozen_layer_resumes_with_its_moments(optimiser):
     agent.policy.actor.body.requires_grad_(False)
     agent.train(out="run")
     resumed = zoo.resume("run", steps=agent.history.steps + 256)
-    assert resumed.learner.optimiser.steps == agent.learner.optimiser.steps
-    assert torch.equal(resumed.learner.optimiser.second, agent.learner.optimiser.second)
+    assert resumed.optimisers["actor"].steps == agent.optimisers["actor"].steps
+    assert torch.equal(resumed.optimisers["actor"].second, agent.optimisers["actor"].second)
     resumed.policy.actor.body.requires_grad_(False)
     resumed.train()
     assert torch.equal(resumed.policy.actor.body.layers[0].weight, agent.policy.actor.body.layers[0].weight)

@@ -6,7 +6,7 @@ import torch
 import zoo
 from sb3_models import cartpole_zip
 from support import AGENTS, metrics_of, same_weights, small, toy
-from zoo.offpolicy.rehearsal import Rehearsal
+from zoo.offpolicy.cloning import CloningWeight
 from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED
 from zoo.training import imitation
 
@@ -105,7 +105,7 @@ def test_the_value_of_an_episode_that_timed_out_looks_past_its_end():
     assert values == pytest.approx([10, (1.9 + 1) / 2], rel=0.1)
 
 
-def test_replay_holds_each_demonstrated_step_and_a_resumed_run_still_rehearses():
+def test_replay_holds_each_demonstrated_step_and_a_resumed_run_still_clones():
     agent = small("dqn", "Counting", **NO_SCORES)
     episodes = zoo.rollouts(agent, 30, deterministic=False)
     agent.imitate(episodes)
@@ -121,21 +121,21 @@ def test_replay_holds_each_demonstrated_step_and_a_resumed_run_still_rehearses()
     agent.train(64, out="run")
     resumed = zoo.resume("run").replay
     assert torch.equal(resumed.demonstrations.actions, replay.demonstrations.actions)
-    assert resumed.rehearsal == replay.rehearsal != Rehearsal()
+    assert resumed.cloning_weight == replay.cloning_weight != CloningWeight()
 
 
-def test_rehearsal_fades_only_on_good_episodes_and_late_enough_and_returns_after_a_setback():
-    rehearsal = Rehearsal()
+def test_the_cloning_loss_fades_only_on_good_episodes_and_late_enough_and_returns_after_a_setback():
+    cloning = CloningWeight()
 
     def weight_after(returns, progress):
         for _ in range(30):
-            rehearsal.update(returns, progress)
-        return rehearsal.weight
+            cloning.update(returns, progress)
+        return cloning.weight
 
-    rehearsal.update([180, 220] * 8, 0)
+    cloning.update([180, 220] * 8, 0)
     assert weight_after([], 1) == weight_after([195] * 8, 1) == 1
     assert 0.01 < weight_after([210] * 8, 0.3) < 0.2
-    assert weight_after([210] * 8, 0.8) < 0.01 and rehearsal.has_faded
+    assert weight_after([210] * 8, 0.8) < 0.01 and cloning.has_faded
     assert weight_after([100] * 8, 0.9) == 1
 
 

@@ -7,7 +7,7 @@ from torch import nn
 from support import ON_POLICY, small, trained
 from zoo.nn.layers import MLP
 from zoo.onpolicy import agent as on_policy
-from zoo.onpolicy.held_noise import WithNoise
+from zoo.onpolicy.noise import WithNoise
 from zoo.onpolicy.numpy_actor import NumpyActor
 from zoo.policy import JOB
 

@@ -59,4 +59,4 @@ def test_another_optimiser_starts_without_the_old_ones_moments(old, new):
     agent = small("ppo", optimiser=old, **UNSCORED)
     agent.train()
     with_settings(agent, optimiser=new)
-    assert not torch.any(agent.learner.optimiser.second)
+    assert not torch.any(agent.optimisers["actor"].second)

@@ -57,8 +57,8 @@ def test_the_weights_that_acted_reproduce_the_stored_probabilities(env, env_args
     agent = scrambled(env, env_args, sequence_length=3, depth=2)
     for rollout in rollouts(agent, 10, 10):
         batch = agent.batch_maker.make(rollout)
-        log_probs, _ = agent.learner.head.score(agent.learner.predict(batch).outputs, batch.actions)
-        assert batch.where_valid(log_probs - batch.log_probs).abs().max() < 1e-3
+        agent.loss(batch, metrics := {})
+        assert metrics["kl"] < 1e-8  # One log-probability that was off by 0.001 would give more.
 
 
 def test_values_do_not_depend_on_where_sequences_are_cut():

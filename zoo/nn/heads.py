@@ -29,15 +29,15 @@ class Spread(NamedTuple):
     std: Tensor | None = None
 
 
-def squashed_gaussian(outputs: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def squashed_gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
     """A differentiable sample of tanh(N(mean, std²)) and its log-probability. [..., 2·width] -> [..., width], [...]"""
     mean, log_std = outputs.chunk(2, -1)
-    noise = torch.randn_like(mean) if noise is None else noise
     log_std = log_std.clamp(*SQUASHED_LOG_STD_RANGE)
-    raw = torch.addcmul(mean, noise, log_std.exp())
-    # −ln(1 − tanh² u) = 2·(u + softplus(−2u) − ln 2), which stays finite where tanh rounds to 1.
-    fixed = noise.square().mul_(-0.5).sub_(math.log(2 * math.pi) / 2 + 2 * math.log(2))
-    return raw.tanh(), (fixed - log_std).add(raw - functional.softplus(raw, beta=-2) * 2, alpha=2).sum(-1)
+    noise = torch.randn_like(mean)
+    raw = mean + noise * log_std.exp()
+    log_density = -(noise.square() + math.log(2 * math.pi)) / 2 - log_std
+    log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))  # ln(1 − tanh²), finite where tanh rounds to 1.
+    return raw.tanh(), (log_density - log_slope).sum(-1)
 
 
 def squashed_spread(mean: Tensor, std: Tensor) -> Spread:

@@ -1,5 +1,6 @@
 """Plain building blocks."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -152,6 +153,10 @@ class PolyakAverage:
     """Moves an averaged copy towards its original: slow ← decay·slow + (1 − decay)·fast."""
 
     def __init__(self, slow: nn.Module, fast: nn.Module, decay: float) -> None:
+        """If a user has put a layer into the original, the copy is made again, or it would compute something else."""
+        if list(map(type, slow.modules())) != list(map(type, fast.modules())):
+            for name, child in fast.named_children():
+                setattr(slow, name, copy.deepcopy(child).requires_grad_(False))
         self.slow: list[Tensor] = list(slow.parameters())
         self.fast: list[Tensor] = list(fast.parameters())
         self.decay = decay

@@ -10,10 +10,13 @@ from torch import Tensor
 from zoo.agent import Agent, Budget
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
+from zoo.nn.gradients import Rates, minimise
+from zoo.nn.layers import PolyakAverage
+from zoo.nn.optimiser import FlatAdam
+from zoo.offpolicy.cloning import Cloning, CloningWeight
 from zoo.offpolicy.demonstrations import DemonstratedReplay, as_cycles
-from zoo.offpolicy.rehearsal import Rehearsal
 from zoo.offpolicy.settings import ReplaySettings
-from zoo.policy import Actor, Policy
+from zoo.policy import Actor, Policy, Tensors
 from zoo.spaces.actions import ActionDecoder
 from zoo.training.imitation import Demonstrations
 
@@ -23,14 +26,28 @@ PolicyT = TypeVar("PolicyT", bound=Policy)
 
 class ReplayAgent(Agent[SettingsT, PolicyT]):
     policy_parts = ("encoder",)
+    optimisers: dict[str, FlatAdam]
+    """A subclass makes these and the `averages` in `prepare`."""
+    averages: list[PolyakAverage]
 
     @abstractmethod
     def explorer(self, budget: Budget) -> Actor:
         """How to act in this cycle."""
 
     @abstractmethod
-    def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
-        """Take that many gradient steps on samples of `self.replay`, and give metrics."""
+    def learn(self, updates: int, rate: float) -> Tensors:
+        """Call `gradient_step` that many times on samples of `self.replay`, and give metrics."""
+
+    @abstractmethod
+    def loss(self, batch: Any, metrics: Tensors) -> Tensor:
+        """The one number that learning minimises, on a minibatch."""
+
+    def gradient_step(self, batch: Any, rates: Rates) -> Tensors:
+        """One step down the gradient of `loss`, by the optimisers in `rates`. It gives the metrics."""
+        metrics = minimise(self.loss, batch, self.optimisers, rates)
+        for average in self.averages:
+            average.step()
+        return metrics
 
     def prepare(self) -> None:
         settings = self.settings
@@ -53,7 +70,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
 
     def keep_demonstrations(self, episodes: Rollout, demonstrations: Demonstrations, has_rewards: bool) -> None:
         self.replay.demonstrations = demonstrations
-        self.replay.rehearsal = Rehearsal()
+        self.replay.cloning_weight = CloningWeight()
         if not has_rewards:
             return
         spaces = self.survey.spaces
@@ -64,32 +81,14 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
             }
             self.replay.add(replace(cycle, inputs=cycle.inputs | states))
 
-    @property
-    def is_rehearsing(self) -> bool:
-        return self.replay.demonstrations is not None and not self.replay.rehearsal.has_faded
-
-    @property
-    def rehearsal_shape(self) -> tuple[int, int]:
-        """The rows and steps of a minibatch of demonstrations."""
-        return self.settings.minibatch, 1
-
-    def rehearsal_weight(self, typical_return: float) -> float:
-        """What brings the loss of cloning to the scale of the agent's own."""
-        return 1.0
-
-    def with_rehearsal(self, loss: Tensor) -> Tensor:
-        """Add the fading loss of cloning, if there are demonstrations.
-
-        Without it, values that are still wrong for the actions that no teacher took would soon undo the clone.
-        """
+    def cloning(self, steps: int) -> Cloning | None:
+        """A minibatch of demonstrated sequences for the behaviour-cloning loss, until that has faded."""
         demonstrations = self.replay.demonstrations
-        if demonstrations is None or not self.is_rehearsing:
-            return loss
-        rows, steps = self.rehearsal_shape
-        indices = demonstrations.windows(torch.randint(len(demonstrations), (rows,)), steps)
-        cloning = demonstrations.losses(self.policy, indices, self.policy.initial_memory(rows))
-        weight = self.replay.rehearsal.weight * self.rehearsal_weight(demonstrations.typical_return)
-        return loss + weight * (cloning.action + cloning.spread)
+        if demonstrations is None or self.replay.cloning_weight.has_faded:
+            return None
+        starts = torch.randint(len(demonstrations), (self.settings.minibatch,))
+        weight = torch.tensor(self.replay.cloning_weight.weight, device=self.team.device)
+        return Cloning(demonstrations.windows(starts, steps, self.team.device), weight)
 
     def collect_rollout(self, collector: Collector, budget: Budget) -> Rollout:
         return collector.collect(self.explorer(budget), self.affordable(collector, budget, self.settings.horizon))
@@ -101,7 +100,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         self.update_reward_unit(rollout)
         self.observe(rollout)
         if self.replay.demonstrations:
-            self.replay.rehearsal.update([episode.reward for episode in rollout.episodes], budget.progress)
+            self.replay.cloning_weight.update([episode.reward for episode in rollout.episodes], budget.progress)
         if self._is_too_early(budget):
             return {}
         # The same in every process, and fractions carry over from one cycle to the next.
@@ -113,4 +112,5 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         return {name: value.item() for name, value in metrics.items()} | {"learning_rate": rate, "updates": updates}
 
     def learning_state(self) -> dict[str, Any]:
-        return {"replay": self.replay}
+        optimisers = {f"{name}_optimiser": optimiser for name, optimiser in self.optimisers.items()}
+        return {"replay": self.replay} | optimisers

@@ -1,4 +1,4 @@
-"""A replay buffer that takes demonstrations, and keeps them for rehearsal after its ring has moved on."""
+"""A replay buffer that takes demonstrations, and keeps them for cloning after its ring has moved on."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from zoo.collect.rollout import Rollout
-from zoo.offpolicy.rehearsal import Rehearsal
+from zoo.offpolicy.cloning import CloningWeight
 from zoo.offpolicy.replay import Replay
 from zoo.training.imitation import Demonstrations
 
@@ -52,17 +52,17 @@ def as_cycles(episodes: Rollout, rows: int, horizon: int) -> Iterator[Rollout]:
 
 class DemonstratedReplay(Replay):
     demonstrations: Demonstrations | None = None
-    rehearsal: Rehearsal
+    cloning_weight: CloningWeight
     """It comes with the demonstrations."""
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
         if self.demonstrations:
             state["demonstrations"] = self.demonstrations.state_dict()
-            state["rehearsal"] = self.rehearsal.state_dict()
+            state["rehearsal"] = self.cloning_weight.state_dict()
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.demonstrations = Demonstrations(**state["demonstrations"]) if "demonstrations" in state else None
-        self.rehearsal = Rehearsal(**state.get("rehearsal", {}))
+        self.cloning_weight = CloningWeight(**state.get("rehearsal", {}))

@@ -12,6 +12,7 @@ from zoo.collect.rollout import Rollout
 from zoo.errors import UsageError, tell
 from zoo.nn.encoders import Encoder
 from zoo.offpolicy.agent import PolicyT, ReplayAgent
+from zoo.offpolicy.cloning import Cloning
 from zoo.offpolicy.hindsight import Hindsight, as_info_column, computes_rewards
 from zoo.offpolicy.replay import ACTION, INFO, REAL, REWARD, TERMINATED
 from zoo.offpolicy.settings import TransitionSettings
@@ -31,10 +32,13 @@ class Transitions(NamedTuple):
     """The target for each is `reward + discount · value(following)`."""
 
     now: Tensors
+    """The observations, both raw and as the encoder has prepared them."""
     action: Tensor
     reward: Tensor
     discount: Tensor
     following: Tensors
+    cloning: Cloning | None
+    """If the agent began as a clone."""
 
 
 class TransitionAgent(ReplayAgent[SettingsT, PolicyT]):
@@ -84,7 +88,7 @@ class TransitionAgent(ReplayAgent[SettingsT, PolicyT]):
             for part in (slice(first, first + size) for first in range(0, len(starts), size)):
                 before, after = ({key: value[part] for key, value in table.items()} for table in (now, following))
                 action, reward, discount = (column[part] for column in columns)
-                yield Transitions(before, action, reward, discount, after)
+                yield Transitions(before, action, reward, discount, after, self.cloning(steps=1))
 
     def _shifted_pictures(self, observations: Tensors) -> Tensors:
         if not (max_shift := self.settings.shift):

@@ -93,15 +93,14 @@ class AdvantageEstimator:
                 self._critic_memory = features.memory[-1]
 
         advantages, returns = self._advantages(rollout, rewards * rollout.valid[..., None], values, next_values)
-        log_probs = rollout.notes.get("log_probs")
-        if log_probs is None:
-            log_probs, _ = policy.head.score(rollout.notes["outputs"], rollout.actions)
+        log_probs, _ = policy.head.score(rollout.notes["outputs"], rollout.actions)
         batch = Batch(
             inputs=inputs,
             memory=memory,
             actions=rollout.actions,
             log_probs=log_probs,
             advantages=advantages.sum(-1),
+            entropy_weight=torch.full_like(log_probs, self.settings.entropy),
             returns=returns,
             values=values,
             valid=rollout.valid,

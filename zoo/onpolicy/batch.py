@@ -1,14 +1,16 @@
 """The samples that PPO learns from, and how they are dealt into minibatches."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor
 
 from zoo.base.team import Team
+from zoo.losses import explained_variance
+from zoo.nn.normalisers import RunningMoments
 from zoo.policy import Tensors
 
 
@@ -21,11 +23,11 @@ class Pace(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Samples:
-    """Tensors that share their first axis, and so can be shuffled together.
+class Batch:
+    """Steps of experience with their advantages. An agent that needs more of each step adds fields in a subclass.
 
-    They start in a rollout's shape, [T, N]. `as_samples` turns that into [samples], or for networks with memory into
-    [sequences, steps].
+    The tensors start in a rollout's shape, [T, N]. `as_samples` turns that into [samples], or for networks with
+    memory into [sequences, steps].
     """
 
     inputs: Tensors
@@ -34,9 +36,21 @@ class Samples:
     """The networks' memory at the start of each sequence. Empty without memory."""
     valid: Tensor | None
     """False for padding and for steps in which nothing happened. None if every step is valid."""
+    actions: Tensor
+    log_probs: Tensor
+    """Of those actions, under the policy that took them."""
+    advantages: Tensor
+    entropy_weight: Tensor
+    """Of each step's entropy bonus."""
+    values: Tensor | None
+    """What the critic predicted, with a last axis for the components of the reward. None without a critic."""
+    returns: Tensor
+    """What it should have predicted."""
+    conditions: Tensor | None = None
+    """A vector that the networks read beside the observation, such as a gene of `epo`."""
 
     def __len__(self) -> int:
-        return len(self.tensors()[0])
+        return len(self.actions)
 
     def tensors(self) -> list[Tensor]:
         found: list[Tensor] = []
@@ -63,10 +77,6 @@ class Samples:
     def followed_by(self, other: Self) -> Self:
         return self.with_tensors(torch.cat(pair) for pair in zip(self.tensors(), other.tensors(), strict=True))
 
-    def with_inputs(self, keys: Collection[str]) -> Self:
-        """Only these inputs, so that no time goes into shuffling those of another network."""
-        return replace(self, inputs={key: value for key, value in self.inputs.items() if key in keys})
-
     def as_samples(self, sequence_length: int = 0) -> Self:
         """From [T, N] to the valid steps one by one or, given a length, to sequences with a valid step in them."""
         assert self.valid is not None
@@ -92,11 +102,22 @@ class Samples:
         per_step = values.reshape(*self.valid.shape, -1).mean(-1)
         return per_step.masked_fill(~self.valid, 0).sum() / self.valid.sum()
 
-    def minibatch_count(self, size: int, team: Team) -> int:
-        """How many minibatches of about `size` steps there are. Every process must take as many gradient steps."""
-        steps = len(self) if self.valid is None else self.valid.numel()
-        wanted = max(1, round(steps / size))
-        return min(team.gather(min(wanted, len(self))))
+    def value_metrics(self) -> dict[str, float]:
+        """How well the critic, if there is one, predicted the returns before it trained on them."""
+        if self.values is None:
+            return {}
+        values, returns = self.where_valid(self.values), self.where_valid(self.returns)
+        return {
+            "explained_variance": float(explained_variance(values, returns)),
+            "value_error": float((values - returns).abs().mean()),
+        }
+
+    def with_standardised_values(self, moments: RunningMoments, team: Team, updates_moments: bool = True) -> Self:
+        """A critic learns in units of the returns' running mean and standard deviation."""
+        assert self.values is not None
+        if updates_moments:
+            moments.update(self.where_valid(self.returns), team)
+        return replace(self, returns=moments.standardise(self.returns), values=moments.standardise(self.values))
 
     def pace(self, size: int, epochs: int, portion: float, team: Team) -> Pace:
         """How to train on this `portion` of a whole cycle, so that each sample moves the weights as far as usual.
@@ -105,38 +126,19 @@ class Samples:
         """
         steps = len(self) if self.valid is None else int(self.valid.sum())
         due_epochs = epochs * min(1, *team.gather(max(portion, steps / size)))
-        return Pace(self.minibatch_count(size, team), math.ceil(due_epochs), due_epochs / math.ceil(due_epochs))
+        padded_steps = len(self) if self.valid is None else self.valid.numel()
+        wanted = min(max(1, round(padded_steps / size)), len(self))
+        minibatches = min(team.gather(wanted))  # Every process must take as many gradient steps.
+        return Pace(minibatches, math.ceil(due_epochs), due_epochs / math.ceil(due_epochs))
 
     def minibatches(self, count: int) -> Iterator[Self]:
         """One shuffled pass in near-equal pieces, so that no last one is tiny."""
-        tensors = self.tensors()
-        order = torch.randperm(len(tensors[0])).to(tensors[0].device)
-        pieces = [tensor.index_select(0, order).tensor_split(count) for tensor in tensors]
+        order = torch.randperm(len(self)).to(self.actions.device)
+        pieces = [tensor.index_select(0, order).tensor_split(count) for tensor in self.tensors()]
         return (self.with_tensors(piece) for piece in zip(*pieces, strict=True))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Batch(Samples):
-    """Steps of experience with their advantages. An agent that needs more of each step adds fields in a subclass."""
-
-    actions: Tensor
-    log_probs: Tensor
-    """Of those actions, under the policy that took them."""
-    advantages: Tensor
-    values: Tensor | None = None
-    """What the critic predicted, with a last axis for the components of the reward."""
-    returns: Tensor | None = None
-    """What it should have predicted."""
-    conditions: Tensor | None = None
-    """A vector that the critic reads beside the observation."""
-    importance: Tensor | None = None
-    """Multiplies the normalised advantage of a step that another policy took."""
-    curiosity: Tensor | None = None
-    """The standardised advantage of an exploration bonus."""
-    curiosity_share: Tensor | None = None
-    """How much of a step's advantage is that one instead of the task's, from 0 to 1."""
-    entropy_scale: Tensor | None = None
-    """Multiplies a step's entropy bonus."""
+BatchT = TypeVar("BatchT", bound=Batch)
 
 
 def _as_sequences(steps: Tensor, length: int) -> Tensor:

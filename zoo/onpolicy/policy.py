@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from zoo.base.team import Team
 from zoo.errors import UsageError, quoted, suggestion
 from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory
+from zoo.nn.gradients import with_the_rest
 from zoo.nn.heads import ActionHead
 from zoo.nn.imported import ImportedNetworks, make_encoder
 from zoo.nn.layers import MLP, FiLMNetwork, RecurrentCore, full_precision, linear
@@ -250,6 +251,7 @@ class ActorCritic(Policy):
                 network.encoder.observe(inputs, team)
 
     def actor_parameters(self) -> list[nn.Parameter]:
-        """All that the policy's optimiser trains."""
+        """All that the actor's optimiser trains."""
         branch = self.critic.parameters() if isinstance(self.critic, ValueBranch) else ()
-        return [*self.actor.parameters(), *self.head.parameters(), *branch]
+        own = [*self.actor.parameters(), *self.head.parameters(), *branch]
+        return with_the_rest(own, self, but=[self.critic, self.slow_critic])

@@ -1,157 +1,42 @@
-"""The PPO update (arXiv 1707.06347), which every on-policy agent uses. Start reading at `PPOUpdate.update`."""
+"""The PPO update (arXiv 1707.06347), which every on-policy agent uses. Start reading at `OnPolicyAgent.update`."""
 
 import math
-from abc import ABC, abstractmethod
-from dataclasses import replace
-from typing import Any, Generic, NamedTuple, TypeVar
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from zoo.base.team import Team
+from zoo.agent import Agent
 from zoo.losses import POLICY_LOSSES, approximate_kl
+from zoo.models.model import PolicyT, SettingsT
+from zoo.nn.gradients import Rates, minimise
 from zoo.nn.heads import ActionHead
 from zoo.nn.optimiser import FlatAdam
-from zoo.onpolicy.batch import Batch
+from zoo.onpolicy.batch import Batch, BatchT
 from zoo.onpolicy.settings import UpdateSettings
-
-BatchT = TypeVar("BatchT", bound=Batch)
+from zoo.policy import Tensors
 
 ADAPTIVE_RATES = (1e-6, 1e-2)
 ADVANTAGE_MOMENTUM = 0.5
 
 
-class Prediction(NamedTuple):
-    """What the networks make of a minibatch."""
+@dataclass
+class UpdateState:
+    """What one update hands to the next."""
 
-    outputs: Tensor
-    """The parameters of the action distribution: logits, or means."""
-    value_loss: Tensor | None = None
-    """For each step, if the critic shares weights with the actor. A separate critic is trained by `CriticUpdate`."""
-    auxiliary_loss: Tensor | None = None
-    """One number, for whatever else the agent learns at the same time."""
-
-
-class Loss(NamedTuple):
-    total: Tensor
-    """One number. The other two are for each step."""
-    log_ratio: Tensor
-    entropy: Tensor
-
-
-class Statistics(NamedTuple):
-    """Means over the last epoch."""
-
-    policy_loss: float
-    kl: float
-    clip_fraction: float
-    entropy: float
-    grad_norm: float
-
-
-class PPOUpdate(ABC, Generic[BatchT]):
-    """A subclass says how its networks read a minibatch."""
-
-    def __init__(self, head: ActionHead, optimiser: FlatAdam, settings: UpdateSettings, team: Team) -> None:
-        self.head = head
-        self.optimiser = optimiser
-        self.settings = settings
-        self.team = team
-        self.adaptive_rate = settings.learning_rate
-        self.advantage_moments: list[float] = []
-
-    @abstractmethod
-    def predict(self, minibatch: BatchT) -> Prediction: ...
-
-    def after_step(self) -> None:
-        """Called after each gradient step, for averaged copies and constraints."""
-
-    def update(self, batch: BatchT, progress: float, portion: float = 1) -> dict[str, float]:
-        """Take several epochs of gradient steps on a batch.
-
-        `progress` runs from 0 to 1 over the whole run. `portion` is below 1 if the budget cut the cycle short.
-        """
-        settings = self.settings
-        batch = replace(batch, advantages=self._normalised_advantages(batch))
-        batch = replace(batch, importance=None, curiosity=None, curiosity_share=None)  # No need to shuffle these.
-        pace = batch.pace(settings.minibatch, settings.epochs, portion, self.team)
-        entropy_weight = scheduled(settings.entropy, settings.entropy_schedule, progress)
-        watches_kl = settings.schedule == "adaptive" or settings.stop_kl > 0
-
-        for epoch in range(1, pace.epochs + 1):
-            learning_rate = self._learning_rate(progress)
-            is_measured = watches_kl or epoch == pace.epochs
-            measures = []
-            for minibatch in batch.minibatches(pace.minibatches):
-                loss = self.loss(minibatch, self.predict(minibatch), entropy_weight)
-                grad_norm = self.optimiser.minimise(loss.total, pace.rate * learning_rate)
-                self.after_step()
-                if is_measured:
-                    measures.append(self._measure(minibatch, loss, grad_norm))
-
-            if is_measured:
-                statistics = Statistics(*self.team.mean(torch.stack(measures).mean(0)).tolist())
-                if settings.schedule == "adaptive" and pace.rate == 1:
-                    self.adaptive_rate = adapted_rate(learning_rate, statistics.kl, settings.adaptive_kl)
-                if settings.stop_kl and statistics.kl > 1.5 * settings.stop_kl:
-                    break
-        return statistics._asdict() | {"learning_rate": learning_rate, "epochs": epoch}
-
-    def loss(self, minibatch: BatchT, prediction: Prediction, entropy_weight: float) -> Loss:
-        settings = self.settings
-        policy_loss = POLICY_LOSSES[settings.loss]  # By default −min(ratio·A, clip(ratio, 1 ± ε)·A).
-        log_probs, entropy = self.head.score(prediction.outputs, minibatch.actions)
-        log_ratio = log_probs - minibatch.log_probs
-
-        losses = policy_loss(log_ratio, minibatch.advantages, settings.clip)
-        if entropy_weight:
-            bonus = entropy if minibatch.entropy_scale is None else entropy * minibatch.entropy_scale
-            losses = losses.sub(bonus, alpha=entropy_weight)
-        if settings.bounds_loss:
-            losses = losses + settings.bounds_loss * self.head.overshoot(prediction.outputs)
-        if prediction.value_loss is not None:
-            losses = losses + prediction.value_loss
-        total = minibatch.mean(losses)
-        if prediction.auxiliary_loss is not None:
-            total = total + prediction.auxiliary_loss
-        return Loss(total, log_ratio, entropy)
-
-    def _normalised_advantages(self, batch: BatchT) -> Tensor:
-        advantages = batch.advantages
-        if self.settings.normalise_advantages != "none":
-            mean, variance = self._update_advantage_moments(batch)
-            advantages = (advantages - mean) / (math.sqrt(variance) + 1e-6 * abs(mean) + 1e-20)
-        if batch.curiosity is not None and batch.curiosity_share is not None:
-            advantages = advantages.lerp(batch.curiosity, batch.curiosity_share)
-        return advantages if batch.importance is None else advantages * batch.importance
-
-    def _update_advantage_moments(self, batch: BatchT) -> list[float]:
-        """The mean and variance over every process: of this batch, or moving ones."""
-        mean = self.team.mean(batch.mean(batch.advantages))
-        variance = self.team.mean(batch.mean((batch.advantages - mean).square()))
-        moments = [float(mean), float(variance)]
-        if self.settings.normalise_advantages == "moving" and self.advantage_moments:
-            pairs = zip(self.advantage_moments, moments, strict=True)
-            moments = [ADVANTAGE_MOMENTUM * old + (1 - ADVANTAGE_MOMENTUM) * new for old, new in pairs]
-        self.advantage_moments = moments
-        return moments
-
-    def _learning_rate(self, progress: float) -> float:
-        if self.settings.schedule == "adaptive":
-            return self.adaptive_rate
-        return scheduled(self.settings.learning_rate, self.settings.schedule, progress)
-
-    @torch.no_grad()
-    def _measure(self, minibatch: BatchT, loss: Loss, grad_norm: Tensor) -> Tensor:
-        """The fields of `Statistics` for one minibatch."""
-        total, log_ratio, entropy = loss
-        kl = minibatch.mean(approximate_kl(log_ratio))
-        is_clipped = log_ratio.expm1().abs() > self.settings.clip
-        return torch.stack([total, kl, minibatch.mean(is_clipped.float()), minibatch.mean(entropy), grad_norm])
+    settings: UpdateSettings
+    optimisers: Mapping[str, FlatAdam]
+    adaptive_rate: float
+    advantage_moments: list[float] = field(default_factory=list)
+    """The mean and the variance."""
 
     def state_dict(self) -> dict[str, Any]:
         rates = {"first_rate": self.settings.learning_rate, "adaptive_rate": self.adaptive_rate}
-        return rates | {"advantage_moments": self.advantage_moments}
+        optimisers = {f"{name}_optimiser": optimiser.state_dict() for name, optimiser in self.optimisers.items()}
+        return rates | optimisers | {"advantage_moments": self.advantage_moments}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """If the `learning_rate` setting has changed, the adaptive rate starts again from it."""
@@ -159,17 +44,112 @@ class PPOUpdate(ABC, Generic[BatchT]):
         is_changed = state.get("first_rate", first_rate) != first_rate  # Formats 1 and 2 do not say.
         self.adaptive_rate = first_rate if is_changed else float(state["adaptive_rate"])
         self.advantage_moments = [float(moment) for moment in state["advantage_moments"]]
+        for name, optimiser in self.optimisers.items():
+            optimiser.load_state_dict(state[f"{name}_optimiser"])
 
 
-def scheduled(value: float, schedule: str, progress: float) -> float:
-    """A linear schedule falls to 0 by the end of the run."""
-    return value * (1 - progress) if schedule == "linear" else value
+class OnPolicyAgent(Agent[SettingsT, PolicyT]):
+    """A subclass collects rollouts, makes batches of them, and writes `make_optimisers` and `loss`."""
+
+    policy_parts = ("encoder",)
+    settings: Any
+
+    @abstractmethod
+    def make_optimisers(self) -> dict[str, FlatAdam]:
+        """One of them is named `actor`."""
+
+    @abstractmethod
+    def loss(self, batch: Any, metrics: Tensors) -> Tensor:
+        """The one number that learning minimises, on a minibatch."""
+
+    def prepare(self) -> None:
+        self.optimisers = self.make_optimisers()
+        self.update_state = UpdateState(self.settings, self.optimisers, self.settings.learning_rate)
+
+    def learning_state(self) -> dict[str, Any]:
+        return {"learner": self.update_state}
+
+    def update(self, batch: Batch, progress: float, portion: float) -> dict[str, float]:
+        """Take several epochs of gradient steps on a batch, and give the means of the last one's metrics.
+
+        `progress` runs from 0 to 1 over the whole run. `portion` is below 1 if the budget cut the cycle short.
+        """
+        settings = self.settings
+        batch = replace(batch, entropy_weight=batch.entropy_weight * decay(settings.entropy_schedule, progress))
+        pace = batch.pace(settings.minibatch, settings.epochs, portion, self.team)
+
+        for epoch in range(1, pace.epochs + 1):
+            rates = self.learning_rates(progress)
+            paced_rates = {name: pace.rate * rate for name, rate in rates.items()}
+            steps = [self.gradient_step(minibatch, paced_rates) for minibatch in batch.minibatches(pace.minibatches)]
+
+            metrics = self._means(steps) | {"learning_rate": rates["actor"], "epochs": epoch}
+            if settings.schedule == "adaptive" and pace.rate == 1:
+                self.update_state.adaptive_rate = adapted_rate(rates["actor"], metrics["kl"], settings.adaptive_kl)
+            if settings.stop_kl and metrics["kl"] > 1.5 * settings.stop_kl:
+                break
+        return metrics
+
+    def gradient_step(self, batch: Batch, rates: Rates) -> Tensors:
+        """One step down the gradient of `loss`, by the optimisers in `rates`. It gives the metrics."""
+        return minimise(self.loss, batch, self.optimisers, rates)
+
+    def policy_loss(self, head: ActionHead, outputs: Tensor, batch: Batch, metrics: Tensors) -> Tensor:
+        """The clipped objective and the entropy bonus. `outputs` are the action distribution's logits or means."""
+        settings = self.settings
+        log_probs, entropy = head.score(outputs, batch.actions)
+        log_ratio = log_probs - batch.log_probs
+
+        objective = POLICY_LOSSES[settings.loss]  # By default −min(ratio·A, clip(ratio, 1 ± ε)·A).
+        losses = objective(log_ratio, batch.advantages, settings.clip) - batch.entropy_weight * entropy
+        if settings.bounds_loss:
+            losses = losses + settings.bounds_loss * head.overshoot(outputs)
+
+        metrics["policy_loss"] = batch.mean(losses)
+        metrics["kl"] = batch.mean(approximate_kl(log_ratio))
+        metrics["clip_fraction"] = batch.mean((log_ratio.expm1().abs() > settings.clip).float())
+        metrics["entropy"] = batch.mean(entropy)
+        return metrics["policy_loss"]
+
+    def learning_rates(self, progress: float) -> dict[str, float]:
+        """For each optimiser that steps in `update`."""
+        if self.settings.schedule == "adaptive":
+            return {"actor": self.update_state.adaptive_rate}
+        return {"actor": self.settings.learning_rate * decay(self.settings.schedule, progress)}
+
+    def with_normalised_advantages(self, batch: BatchT) -> BatchT:
+        """By the mean and variance over every process: of this batch, or moving ones."""
+        mean = self.team.mean(batch.mean(batch.advantages))
+        variance = self.team.mean(batch.mean((batch.advantages - mean).square()))
+        moments = [float(mean), float(variance)]
+        if self.settings.normalise_advantages == "moving" and self.update_state.advantage_moments:
+            pairs = zip(self.update_state.advantage_moments, moments, strict=True)
+            moments = [ADVANTAGE_MOMENTUM * old + (1 - ADVANTAGE_MOMENTUM) * new for old, new in pairs]
+        self.update_state.advantage_moments = moments
+        return replace(batch, advantages=self.normalised(batch.advantages))
+
+    def normalised(self, advantages: Tensor) -> Tensor:
+        """On the scale of the latest batch's advantages."""
+        if self.settings.normalise_advantages == "none":
+            return advantages
+        mean, variance = self.update_state.advantage_moments
+        return (advantages - mean) / (math.sqrt(variance) + 1e-6 * abs(mean) + 1e-20)
+
+    def _means(self, steps: Sequence[Tensors]) -> dict[str, float]:
+        """Over the gradient steps of every process."""
+        table = torch.stack([torch.stack(list(step.values())) for step in steps])
+        return dict(zip(steps[0], self.team.mean(table.mean(0)).tolist(), strict=True))
+
+
+def decay(schedule: str, progress: float) -> float:
+    """What a scheduled number is multiplied by. A linear schedule falls to 0 by the end of the run."""
+    return 1 - progress if schedule == "linear" else 1
 
 
 def adapted_rate(rate: float, kl: float, target_kl: float) -> float:
     """Lower the learning rate if the policy moved too far, and raise it if it hardly moved."""
     if kl > 2 * target_kl:
-        rate *= 1 / 1.5
+        rate /= 1.5
     elif kl < target_kl / 2:
         rate *= 1.5
     lowest, highest = ADAPTIVE_RATES

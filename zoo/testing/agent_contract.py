@@ -18,6 +18,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from zoo.api import evaluate, load, make, resume
 from zoo.errors import Interrupted, UsageError
+from zoo.testing.learning_contract import LearningContract
 from zoo.testing.policy_contract import PolicyContract
 from zoo.testing.probes import probe_id
 from zoo.testing.subject import same_weights, sample_observations
@@ -33,7 +34,7 @@ print(json.dumps([gymnasium.spaces.flatten(agent.spaces.action, action).tolist()
 """
 
 
-class AgentContract(PolicyContract):
+class AgentContract(PolicyContract, LearningContract):
     """The tests that every agent must pass. Pytest collects them from a subclass whose name starts with `Test`.
 
     ```python
@@ -91,25 +92,6 @@ class AgentContract(PolicyContract):
         loaded = load(tmp_path / "run")
         assert same_weights(agent, loaded), "The saved weights are not those that the agent acts with."
         np.testing.assert_allclose(evaluate(loaded, 6).mean_reward, loaded.results["mean_reward"], rtol=1e-6)
-
-    def test_weights_that_are_frozen_or_thawed_between_calls_are_obeyed(self) -> None:
-        agent = self.make(evaluations=0, score_episodes=0)
-        learning = {name: weight for name, weight in agent.policy.named_parameters() if weight.requires_grad}
-
-        def moved_with(frozen: set[str]) -> set[str]:
-            before = agent.weights()
-            for name, weight in learning.items():
-                weight.requires_grad_(name not in frozen)
-            agent.train(256)
-            return {name for name, weight in learning.items() if not torch.equal(weight.cpu(), before[name])}
-
-        half = set(list(learning)[::2])
-        moved = moved_with(frozen=half)
-        assert not moved & half, "A weight that was frozen from the start has changed."
-        moved = moved_with(frozen=learning.keys() - half)
-        assert moved, "No weight learned after it was thawed."
-        assert moved <= half, "A weight changed after it was frozen."
-        assert not moved_with(frozen=set(learning)), "A wholly frozen policy has changed."
 
     def test_acting_in_a_batch_equals_acting_alone(self) -> None:
         agent = self.trained()

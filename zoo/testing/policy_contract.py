@@ -32,7 +32,7 @@ class PolicyContract(Subject):
 
     def test_forward_hooks_fire_on_the_policy_and_on_every_layer_that_acts(self) -> None:
         agent = self.make()
-        layers = _acting_layers(agent.policy, _inputs(agent))
+        layers = acting_layers(agent.policy, sample_inputs(agent))
         calls: Counter[str] = Counter()
         hooked: Counter[str] = Counter()
         for name, module in agent.policy.named_modules():
@@ -47,8 +47,8 @@ class PolicyContract(Subject):
     def test_backward_hooks_fire_and_leave_the_gradient_alone(self) -> None:
         agent = self._perturbed(seed=1)
         policy = agent.policy.requires_grad_(True)
-        inputs = _inputs(agent)
-        layers = _acting_layers(policy, inputs)
+        inputs = sample_inputs(agent)
+        layers = acting_layers(policy, inputs)
         expected = _gradient(policy, inputs)
         hooked: Counter[str] = Counter()
         for name, module in policy.named_modules():
@@ -107,7 +107,7 @@ class PolicyContract(Subject):
 
     def test_it_moves_to_float64_and_back(self) -> None:
         agent = self._perturbed(seed=1)
-        inputs = _inputs(agent)
+        inputs = sample_inputs(agent)
         single = _activations(agent.policy, inputs)
         agent.policy.to(torch.float64)
         double = _activations(agent.policy, inputs)
@@ -132,7 +132,7 @@ class PolicyContract(Subject):
     def _different_pair(self) -> tuple[AnyAgent, AnyAgent, Tensors]:
         """Two agents and some inputs. The first has acted already, so that it has filled any cache."""
         agent = self._perturbed(seed=1)
-        inputs = _inputs(agent)
+        inputs = sample_inputs(agent)
         _activations(agent.policy, inputs)
         return agent, self._perturbed(seed=2), inputs
 
@@ -149,7 +149,7 @@ def _counting(function: Callable[..., Any], counts: Counter[str], name: str) -> 
     return counted
 
 
-def _inputs(agent: AnyAgent) -> Tensors:
+def sample_inputs(agent: AnyAgent) -> Tensors:
     arrays = agent.spaces.stack(sample_observations(agent, ROWS))
     inputs = {key: torch.from_numpy(array) for key, array in arrays.items()}
     if agent.policy.initial_memory(1):
@@ -198,7 +198,7 @@ def _tensors_used(policy: Policy, inputs: Tensors) -> list[Tensor]:
     return [*watcher.used, *_tensors_in(decision)]
 
 
-def _acting_layers(policy: Policy, inputs: Tensors) -> dict[str, nn.Module]:
+def acting_layers(policy: Policy, inputs: Tensors) -> dict[str, nn.Module]:
     """The layers whose parameters acting uses."""
     used = set(_tensors_used(policy, inputs))
     return {name: layer for name, layer in _layers(policy).items() if used & set(layer.parameters(recurse=False))}

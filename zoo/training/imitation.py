@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -45,12 +46,19 @@ class Losses(NamedTuple):
     """The policy's, after these steps."""
 
 
+class Demonstrated(NamedTuple):
+    """A minibatch of demonstrations, [rows, steps]."""
+
+    inputs: Tensors
+    actions: Tensor
+    returns: Tensor
+    typical_return: Tensor
+
+
 class Demonstrations:
     """The steps of some episodes, end to end."""
 
-    def __init__(self, inputs: Tensors, actions: Tensor, returns: Tensor, confidence: float = 1.0) -> None:
-        """A discrete action that has reached the probability `confidence` is not pushed any further."""
-        self.confidence = confidence
+    def __init__(self, inputs: Tensors, actions: Tensor, returns: Tensor) -> None:
         self.inputs = inputs
         self.actions = actions
         self.returns = returns
@@ -62,40 +70,42 @@ class Demonstrations:
     def state_dict(self) -> dict[str, Any]:
         return {"inputs": self.inputs, "actions": self.actions, "returns": self.returns}
 
-    def windows(self, starts: Tensor, length: int) -> Tensor:
-        """The indices of `length` steps from each start, going round after the last. [rows] -> [rows, length]"""
-        return (starts[:, None] + torch.arange(length)) % len(self)
+    def windows(self, starts: Tensor, length: int, device: torch.device) -> Demonstrated:
+        """`length` steps from each start, going round after the last."""
+        indices = (starts[:, None] + torch.arange(length)) % len(self)
+        inputs = {key: values[indices].to(device) for key, values in self.inputs.items()}
+        others = self.actions[indices], self.returns[indices], torch.tensor(self.typical_return)
+        return Demonstrated(inputs, *(tensor.to(device) for tensor in others))
 
-    def losses(self, policy: Policy, indices: Tensor, memory: Tensors) -> Losses:
-        """On the steps with these [rows, steps] indices."""
-        inputs = {key: values[indices].to(policy.device) for key, values in self.inputs.items()}
-        actions = self.actions[indices].to(policy.device)
-        readout = policy.inspect(inputs, memory, actions)
-        if readout.q_values is not None:
-            logits = readout.q_values / (Q_TEMPERATURE * self.typical_return)
-            readout = readout._replace(choices=[logits.log_softmax(-1)])
-        action_loss, spread_loss = _action_losses(readout, actions, ActionDecoder(policy.spaces), self.confidence)
-        value_loss = torch.zeros_like(action_loss)
-        if readout.value is not None:
-            errors = readout.value - self.returns[indices].to(policy.device)
-            value_loss = (errors / self.typical_return).square().mean()
-        next_memory = {key: part.detach() for key, part in readout.memory.items()}
-        return Losses(action_loss, spread_loss, value_loss, next_memory)
+
+def cloning_losses(policy: Policy, batch: Demonstrated, memory: Tensors, confidence: float = 1.0) -> Losses:
+    """A discrete action that has reached the probability `confidence` is not pushed any further."""
+    readout = policy.inspect(batch.inputs, memory, batch.actions)
+    if readout.q_values is not None:
+        logits = readout.q_values / (Q_TEMPERATURE * batch.typical_return)
+        readout = readout._replace(choices=[logits.log_softmax(-1)])
+    action_loss, spread_loss = _action_losses(readout, batch.actions, ActionDecoder(policy.spaces), confidence)
+    value_loss = torch.zeros_like(action_loss)
+    if readout.value is not None:
+        value_loss = ((readout.value - batch.returns) / batch.typical_return).square().mean()
+    next_memory = {key: part.detach() for key, part in readout.memory.items()}
+    return Losses(action_loss, spread_loss, value_loss, next_memory)
 
 
 def _action_losses(
     readout: Readout, actions: Tensor, decoder: ActionDecoder, confidence: float
 ) -> tuple[Tensor, Tensor]:
     """The loss of the greedy action, and that of the standard deviation, which is brought down to its errors' size."""
-    is_box = torch.tensor(
-        [part.scale is not None for part in decoder.parts for _ in range(part.columns.start, part.columns.stop)]
-    )
+    choices = [
+        column for part in decoder.parts if part.scale is None for column in actions[..., part.columns].unbind(-1)
+    ]
     losses = torch.zeros_like(actions[..., 0])
-    for log_probs, chosen in zip(readout.choices, actions[..., ~is_box].long().unbind(-1), strict=True):
-        losses = losses - log_probs.gather(-1, chosen[..., None])[..., 0].clamp(max=math.log(confidence))
+    for log_probs, chosen in zip(readout.choices, choices, strict=True):
+        losses = losses - log_probs.gather(-1, chosen.long()[..., None])[..., 0].clamp(max=math.log(confidence))
     if readout.mean is None or readout.std is None:
         return losses.mean(), losses.new_zeros(())
-    errors = readout.mean - actions[..., is_box]
+    boxes = [actions[..., part.columns] for part in decoder.parts if part.scale is not None]
+    errors = readout.mean - torch.cat(boxes, -1)
     wanted_std = errors.detach().square().mean((0, 1)).sqrt().clamp(min=LEAST_STD)
     excess_std = (readout.std - wanted_std).relu()
     return (losses + errors.square().sum(-1)).mean(), excess_std.square().sum(-1).mean()
@@ -112,15 +122,15 @@ def demonstrated_returns(rollout: Rollout, rewards: Tensor, gamma: float) -> Ten
     return (returns / (1 - weight_past_the_limit).to(returns.dtype))[:, 0]
 
 
-def _minibatches(demonstrations: Demonstrations, has_memory: bool) -> Iterator[Tensor]:
+def _minibatches(demonstrations: Demonstrations, has_memory: bool, device: torch.device) -> Iterator[Demonstrated]:
     """Single steps at random or, with memory, rows that each read on from where they stopped."""
     while not has_memory:
-        yield torch.randint(len(demonstrations), (MINIBATCH, 1))
+        yield demonstrations.windows(torch.randint(len(demonstrations), (MINIBATCH,)), 1, device)
     episode_starts = demonstrations.inputs[FIRST].nonzero()[:, 0]
     rows = MINIBATCH // SEQUENCE_LENGTH
     starts = episode_starts[torch.arange(rows) * len(episode_starts) // rows]
     while True:
-        yield demonstrations.windows(starts, SEQUENCE_LENGTH)
+        yield demonstrations.windows(starts, SEQUENCE_LENGTH, device)
         starts = starts + SEQUENCE_LENGTH
 
 
@@ -132,7 +142,13 @@ def update_count(steps: int, epochs: int | None) -> int:
 
 
 def clone(
-    policy: Policy, demonstrations: Demonstrations, updates: int, rate: float, fits_value: bool, team: Team
+    policy: Policy,
+    demonstrations: Demonstrations,
+    updates: int,
+    rate: float,
+    fits_value: bool,
+    team: Team,
+    confidence: float = 1.0,
 ) -> float:
     """Fit the policy to the actions and its value to the returns, and give the actions' final loss."""
     optimiser = FlatAdam(policy.parameters(), max_norm=1.0, team=team)
@@ -140,9 +156,9 @@ def clone(
     acting_member = policy.member
     losses = []
     try:
-        for update, indices in zip(range(updates), _minibatches(demonstrations, bool(memory)), strict=False):
+        for update, batch in enumerate(islice(_minibatches(demonstrations, bool(memory), policy.device), updates)):
             policy.select(update % policy.members)  # The members of a population take turns.
-            action_loss, spread_loss, value_loss, memory = demonstrations.losses(policy, indices, memory)
+            action_loss, spread_loss, value_loss, memory = cloning_losses(policy, batch, memory, confidence)
             loss = action_loss + spread_loss + fits_value * value_loss
             if not loss.isfinite():
                 raise Diverged(f"Cloning diverged after {update:,} updates. Try a lower learning_rate.")

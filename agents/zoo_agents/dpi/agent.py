@@ -1,7 +1,7 @@
-"""One update: fit the world model to replayed sequences, then the actor and value to imagined ones."""
+"""One update fits the world model to replayed sequences, and the actor and value to imagined ones."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +10,11 @@ from zoo.agent import Budget
 from zoo.base.seeding import derive
 from zoo.base.team import initialising
 from zoo.collect.rollout import Rollout
+from zoo.nn.gradients import stop_gradient, with_the_rest
 from zoo.nn.layers import PolyakAverage, mixed_precision
-from zoo.nn.optimiser import FlatAdam
 from zoo.nn.soap import OPTIMISERS
 from zoo.offpolicy.agent import ReplayAgent
+from zoo.offpolicy.cloning import Cloning
 from zoo.offpolicy.replay import REAL, REWARD
 from zoo.policy import Actor, Tensors
 from zoo_agents.dpi.imagination import BehaviourObjective
@@ -29,6 +30,19 @@ FIRST_WITH_BFLOAT16 = (8, 0)
 """The compute capability of Ampere GPUs."""
 
 
+class Sequences(NamedTuple):
+    observations: Observations
+    """[B, T + 1], before and after each step."""
+    steps: Tensors
+    """[B, T], as the replay buffer gives them."""
+    dream_starts: Tensor
+    """The steps from which to imagine, as indices into the B·T."""
+    turns: int
+    """The quarter turns by which the saliency map's frames are rotated."""
+    cloning: Cloning | None
+    """If the agent began as a clone."""
+
+
 class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
     policy_class = ImaginingPolicy
 
@@ -40,24 +54,27 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
             self.world = WorldObjective(policy, settings).to(device)
         self.behaviour = BehaviourObjective(settings).to(device)
 
-        def optimiser_for(*parts: nn.Module) -> FlatAdam:
-            kind = OPTIMISERS[settings.optimiser]
-            return kind(nn.ModuleList(parts).parameters(), settings.max_grad_norm, self.team)
-
-        world_parts = policy.encoder, policy.transition, policy.outcome_head, policy.decoder, self.world.info_nce
-        self.optimisers = {
-            "world": optimiser_for(*world_parts),
-            "club": optimiser_for(self.world.club),
-            "actor": optimiser_for(policy.actor, policy.head),
-            "value": optimiser_for(policy.value),
-        }
         self.saliency = policy.senses.camera.saliency if policy.senses.camera else None
-        if self.saliency:
-            self.optimisers["saliency"] = optimiser_for(self.saliency)
         self.averages = [
             PolyakAverage(policy.momentum_encoder, policy.encoder, settings.momentum),
             PolyakAverage(policy.slow_value, policy.value, settings.target_decay),
         ]
+
+        def weights_of(*networks: nn.Module) -> list[nn.Parameter]:
+            return [weight for network in networks for weight in network.parameters()]
+
+        world = weights_of(policy.encoder, policy.transition, policy.outcome_head, policy.decoder, self.world.info_nce)
+        others = [policy.actor, policy.head, policy.value, self.saliency, policy.momentum_encoder, policy.slow_value]
+        weights = {
+            "world": with_the_rest(world, policy, but=others),
+            "club": weights_of(self.world.club),
+            "actor": weights_of(policy.actor, policy.head),
+            "value": weights_of(policy.value),
+        }
+        if self.saliency:
+            weights["saliency"] = weights_of(self.saliency)
+        kind = OPTIMISERS[settings.optimiser]
+        self.optimisers = {name: kind(own, settings.max_grad_norm, self.team) for name, own in weights.items()}
 
     def explorer(self, budget: Budget) -> Actor:
         """An untrained actor is close to uniform, so the warm-up needs no random policy."""
@@ -71,18 +88,16 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
         """The policy scales them itself."""
         return rollout.rewards.sum(-1, keepdim=True)
 
-    @property
-    def rehearsal_shape(self) -> tuple[int, int]:
-        return self.settings.minibatch, self.settings.sequence_length
-
-    def sequences(self) -> tuple[Observations, Tensors]:
-        """A minibatch from the replay buffer: [B, T + 1] observations, and the [B, T] steps between them."""
-        replay = self.replay
-        length = self.settings.sequence_length
-        starts = replay.starts(self.settings.minibatch)
-        observations = replay.observations(replay.later(starts[:, None], torch.arange(length + 1)))
-        steps = replay.steps(starts, length)
-        return self.policy.senses(self._on_device(observations)), self._on_device(steps)
+    def sequences(self) -> Sequences:
+        """A minibatch from the replay buffer, with the random choices that a gradient step on it needs."""
+        replay, settings = self.replay, self.settings
+        length = settings.sequence_length
+        starts = replay.starts(settings.minibatch)
+        observations = self._on_device(replay.observations(replay.later(starts[:, None], torch.arange(length + 1))))
+        steps = self._on_device(replay.steps(starts, length))
+        dream_starts = torch.multinomial(steps[REAL].flatten().float(), settings.dreams, replacement=True)
+        turns = int(torch.randint(4, ())) if self.saliency else 0
+        return Sequences(self.policy.senses(observations), steps, dream_starts, turns, self.cloning(length))
 
     def _on_device(self, tensors: Tensors) -> Tensors:
         return {key: tensor.to(self.team.device) for key, tensor in tensors.items()}
@@ -94,38 +109,41 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
         has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= FIRST_WITH_BFLOAT16
         return "bfloat16" if has_bfloat16 else "float32"
 
-    def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
-        policy, settings, optimisers = self.policy, self.settings, self.optimisers
-        precision = self._precision()
+    def learn(self, updates: int, rate: float) -> Tensors:
+        settings = self.settings
+        rates = dict.fromkeys(self.optimisers, rate)
+        if self.saliency:
+            rates["saliency"] = LEARNING_RATE_FACTOR * rate
         actor_rate = settings.actor_learning_rate * rate / (settings.learning_rate or 1)  # On the same schedule.
         for _ in range(updates):
-            observations, steps = self.sequences()
-            with mixed_precision(self.team.device, precision):
-                world = self.world(policy, observations, steps)
-            grad_norm = optimisers["world"].minimise(self.with_rehearsal(world.total), rate)
-            optimisers["club"].minimise(world.club_fit, rate)
-            saliency_metrics = self._learn_saliency(observations, steps, rate)
+            warmup = min(1, self.optimisers["actor"].steps / ACTOR_WARMUP_STEPS) ** 2
+            metrics = self.gradient_step(self.sequences(), rates | {"actor": warmup * actor_rate})
+        return metrics
 
-            start_indices = torch.multinomial(steps[REAL].flatten().float(), settings.dreams, replacement=True)
-            start_states = world.states.flatten(0, 1)[start_indices]
-            with mixed_precision(self.team.device, precision):
-                actor_loss, value_loss, metrics = self.behaviour(policy, start_states, self.team)
-            warmup = min(1, optimisers["actor"].steps / ACTOR_WARMUP_STEPS) ** 2
-            optimisers["actor"].minimise(self.with_rehearsal(actor_loss), actor_rate * warmup)
-            optimisers["value"].minimise(value_loss, rate)
+    def loss(self, batch: Sequences, metrics: Tensors) -> Tensor:
+        """The one number that learning minimises: the world model's, the actor's and the value's losses together.
 
-            for average in self.averages:
-                average.step()
-        return world.metrics | saliency_metrics | metrics | {"grad_norm": grad_norm}
+        Override it for a variant. Its gradient trains every weight of `self.policy` and `self.world` that is neither
+        frozen nor an averaged copy. Each term reaches only its own weights, and `stop_gradient` does that for yours.
 
-    def _learn_saliency(self, observations: Observations, steps: Tensors, rate: float) -> Tensors:
-        if not self.saliency or observations.whole_frames is None:
-            return {}
-        rewards = self.policy.rewards.standardise(steps[REWARD])
-        loss, error = self.saliency.loss(observations.whole_frames, rewards, steps[REAL])
-        self.optimisers["saliency"].minimise(loss, LEARNING_RATE_FACTOR * rate)
-        return {"saliency_error": error}
+        Args:
+            batch: A minibatch of replayed sequences.
+            metrics: Tensors that are put here are logged. Afterwards it holds the terms that the README lists, such as
+                `kl` and `entropy`, which still have their gradients.
+        """
+        policy = self.policy
+        with mixed_precision(self.team.device, self._precision()):
+            world_loss, states = self.world(policy, batch.observations, batch.steps, metrics)
+            starts = states.flatten(0, 1).index_select(0, batch.dream_starts)
+            with stop_gradient(policy.transition, policy.outcome_head):  # Or the model would learn to please the actor.
+                actor_loss, value_loss = self.behaviour(policy, starts, self.team, metrics)
+        loss = world_loss + actor_loss + value_loss
+
+        if self.saliency and (frames := batch.observations.whole_frames) is not None:
+            rewards = policy.rewards.standardise(batch.steps[REWARD])
+            map_loss, metrics["saliency_error"] = self.saliency.loss(frames, rewards, batch.steps[REAL], batch.turns)
+            loss = loss + map_loss
+        return loss + batch.cloning.loss(policy) if batch.cloning else loss
 
     def learning_state(self) -> dict[str, Any]:
-        optimisers = {f"{name}_optimiser": optimiser for name, optimiser in self.optimisers.items()}
-        return super().learning_state() | optimisers | {"world": self.world, "behaviour": self.behaviour}
+        return super().learning_state() | {"world": self.world, "behaviour": self.behaviour}

@@ -78,8 +78,8 @@ class BehaviourObjective(nn.Module):
         self.settings = settings
         self.register_buffer("spread", torch.ones(()))
 
-    def forward(self, policy: ImaginingPolicy, starts: Tensor, team: Team) -> tuple[Tensor, Tensor, Tensors]:
-        """The actor's loss, the value's loss, and metrics."""
+    def forward(self, policy: ImaginingPolicy, starts: Tensor, team: Team, metrics: Tensors) -> tuple[Tensor, Tensor]:
+        """The actor's loss and the value's."""
         settings = self.settings
         rollout = imagine(policy, starts, settings.imagination)
         discounts = settings.gamma * rollout.continuations
@@ -99,5 +99,5 @@ class BehaviourObjective(nn.Module):
         objective = objective / self.spread.clamp(min=1) + settings.entropy * rollout.entropies
         actor_loss = -masked_mean(objective, weights)
         value_loss = masked_mean(((values - returns.detach()) / policy.value_scale).square(), weights)
-        metrics = {"critic_loss": value_loss, "value": values[0].mean(), "entropy": rollout.entropies.mean()}
-        return actor_loss, value_loss, metrics
+        metrics |= {"critic_loss": value_loss, "value": values[0].mean(), "entropy": rollout.entropies.mean()}
+        return actor_loss, value_loss

@@ -67,16 +67,15 @@ class Saliency(nn.Module):
         maps = torch.sigmoid(full_precision(self.output(features)) - THRESHOLD)
         return maps.view(*frames.shape[:2], 1, *frames.shape[3:])
 
-    def _from_any_side(self, frames: Tensor) -> Tensor:
+    def _from_any_side(self, frames: Tensor, turns: int) -> Tensor:
         """The maps, found on frames turned at random. The filter would otherwise see a body only in its usual pose."""
-        turns = int(torch.randint(4, ()))
         return self(frames.rot90(turns, (3, 4))).rot90(-turns, (3, 4))
 
-    def loss(self, frames: Tensor, rewards: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+    def loss(self, frames: Tensor, rewards: Tensor, real: Tensor, turns: int) -> tuple[Tensor, Tensor]:
         """The loss, and the squared error within it. `rewards` are the standardised ones that led to the frames."""
         length = real.shape[1]
         ends = [-length, -1]  # The steps between a sequence's ends are much like them.
-        maps = self._from_any_side(frames[:, ends])[:, :, 0]
+        maps = self._from_any_side(frames[:, ends], turns)[:, :, 0]
         cells = functional.avg_pool2d(maps, self.cell, ceil_mode=True).flatten(2)
         predicted = self.readout(READOUT_GAIN * cells)[..., 0]
         error = masked_mean((predicted - rewards[:, ends]).square(), real[:, ends])

@@ -1,11 +1,10 @@
 """The loss that trains the encoder and the transition model on replayed sequences."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from zoo.nn.gradients import stop_gradient
 from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED
 from zoo.policy import Tensors
 from zoo_agents.dpi.gaussian import Gaussian
@@ -13,15 +12,6 @@ from zoo_agents.dpi.information import Club, InfoNce, masked_mean
 from zoo_agents.dpi.policy import ImaginingPolicy
 from zoo_agents.dpi.senses import Observations, random_shift, with_map_noise
 from zoo_agents.dpi.settings import DPISettings
-
-
-class WorldLoss(NamedTuple):
-    total: Tensor
-    club_fit: Tensor
-    """The loss of CLUB's own Gaussian, which has its own optimiser."""
-    states: Tensor
-    """[B, T]: the state before each step, detached."""
-    metrics: Tensors
 
 
 class WorldObjective(nn.Module):
@@ -33,8 +23,10 @@ class WorldObjective(nn.Module):
         self.club = Club(settings.latent, settings.width)
         self.info_nce = InfoNce(settings.latent + policy.head.feature_size, policy.encoder.feature_size, settings.width)
 
-    def forward(self, policy: ImaginingPolicy, observations: Observations, steps: Tensors) -> WorldLoss:
-        """`steps` are [B, T], and `observations` are the [B, T + 1] before and after them."""
+    def forward(
+        self, policy: ImaginingPolicy, observations: Observations, steps: Tensors, metrics: Tensors
+    ) -> tuple[Tensor, Tensor]:
+        """The loss, and the detached state before each of the [B, T] steps. `observations` are [B, T + 1]."""
         settings = self.settings
         real = steps[REAL]
         actions = policy.features(steps[ACTION])
@@ -54,10 +46,11 @@ class WorldObjective(nn.Module):
         # Imagination meets only predicted latents, so the reward and continuation heads learn on those too.
         reward_error, continuation_loss = _outcome_losses(policy, torch.stack([next_states, predicted_states]), steps)
         total = settings.consistency * consistency + settings.reward_weight * (reward_error + continuation_loss)
-        metrics = {"kl": kl, "reward_error": reward_error, "continuation_loss": continuation_loss}
+        metrics |= {"kl": kl, "reward_error": reward_error, "continuation_loss": continuation_loss}
 
         if settings.compression:
-            metrics["club"] = self.club.bound(latents[:, 1:], predicted_latents, real)
+            with stop_gradient(self.club):
+                metrics["club"] = self.club.bound(latents[:, 1:], predicted_latents, real)
             total = total + settings.compression * metrics["club"]
         if settings.prediction:
             anchors = torch.cat([latents[:, :-1], actions], -1)
@@ -67,8 +60,8 @@ class WorldObjective(nn.Module):
         metrics["reconstruction_error"] = self._reconstruction(policy, observations, latents, real)
         metrics["latent_spread"] = posterior.mean[:, 0].std(0).mean()
         total = total + (settings.reconstruction or 1) * metrics["reconstruction_error"]
-        club_fit = self.club.fitting_loss(latents[:, 1:], predicted_latents, real)
-        return WorldLoss(total, club_fit, states[:, :-1].detach(), metrics)
+        total = total + self.club.fitting_loss(latents[:, 1:], predicted_latents, real)
+        return total, states[:, :-1].detach()
 
     def _consistency(self, posterior: Gaussian, prior: Gaussian, real: Tensor) -> tuple[Tensor, Tensor]:
         """The loss with KL balancing and free nats, and the KL itself."""

@@ -1,9 +1,15 @@
 """Deep Q-learning: double, duelling and n-step."""
 
 from pathlib import Path
+from typing import Any
 
 from zoo.registry import AgentSpec, Between
 from zoo_agents.dqn.settings import DQNSettings
+
+
+def _rename_optimiser(run: dict[str, Any]) -> None:
+    run["state"]["critic_optimiser"] = run["state"].pop("optimiser")
+
 
 SPEC = AgentSpec(
     summary="Deep Q-learning, for discrete actions",
@@ -17,6 +23,7 @@ SPEC = AgentSpec(
     presets=Path(__file__).with_name("presets.toml"),
     fallbacks=Path(__file__).with_name("fallbacks.toml"),
     continues=("dqn", "qrdqn"),
+    run_migrations={2: _rename_optimiser},
     search_space={
         "learning_rate": Between(1e-4, 5e-3, log=True),
         "gamma": (0.95, 0.98, 0.99, 0.995),

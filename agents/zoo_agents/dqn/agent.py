@@ -7,15 +7,16 @@ from torch.nn import functional
 
 from zoo.agent import Budget
 from zoo.collect.collector import Collector
+from zoo.nn.gradients import with_the_rest
 from zoo.nn.layers import PolyakAverage
 from zoo.nn.products import quick_products
 from zoo.nn.soap import OPTIMISERS
-from zoo.offpolicy.transitions import TransitionAgent
-from zoo.policy import Actor
+from zoo.offpolicy.transitions import TransitionAgent, Transitions
+from zoo.policy import Actor, Tensors
 from zoo_agents.dqn.policy import QPolicy, best
 from zoo_agents.dqn.settings import DQNSettings
 
-REHEARSAL_SCALE = 0.2
+CLONING_SCALE = 0.2
 """A nat of cloning weighs as much as an error in value of this share of a typical return."""
 
 
@@ -35,9 +36,10 @@ class DQN(TransitionAgent[DQNSettings, QPolicy]):
     def prepare(self) -> None:
         super().prepare()
         self.exploration = Exploration()
-        kind = OPTIMISERS[self.settings.optimiser]
-        self.optimiser = kind(self.policy.network.parameters(), self.settings.max_grad_norm, self.team)
-        self.average = PolyakAverage(self.policy.slow_network, self.policy.network, self.settings.target_decay)
+        policy, settings = self.policy, self.settings
+        self.averages = [PolyakAverage(policy.slow_network, policy.network, settings.target_decay)]
+        weights = with_the_rest(policy.network.parameters(), policy, but=[policy.slow_network])
+        self.optimisers = {"critic": OPTIMISERS[settings.optimiser](weights, settings.max_grad_norm, self.team)}
 
     def explorer(self, budget: Budget) -> Actor:
         if not self.is_warming_up(budget):
@@ -49,22 +51,33 @@ class DQN(TransitionAgent[DQNSettings, QPolicy]):
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
         return super().cycle(collector, budget) | {"epsilon": self.exploration.epsilon}
 
-    def rehearsal_weight(self, typical_return: float) -> float:
-        return (REHEARSAL_SCALE * typical_return) ** 2
+    def learn(self, updates: int, rate: float) -> Tensors:
+        with quick_products(self.policy, self.settings.minibatch):
+            for batch in self.transitions(updates, self.settings.n_step, self.policy.network.encoder):
+                metrics = self.gradient_step(batch, {"critic": rate})
+        return metrics
 
-    def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
-        settings, network, slow_network = self.settings, self.policy.network, self.policy.slow_network
-        with quick_products(self.policy, settings.minibatch):
-            for batch in self.transitions(updates, settings.n_step, network.encoder):
-                with torch.no_grad():
-                    next_values = slow_network(batch.following)
-                    next_actions = best(network(batch.following) if settings.double else next_values, batch.following)
-                    targets = torch.addcmul(batch.reward, batch.discount, next_values.gather(1, next_actions)[:, 0])
-                values = network(batch.now).gather(1, batch.action.long()).squeeze(1)
-                loss = functional.mse_loss(values, targets)
-                norm = self.optimiser.minimise(self.with_rehearsal(loss), rate)
-                self.average.step()
-        return {"critic_loss": loss, "value": values.mean(), "grad_norm": norm}
+    def loss(self, batch: Transitions, metrics: Tensors) -> Tensor:
+        """The one number that learning minimises: the squared TD error. Override it for a variant.
+
+        Its gradient trains every weight of `self.policy` that is neither frozen nor in the target network.
+
+        Args:
+            batch: A minibatch of replayed transitions. `self.policy.network(batch.now)` gives their Q-values.
+            metrics: Tensors that are put here are logged. Afterwards it holds `critic_loss` and `value`, which still
+                have their gradients.
+        """
+        network = self.policy.network
+        with torch.no_grad():
+            next_values = self.policy.slow_network(batch.following)
+            next_actions = best(network(batch.following) if self.settings.double else next_values, batch.following)
+            targets = batch.reward + batch.discount * next_values.gather(1, next_actions)[:, 0]
+        values = network(batch.now).gather(1, batch.action.long())[:, 0]
+        loss = functional.mse_loss(values, targets)
+        metrics |= {"critic_loss": loss, "value": values.mean()}
+        if cloning := batch.cloning:
+            loss = loss + (CLONING_SCALE * cloning.batch.typical_return).square() * cloning.loss(self.policy)
+        return loss
 
     def learning_state(self) -> dict[str, Any]:
-        return super().learning_state() | {"optimiser": self.optimiser, "exploration": self.exploration}
+        return super().learning_state() | {"exploration": self.exploration}

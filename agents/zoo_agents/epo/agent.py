@@ -1,53 +1,71 @@
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from zoo.agent import Budget
 from zoo.base.seeding import derive
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
-from zoo.nn.layers import shrink_and_perturb
+from zoo.exploration import exploration_aids
+from zoo.exploration.curiosity import Curiosity
+from zoo.nn.gradients import Rates
+from zoo.nn.layers import PolyakAverage, shrink_and_perturb
 from zoo.onpolicy.advantages import rollout_features
-from zoo.onpolicy.agent import OnPolicyAgent
-from zoo.policy import JOB
+from zoo.onpolicy.agent import ActorCriticAgent
+from zoo.onpolicy.batch import Batch
+from zoo.policy import JOB, Tensors
 from zoo.training.state import Figure, Series
-from zoo_agents.epo.batch import GeneBatch, with_borrowed
+from zoo_agents.epo.batch import GeneBatch, for_update, with_borrowed
 from zoo_agents.epo.diversity import Diversity
 from zoo_agents.epo.genetics import MASTER
-from zoo_agents.epo.learner import GeneLearner
 from zoo_agents.epo.policy import GenePolicy
 from zoo_agents.epo.population import Population
 from zoo_agents.epo.settings import EPOSettings
 
+SLOW_COPY_DECAY = 0.99
 
-class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
+
+def repulsion(genes: Tensor) -> Tensor:
+    """mean exp(−‖φ_i − φ_j‖) over pairs of different genes."""
+    if len(genes) < 2:
+        return genes.new_zeros(())
+    distances = functional.pdist(genes.cpu())  # MPS has no pdist.
+    return (-distances).exp().mean().to(genes.device)
+
+
+class EPO(ActorCriticAgent[EPOSettings, GenePolicy]):
     policy_class = GenePolicy
     training_parts = ("fitness",)
 
     def prepare(self) -> None:
         settings, policy = self.settings, self.policy
         super().prepare()
-        self.learner = GeneLearner(policy, settings, self.team)
         self.population = Population(policy, settings, self.seed, self.parts.get("fitness"))
+        self.aids = exploration_aids(self, self.population.curiosity_of)
         self.diversity = Diversity(policy.discriminator, settings, self.team) if policy.discriminator else None
         self.fitness_by_generation = Series()
+        self.predictor_averages = []
+        if predictor := policy.predictor:
+            self.predictor_averages = [
+                PolyakAverage(predictor.slow_body, policy.actor.body, SLOW_COPY_DECAY),
+                PolyakAverage(predictor.slow_project, predictor.project, SLOW_COPY_DECAY),
+            ]
 
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
         settings = self.settings
         rollout = self.collect_rollout(collector, budget, settings.episodes, repeats=settings.population)
 
         # PPO trains the networks.
-        curiosity_shares = np.minimum(1, self.curiosity_share(budget) * self.population.curiosity)
-        batch = self._make_batch(rollout, curiosity_shares)
+        batch = self._gene_batch(rollout, budget)
         metrics: dict[str, Any] = self.diversity.update(batch) if self.diversity else {}
         if settings.master:
-            batch = with_borrowed(batch, self.policy, self.discount.gamma)
-        metrics |= self.learn_from(batch, rollout, budget)
-        self.keep_noise(budget)
-        self.policy.observe(rollout.observed(), self.team)  # Last, so that learning saw what acting saw.
+            batch = with_borrowed(batch, self.policy, self.discount.gamma, self.normalised)
+        metrics |= self.learn(for_update(batch, settings), rollout, budget)
 
         # The genetic algorithm selects the genes.
         end_steps = rollout.ended.nonzero()[:, 0].tolist()
@@ -56,7 +74,8 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
         fitness = self.population.so_far()
         has_frozen_genes = settings.learn_genes and not self.policy.genes.requires_grad
         if self.is_due(settings.evolve_every) and not has_frozen_genes:
-            self._evolve(protects_explorers=bool(curiosity_shares.any()))
+            is_curious = any(isinstance(aid, Curiosity) and aid.strength(budget) for aid in self.active_aids)
+            self._evolve(protects_explorers=is_curious)
         if self.is_due(settings.shrink_every) and budget.progress < 0.5:  # Later, the learning rate is too low.
             self._shrink_and_perturb()
         return metrics | {
@@ -65,8 +84,37 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
             "best_gene": self.policy.member,
         }
 
+    def loss(self, batch: Batch, metrics: Tensors) -> Tensor:
+        """The loss of `ppo` with each step's gene, plus any repulsion and self-prediction. Override it for a variant.
+
+        It trains what that of `ppo` does, and the genes if `learn_genes` is set. The classifier behind the diversity
+        bonus is apart from it. `batch.genes` holds the index of each step's gene.
+        """
+        assert isinstance(batch, GeneBatch)
+        policy, settings = self.policy, self.settings
+        genes = torch.embedding(policy.genes, batch.genes)
+        loss = super().loss(replace(batch, conditions=genes), metrics)
+        if settings.repulsion:
+            loss = loss + settings.repulsion * repulsion(policy.genes)
+        if policy.predictor:
+            hidden = policy.actor.body(policy.actor.features(batch.inputs, batch.memory), genes)
+            errors = policy.predictor(hidden, policy.head.features(batch.actions), batch.next_actor_features, genes)
+            metrics["spr_loss"] = batch.mean(errors * ~batch.terminated)
+            loss = loss + settings.spr * metrics["spr_loss"]
+        return loss
+
+    def gradient_step(self, batch: Batch, rates: Rates) -> Tensors:
+        metrics = super().gradient_step(batch, rates)
+        if "actor" in rates:
+            for average in self.predictor_averages:
+                average.step()
+            if self.policy.genes.requires_grad and self.settings.unit_genes:
+                genes = self.policy.genes.detach()
+                genes.copy_(functional.normalize(genes))
+        return metrics
+
     @torch.no_grad()
-    def _make_batch(self, rollout: Rollout, curiosity_shares: np.ndarray) -> GeneBatch:
+    def _gene_batch(self, rollout: Rollout, budget: Budget) -> GeneBatch:
         policy = self.policy
         genes = policy.gene_of(rollout.inputs[JOB][:-1])
         task_rewards = self.shaped_rewards(rollout)
@@ -77,9 +125,7 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
             actor = rollout_features(policy.actor, rollout, memory)
             if self.diversity:  # Fitness is taken from the episodes, so it never sees this bonus.
                 rewards[..., 0] += self.diversity.bonus(actor, genes) * self._is_follower(genes)
-        steps, critic = self.estimator.estimate(rollout, rewards, torch.embedding(policy.genes, genes))
-        if curiosity_shares.any():
-            steps = self.with_curiosity(steps, rollout, rewards.new_tensor(curiosity_shares)[genes])
+        steps, critic = self.make_batch(rollout, rewards, budget, torch.embedding(policy.genes, genes))
         batch = GeneBatch(
             **vars(steps),
             genes=genes,
@@ -103,7 +149,7 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
             return
         summary = [float(np.nanmax(fitness)), float(np.nanmean(fitness)), float(np.nanmin(fitness))]
         self.fitness_by_generation.add([self.population.generation, *summary])
-        self.learner.optimiser.forget(self.policy.genes, changed)
+        self.optimisers["actor"].forget(self.policy.genes, changed)
         if self.diversity:
             self._seed_alike_everywhere()
             self.diversity.start_over()
@@ -119,7 +165,6 @@ class EPO(OnPolicyAgent[EPOSettings, GenePolicy]):
 
     def learning_state(self) -> dict[str, Any]:
         state = super().learning_state() | {
-            "learner": self.learner,
             "population": self.population,
             "fitness_by_generation": self.fitness_by_generation,
         }

@@ -1,5 +1,6 @@
 """What EPO needs of each step beyond what PPO does, and the samples that the master borrows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,6 +11,7 @@ from zoo.returns import one_step_targets
 from zoo.spaces.masks import MASK
 from zoo_agents.epo.genetics import MASTER
 from zoo_agents.epo.policy import GenePolicy
+from zoo_agents.epo.settings import EPOSettings
 
 MAX_IMPORTANCE = 5.0
 """One action that another policy found very unlikely must not outweigh a whole minibatch."""
@@ -43,11 +45,13 @@ def _followers_samples(batch: GeneBatch) -> GeneBatch:
 
 
 @torch.no_grad()
-def with_borrowed(batch: GeneBatch, policy: GenePolicy, gamma: float) -> GeneBatch:
+def with_borrowed(
+    batch: GeneBatch, policy: GenePolicy, gamma: float, normalise: Callable[[Tensor], Tensor]
+) -> GeneBatch:
     """Add some of the followers' steps as if the master had taken them, with one-step targets.
 
     The paper's loss is −min(ρA, clip(ρ, μ(1 ± ε))·A) with ρ = π_m/π_j,old and μ = π_m,old/π_j,old. That is μ times
-    the ordinary loss on π_m/π_m,old, so the steps join the others with μ as their importance.
+    the ordinary loss on π_m/π_m,old, so the steps join the others with their normalised advantages times μ.
     """
     borrowed = _followers_samples(batch)
     if not len(borrowed):
@@ -63,16 +67,22 @@ def with_borrowed(batch: GeneBatch, policy: GenePolicy, gamma: float) -> GeneBat
     values = policy.value(borrowed.critic_features, master)
     next_values = policy.value(borrowed.next_critic_features, master)
     returns = one_step_targets(borrowed.rewards, next_values, borrowed.terminated[..., None], gamma)
+    importance = (log_probs - borrowed.log_probs).exp().clamp(max=MAX_IMPORTANCE)
 
     as_master = replace(
         borrowed,
         genes=genes,
         conditions=master,
-        importance=(log_probs - borrowed.log_probs).exp().clamp(max=MAX_IMPORTANCE),
-        curiosity_share=None if borrowed.curiosity is None else torch.zeros_like(borrowed.curiosity),
         log_probs=log_probs,
         values=values,
         returns=returns,
-        advantages=(returns - values).sum(-1),
+        advantages=importance * normalise((returns - values).sum(-1)),
     )
-    return replace(batch, importance=torch.ones_like(batch.advantages)).followed_by(as_master)
+    return batch.followed_by(as_master)
+
+
+def for_update(batch: GeneBatch, settings: EPOSettings) -> GeneBatch:
+    """With each gene's own entropy bonus, and without the fields that every epoch would shuffle for nothing."""
+    grade = settings.follower_entropy / max(1, settings.population - 1)
+    spent = {"rewards": None, "actor_features": None, "critic_features": None, "next_critic_features": None}
+    return replace(batch, entropy_weight=batch.entropy_weight * (1 + grade * batch.genes), **spent)

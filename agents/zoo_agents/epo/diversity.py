@@ -1,6 +1,7 @@
 """A reward for transitions that tell a gene from the others."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -36,7 +37,7 @@ class Diversity:
     def update(self, batch: GeneBatch) -> dict[str, float]:
         """Train the discriminator to name the gene behind each transition."""
         steps = min(self.team.gather(min(DISCRIMINATOR_STEPS, len(batch))))
-        for minibatch in batch.with_inputs([]).minibatches(steps):
+        for minibatch in replace(batch, inputs={}).minibatches(steps):
             log_q = self.discriminator(minibatch.actor_features, minibatch.next_actor_features, minibatch.genes)
             loss = -minibatch.mean(log_q)
             self.optimiser.minimise(loss, DISCRIMINATOR_RATE)

@@ -97,7 +97,7 @@ class GenePolicy(ActorCritic):
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
         rows = next(iter(inputs.values())).shape[0]
         gene = self.genes.index_select(0, self.best)
-        return self.decide(inputs, memory, deterministic, gene if rows == 1 else gene.expand(rows, -1))
+        return self.decide(inputs, memory, deterministic, gene.expand(rows, -1))
 
     def exploring_condition(self, inputs: Tensors) -> Tensor:
         return torch.embedding(self.genes, self.gene_of(inputs[JOB]))
@@ -107,5 +107,5 @@ class GenePolicy(ActorCritic):
         return self.gene_policies is None
 
     def actor_parameters(self) -> list[nn.Parameter]:
-        own = [self.genes, *([] if self.gene_policies is None else [self.gene_policies])]
-        return [*super().actor_parameters(), *own, *(self.predictor.parameters() if self.predictor else ())]
+        classifier = set(self.discriminator.parameters() if self.discriminator else ())
+        return [weight for weight in super().actor_parameters() if weight not in classifier]

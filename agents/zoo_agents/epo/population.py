@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from zoo.base.seeding import derive
 from zoo.collect.rollout import Episode
@@ -69,6 +70,9 @@ class Population:
     def fitness(self) -> np.ndarray:
         """NaN for a gene with too few episodes to be judged."""
         return np.where([len(scores) >= self.window for scores in self.scores], np.array(self.so_far(), float), np.nan)
+
+    def curiosity_of(self, jobs: Tensor) -> Tensor:
+        return self.policy.genes.new_tensor(self.curiosity)[self.policy.gene_of(jobs)]
 
     def explorers(self) -> np.ndarray:
         """The places of the most curious genes. Their fitness is low on purpose, so selection would soon end them."""

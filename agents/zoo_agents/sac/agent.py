@@ -1,11 +1,11 @@
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from zoo.agent import Budget
+from zoo.nn.gradients import Rates, stop_gradient, with_the_rest
 from zoo.nn.heads import squashed_gaussian
 from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import BETAS
@@ -24,15 +24,18 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
 
     def prepare(self) -> None:
         super().prepare()
-        policy = self.policy
+        policy, settings = self.policy, self.settings
+        self.averages = []
+        if policy.slow_critics:
+            self.averages = [PolyakAverage(policy.slow_critics, policy.critics, settings.target_decay)]
         acting = [*policy.body.parameters(), *policy.output.parameters(), policy.log_temperature]
-        valuing = [*policy.critics.parameters(), *policy.encoder.parameters()]
-        betas = CROSSQ_BETAS if self.settings.crossq else BETAS
-        kind = OPTIMISERS[self.settings.optimiser]
-        self.actor_optimiser = kind(acting, team=self.team, betas=betas)
-        self.critic_optimiser = kind(valuing, team=self.team, betas=betas)
-        slow_critics = policy.slow_critics
-        self.average = slow_critics and PolyakAverage(slow_critics, policy.critics, self.settings.target_decay)
+        weights = {
+            "critic": [*policy.critics.parameters(), *policy.encoder.parameters()],
+            "actor": with_the_rest(acting, policy, but=[policy.critics, policy.encoder, policy.slow_critics]),
+        }
+        betas = CROSSQ_BETAS if settings.crossq else BETAS
+        kind = OPTIMISERS[settings.optimiser]
+        self.optimisers = {name: kind(own, team=self.team, betas=betas) for name, own in weights.items()}
 
     def explorer(self, budget: Budget) -> Actor:
         def at_random(inputs: Tensors, memory: Tensors) -> Decision:
@@ -40,42 +43,61 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
 
         return at_random if self.is_warming_up(budget) else partial(self.policy, deterministic=False)
 
-    def rehearsal_weight(self, typical_return: float) -> float:
-        """As in TD3+BC (arXiv 2106.06860), a squared error of 1 costs about as much as the whole value."""
-        return typical_return
-
-    def learn(self, updates: int, rate: float) -> dict[str, Tensor]:
+    def learn(self, updates: int, rate: float) -> Tensors:
         settings = self.settings
-        metrics = {}
+        metrics: Tensors = {}
         with quick_products(self.policy, settings.minibatch):
             for update, batch in enumerate(self.transitions(updates, settings.n_step, self.policy.encoder)):
-                states = self.policy.encoder(batch.now)
-                metrics["critic_loss"] = self._update_critics(states, batch, rate)
-                if update % settings.actor_every == 0:
-                    # Only the critics train an encoder that has weights (arXiv 1910.01741).
-                    metrics |= self._update_actor(states.detach(), rate)
+                rates = {"critic": rate, "actor": rate} if update % settings.actor_every == 0 else {"critic": rate}
+                metrics |= self.gradient_step(batch, rates)
         for statistics in self.policy.critics.buffers():  # Each process has seen its own minibatches.
             statistics.copy_(self.team.mean(statistics))
         return metrics
 
-    @property
-    def _temperature(self) -> Tensor:
-        return self.policy.log_temperature.detach().exp()
+    def gradient_step(self, batch: Transitions, rates: Rates) -> Tensors:
+        """A step of the critics alone gives no metrics, so nothing in it depends on the actor's loss."""
+        metrics = super().gradient_step(batch, rates)
+        return metrics if "actor" in rates else {}
 
-    def _update_critics(self, states: Tensor, batch: Transitions, rate: float) -> Tensor:
-        with torch.no_grad():
-            next_states = self.policy.encoder(batch.following)
-        loss = self.critic_loss(states, next_states, batch)
-        self.critic_optimiser.minimise(loss, rate)
-        if self.average:
-            self.average.step()
-        return loss
+    def loss(self, batch: Transitions, metrics: Tensors) -> Tensor:
+        """The one number that learning minimises: the critics', the actor's and the temperature's losses together.
 
-    def critic_loss(self, states: Tensor, next_states: Tensor, batch: Transitions) -> Tensor:
+        Override it for a variant. Its gradient trains every weight of `self.policy` that is neither frozen nor in the
+        target critics. Each of the three terms reaches only its own weights, and `stop_gradient` does that for yours.
+
+        Args:
+            batch: A minibatch of replayed transitions. `self.policy(batch.now, {}).actions` are the greedy actions.
+            metrics: Tensors that are put here are logged. Afterwards it holds `critic_loss`, `value` and `entropy`,
+                which still have their gradients.
+        """
+        policy = self.policy
+        states = policy.encoder(batch.now)
+        temperature = policy.log_temperature.detach().exp()
+        critic_loss = self._critic_loss(states, batch, temperature)
+
+        states = states.detach()  # Only the critics train an encoder that has weights (arXiv 1910.01741).
+        actions, log_probs = squashed_gaussian(policy.outputs(states))
+        with stop_gradient(policy.critics):
+            value = policy.critics(states, actions).amin(0).mean()
+        entropy = -log_probs.mean()
+        actor_loss = -value - temperature * entropy
+
+        surplus = entropy.detach() - self.settings.target_entropy * policy.width
+        if cloning := batch.cloning:
+            # As in TD3+BC (arXiv 2106.06860), a squared error of 1 costs about as much as the whole value.
+            with stop_gradient(policy.encoder):
+                actor_loss = actor_loss + cloning.batch.typical_return * cloning.loss(policy)
+            surplus = surplus.clamp(min=0)  # Cloning holds the entropy down, and the temperature would rise for ever.
+        temperature_loss = policy.log_temperature * surplus
+
+        metrics |= {"critic_loss": critic_loss, "value": value, "entropy": entropy, "temperature": temperature}
+        return critic_loss + actor_loss + temperature_loss
+
+    def _critic_loss(self, states: Tensor, batch: Transitions, temperature: Tensor) -> Tensor:
         policy = self.policy
         with torch.no_grad():
+            next_states = policy.encoder(batch.following)
             next_actions, next_log_probs = squashed_gaussian(policy.outputs(next_states))
-            entropy_cost = self._temperature * next_log_probs
         if policy.slow_critics:
             values = policy.critics(states, batch.action)
             next_values = policy.slow_critics(next_states, next_actions)
@@ -84,25 +106,5 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
             all_states = torch.cat([states, next_states])
             all_actions = torch.cat([batch.action, next_actions])
             values, next_values = policy.critics(all_states, all_actions, by_batch=True).chunk(2, 1)
-        targets = torch.addcmul(batch.reward, batch.discount, next_values.detach().amin(0) - entropy_cost)
+        targets = batch.reward + batch.discount * (next_values.detach().amin(0) - temperature * next_log_probs)
         return functional.mse_loss(values, targets.expand(2, -1))
-
-    def _update_actor(self, states: Tensor, rate: float) -> dict[str, Tensor]:
-        policy = self.policy
-        temperature = self._temperature
-        actions, log_probs = squashed_gaussian(policy.outputs(states))
-        value = policy.critics(states, actions).min(0).values.mean()
-        entropy = -log_probs.mean()
-        loss = policy.log_temperature * self._surplus(entropy) - value - temperature * entropy
-        self.actor_optimiser.minimise(self.with_rehearsal(loss), rate)
-        return {"value": value, "entropy": entropy, "temperature": temperature}
-
-    def _surplus(self, entropy: Tensor) -> Tensor:
-        """The gradient for the temperature's logarithm."""
-        surplus = entropy.detach() - self.settings.target_entropy * self.policy.width
-        # Cloning holds the entropy down, and the temperature would rise without end.
-        return surplus.clamp(min=0) if self.is_rehearsing else surplus
-
-    def learning_state(self) -> dict[str, Any]:
-        optimisers = {"actor_optimiser": self.actor_optimiser, "critic_optimiser": self.critic_optimiser}
-        return super().learning_state() | optimisers

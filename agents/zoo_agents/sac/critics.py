@@ -21,7 +21,7 @@ class TwinCritics(nn.Module):
     def __init__(self, inputs: int, hidden: Sequence[int], activation: str) -> None:
         super().__init__()
         self.hidden = hidden
-        self.activation = torch.relu_ if activation == "relu" else ACTIVATIONS[activation]  # In place is 4% faster.
+        self.activation = ACTIVATIONS[activation]
         shapes = list(pairwise([inputs, *hidden, 1]))
         self.weights = nn.ParameterList(normal(2, *shape) / math.sqrt(2 * shape[0]) for shape in shapes)
         self.biases = nn.ParameterList(torch.zeros(2, 1, outputs) for _, outputs in shapes)

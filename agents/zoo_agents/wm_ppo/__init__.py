@@ -12,6 +12,11 @@ def _add_update_state(run: dict[str, Any]) -> None:
     run["state"]["learner"] = {"adaptive_rate": 0.0, "advantage_moments": []}
 
 
+def _move_optimiser(run: dict[str, Any]) -> None:
+    """Format 2 kept it apart from the rest of the update's state."""
+    run["state"]["learner"]["actor_optimiser"] = run["state"].pop("optimiser")
+
+
 SPEC = AgentSpec(
     summary="PPO on a transformer world model, with evolution strategies",
     description=(
@@ -23,7 +28,7 @@ SPEC = AgentSpec(
     agent="zoo_agents.wm_ppo.agent:WorldModelPPO",
     presets=Path(__file__).with_name("presets.toml"),
     fallbacks=Path(__file__).with_name("fallbacks.toml"),
-    run_migrations={1: _add_update_state},
+    run_migrations={1: _add_update_state, 2: _move_optimiser},
     search_space={
         "learning_rate": Between(2e-4, 5e-3, log=True),
         "gamma": (0.95, 0.98, 0.99, 0.995),

@@ -18,12 +18,19 @@ from zoo_agents.wm_ppo.settings import WorldModelSettings
 class WorldBatch(Batch):
     """With the world model's targets. A *transition vector* is a standardised state followed by the last reward."""
 
-    returns: Tensor
     next_vectors: Tensor
     endings: Tensor
     """Whether the episode terminated, and whether it timed out."""
     predicted_vectors: Tensor
     """What the world model predicted before it trained on these steps."""
+
+    def world_metrics(self) -> dict[str, float]:
+        """The squared error of the predicted next state, beside that of predicting no change."""
+
+        def error_of(vectors: Tensor) -> float:
+            return float(self.mean((vectors - self.next_vectors)[..., :-1].square()))
+
+        return {"world_error": error_of(self.predicted_vectors), "no_change_error": error_of(self.inputs[VECTOR])}
 
 
 class BatchMaker:
@@ -88,6 +95,7 @@ class BatchMaker:
             actions=rollout.actions,
             log_probs=log_probs,
             advantages=advantages,
+            entropy_weight=torch.full_like(log_probs, settings.entropy),
             returns=(advantages + values)[..., None],
             values=values[..., None],
             valid=rollout.valid,

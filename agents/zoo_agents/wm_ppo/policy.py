@@ -53,6 +53,12 @@ class Forecast(NamedTuple):
     log_variance: Tensor
     endings: Tensor
 
+    def surprise(self, vectors: Tensor, endings: Tensor) -> Tensor:
+        """For each step, the negative log-likelihood of the next state and reward, and of how the episode ended."""
+        vector_loss = ((vectors - self.mean).square() * (-self.log_variance).exp() + self.log_variance).mean(-1) / 2
+        ending_loss = functional.binary_cross_entropy_with_logits(self.endings, endings, reduction="none")
+        return vector_loss + ending_loss.sum(-1)
+
 
 class Actor(nn.Module):
     """All the weights that choose an action, so that an averaged copy can stand in for them."""

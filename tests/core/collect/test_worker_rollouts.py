@@ -10,13 +10,13 @@ from support import ON_POLICY, metrics_of, same_weights, small, trained
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
 from zoo.envs.backends.workers import WorkerBatch
-from zoo.onpolicy.held_noise import held_noise
+from zoo.onpolicy.noise import uniform_noise
 from zoo.onpolicy.numpy_actor import NumpyActor
 
 
 def actor_of(agent, horizon, rows):
     policy = agent.policy
-    return NumpyActor(policy, held_noise(horizon, rows, policy.head.size, 2, policy.device))
+    return NumpyActor(policy, uniform_noise(horizon, rows, policy.head.size, policy.device))
 
 
 def rollouts(agent, workers):

@@ -85,7 +85,7 @@ def test_a_run_resumes_with_its_bases():
     agent = small("wm-ppo", optimiser="soap", evaluations=0, score_episodes=0)
     agent.train(out="run")
     resumed = zoo.resume("run", steps=agent.history.steps + 1, imports=["toy_envs"])
-    bases = [run.learner.optimiser.rotations[0].sides[0].basis for run in (agent, resumed)]
+    bases = [run.optimisers["actor"].rotations[0].sides[0].basis for run in (agent, resumed)]
     assert same_weights(agent, resumed) and torch.equal(*bases)
     assert not torch.equal(bases[0], torch.eye(len(bases[0])))
 

@@ -1,6 +1,6 @@
 """A search for high returns, after Go-Explore (arXiv 1901.10995).
 
-Every scout starts from the same seed. It repeats an earlier scout's actions up to a rarely seen place, and plays at
+Every episode starts from the same seed. It repeats an earlier one's actions up to a rarely seen place, and plays at
 random from there. No network is involved, so a cost of moving or a nearby small reward cannot hold it back.
 """
 
@@ -15,30 +15,29 @@ from torch import Tensor
 
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Episode, Rollout
+from zoo.exploration.go_explore.archive import Archive, Places, cells_of, without_loops
 from zoo.nn.heads import ActionHead
-from zoo.onpolicy.scouts.archive import Archive, Places, cells_of, without_loops
 from zoo.policy import JOB, Actor, Decision, Tensors
 from zoo.spaces.leaves import choice_counts, image_layout
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
 
-SCOUTS = 8
-"""Episodes that are played at once."""
+EPISODES_AT_ONCE = 8
 FEWEST_EPISODES = 100
 """Episodes are cut short if the search could not otherwise afford this many."""
 PATIENCE = 0.4
 """The search ends once this share of its steps has brought no news."""
 LONGEST_HOLD = 30
-"""Each scout keeps its random actions for between 1 and this many steps on average."""
+"""Each episode keeps its random actions for between 1 and this many steps on average."""
 LOOP_GRID = 64
 SHORTCUT_SHARE = 0.75
-"""One cell may hide different states, so not every scout leaves out the loops of the way that it follows."""
+"""One cell may hide different states, so not every episode leaves out the loops of the way that it follows."""
 KEPT_EPISODES = 8
 LARGEST_OBSERVATION = 512
 MOST_FREE_ELEMENTS = 4
 
 
-class Trail(NamedTuple):
+class Trajectory(NamedTuple):
     """The steps of one episode."""
 
     plan: np.ndarray
@@ -56,7 +55,7 @@ class Find(NamedTuple):
     actions: Tensor
 
 
-def can_scout(spaces: Spaces) -> bool:
+def has_small_observations(spaces: Spaces) -> bool:
     leaves = spaces.observation_leaves
     is_small = sum(math.prod(leaf.shape) for leaf in leaves) <= LARGEST_OBSERVATION
     return spaces.seats == 1 and is_small and not any(image_layout(leaf.space) for leaf in leaves)
@@ -108,7 +107,7 @@ class Search:
         leaves = collector.policy.spaces.observation_leaves
         is_category = [bool(choice_counts(leaf.space)) for leaf in leaves for _ in range(math.prod(leaf.shape))]
         self.archive = Archive(np.array(is_category))
-        self.trails: list[Trail] = []
+        self.trajectories: list[Trajectory] = []
         self.finds: list[Find] = []
         """The best so far, and the shorter of equals, first."""
         self._seen: list[Tensors] = []
@@ -129,35 +128,35 @@ class Search:
                 self._last_news = self.steps
 
     def observed(self) -> Tensors:
-        """The inputs of every step that the scouts took."""
+        """The inputs of every step that it took."""
         return {key: torch.cat([inputs[key] for inputs in self._seen]) for key in self._seen[0]}
 
     def _play_round(self, collector: Collector) -> bool:
         """Whether it brought news: a better find or, while there is none, a new place."""
-        plans = np.stack([self._plan(self.length) for _ in range(SCOUTS)])
+        plans = np.stack([self._plan(self.length) for _ in range(EPISODES_AT_ONCE)])
         actor = following(torch.from_numpy(plans).to(collector.device), self.head)
-        rollout = play_once(collector, actor, [self.seed] * SCOUTS, self.length)
+        rollout = play_once(collector, actor, [self.seed] * EPISODES_AT_ONCE, self.length)
         self._seen.append(rollout.observed())
         record = self.finds[0].reward if self.finds else self.bar
-        first = len(self.trails)
+        first = len(self.trajectories)
         has_new_place = self._map(rollout, plans)
-        self._keep_best(rollout, self.trails[first:])
+        self._keep_best(rollout, self.trajectories[first:])
         return self.finds[0].reward > record if self.finds else has_new_place
 
     def _map(self, rollout: Rollout, plans: np.ndarray) -> bool:
-        """Add the scouts' trails, and the places on them. Tells whether any place was new."""
-        first = len(self.trails)
+        """Add the round's trajectories, and the places on them. Tells whether any place was new."""
+        first = len(self.trajectories)
         observations = next_observations(rollout, self.policy.spaces)
-        for row, taken in enumerate(rollout.valid.sum(0)[:SCOUTS].tolist()):
+        for row, taken in enumerate(rollout.valid.sum(0)[:EPISODES_AT_ONCE].tolist()):
             cells = cells_of(observations[:taken, row], self.archive.is_category, LOOP_GRID)
-            self.trails.append(Trail(plans[row, :taken].copy(), cells))
+            self.trajectories.append(Trajectory(plans[row, :taken].copy(), cells))
         steps, rows = (rollout.valid & ~rollout.ended).cpu().numpy().nonzero()
         return self.archive.add(Places(observations[steps, rows], first + rows, steps + 1, np.ones_like(steps)))
 
-    def _keep_best(self, rollout: Rollout, trails: list[Trail]) -> None:
+    def _keep_best(self, rollout: Rollout, trajectories: list[Trajectory]) -> None:
         for episode in rollout.episodes:
             if episode.reward > self.bar:
-                self.finds.append(self._as_find(episode, trails[episode.row], rollout))
+                self.finds.append(self._as_find(episode, trajectories[episode.row], rollout))
         self.finds = sorted(self.finds, key=lambda find: (-find.reward, len(find.plan)))[:KEPT_EPISODES]
 
     def _plan(self, length: int) -> np.ndarray:
@@ -167,20 +166,20 @@ class Search:
         plan = draws[(self.rng.random(length) < 1 / hold).cumsum()]
         if len(self.archive.places.visits):
             episode, steps = self.archive.choose(self.rng)
-            trail = self.trails[episode]
-            way = trail.plan[:steps]
+            trajectory = self.trajectories[episode]
+            way = trajectory.plan[:steps]
             if self.rng.random() < SHORTCUT_SHARE:
-                way = way[without_loops(trail.cells[:steps])]
+                way = way[without_loops(trajectory.cells[:steps])]
             plan[: len(way)] = way
         return plan
 
-    def _as_find(self, episode: Episode, trail: Trail, rollout: Rollout) -> Find:
+    def _as_find(self, episode: Episode, trajectory: Trajectory, rollout: Rollout) -> Find:
         """A policy without memory would take a loop again and again, so it is not shown one."""
         has_memory = bool(self.policy.initial_memory(1))
-        steps = list(range(len(trail.plan)))
+        steps = list(range(len(trajectory.plan)))
         if len(steps) > 1 and not has_memory:
             # The step that ends the episode is never a loop, whatever is seen after it.
-            steps[:-1] = without_loops(trail.cells[:-1])
+            steps[:-1] = without_loops(trajectory.cells[:-1])
         inputs = {key: values[steps, episode.row].cpu() for key, values in rollout.inputs.items()}
         actions = rollout.actions[steps, episode.row].cpu()
-        return Find(episode.reward, self.seed, torch.from_numpy(trail.plan), inputs, actions)
+        return Find(episode.reward, self.seed, torch.from_numpy(trajectory.plan), inputs, actions)

@@ -1,4 +1,4 @@
-"""Whether scouts can work in an environment, and whether what they found is more than one seed's luck."""
+"""Whether Go-Explore can work in an environment, and whether what it found is more than one seed's luck."""
 
 from itertools import count
 
@@ -7,8 +7,8 @@ from torch import Tensor
 
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
+from zoo.exploration.go_explore.search import EPISODES_AT_ONCE, following, next_observations, play_once
 from zoo.onpolicy.policy import ActorCritic
-from zoo.onpolicy.scouts.search import SCOUTS, following, next_observations, play_once
 from zoo.policy import Actor, Decision, Tensors
 
 MOST_EPISODES = 128
@@ -58,7 +58,9 @@ def returns_elsewhere(
     last_step = collector.steps + steps
     while not returns or (collector.steps < last_step and len(returns) < MOST_EPISODES):
         first_seed = seed + 1 + len(returns)
-        rollout = play_once(collector, _planned(plan, policy), range(first_seed, first_seed + SCOUTS), longest)
+        rollout = play_once(
+            collector, _planned(plan, policy), range(first_seed, first_seed + EPISODES_AT_ONCE), longest
+        )
         totals = (rollout.rewards[..., 0] * rollout.valid).sum(0)
         returns += totals[rollout.valid[0]].tolist()
     return returns

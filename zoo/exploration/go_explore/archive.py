@@ -1,4 +1,4 @@
-"""The places that scouts have reached, each with the shortest known way there."""
+"""The places that a search has reached, each with the shortest known way there."""
 
 from typing import NamedTuple
 

@@ -9,8 +9,9 @@ from gymnasium.spaces import Box, Discrete
 import zoo
 from support import ON_POLICY, small
 from toy_envs import UNIT
+from zoo.exploration.correlated_noise import correlated
 from zoo.nn.heads import ActionHead
-from zoo.onpolicy.held_noise import held_noise
+from zoo.onpolicy.noise import uniform_noise
 from zoo.spaces.spaces import Spaces
 
 
@@ -64,10 +65,10 @@ def test_a_model_that_is_fine_tuned_does_not_hold_its_noise():
     assert max(repeats_by_cycle("ppo", noise_hold=5, start_from="start")) < 0.1
 
 
-def test_held_noise_keeps_each_steps_probabilities_and_obeys_a_changing_mask():
+def test_correlated_noise_keeps_each_steps_probabilities_and_obeys_a_changing_mask():
     head = ActionHead(Spaces(UNIT, Discrete(3)))
     logits = torch.tensor([0.6, 0.3, 0.1]).log().expand(20_000, -1)
-    noise = next(held_noise(10, len(logits), head.size, 4, logits.device))[-1]
+    noise = next(correlated(uniform_noise(10, len(logits), head.size, logits.device), 4))[-1]
     actions = head.sample(logits, noise)
     assert (actions.long().flatten().bincount() / len(logits)).tolist() == pytest.approx([0.6, 0.3, 0.1], abs=0.02)
     masked = head.restrict(logits, torch.tensor([False, True, True]))
@@ -76,7 +77,7 @@ def test_held_noise_keeps_each_steps_probabilities_and_obeys_a_changing_mask():
 
 @pytest.mark.parametrize("hold", [1, 4])
 def test_noise_is_redrawn_once_in_a_hold_within_a_block_and_between_two(hold):
-    blocks = held_noise(3, 20_000, 2, hold, torch.device("cpu"))
+    blocks = correlated(uniform_noise(3, 20_000, 2, torch.device("cpu")), hold)
     noise = torch.cat([next(blocks), next(blocks)])
     redrawn = (noise[1:] != noise[:-1]).any(-1).float().mean(1)
     assert redrawn.tolist() == pytest.approx([1 / hold] * 5, abs=0.02)

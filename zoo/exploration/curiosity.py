@@ -4,20 +4,25 @@ Observations are projected to a few dimensions and rounded, which divides them i
 to reach a cell earns 1/√visits. The bonus never mixes with the task's reward: only its advantage joins the update.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from zoo.agent import Budget
 from zoo.base.seeding import derive
 from zoo.base.team import Team, initialising
 from zoo.collect.rollout import Rollout, successors
-from zoo.nn.encoders import Encoder
 from zoo.nn.layers import MLP, linear
 from zoo.nn.normalisers import RunningMoments
 from zoo.nn.optimiser import FlatAdam
-from zoo.policy import Tensors
+from zoo.onpolicy.agent import ActorCriticAgent
+from zoo.onpolicy.aid import Aid
+from zoo.onpolicy.batch import Batch
+from zoo.policy import JOB, Tensors
 from zoo.returns import gae
 
 DIMENSIONS = 5
@@ -33,7 +38,9 @@ LEARNING_RATE = 3e-3
 GRADIENT_STEPS = 8
 
 
-class Curiosity(nn.Module):
+class VisitCounts(nn.Module):
+    """With the critic of the bonus that they give."""
+
     projection: Tensor
     multipliers: Tensor
     visits: Tensor
@@ -71,26 +78,48 @@ class Curiosity(nn.Module):
         return is_first * self.visits[cells].clamp(min=1).rsqrt()
 
 
-class Exploration:
-    """Turns rollouts into standardised advantages of the bonus, and trains its critic."""
+class Curiosity(Aid):
+    """Mixes the bonus's standardised advantage into the task's, by a share that fades."""
 
-    def __init__(self, encoder: Encoder, seed: int, team: Team) -> None:
-        self.encoder = encoder
-        self.team = team
-        with initialising(derive(seed, "curiosity")):
-            self.curiosity = Curiosity(encoder.vector_size).to(team.device)
-        self.optimiser = FlatAdam(self.curiosity.parameters(), 1.0, team)
+    def __init__(self, agent: ActorCriticAgent[Any, Any], multiple_of: Callable[[Tensor], Tensor] | None) -> None:
+        """`multiple_of` gives each job's multiple of the share."""
+        super().__init__(agent)
+        self.multiple_of = multiple_of
+        self.encoder = agent.policy.actor.encoder
+        self.team = agent.team
+        with initialising(derive(agent.seed, "curiosity")):
+            self.counts = VisitCounts(self.encoder.vector_size).to(self.team.device)
+        self.optimiser = FlatAdam(self.counts.parameters(), 1.0, self.team)
 
-    def advantages(self, rollout: Rollout) -> Tensor:
+    def strength(self, budget: Budget) -> float:
+        """It falls from 1 to 0 by `curiosity_until`."""
+        return max(0, 1 - budget.progress / self.agent.settings.curiosity_until)
+
+    def change_batch(self, batch: Batch, rollout: Rollout, budget: Budget) -> Batch:
+        if not (strength := self.strength(budget)):
+            return batch
+        multiples = (
+            self.multiple_of(rollout.inputs[JOB][:-1]) if self.multiple_of else torch.ones_like(batch.advantages)
+        )
+        shares = (self.agent.settings.curiosity * strength * multiples).clamp(max=1)
+        return replace(batch, advantages=batch.advantages.lerp(self._advantages(rollout), shares))
+
+    def after_update(self, budget: Budget) -> dict[str, float]:
+        """While curious, a Gaussian may not narrow much. A small cost of moving would soon leave it no noise."""
+        if strength := self.strength(budget):
+            self.agent.policy.head.widen(strength * self.agent.settings.initial_std)
+        return {}
+
+    def _advantages(self, rollout: Rollout) -> Tensor:
         """[T, N]. The bonus runs on across episodes, so that it rewards neither staying alive nor ending one."""
-        curiosity = self.curiosity
+        counts = self.counts
         with torch.no_grad():
             observations = self._vectors(rollout.inputs)
             finals = self._vectors(rollout.finals) if rollout.finals else None
             reached = successors(observations, finals, rollout.ended)
-            bonus = curiosity.bonus(curiosity.cells(reached, self.team), rollout, self.team)
+            bonus = counts.bonus(counts.cells(reached, self.team), rollout, self.team)
             bonus = bonus * ~rollout.terminated  # Or every new way to fail would be worth finding.
-            values = curiosity.returns.restore(curiosity.critic(observations))[..., 0]
+            values = counts.returns.restore(counts.critic(observations))[..., 0]
             never = torch.zeros_like(rollout.ended)
             advantages = gae(bonus, values[:-1], values[1:], never, never, GAMMA, GAE_LAMBDA)
         self._train_critic(observations[:-1][rollout.valid], (advantages + values[:-1])[rollout.valid])
@@ -102,17 +131,17 @@ class Exploration:
 
     @torch.enable_grad()
     def _train_critic(self, observations: Tensor, returns: Tensor) -> None:
-        curiosity = self.curiosity
-        curiosity.returns.update(returns, self.team)
-        targets = curiosity.returns.standardise(returns[:, None])
+        counts = self.counts
+        counts.returns.update(returns, self.team)
+        targets = counts.returns.standardise(returns[:, None])
         steps = min(self.team.gather(min(GRADIENT_STEPS, len(targets))))
         for rows in torch.randperm(len(targets), device=targets.device).tensor_split(steps):
-            loss = functional.mse_loss(curiosity.critic(observations[rows]), targets[rows])
+            loss = functional.mse_loss(counts.critic(observations[rows]), targets[rows])
             self.optimiser.minimise(loss, LEARNING_RATE)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"curiosity": self.curiosity.state_dict(), "optimiser": self.optimiser.state_dict()}
+        return {"curiosity": self.counts.state_dict(), "optimiser": self.optimiser.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.curiosity.load_state_dict(state["curiosity"])
+        self.counts.load_state_dict(state["curiosity"])
         self.optimiser.load_state_dict(state["optimiser"])

@@ -1,7 +1,7 @@
-"""Teaching a policy to play what the scouts found.
+"""Self-imitation: a policy clones the episodes that the search found.
 
 A clone of a few wandering episodes seldom gets all the way. So, until the policy does, some of its episodes begin part
-of the way along the best one (arXiv 1812.03381), and it goes on rehearsing.
+of the way along the best one, which is a backward curriculum (arXiv 1812.03381), and it goes on cloning.
 """
 
 from collections.abc import Sequence
@@ -15,15 +15,15 @@ from torch import Tensor
 
 from zoo.base.team import Team
 from zoo.collect.collector import Collector
+from zoo.exploration.go_explore.search import Find, following
 from zoo.onpolicy.policy import ActorCritic
-from zoo.onpolicy.scouts.search import Find, following
 from zoo.policy import Tensors
 from zoo.training.imitation import Demonstrations, clone
 
-CLONING_UPDATES = 1000
-CLONING_RATE = 5e-3
-REHEARSAL_UPDATES = 10
-REHEARSAL_RATE = 1e-3
+PRETRAINING_UPDATES = 1000
+PRETRAINING_RATE = 5e-3
+IMITATION_UPDATES = 10
+IMITATION_RATE = 1e-3
 MASTERY = 0.9
 CONFIDENCE = 0.9
 """The probability up to which a discrete action is cloned.
@@ -34,7 +34,7 @@ of wrong actions elsewhere, and stops exploring.
 
 
 @dataclass(frozen=True)
-class Lesson:
+class SelfImitation:
     """The best find's `reward`, `seed` and `plan`, and the steps of them all."""
 
     bar: float
@@ -54,29 +54,29 @@ class Lesson:
     def is_mastered(self, returns: Sequence[float]) -> bool:
         return fmean(reward > self.bar for reward in returns) >= MASTERY or fmean(returns) >= self.reward
 
-    def introduce(self, policy: ActorCritic, least_std: float, team: Team) -> None:
+    def pretrain(self, policy: ActorCritic, least_std: float, team: Team) -> None:
         """A stalled policy has lost the noise that it now needs."""
-        self._clone(policy, CLONING_UPDATES, CLONING_RATE, team)
+        self._clone(policy, PRETRAINING_UPDATES, PRETRAINING_RATE, team)
         policy.head.widen(least_std)
 
-    def rehearse(self, policy: ActorCritic, team: Team) -> None:
-        self._clone(policy, REHEARSAL_UPDATES, REHEARSAL_RATE, team)
+    def imitate(self, policy: ActorCritic, team: Team) -> None:
+        self._clone(policy, IMITATION_UPDATES, IMITATION_RATE, team)
 
     def _clone(self, policy: ActorCritic, updates: int, rate: float, team: Team) -> None:
         """The critic is left alone. Values that the policy cannot yet earn would lure it into dead ends."""
         no_returns = torch.zeros(len(self.actions), policy.spaces.reward_size)
-        clone(policy, Demonstrations(self.inputs, self.actions, no_returns, CONFIDENCE), updates, rate, False, team)
+        clone(policy, Demonstrations(self.inputs, self.actions, no_returns), updates, rate, False, team, CONFIDENCE)
 
-    def lead_in(self, collector: Collector, policy: ActorCritic) -> None:
+    def start_backward_curriculum(self, collector: Collector, policy: ActorCritic) -> None:
         """Take half of the environments to random points along the best episode."""
         size = collector.batch.size
         if not (size > 1 and collector.is_under_way and collector.batch.restarts_singly):
             return
-        led = range(size // 2)
-        collector.restart(led, self.seed)
-        collector.unreported = led  # Their later episodes too follow from the same seed, so they can be memorised.
+        copies = range(size // 2)
+        collector.restart(copies, self.seed)
+        collector.unreported = copies  # Their later episodes too follow from the same seed, so they can be memorised.
         actor = following(self.plan[None].to(collector.device), policy.head)
-        remaining = np.pad(torch.randint(len(self.plan), (len(led),)).numpy(), (0, size - len(led)))
+        remaining = np.pad(torch.randint(len(self.plan), (len(copies),)).numpy(), (0, size - len(copies)))
         while remaining.any():
             has_ended = collector.skip(actor, remaining > 0)
             remaining = np.where(has_ended, 0, remaining - 1).clip(min=0)
@@ -84,7 +84,7 @@ class Lesson:
                 collector.restart(has_ended.nonzero()[0].tolist())
 
 
-def stop_leading(collector: Collector) -> None:
+def end_backward_curriculum(collector: Collector) -> None:
     """Give those environments seeds of their own again."""
     if collector.unreported and collector.is_under_way:
         collector.restart(collector.unreported)

@@ -18,10 +18,10 @@ from toy_envs import CostlyLock
 from zoo.base.team import ALONE
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
-from zoo.onpolicy.scouts import lesson, scouting
-from zoo.onpolicy.scouts.archive import MOST_CELLS, Archive, Places, without_loops
-from zoo.onpolicy.scouts.scouting import has_stalled
-from zoo.onpolicy.scouts.search import Search
+from zoo.exploration.go_explore import aid, self_imitation
+from zoo.exploration.go_explore.aid import has_stalled
+from zoo.exploration.go_explore.archive import MOST_CELLS, Archive, Places, without_loops
+from zoo.exploration.go_explore.search import Search
 
 
 class Drift(gymnasium.Env):
@@ -78,8 +78,8 @@ class Unseeded(Drift):
 
 @pytest.fixture(autouse=True)
 def short_searches(monkeypatch):
-    monkeypatch.setattr(scouting, "FEWEST_STEPS", 100)
-    monkeypatch.setattr(lesson, "CLONING_UPDATES", 500)
+    monkeypatch.setattr(aid, "FEWEST_STEPS", 100)
+    monkeypatch.setattr(self_imitation, "PRETRAINING_UPDATES", 500)
 
 
 def on_lock(name, env_args=None, **changes):
@@ -89,7 +89,7 @@ def on_lock(name, env_args=None, **changes):
 
 @pytest.mark.parametrize("name", ON_POLICY)
 @pytest.mark.parametrize(("share", "score"), [(0.3, 1), (0, 0)])
-def test_scouts_lead_a_stalled_policy_to_a_reward_behind_a_cost(name, share, score):
+def test_it_leads_a_stalled_policy_to_a_reward_behind_a_cost(name, share, score):
     assert on_lock(name, scouting=share).train().mean_reward == pytest.approx(score)
 
 
@@ -99,7 +99,7 @@ def test_scouts_lead_a_stalled_policy_to_a_reward_behind_a_cost(name, share, sco
     [{"env_args": {"masked": True}}, {"core": "gru"}, {"collection": "episodes", "episodes": 16}],
     ids=str,
 )
-def test_they_do_so_with_other_options(how):
+def test_it_does_so_with_other_options(how):
     assert on_lock("ppo", **how).train().mean_reward == pytest.approx(1)
 
 
@@ -113,8 +113,8 @@ def test_the_search_is_paid_for_from_the_budget_and_reported():
     assert 9000 <= agent.history.steps < 9000 + cycle_steps
 
 
-def test_an_episode_that_was_led_counts_towards_neither_the_return_nor_a_genes_fitness(monkeypatch):
-    monkeypatch.setattr(lesson.Lesson, "_clone", lambda *arguments: None)
+def test_an_episode_of_the_backward_curriculum_counts_towards_neither_the_return_nor_a_genes_fitness(monkeypatch):
+    monkeypatch.setattr(self_imitation.SelfImitation, "_clone", lambda *arguments: None)
     played, judged, led = [], [], []
 
     def fitness(episode):
@@ -135,7 +135,7 @@ def test_an_episode_that_was_led_counts_towards_neither_the_return_nor_a_genes_f
     assert judged and not {*map(id, judged)} & {*map(id, led)}
 
 
-def test_what_a_led_copy_plays_next_is_not_reported_either_until_it_gets_a_seed_of_its_own():
+def test_what_its_copy_plays_next_is_not_reported_either_until_it_gets_a_seed_of_its_own():
     agent = small("ppo", Drift, {"free": 1}, num_envs=2)
     with closing(open_batch(agent.task, agent.survey, 2, "gymnasium", 1)) as batch:
         collector = Collector(batch, agent.policy)
@@ -147,25 +147,25 @@ def test_what_a_led_copy_plays_next_is_not_reported_either_until_it_gets_a_seed_
 
         reported_rows()
         plan = torch.zeros(3, agent.policy.head.size)
-        lesson.Lesson(0, 0, 7, plan, {}, plan).lead_in(collector, agent.policy)
+        self_imitation.SelfImitation(0, 0, 7, plan, {}, plan).start_backward_curriculum(collector, agent.policy)
         assert reported_rows() == {1}
-        lesson.stop_leading(collector)
+        self_imitation.end_backward_curriculum(collector)
         assert reported_rows() == {0, 1}
 
 
-def test_a_lesson_is_learned_without_losing_the_noise_that_other_worlds_need():
+def test_finds_are_cloned_without_losing_the_noise_that_other_worlds_need():
     agent = on_lock("ppo")
     agent.train(callback=lambda cycle: "scouted_return" in cycle.metrics and cycle.stop())
-    taught = agent.scouting.lesson
-    pupil = on_lock("ppo")
-    taught.introduce(pupil.policy, 0.5, ALONE)
+    taught = agent.aids["scouting"].imitation
+    candidate = on_lock("ppo")
+    taught.pretrain(candidate.policy, 0.5, ALONE)
     for _ in range(30):
-        taught.rehearse(pupil.policy, ALONE)
-    assert zoo.evaluate(pupil, 1).mean_reward == pytest.approx(1)
-    assert zoo.evaluate(pupil, 200, deterministic=False).mean_reward < 0.5
+        taught.imitate(candidate.policy, ALONE)
+    assert zoo.evaluate(candidate, 1).mean_reward == pytest.approx(1)
+    assert zoo.evaluate(candidate, 200, deterministic=False).mean_reward < 0.5
 
 
-def test_a_run_that_is_resumed_keeps_its_lesson():
+def test_a_run_that_is_resumed_keeps_its_finds():
     agent = on_lock("ppo")
     agent.train(out="run", callback=lambda cycle: "scouted_return" in cycle.metrics and cycle.stop())
     agent.run_state.history.recent_returns = [0.0]
@@ -186,14 +186,14 @@ def test_a_space_too_large_for_a_grid_costs_no_steps(free, copies, is_searched):
 
 
 @pytest.mark.parametrize(("env", "changes"), [(Unseeded, {}), (Drift, {"one_copy": True, "horizon": 128})])
-def test_no_scout_plays_where_seeds_repeat_nothing_or_there_is_one_copy(env, changes, monkeypatch):
-    monkeypatch.setattr(Search, "_play_round", lambda *_: pytest.fail("Scouts played."))
+def test_there_is_no_search_where_seeds_repeat_nothing_or_there_is_one_copy(env, changes, monkeypatch):
+    monkeypatch.setattr(Search, "_play_round", lambda *_: pytest.fail("It searched."))
     agent = small("ppo", env, {"free": 1}, steps=1500, scouting=0.3, **changes)
     agent.train()
-    assert agent.scouting is None or agent.scouting.stage == "done"
+    assert "scouting" not in agent.aids or agent.aids["scouting"].stage == "done"
 
 
-def test_a_find_that_was_one_seeds_luck_is_not_taught():
+def test_a_find_that_was_one_seeds_luck_is_not_cloned():
     agent = small("ppo", Wager, {"odds": 0.3}, num_envs=8)
     agent.begin_learning()
     with closing(open_batch(agent.task, agent.survey, 8, "gymnasium", 1)) as batch:
@@ -204,24 +204,24 @@ def test_a_find_that_was_one_seeds_luck_is_not_taught():
             if search.finds:
                 break
         before = agent.weights()
-        agent.scouting._teach(lesson.Lesson.of(search.finds, search.bar), search, collector, recent=[0.0] * 20)
-    assert agent.scouting.lesson is None and same_weights(agent, before)
+        agent.aids["scouting"]._imitate_if_general(
+            self_imitation.SelfImitation.of(search.finds, search.bar), search, collector, recent=[0.0] * 20
+        )
+    assert agent.aids["scouting"].imitation is None and same_weights(agent, before)
 
 
 def test_a_search_goes_on_from_one_short_budget_to_the_next():
     agent = on_lock("ppo")
     agent.begin_learning()
-    agent.scouting.stage = "due"
+    agent.aids["scouting"].stage = "due"
     agent.run_state.history.recent_returns = [0.0]
     costs = []
     with closing(open_batch(agent.task, agent.survey, 8, "gymnasium", 1)) as batch:
-        while agent.scouting.stage == "due":
+        while agent.aids["scouting"].stage == "due":
             collector = Collector(batch, agent.policy)
-            agent.scouting.before_rollout(
-                collector, SimpleNamespace(spent=6000, progress=0.3, remaining=100), agent.run_state
-            )
+            agent.aids["scouting"].before_rollout(collector, SimpleNamespace(spent=6000, progress=0.3, remaining=100))
             costs.append(collector.steps)
-    assert len(costs) > 5 and max(costs[:-1]) < 300 and agent.scouting.lesson.reward == pytest.approx(1)
+    assert len(costs) > 5 and max(costs[:-1]) < 300 and agent.aids["scouting"].imitation.reward == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,18 @@
-"""How much an agent that began as a clone goes on cloning while it learns."""
+"""The behaviour-cloning loss with which an agent that began as a clone goes on learning.
+
+Without it, values that are still wrong for the actions that no teacher took would soon undo the clone.
+"""
 
 import math
 import statistics
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from zoo.policy import Policy
+from zoo.training.imitation import Demonstrated, cloning_losses
 
 FIRST_EPISODES = 16
 RECENT_EPISODES = 8
@@ -19,8 +27,19 @@ EARLIEST_END = 0.75
 """The share of a run that it takes at least to get there."""
 
 
+class Cloning(NamedTuple):
+    """What the loss needs in one gradient step."""
+
+    batch: Demonstrated
+    weight: Tensor
+
+    def loss(self, policy: Policy) -> Tensor:
+        losses = cloning_losses(policy, self.batch, policy.initial_memory(len(self.batch.actions)))
+        return self.weight * (losses.action + losses.spread)
+
+
 @dataclass
-class Rehearsal:
+class CloningWeight:
     """The weight fades while the agent plays as well as it began, so that it can pass its teacher.
 
     Fading by the clock alone frees the policy faster than the values can learn what lies beyond the teacher's actions.
