@@ -19,7 +19,7 @@ from zoo.errors import UsageError, printable, quoted
 _PLAIN_TEXT = re.compile(r"[A-Za-z0-9_ +-]{0,200}")
 _NAMES_A_RESOURCE = re.compile(r"file|path|dir(ectory)?$|folder|url|module|entry_point|env_id|render_mode", re.I)
 _MODULE_NAME = re.compile(r"\w[\w -]*(\.\w+)*")
-_OUR_WRAPPERS = {f"{sb3.__name__}:{wrapper.__name__}" for wrapper in sb3.WRAPPERS}
+_OUR_WRAPPERS = {f"{sb3.__name__}:{name}" for name in sb3.WRAPPERS}
 ENVIRONMENT_KEYS = ("env", "env_args", "withheld_env_args", "wrappers")
 """The entries of a config that say which environment it is."""
 

@@ -204,6 +204,29 @@ def test_an_unknown_wrapper_is_named_and_the_user_may_supply_it():
     assert zoo.evaluate(zoo.load("model.zip", env="CartPole-v1", wrappers=own), 1).lengths == [3]
 
 
+def test_a_saved_import_may_name_gymnasiums_wrappers_without_consent():
+    pytest.importorskip("cv2")
+
+    def coloured():
+        env = Noise()
+        env.observation_space = Box(0, 255, (8, 8, 3), np.uint8)
+        return env
+
+    env = gymnasium.wrappers.ResizeObservation(coloured(), (6, 6))
+    env = gymnasium.wrappers.FlattenObservation(gymnasium.wrappers.GrayscaleObservation(env))
+    make_sb3("ppo", env).save("model.zip")
+    named = [
+        {"gym.wrappers.ResizeObservation": {"shape": 6}},
+        "gym.wrappers.GrayScaleObservation",
+        "gym.wrappers.FlattenObservation",
+        {"gym.wrappers.TimeLimit": {"max_episode_steps": 3}},
+    ]
+    write_yaml("config.yml", env_wrapper=named)
+    zoo.load("model.zip", env=coloured).save("folder")
+    assert "zoo.envs.wrappers.sb3:Grey" in Path("folder/config.json").read_text()
+    assert zoo.evaluate(zoo.load("folder", env=coloured), 1).lengths == [3]
+
+
 def test_history_and_smoothing_on_worked_values():
     env = History(gymnasium.make("MountainCarContinuous-v0"), horizon=2)
     first, _ = env.reset(seed=0)

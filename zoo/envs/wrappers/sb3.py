@@ -306,24 +306,19 @@ class SmoothActions(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class Resize(ResizeObservation):
+    """Gymnasium's, with a limit on the size. One number means a square."""
+
     def __init__(self, env: Env, shape: int | Sequence[int]) -> None:
         height, width = (shape, shape) if isinstance(shape, int) else shape
         super().__init__(env, (_count("height", height, 1024), _count("width", width, 1024)))
 
 
-class Grey(GrayscaleObservation):
-    pass
-
-
-class Flatten(FlattenObservation):
-    pass
-
-
-class LimitTime(TimeLimit):
-    pass
-
+# Gymnasium's own, under the names that saved models give them.
+Grey = GrayscaleObservation
+Flatten = FlattenObservation
+LimitTime = TimeLimit
 
 WRAPPERS = (
-    TimeFeature, History, ZeroContactForces, StackFrames, SkipFrames, RawAtari, AtariScreen, SmoothActions, Resize,
-    Grey, Flatten, LimitTime,
+    "TimeFeature", "History", "ZeroContactForces", "StackFrames", "SkipFrames", "RawAtari", "AtariScreen",
+    "SmoothActions", "Resize", "Grey", "Flatten", "LimitTime",
 )  # fmt: skip
