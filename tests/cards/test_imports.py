@@ -100,9 +100,7 @@ def test_an_import_does_not_replace_a_model_unasked(hub):
     assert cli("pull", REPO, "--out", "mine").status == 0
 
 
-@pytest.mark.parametrize("lists_cards", [True, False])
-def test_search_finds_them_under_retired_ids_too(hub, lists_cards):
-    hub.lists_cards = lists_cards
+def test_search_finds_them_under_retired_ids_too(hub):
     plant(hub, "bob/old", {"README.md": card("CartPole-v0", "199.00 +/- 1.00")})
     plant(hub, "bob/odd", {"README.md": card(score="high")})
     plant(hub, "bob/lander", {"README.md": card("LunarLander-v2")})

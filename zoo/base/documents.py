@@ -1,25 +1,16 @@
-"""YAML, and the Python expressions inside it, as plain data."""
+"""YAML as plain data. Nothing that a tag names is imported or called."""
 
-import ast
-import warnings
+from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import yaml
 
-from zoo.base.parsing import decode_text
-from zoo.base.untrusted import MAX_TEXT_BYTES, as_damage, read_file
+from zoo.errors import quoted
 
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
-MAX_EXPRESSION = 10_000
-MAX_NUMBER = 100
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_TAG = "tag:yaml.org,2002:"
-_ORDERED_DICT = f"{_TAG}python/object/apply:collections.OrderedDict"
-_TYPED_SCALARS = {f"{_TAG}{kind}" for kind in ("int", "float", "bool", "null")}
-_PYTHON_DATA = {f"{_TAG}python/{kind}" for kind in ("tuple", "list", "dict", "str", "unicode")}
+MAX_DIGITS = 100
 
 
 @dataclass(frozen=True)
@@ -32,102 +23,70 @@ class Code:
         return self.text
 
 
-class _Builder:
-    """Counts the values that it builds, since a few lines of aliases can stand for billions."""
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        """Keys stay text. The last of a repeated key wins, as it does for RL Zoo."""
+        self.flatten_mapping(node)
+        return {self.construct_scalar(key): self.construct_object(value, deep) for key, value in node.value}
 
-    def __init__(self) -> None:
-        self.values = 0
-        self.scalars = yaml.constructor.SafeConstructor()
+    def construct_short_int(self, node: Any) -> int | str:
+        """YAML has integers in base 60, and a long one takes minutes to read."""
+        return self.construct_yaml_int(node) if len(node.value) <= MAX_DIGITS else self.construct_scalar(node)
 
-    def build(self, node: yaml.Node, depth: int = 0) -> Any:
-        self.values += 1
-        if self.values > MAX_VALUES or depth > MAX_DEPTH:
+    def construct_unknown(self, node: Any) -> Any:
+        name = node.tag.rpartition(":")[2]
+        if name == "python/tuple":
+            return self.construct_sequence(node, deep=True)
+        if name == "collections.OrderedDict":  # RL Zoo saves its settings as one, whose argument is a list of pairs.
+            return {str(key): value for pairs in self.construct_sequence(node, deep=True) for key, value in pairs}
+        return Code(name)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_short_int)
+_Loader.add_constructor(None, _Loader.construct_unknown)
+
+
+class _SettingsLoader(_Loader):
+    """It leaves `3e-4`, `no` and `010` as text, for each setting's type to read, and refuses a repeated key."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        keys = Counter(self.construct_scalar(key) for key, _ in node.value)
+        if repeated := [key for key, count in keys.items() if count > 1]:
+            raise ValueError(f"{quoted(repeated[0])} is given twice")
+        return super().construct_mapping(node, deep)
+
+
+def _require_modest(text: str) -> None:
+    """A few lines of aliases can stand for billions of values, so they are counted before any is built."""
+    values = 0
+    sizes: dict[str | None, int] = {}
+    unclosed = []
+    for event in yaml.parse(text, Loader=yaml.SafeLoader):
+        match event:
+            case yaml.ScalarEvent():
+                values += 1
+            case yaml.AliasEvent():
+                values += sizes.get(event.anchor, 1)
+            case yaml.CollectionStartEvent():
+                unclosed.append((event.anchor, values))
+                sizes[event.anchor] = MAX_VALUES  # One that holds itself has no end.
+                values += 1
+            case yaml.CollectionEndEvent():
+                anchor, before = unclosed.pop()
+                sizes[anchor] = values - before
+        if values > MAX_VALUES or len(unclosed) > MAX_DEPTH:
             raise ValueError(f"it stands for over {MAX_VALUES:,} values, or is nested over {MAX_DEPTH} deep")
-        if node.tag == _ORDERED_DICT:
-            pairs = node.value[0].value if node.value else []
-            return self._mapping([pair.value for pair in pairs], depth)
-        if node.tag.startswith(f"{_TAG}python/") and node.tag not in _PYTHON_DATA:
-            return Code(node.tag.rpartition(":")[2])
-        if isinstance(node, yaml.MappingNode):
-            return self._mapping(node.value, depth)
-        if isinstance(node, yaml.SequenceNode):
-            return [self.build(item, depth + 1) for item in node.value]
-        if node.tag in _TYPED_SCALARS and len(node.value) <= MAX_NUMBER:
-            return self.scalars.construct_object(node)
-        return node.value
-
-    def _mapping(self, pairs: list[Any], depth: int) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for key, node in pairs:
-            value = self.build(node, depth + 1)
-            if key.tag == f"{_TAG}merge":
-                for table in reversed(value) if isinstance(value, list) else [value]:
-                    merged |= table
-            elif isinstance(key, yaml.ScalarNode):
-                own[key.value] = value  # The last of a repeated key wins, as it does for RL Zoo.
-            else:
-                raise ValueError(f"the key on line {key.start_mark.line + 1} is not text")
-        return merged | own
 
 
-def _require_shallow(text: str) -> None:
-    """The quick parser is in C, where deep nesting would overflow the stack."""
-    depth = 0
-    for event in yaml.parse(text, Loader=_LOADER):
-        if isinstance(event, yaml.CollectionStartEvent):
-            depth += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            depth -= 1
-        if depth > MAX_DEPTH:
-            raise ValueError(f"it is nested over {MAX_DEPTH} deep")
-
-
-def parse_table(text: str) -> dict[str, Any]:
+def parse_table(text: str, as_settings: bool = False) -> dict[str, Any]:
     """A YAML mapping, with its anchors and merges resolved. An object that a tag names becomes `Code`."""
     try:
-        _require_shallow(text)
-        root = yaml.compose(text, Loader=_LOADER)
+        _require_modest(text)
+        table = yaml.load(text, _SettingsLoader if as_settings else _Loader) or {}
     except yaml.YAMLError as error:
         raise ValueError(" ".join(str(error).split())) from error
-    table = _Builder().build(root) if root else None
-    if table is not None and not isinstance(table, dict):
+    if not isinstance(table, dict):
         raise ValueError("it is not `key: value` lines")
-    return table or {}
-
-
-def read_text(path: Path) -> str:
-    with as_damage(path, "text"):
-        return decode_text(read_file(path, MAX_TEXT_BYTES))
-
-
-def read_table(path: Path) -> dict[str, Any]:
-    with as_damage(path, "YAML"):
-        return parse_table(read_text(path))
-
-
-def _value_of(node: ast.expr) -> Any:
-    match node:
-        case ast.Constant(value):
-            return value
-        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
-            return -number
-        case ast.List(items) | ast.Tuple(items):
-            return [_value_of(item) for item in items]
-        case ast.Dict(keys, values) if all(isinstance(key, ast.Constant) for key in keys):
-            return {str(_value_of(key)): _value_of(value) for key, value in zip(keys, values, strict=True) if key}
-        case ast.Call(ast.Name("dict"), [], keywords) if all(keyword.arg for keyword in keywords):
-            return {keyword.arg: _value_of(keyword.value) for keyword in keywords}
-    return Code(ast.unparse(node))
-
-
-def parse_expression(value: Any) -> Any:
-    """Text such as `dict(net_arch=[64, 64], activation_fn=nn.ReLU)` as data. Any other value stays as it is."""
-    if not isinstance(value, str):
-        return value
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(value.strip(), mode="eval") if len(value) <= MAX_EXPRESSION else None
-        return _value_of(tree.body) if tree else Code(value[:80])
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return Code(value)
+    return table

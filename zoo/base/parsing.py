@@ -11,9 +11,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from zoo.errors import UsageError, first_line, quoted
+from zoo.base.untrusted import as_damage, read_text
+from zoo.errors import UsageError, quoted
 
-MAX_FILE_BYTES = 1 << 20
 SETTINGS_SUFFIXES = (".toml", ".yaml", ".yml", ".json")
 _NUMBER = re.compile(r"([+-]?(?:\d[\d_]{0,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][+-]?\d{1,3})?) ?([kKM]?)", re.ASCII)
 _SUFFIXES = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6}
@@ -101,76 +101,40 @@ def assignments(texts: Iterable[str], flag: str) -> dict[str, str]:
     return unique(pairs, flag)
 
 
-class _Section(list[tuple[Any, Any]]):
-    """The keys and values of a table, with any repeats."""
-
-
-def _dotted(pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+def _dotted(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """A key inside a section becomes `section.key`."""
-    for key, value in pairs:
-        if isinstance(value, dict | _Section):
-            inner = value.items() if isinstance(value, dict) else value
-            yield from ((f"{key}.{name}", item) for name, item in inner)
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from ((f"{key}.{name}", item) for name, item in value.items())
         else:
             yield key, value
 
 
-def _yaml_pairs(text: str) -> list[tuple[Any, Any]]:
-    """Read nodes, not objects: this keeps repeated keys, and leaves `3e-4`, `no` and `010` to each setting's type."""
-    import yaml
-
-    def flat(node: yaml.Node, depth: int) -> Any:
-        if isinstance(node, yaml.ScalarNode):
-            return node.value
-        if isinstance(node, yaml.SequenceNode) and depth == 0:
-            return [flat(item, 1) for item in node.value]
-        raise ValueError(f"line {node.start_mark.line + 1} is nested too deeply")
-
-    def value_of(node: yaml.Node) -> Any:
-        if isinstance(node, yaml.MappingNode):
-            return _Section((flat(key, 1), flat(value, 0)) for key, value in node.value)
-        return flat(node, 0)
-
+def _parse_toml(text: str) -> dict[str, Any]:
     try:
-        root = yaml.compose(text, Loader=yaml.SafeLoader)
-    except yaml.YAMLError as error:
-        raise ValueError(" ".join(str(error).split())) from error
-    if root is not None and not isinstance(root, yaml.MappingNode):
-        raise ValueError("it is not `key: value` lines")
-    return [(flat(key, 1), value_of(value)) for key, value in root.value] if root else []
-
-
-def decode_text(data: bytes) -> str:
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        return tomllib.loads(text + "\n")
+    except tomllib.TOMLDecodeError as error:  # It gives the line's number, and not the setting.
+        line = re.search(r"at line (\d+), column \d+\)$", str(error))
+        shown = ": " + quoted(text.split("\n")[int(line[1]) - 1]) if line else ""
+        raise ValueError(f"{error}{shown}") from error
 
 
 def read_settings_file(path: Path | str) -> dict[str, Any]:
     """The settings in a TOML, YAML or JSON file. They may stand alone, or in a section for their topic."""
+    from zoo.base.documents import parse_table  # Most commands need no YAML, which is slow to import.
+
     path = Path(os.path.expanduser(path))
     suffix = path.suffix.lower()
     if suffix not in SETTINGS_SUFFIXES:
         raise UsageError(f"The settings file {path} must end in .toml, .yaml or .json.")
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read the settings file {path}: {error.strerror}.") from error
-    try:
-        if len(data) > MAX_FILE_BYTES:
-            raise ValueError("it is larger than 1 MiB")
-        text = decode_text(data)
+    text = read_text(path)
+    with as_damage(path, "a flat table of settings"):
         if suffix == ".toml":
-            pairs = list(tomllib.loads(text + "\n").items())
+            table = _parse_toml(text)
         elif suffix == ".json":
-            pairs = json.loads(text, object_pairs_hook=_Section)
-            if not text.lstrip().startswith("{"):
-                raise ValueError("it is not a JSON object")
+            table = json.loads(text, object_pairs_hook=lambda pairs: unique(pairs, str(path)))
         else:
-            pairs = _yaml_pairs(text)
-    except (ValueError, RecursionError) as error:
-        cause = first_line(error).partition(": ")[2]
-        if isinstance(error, tomllib.TOMLDecodeError) and (line := re.search(r"at line (\d+), column \d+\)$", cause)):
-            cause += f": {quoted(text.split(chr(10))[int(line[1]) - 1])}"
-        raise UsageError(f"{path} is not a flat table of settings: {cause}.") from error
-    return unique(_dotted(pairs), str(path))
+            table = parse_table(text, as_settings=True)
+        if not isinstance(table, dict):
+            raise ValueError("it is not a JSON object")
+    return unique(_dotted(table), str(path))

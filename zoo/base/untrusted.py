@@ -1,18 +1,13 @@
 """Reading a stranger's files: limits on size, and one clear error for any damage."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from zoo.base.files import refuse_lfs_pointer
-from zoo.errors import UsageError, ZooError, first_line, printable, quoted
+from zoo.errors import UsageError, ZooError, first_line, printable
 
 MAX_TEXT_BYTES = 1 << 20
-MAX_PICKLE_BYTES = 128 << 20
-MAX_WEIGHTS_BYTES = 1 << 30
-MAX_ZIP_BYTES = 4 << 30
 
 
 @contextmanager
@@ -47,7 +42,11 @@ def read_file(path: Path, limit: int) -> bytes:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def finite(value: Any, name: str) -> float:
-    if type(value) not in (int, float) or not math.isfinite(value):
-        raise ValueError(f"{name} is {quoted(value)}")
-    return float(value)
+def decode_text(data: bytes) -> str:
+    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path) -> str:
+    with as_damage(path, "text"):
+        return decode_text(read_file(path, MAX_TEXT_BYTES))

@@ -9,17 +9,11 @@ from pathlib import Path, PurePosixPath
 
 import torch
 
-from zoo.base.untrusted import (
-    MAX_PICKLE_BYTES,
-    MAX_ZIP_BYTES,
-    read_file,
-    require_file,
-    require_size,
-)
+from zoo.base.untrusted import read_file, require_file, require_size
 from zoo.errors import UsageError, quoted
 from zoo.policy import Tensors
 from zoo_agents.imported.pickles import PERSISTENT_ID, Reader
-from zoo_agents.imported.sources import DATA, MEMBERS, POLICY, models_among
+from zoo_agents.imported.sources import DATA, MAX_PICKLE_BYTES, MAX_ZIP_BYTES, MEMBERS, POLICY, models_among
 
 # Weights hardly compress, so a member that is both large and this much smaller when packed is a bomb.
 MAX_PACKING = 100

@@ -1,17 +1,18 @@
 """From another library's files to a model of ours."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 
-from zoo.base.documents import read_text
-from zoo.base.untrusted import as_damage
+from zoo.base.documents import parse_table
+from zoo.base.untrusted import as_damage, read_text
 from zoo.envs.sources.modules import import_named
 from zoo.errors import UsageError, quoted, tell
 from zoo.models.folder import checked_source
-from zoo.models.hub.cards import Card, front_matter, read_card
+from zoo.models.hub.cards import Card, read_card
 from zoo.models.model import Setup
 from zoo_agents.imported import env_ids
 from zoo_agents.imported.environment import Fitted, Fitter, Misfit, Request
@@ -27,6 +28,7 @@ from zoo_agents.imported.table import read_q_table
 from zoo_agents.imported.weights import Converter, picture_features
 
 MAX_ID = 200
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)---[ \t]*(\n|$)", re.S)
 
 
 @contextmanager
@@ -42,7 +44,8 @@ def _card(foreign: Found) -> Card:
     if foreign.files.card:
         path = foreign.folder / foreign.files.card
         with _passing_over(), as_damage(path, "a model card"):
-            return read_card(front_matter(read_text(path)))
+            if front_matter := _FRONT_MATTER.match(read_text(path)):
+                return read_card(parse_table(front_matter[1]))
     return read_card({})
 
 

@@ -2,20 +2,19 @@
 
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from zoo.base.activations import activation_named
-from zoo.base.documents import Code, parse_expression, read_table
+from zoo.base.documents import Code
 from zoo.base.parsing import as_bool, as_float, as_int
 from zoo.base.sb3_names import advice, our_name
-from zoo.base.untrusted import MAX_TEXT_BYTES
 from zoo.errors import UsageError, printable, quoted, suggestion, tell
 from zoo.models.migrations import fallbacks
 from zoo.registry import agent_spec
 from zoo.settings import Settings, declared
-from zoo_agents.imported.rl_zoo import normalisation, without_schedule
+from zoo_agents.imported.rl_zoo import normalisation, parse_expression, read_table, without_schedule
 
 _TELLTALES = {"n_timesteps", "policy", "policy_kwargs"}
 _ENTRY = re.compile(r".*-v\d+|atari|default")
@@ -81,24 +80,69 @@ class _Translation:
             self.carry("", double=False, duelling=False)
 
     def _translate(self, key: str, value: Any) -> None:
-        if key in _SPECIAL:
-            _SPECIAL[key](self, key, value)
-        elif name := our_name(key, self.known) or (key if key in self.known else None):
-            self.settings[name] = value
-        else:
-            self.lose(key, advice(key, self.known))
+        match key:
+            case "learning_rate":
+                rate, falls = without_schedule(value)
+                self.carry(key, learning_rate=rate, schedule="linear" if falls else "constant")
+            case "clip_range":
+                clip, falls = without_schedule(value)
+                self.carry(key, clip=clip)
+                if falls and "clip" in self.known:
+                    self.lose(key, f"clip stays at {clip:g}")
+            case "ent_coef":
+                self._entropy(key, value)
+            case "target_entropy":
+                if value != "auto":
+                    self.lose(key, "ours is for each element of the action")
+            case "normalize":
+                observations, rewards = normalisation(value)
+                self.carry(key, normalise_observations=observations)
+                if "normalise_values" in self.known:
+                    self.carry(key, normalise_values=rewards)
+                elif rewards:
+                    self.lose(key, "rewards are not normalised")
+            case "normalize_advantage":
+                self.carry(key, normalise_advantages="batch" if as_bool(value) else "none")
+            case "policy" if value in _USUAL_POLICIES:
+                if value == "CnnPolicy" and "net_arch" not in self.written:  # Actor and critic share the convolutions.
+                    self.carry("", shared_trunk=True)
+            case "env_wrapper":  # An ALE id brings the Atari wrappers here, all but the one that clips rewards.
+                if "AtariWrapper" in str(value) and "clip_reward" not in str(value):
+                    self.carry("", reward_clip=1)
+                self.lose(key, advice(key, self.known))
+            case "replay_buffer_class" if "HerReplayBuffer" in str(value):
+                options = parse_expression(self.values.get("replay_buffer_kwargs"))
+                goals = as_int(options.get("n_sampled_goal", 4)) if isinstance(options, dict) else 4
+                self.carry(key, hindsight=goals / (goals + 1))
+            case "net_arch":
+                self._widths(key, value)
+            case "activation_fn" if activation := activation_named(str(value)):
+                self.carry(key, activation=activation)
+            case "log_std_init" if as_bool(self.values.get("use_sde", False)):
+                self.lose(key, "it belongs to gSDE")
+            case "log_std_init":
+                self.carry(key, initial_std=math.exp(as_float(value)))
+            case "use_sde" | "optimize_memory_usage" if not as_bool(value):
+                pass
+            case "ortho_init" if as_bool(value):
+                pass
+            case "train_freq" if self._steps_between_updates() and "updates_per_step" in self.known:
+                self.carry(key, horizon=self._steps_between_updates())
+            case "gradient_steps":
+                self.carry(key, updates_per_step=self._updates_per_step())
+            case "tau":
+                self.carry(key, target_decay=1 - as_float(value) / self._updates_between_copies())
+            case "target_update_interval":
+                if as_float(value) != 1:
+                    self.lose(key, "the target network is a moving average with about that lag")
+            case "policy" | "activation_fn" | "train_freq":
+                self.lose(key)
+            case _ if name := our_name(key, self.known) or (key if key in self.known else None):
+                self.settings[name] = value
+            case _:
+                self.lose(key, advice(key, self.known))
 
-    def learning_rate(self, key: str, value: Any) -> None:
-        rate, falls = without_schedule(value)
-        self.carry(key, learning_rate=rate, schedule="linear" if falls else "constant")
-
-    def clip_range(self, key: str, value: Any) -> None:
-        clip, falls = without_schedule(value)
-        self.carry(key, clip=clip)
-        if falls and "clip" in self.known:
-            self.lose(key, f"clip stays at {clip:g}")
-
-    def ent_coef(self, key: str, value: Any) -> None:
+    def _entropy(self, key: str, value: Any) -> None:
         if "initial_temperature" not in self.known:
             self.carry(key, entropy=value)
         elif isinstance(value, str) and value.startswith("auto"):
@@ -107,42 +151,7 @@ class _Translation:
             self.carry(key, initial_temperature=max(as_float(value), 1e-6))
             self.lose(key, "the temperature starts there, and is then learned")
 
-    def target_entropy(self, key: str, value: Any) -> None:
-        if value != "auto":
-            self.lose(key, "ours is for each element of the action")
-
-    def normalize(self, key: str, value: Any) -> None:
-        observations, rewards = normalisation(value)
-        self.carry(key, normalise_observations=observations)
-        if "normalise_values" in self.known:
-            self.carry(key, normalise_values=rewards)
-        elif rewards:
-            self.lose(key, "rewards are not normalised")
-
-    def normalize_advantage(self, key: str, value: Any) -> None:
-        self.carry(key, normalise_advantages="batch" if as_bool(value) else "none")
-
-    def policy(self, key: str, value: Any) -> None:
-        if value not in _USUAL_POLICIES:
-            self.lose(key)
-        elif value == "CnnPolicy" and "net_arch" not in self.written:  # Actor and critic share the convolutions.
-            self.carry("", shared_trunk=True)
-
-    def env_wrapper(self, key: str, value: Any) -> None:
-        """An ALE id brings the Atari wrappers here, all but the one that clips rewards."""
-        if "AtariWrapper" in str(value) and "clip_reward" not in str(value) and "reward_clip" in self.known:
-            self.carry(key, reward_clip=1)
-        self.lose(key, advice(key, self.known))
-
-    def replay_buffer_class(self, key: str, value: Any) -> None:
-        if "HerReplayBuffer" not in str(value):
-            self.lose(key)
-            return
-        options = parse_expression(self.values.get("replay_buffer_kwargs"))
-        goals = as_int(options.get("n_sampled_goal", 4)) if isinstance(options, dict) else 4
-        self.carry(key, hindsight=goals / (goals + 1))
-
-    def net_arch(self, key: str, value: Any) -> None:
+    def _widths(self, key: str, value: Any) -> None:
         """A list, a dict with the actor's and the critic's, or shared layers followed by such a dict."""
         items = value if isinstance(value, list) else [value]
         shared = [item for item in items if not isinstance(item, dict)]
@@ -158,26 +167,6 @@ class _Translation:
         if shared and own:
             self.lose(key, "the actor and the critic each get their own copy of shared layers")
 
-    def activation_fn(self, key: str, value: Any) -> None:
-        if name := activation_named(str(value)):
-            self.carry(key, activation=name)
-        else:
-            self.lose(key)
-
-    def log_std_init(self, key: str, value: Any) -> None:
-        if as_bool(self.values.get("use_sde", False)):
-            self.lose(key, "it belongs to gSDE")
-        else:
-            self.carry(key, initial_std=math.exp(as_float(value)))
-
-    def if_true(self, key: str, value: Any) -> None:
-        if as_bool(value):
-            self.lose(key, advice(key, self.known))
-
-    def if_false(self, key: str, value: Any) -> None:
-        if not as_bool(value):
-            self.lose(key, advice(key, self.known))
-
     def _steps_between_updates(self) -> int | None:
         """Of each environment; None if updates come between episodes."""
         frequency = self.values.get("train_freq", 1)
@@ -188,48 +177,13 @@ class _Translation:
         steps, updates = self._steps_between_updates(), as_int(self.values.get("gradient_steps", 1))
         return updates / (steps * as_int(self.values["n_envs"])) if steps and updates > 0 else 1.0
 
-    def train_freq(self, key: str, value: Any) -> None:
-        if (steps := self._steps_between_updates()) and "updates_per_step" in self.known:
-            self.carry(key, horizon=steps)
-        else:
-            self.lose(key)
-
-    def gradient_steps(self, key: str, value: Any) -> None:
-        self.carry(key, updates_per_step=self._updates_per_step())
-
-    def tau(self, key: str, value: Any) -> None:
+    def _updates_between_copies(self) -> float:
+        """To the target network."""
         updates = as_float(self.values.get("target_update_interval", 1))
         if self.algorithm == "dqn":  # It counts environment steps, where SAC counts gradient steps.
             steps_of_a_cycle = (self._steps_between_updates() or 1) * as_int(self.values["n_envs"])
             updates = max(updates, steps_of_a_cycle) * self._updates_per_step()
-        self.carry(key, target_decay=1 - as_float(value) / max(1, updates))
-
-    def target_update_interval(self, key: str, value: Any) -> None:
-        if as_float(value) != 1:
-            self.lose(key, "the target network is a moving average with about that lag")
-
-
-_SPECIAL: dict[str, Callable[[_Translation, str, Any], None]] = {
-    "learning_rate": _Translation.learning_rate,
-    "clip_range": _Translation.clip_range,
-    "ent_coef": _Translation.ent_coef,
-    "target_entropy": _Translation.target_entropy,
-    "normalize": _Translation.normalize,
-    "normalize_advantage": _Translation.normalize_advantage,
-    "policy": _Translation.policy,
-    "env_wrapper": _Translation.env_wrapper,
-    "replay_buffer_class": _Translation.replay_buffer_class,
-    "net_arch": _Translation.net_arch,
-    "activation_fn": _Translation.activation_fn,
-    "log_std_init": _Translation.log_std_init,
-    "use_sde": _Translation.if_true,
-    "optimize_memory_usage": _Translation.if_true,
-    "ortho_init": _Translation.if_false,
-    "train_freq": _Translation.train_freq,
-    "gradient_steps": _Translation.gradient_steps,
-    "tau": _Translation.tau,
-    "target_update_interval": _Translation.target_update_interval,
-}
+        return max(1, updates)
 
 
 def _entries(table: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -278,12 +232,7 @@ def read_hyperparameters(path: Path, settings: type[Settings], env: Any) -> dict
     """The settings in a file, if it is RL Zoo's. The user is told what was not carried over."""
     if path.suffix.lower() not in (".yml", ".yaml"):
         return None
-    try:
-        table = read_table(path)
-    except UsageError:
-        if path.is_file() and path.stat().st_size <= MAX_TEXT_BYTES and b"n_timesteps" in path.read_bytes():
-            raise
-        return None  # It is meant as one of ours, so that reader words the fault.
+    table = read_table(path)
     entries = _entries(table)
     if not entries and not table.keys() & _TELLTALES:
         return None

@@ -67,11 +67,16 @@ class ImportedPolicy(Policy):
         log_std = self.std(self.actor.latent(features.to(self.device))).log().mean(0)
         return log_std.clamp(*map(math.log, GSDE_STD_RANGE))
 
-    def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
-        settings = self.settings
-        encoder = self.actor.encoder
+    def _outputs(self, inputs: Tensors) -> tuple[Tensor, Tensor]:
+        """Logits, Q-values or the means of continuous actions, and the last hidden layer."""
+        encoder, limit = self.actor.encoder, self.settings.mean_clip
         latent = self.actor.latent(encoder(encoder.prepare(inputs)))
         outputs = self.actor.output(latent)
+        return outputs.clamp(-limit, limit) if limit else outputs, latent
+
+    def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
+        settings = self.settings
+        outputs, latent = self._outputs(inputs)
         noise = "none" if deterministic else settings.noise
         if self.head:
             if noise == "epsilon":
@@ -79,16 +84,12 @@ class ImportedPolicy(Policy):
                 outputs = torch.where(is_random, torch.rand_like(outputs), outputs)
             outputs = self.head.restrict(outputs, inputs.get(MASK))
             return Decision(self.head.choose(outputs, noise != "logits"), memory, {})
-        if settings.mean_clip:
-            outputs = outputs.clamp(-settings.mean_clip, settings.mean_clip)
         if noise in ("fixed", "output", "gsde"):
             outputs = outputs + torch.randn_like(outputs) * self.std(latent)
         return Decision(outputs.tanh() if settings.squash else outputs, memory, {})
 
     def inspect(self, inputs: Tensors, memory: Tensors, actions: Tensor) -> Readout:
-        encoder = self.actor.encoder
-        latent = self.actor.latent(encoder(encoder.prepare(inputs)))
-        outputs = self.actor.output(latent)
+        outputs, latent = self._outputs(inputs)
         if self.settings.noise == "epsilon":
             q_values = outputs.masked_fill(~inputs[MASK], -math.inf) if MASK in inputs else outputs
             spread = epsilon_greedy(q_values, self.settings.epsilon)
@@ -103,9 +104,8 @@ class ImportedPolicy(Policy):
             return spread
         return Spread([epsilon_greedy(choice, 0).choices[0] for choice in spread.choices])  # It never samples.
 
-    def _numbers(self, outputs: Tensor, latent: Tensor) -> Spread:
+    def _numbers(self, mean: Tensor, latent: Tensor) -> Spread:
         settings = self.settings
-        mean = outputs.clamp(-settings.mean_clip, settings.mean_clip) if settings.mean_clip else outputs
         if settings.noise == "none":
             return Spread([], mean.tanh() if settings.squash else mean)
         return squashed_spread(mean, self.std(latent)) if settings.squash else Spread([], mean, self.std(latent))

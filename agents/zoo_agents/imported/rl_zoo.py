@@ -1,16 +1,19 @@
 """What RL Zoo's files beside a model say: the environment, its wrappers, and whether it was normalised."""
 
+import ast
 import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from zoo.base.documents import parse_expression, read_table
+from zoo.base.documents import Code, parse_table
 from zoo.base.parsing import as_bool, as_float, as_int
-from zoo.base.untrusted import as_damage
+from zoo.base.untrusted import as_damage, read_text
 from zoo.errors import quoted
 from zoo_agents.imported.sources import Files
 
+MAX_EXPRESSION = 10_000
 _OUR_WRAPPERS = {
     "TimeFeatureWrapper": ("TimeFeature", "max_steps", "test_mode"),
     "AtariWrapper": ("AtariScreen", "noop_max", "frame_skip", "screen_size", "terminal_on_life_loss"),
@@ -57,6 +60,38 @@ class Recorded(NamedTuple):
     """Of observations; None without a config.yml."""
     scaled_rewards: bool | None
     learning_rate: Any
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    with as_damage(path, "YAML"):
+        return parse_table(read_text(path))
+
+
+def _value_of(node: ast.expr) -> Any:
+    match node:
+        case ast.Constant(value):
+            return value
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
+            return -number
+        case ast.List(items) | ast.Tuple(items):
+            return [_value_of(item) for item in items]
+        case ast.Dict(keys, values) if all(isinstance(key, ast.Constant) for key in keys):
+            return {str(_value_of(key)): _value_of(value) for key, value in zip(keys, values, strict=True) if key}
+        case ast.Call(ast.Name("dict"), [], keywords) if all(keyword.arg for keyword in keywords):
+            return {keyword.arg: _value_of(keyword.value) for keyword in keywords}
+    return Code(ast.unparse(node))
+
+
+def parse_expression(value: Any) -> Any:
+    """Text such as `dict(net_arch=[64, 64], activation_fn=nn.ReLU)` as data. Any other value stays as it is."""
+    if not isinstance(value, str):
+        return value
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(value.strip(), mode="eval") if len(value) <= MAX_EXPRESSION else None
+        return _value_of(tree.body) if tree else Code(value[:80])
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return Code(value)
 
 
 def normalisation(value: Any) -> tuple[bool, bool]:

@@ -10,12 +10,12 @@ from gymnasium.spaces import Box, Discrete, MultiBinary
 from torch import Tensor
 
 from zoo.base.activations import activation_named
-from zoo.base.untrusted import as_damage, finite
+from zoo.base.untrusted import as_damage
 from zoo.errors import printable, quoted
 from zoo.policy import Tensors
 from zoo_agents.imported.archive import read_members, read_tensors
 from zoo_agents.imported.original import Layer, Original, Stack, parts_of
-from zoo_agents.imported.pickles import class_name
+from zoo_agents.imported.pickles import as_number, class_name
 from zoo_agents.imported.sb3_data import Data, unsupported
 from zoo_agents.imported.sources import DATA, POLICY, VARIABLES, VERSION
 
@@ -138,7 +138,7 @@ def _soft_actor(reader: _Reader) -> Original:
     (output,) = reader.layers("actor.mu")
     actor = Stack(reader.pictures("actor.features_extractor"), [*reader.layers("actor.latent_pi"), output])
     if "actor.log_std" in reader.tensors:
-        mean_clip = max(0, finite(reader.options.get("clip_mean", 2), "clip_mean"))
+        mean_clip = max(0, as_number(reader.options.get("clip_mean", 2)))
         original = reader.original(actor, squash=True, noise="gsde", mean_clip=mean_clip)
         original.noise = reader.gsde_std("actor.log_std", output)
     else:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from zoo.base.activations import ACTIVATION_NAMES
-from zoo.settings import Settings, setting, topic
+from zoo.settings import Settings, setting
 
 NAME = "imported"
 """The entry point's, and so the agent that converted models name."""
@@ -11,10 +11,8 @@ ALGORITHMS = ("ppo", "a2c", "trpo", "dqn", "qrdqn", "sac", "tqc", "td3", "ddpg",
 MAX_WIDTH = 1 << 16
 
 
-@topic("network")
-class NetworkSettings:
-    """The shape of the networks."""
-
+@dataclass(frozen=True, kw_only=True)
+class ImportedSettings(Settings):
     algorithm: str = setting("ppo", "What trained it.", choices=tuple(name.replace("-", "_") for name in ALGORITHMS))
     hidden: tuple[int, ...] = setting((), "Widths of the actor's hidden layers.", 1, MAX_WIDTH)
     critic_hidden: tuple[int, ...] = setting((), "Widths of a critic's hidden layers.", 1, MAX_WIDTH)
@@ -29,19 +27,11 @@ class NetworkSettings:
         choices=("none", "logits", "epsilon", "fixed", "output", "gsde"),
     )  # fmt: skip
     epsilon: float = setting(0.0, "That chance.", 0, 1)
+    masks: bool = setting(False, "Obey the environment's action masks, where it gives any.")
 
-
-@topic("update")
-class TrainingSettings:
-    """How it was trained, as far as training it further needs to know."""
-
+    # How it was trained, as far as training it further needs to know.
     gamma: float = setting(0.99, "Discount factor.", 0, 1)
     gae_lambda: float = setting(0.95, "GAE's trade between bias and variance.", 0, 1)
     learning_rate: float = setting(3e-4, "The learning rate.", 0, 1)
     entropy: float = setting(0.0, "Weight of the entropy bonus; for SAC, the temperature.", 0, 100)
     value_scale: float = setting(1.0, "What rewards were divided by.", 1e-12)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ImportedSettings(TrainingSettings, NetworkSettings, Settings):
-    masks: bool = setting(False, "Obey the environment's action masks, where it gives any.")

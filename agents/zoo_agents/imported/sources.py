@@ -9,13 +9,16 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from zoo.base.untrusted import MAX_PICKLE_BYTES, MAX_TEXT_BYTES, MAX_WEIGHTS_BYTES, MAX_ZIP_BYTES
+from zoo.base.untrusted import MAX_TEXT_BYTES
 from zoo.errors import UsageError, quoted
 from zoo.models.folder import CONFIG, WEIGHTS
 from zoo.models.foreign import PUBLIC
 from zoo.models.origin import LOCAL_MODEL, PRIVATE_MODEL
 from zoo.registry import Foreign
 
+MAX_PICKLE_BYTES = 128 << 20
+MAX_WEIGHTS_BYTES = 1 << 30
+MAX_ZIP_BYTES = 4 << 30
 TABLE = "q-learning.pkl"
 DATA, POLICY, VERSION = "data", "policy.pth", "_stable_baselines3_version"
 VARIABLES = ("pytorch_variables.pth", "tensors.pth")
@@ -65,17 +68,11 @@ def names_in(folder: Path) -> list[str]:
     names = [entry.name for entry in entries if not entry.is_dir()]
     for inner in (entry for entry in entries if entry.is_dir()):
         wanted = ("args.yml", "config.yml", "env_kwargs.yml", DATA, POLICY, *_STATISTICS)
-        names += [f"{inner.name}/{name}" for name in wanted if _is_file(inner / name)]
+        # Unlike Path.is_file, this passes over a neighbour that we may not look into.
+        names += [f"{inner.name}/{name}" for name in wanted if os.path.isfile(inner / name)]
     if not models_among(names):
         names += [path.relative_to(folder).as_posix() for path in islice(folder.glob("*/*.zip"), MOST_FILES)]
     return sorted(names)
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # A neighbour that we may not look into.
-        return False
 
 
 def models_among(names: Collection[str]) -> list[str]:

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zoo.base.untrusted import MAX_PICKLE_BYTES, as_damage, read_file
+from zoo.base.untrusted import as_damage, read_file
 from zoo.errors import UsageError, quoted
 from zoo.spaces.spaces import MAX_ELEMENTS
 from zoo_agents.imported.pickles import Record, as_array, as_dict, as_number, class_name, read_pickle
+from zoo_agents.imported.sources import MAX_PICKLE_BYTES
 
 DEFAULT_CLIP, DEFAULT_EPSILON = 10.0, 1e-8
 

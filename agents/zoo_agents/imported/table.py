@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from gymnasium.spaces import Discrete
 
-from zoo.base.untrusted import MAX_PICKLE_BYTES, as_damage, read_file
+from zoo.base.untrusted import as_damage, read_file
 from zoo.errors import UsageError
 from zoo_agents.imported.original import Layer, Original, Stack
 from zoo_agents.imported.pickles import as_array, read_pickle
+from zoo_agents.imported.sources import MAX_PICKLE_BYTES
 
 LIBRARY = "q-learning"
 

@@ -1,7 +1,6 @@
 """An `Original`'s tensors as those of an `ImportedPolicy` for the environment's own spaces."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -113,15 +112,15 @@ class Converter:
         (part,) = ActionDecoder(self.spaces).parts
         scale = torch.tensor(np.where(part.scale > 0, part.scale, 1), dtype=torch.float32)
         offset = torch.tensor(part.offset, dtype=torch.float32)
-        changes: dict[str, Any] = {
-            "actor.output.weight": lambda weight: weight / scale[:, None],
-            "actor.output.bias": lambda bias: (bias - offset) / scale,
-            "log_std": lambda log_std: log_std - scale.log(),
-            "gsde_std": lambda std: std / scale,
-        }
         if tensors["actor.output.bias"].shape != scale.shape:
             raise ValueError("its last layer does not fit its actions")
-        return {name: changes[name](tensor) if name in changes else tensor for name, tensor in tensors.items()}
+        tensors["actor.output.weight"] = tensors["actor.output.weight"] / scale[:, None]
+        tensors["actor.output.bias"] = (tensors["actor.output.bias"] - offset) / scale
+        if "log_std" in tensors:
+            tensors["log_std"] = tensors["log_std"] - scale.log()
+        if "gsde_std" in tensors:
+            tensors["gsde_std"] = tensors["gsde_std"] / scale
+        return tensors
 
     def tensors(self) -> Tensors:
         original = self.original

@@ -153,6 +153,11 @@ BOMBS = {
     "aliases": lambda: Path("args.yml").write_text(
         "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(25))
     ),
+    "merges": lambda: Path("args.yml").write_text(
+        "a0: &a0 {b: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}, *a{n}]}}\n" for n in range(25))
+    ),
+    "cycle": lambda: Path("args.yml").write_text("env_kwargs: &a {b: *a}"),
+    "base 60": lambda: Path("config.yml").write_text("frame_stack: 1" + ":1" * 100_000),
     "nesting": lambda: Path("args.yml").write_text("a: " + "[" * 500_000),
     "stack": lambda: Path("config.yml").write_text("frame_stack: 1000000000"),
     "skips": lambda: Path("config.yml").write_text(f"env_wrapper: {[{'rl_zoo3.FrameSkip': {'skip': 900}}] * 4}"),

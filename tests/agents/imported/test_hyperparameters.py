@@ -122,6 +122,16 @@ def test_which_entry_is_taken():
     assert read(saved)[0]["horizon"] == 9
 
 
+def test_yaml_of_our_own_is_read_as_typed_and_may_not_repeat_a_key():
+    settings = agent_spec("ppo").settings
+    Path("mine.yml").write_text("epochs: 010")
+    assert settings.read(read_config("mine.yml", settings, "CartPole-v1")) == {"epochs": 10}
+    Path("mine.yml").write_text("epochs: 1\nepochs: 2")
+    with pytest.raises(zoo.UsageError, match="'epochs' is given twice"):
+        read_config("mine.yml", settings, "CartPole-v1")
+    assert read("default: {n_epochs: 1, n_epochs: 2}")[0]["epochs"] == 2  # RL Zoo's own files repeat keys.
+
+
 def test_a2c_takes_one_step_on_the_whole_batch():
     settings, _ = read("CartPole-v1: {n_envs: 8}", name="a2c.yml")
     assert [settings[name] for name in ("loss", "epochs", "horizon", "minibatch")] == ["a2c", 1, 5, 40]

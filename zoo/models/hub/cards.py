@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from zoo.base.documents import parse_table
 from zoo.base.parsing import as_float
 from zoo.errors import printable
 
@@ -20,12 +19,6 @@ class Card(NamedTuple):
     std_reward: float | None
     licence: dict[str, str]
     """Under the Hub's own keys."""
-
-
-def front_matter(text: str) -> dict[str, Any]:
-    """A card's metadata. A README may have none."""
-    match = re.match(r"\s*---[ \t]*\n(.*?\n)---[ \t]*(\n|$)", text, re.S)
-    return parse_table(match[1]) if match else {}
 
 
 def _at(value: Any, *path: str | int) -> Any:

@@ -1,6 +1,7 @@
 """The Hugging Face client with deadlines, and each of its failures as one clear line.
 
-Its versions 1 and 2 are built on different HTTP packages with one interface, so neither is imported here.
+Its versions 1 and 2 are built on different HTTP packages with one interface, so neither is imported here. The deadlines
+are hooks on the client's session, whose type a later version may change, so pyproject.toml stops below version 3.
 """
 
 import logging
@@ -76,29 +77,19 @@ def _asked_wait(response: Any) -> int:
     return int(asked[:9]) if asked.isdecimal() else 0
 
 
-def _reason(response: Any, error: BaseException | None = None) -> str:
+def _reason(error: BaseException) -> str:
     """The server's own words, to end a message with."""
     told = (cause.server_message for cause in causes(error) if isinstance(cause, errors.HfHubHTTPError))
-    words = next(filter(None, told), "") or response.headers.get("X-Error-Message", "")
-    if not words and response.is_closed and response.is_error:
-        words = _words_in_body(response)
+    words = next(filter(None, told), "")
     return f' The Hub says: "{printable(words)[:LONGEST_REASON]}"' if words else ""
 
 
-def _words_in_body(response: Any) -> str:
-    try:
-        body = response.json()
-        return str(body.get("error") or "; ".join(problem["message"] for problem in body["errors"]))
-    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
-        return ""
-
-
-def _unavailable(response: Any) -> HubUnavailable:
+def _unavailable(response: Any, reason: str) -> HubUnavailable:
     if response is None:
         return HubUnavailable("The Hub cannot be reached, or does not answer. Check the connection and try again.")
     cause = "is limiting requests" if response.status_code == 429 else "is failing"
     when = f"in {duration(wait)}" if (wait := _asked_wait(response)) else "later"
-    return HubUnavailable(f"The Hub {cause} (HTTP {response.status_code}). Try again {when}.{_reason(response)}")
+    return HubUnavailable(f"The Hub {cause} (HTTP {response.status_code}). Try again {when}.{reason}")
 
 
 def _limit_silence(request: Any) -> None:
@@ -110,7 +101,7 @@ def _limit_silence(request: Any) -> None:
 def _check_response(response: Any) -> None:
     if _is_passing(response) and (wait := _asked_wait(response)):
         if wait > LONGEST_WAIT_SECONDS:
-            raise _unavailable(response)
+            raise _unavailable(response, "")
         logging.getLogger("zoo").warning(f"The Hub asks for a pause of {duration(wait)}. Waiting.")
     # The client reads this reply as JSON before it looks at the status, which would hide an outage.
     if response.request.url.path.endswith("/validate-yaml") and response.status_code > 400:
@@ -127,19 +118,17 @@ def _set_hooks(is_on: bool) -> None:
 def _explained(error: Exception, repo: str) -> ZooError:
     response = _response_behind(error)
     status = response.status_code if response else None
+    reason = _reason(error)
     if ours := [cause for cause in causes(error) if isinstance(cause, ZooError)]:
         return ours[0]
-    if _is_caused_by(error, "HFValidationError"):
-        return UsageError(f"{printable(repo)} is not a Hub id: write USER/NAME, in ASCII letters, digits and -_.")
     if _is_caused_by(error, "OfflineModeIsEnabled"):
         return HubUnavailable("The Hub cannot be reached while HF_HUB_OFFLINE is set.")
     if is_outage(error):
-        return _unavailable(response)
+        return _unavailable(response, reason)
     if _is_caused_by(error, "JSONDecodeError", "UnicodeDecodeError", "FileMetadataError") or (status or 400) < 400:
         return not_the_hub()
     if _is_caused_by(error, "RevisionNotFoundError"):
         return UsageError(f"{repo} has no such revision. Check the part after the @.")
-    reason = _reason(response, error) if response else ""
     if status == 403 or _is_caused_by(error, "GatedRepoError"):
         advice = "Check the name and your token's rights."
         return UsageError(f"The Hub refuses access to {repo} (HTTP {status}). {advice}{reason}")

@@ -3,16 +3,15 @@
 import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 from huggingface_hub import constants, hf_hub_url
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff, paginate
 
-from zoo.base.parsing import decode_text
 from zoo.base.untrusted import MAX_TEXT_BYTES, require_size
 from zoo.errors import printable
-from zoo.models.folder import CARD, LIBRARY, RESULTS, checked_results
-from zoo.models.hub.cards import front_matter, read_card, read_own_card
+from zoo.models.folder import LIBRARY, RESULTS, checked_results
+from zoo.models.hub.cards import read_card, read_own_card
 from zoo.models.hub.client import is_outage, not_the_hub, talking_to_hub
 from zoo.registry import importers
 
@@ -22,50 +21,42 @@ EARLIER_VERSIONS = 3
 REQUESTS_AT_ONCE = 8
 
 
-class _Listed(NamedTuple):
-    library: str
-    entry: dict[str, Any]
-    """As the server sent it, with a text for its `id`."""
-
-
-def _fetch_text(repo: str, name: str) -> str:
+def _fetch_results(repo: str) -> dict[str, Any]:
     """One request, where a download into the cache would make two."""
     data = b""
-    with http_stream_backoff("GET", hf_hub_url(repo, name), headers=build_hf_headers()) as response:
+    with http_stream_backoff("GET", hf_hub_url(repo, RESULTS), headers=build_hf_headers()) as response:
         hf_raise_for_status(response)
         for chunk in response.iter_bytes():
             data += chunk
-            require_size(name, len(data), MAX_TEXT_BYTES)
-    return decode_text(data)
+            require_size(RESULTS, len(data), MAX_TEXT_BYTES)
+    return checked_results(json.loads(data))
 
 
-def _facts(model: _Listed) -> dict[str, Any]:
-    """From the card's metadata, which the listing holds unless the server leaves it out."""
-    repo = model.entry["id"]
-    metadata = model.entry.get("cardData")
-    if model.library == LIBRARY:
-        card = read_own_card(metadata or {})
+def _facts(entry: dict[str, Any]) -> dict[str, Any]:
+    """From the card's metadata, which the listing holds."""
+    metadata = entry.get("cardData") or {}
+    if entry["library"] == LIBRARY:
+        card = read_own_card(metadata)
         if card.mean_reward is None:  # Its README may be the author's own.
-            return checked_results(json.loads(_fetch_text(repo, RESULTS)))
+            return _fetch_results(entry["id"])
     else:
-        algorithms = [name for importer in importers() for name in importer.algorithms]
-        card = read_card(front_matter(_fetch_text(repo, CARD)) if metadata is None else metadata, algorithms)
+        card = read_card(metadata, [name for importer in importers() for name in importer.algorithms])
     return {"agent": card.algorithm, "env": card.env, "mean_reward": card.mean_reward, "std_reward": card.std_reward}
 
 
-def _row(model: _Listed) -> dict[str, Any]:
+def _row(entry: dict[str, Any]) -> dict[str, Any]:
     try:
-        facts = _facts(model)
+        facts = _facts(entry)
     except Exception as error:
         if is_outage(error):  # The model may well have a score.
             raise
         facts = {}  # Whatever is wrong with one stranger's repository, it is listed without a score.
-    downloads = model.entry.get("downloads")
+    downloads = entry.get("downloads")
     return {
-        "repo": printable(model.entry["id"]),
+        "repo": printable(entry["id"]),
         **{key: facts.get(key) for key in ("agent", "env", "mean_reward", "std_reward")},
         "downloads": downloads if isinstance(downloads, int) else None,
-        "library": model.library,
+        "library": entry["library"],
     }
 
 
@@ -81,25 +72,25 @@ def _tags_for(env: str) -> list[str]:
     return [env, *earlier, *(lakes if stem == "FrozenLake" else [])]
 
 
-def _listed(library: str, env: str | None) -> list[_Listed]:
+def _listed(library: str, env: str | None) -> list[dict[str, Any]]:
     """Not `list_models`, which gives up on the whole listing at one card that it cannot read."""
     query = {"filter": [library, env] if env else [library], "sort": "downloads", "cardData": True}
     pages = paginate(f"{constants.ENDPOINT}/api/models", query | {"limit": MOST_SEARCHED}, build_hf_headers())
     entries = list(itertools.islice(pages, MOST_SEARCHED))
     if entries and not any(isinstance(entry, dict) for entry in entries):
         raise not_the_hub()
-    return [_Listed(library, entry) for entry in entries if isinstance(entry, dict) and type(entry.get("id")) is str]
+    return [entry for entry in entries if isinstance(entry, dict) and type(entry.get("id")) is str]
 
 
 def search(env: str | None = None, limit: int = 20) -> list[dict[str, Any]]:
     """Models on the Hub, best first for each environment. Scores are their authors' claims."""
     libraries = [library for importer in importers() for library in importer.libraries]
     queries = [(LIBRARY, env), *itertools.product(libraries, _tags_for(env) if env else [None])]
-    found: dict[str, _Listed] = {}
+    found: dict[str, dict[str, Any]] = {}
     with talking_to_hub("the model list"), ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
         for library, tag in queries:
-            for model in _listed(library, tag):
-                found.setdefault(model.entry["id"], model)
+            for entry in _listed(library, tag):
+                found.setdefault(entry["id"], entry | {"library": library})
         rows = list(threads.map(_row, found.values()))
 
     def rank(row: dict[str, Any]) -> tuple[bool, str, float]:
