@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.base import phases
 from zoo.collect.rollout import Episode, Rollout
 from zoo.collect.timesteps import Timestep, on_device, on_host, rollout_of, stacked_rollout, thinned
 from zoo.envs.backends.batch import (
@@ -71,6 +72,7 @@ class Collector:
 
     # Fixed horizons
 
+    @phases.COLLECTING
     def collect(self, actor: Actor, horizon: int, memory_every: int = 0, jobs: int = 0) -> Rollout:
         """The next `horizon` steps of every environment.
 
@@ -125,6 +127,7 @@ class Collector:
 
     # Whole episodes
 
+    @phases.COLLECTING
     def collect_episodes(
         self, actor: Actor, seeds: Sequence[int], memory_every: int = 0, horizon: int | None = None
     ) -> Rollout:

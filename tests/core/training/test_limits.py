@@ -129,6 +129,15 @@ def test_running_out_of_memory_while_learning_names_settings_and_saves():
     assert zoo.resume("run").history.steps > 0
 
 
+def test_running_out_of_memory_while_acting_tells_a_rollout_from_an_evaluation():
+    agent = small("dqn", warmup=0)
+    agent.policy.network.register_forward_hook(lambda *_: torch.empty(1 << 55))
+    with pytest.raises(zoo.ZooError, match=r"while evaluating.*Lower eval_episodes"):
+        zoo.evaluate(agent, 1)
+    with pytest.raises(zoo.ZooError, match=r"while collecting a rollout.*Lower num_envs"):
+        agent.train()
+
+
 def test_a_box_with_many_distinct_bounds_is_saved_exactly():
     agent = small("ppo", Moody, {"size": 110_000}, steps=16, num_envs=2, hidden=(2,), evaluations=0, score_episodes=0)
     agent.train(out="run")

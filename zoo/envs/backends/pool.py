@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from zoo.base import phases
 from zoo.envs.backends.batch import FRESH, TERMINATED, TRUNCATED, VALID, Arrays, EnvBatch, Step
 from zoo.envs.backends.pool_import import import_envpool
 from zoo.envs.task import Task
@@ -51,6 +52,7 @@ class PoolBatch(EnvBatch):
     def _inputs(self, observations: np.ndarray) -> Arrays:
         return {self.leaf.key: observations.astype(self.leaf.dtype)}
 
+    @phases.ENVIRONMENT
     def restart(self, seeds: Mapping[int, int]) -> Arrays:
         # EnvPool takes its seeds once, so new seeds mean a new pool.
         with warnings.catch_warnings(action="ignore"):
@@ -76,6 +78,7 @@ class PoolBatch(EnvBatch):
             whole[info["env_id"]] = result
         return padded
 
+    @phases.ENVIRONMENT
     def step(self, actions: Any, active: Any = None) -> Step:
         decoded = self.decoder.batched(actions.cpu().numpy())
         observations, rewards, terminated, truncated = self._results(decoded, active)
