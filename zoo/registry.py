@@ -8,19 +8,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from zoo.errors import UsageError, quoted, suggestion
 from zoo.settings import Settings
-
-
-class HasPresets(Protocol):
-    """What decides which presets apply to an environment."""
-
-    @property
-    def preset_id(self) -> str | None: ...
-
-    def kinds(self, pixels: bool = False) -> list[str]: ...
 
 
 @dataclass(frozen=True)
@@ -43,10 +34,9 @@ class AgentSpec:
     agent: str
     """The Agent subclass, as `module:Class`; imported only to train or act."""
     presets: Path | None = None
-    """TOML with the tables `[default]`; `[kind.continuous]`, `[kind.goals]`, `[kind.images]`, `[kind.atari]` and
-    `[kind.pixels]`; and `[env."ID"]`, for which `[pixels."ID"]` stands in under `--pixels`. `[untuned]` adds to the
-    default for any other environment. `[untuned_kind.discrete_control]` adds to that for discrete actions and
-    real-valued observations, and so can a table for any other kind."""
+    """TOML. A tuned task has a table of its own, `[env."ID"]`, or `[pixels."ID"]` under `--pixels`. Any other gets
+    `[kind.any]` and then, as they apply, `[kind.continuous]`, `[kind.discrete_control]`, `[kind.goals]`,
+    `[kind.images]`, `[kind.pixels]` and `[kind.atari]`."""
     search_space: Mapping[str, Between | tuple[Any, ...]] = field(default_factory=dict)
     """What `zoo tune` may vary: for each setting, a range or some choices."""
     fallbacks: Path | None = None
@@ -63,25 +53,14 @@ class AgentSpec:
         return pkgutil.resolve_name(self.agent)
 
     def preset(self, env_id: str | None, kinds: Sequence[str] = ()) -> dict[str, Any]:
-        """Settings for one environment: its own table over those for its kinds of spaces, over the default."""
+        """The task's own table or, if it has none, those for its kinds."""
         tables = tomllib.loads(self.presets.read_text("utf-8")) if self.presets else {}
-        own = tables.get("pixels" if "pixels" in kinds else "env", {}).get(env_id, {})
-        values = dict(tables.get("default", {}))
-        if not own:
-            values |= tables.get("untuned", {})
-            for kind in kinds:
-                values |= tables.get("untuned_kind", {}).get(kind, {})
-        for kind in kinds:
-            values |= tables.get("kind", {}).get(kind, {})
-        return values | own
-
-    def settings_for(self, task: HasPresets, given: Mapping[str, Any]) -> Settings:
-        """The defaults, under the preset for the task, under what the user gave."""
-        given = self.settings.read(given)
-        kinds = task.kinds(given.get("pixels", False))
-        if given.get("encoding") == "imported":  # It brings a learning rate that is too low for large minibatches.
-            kinds = [kind for kind in kinds if kind != "discrete_control"]
-        return self.settings.layered(self.preset(task.preset_id, kinds), given)
+        for name in tables.keys() - {"env", "pixels", "kind"}:
+            raise UsageError(f"{self.presets} has the table {quoted(name)}. Presets go under env, pixels or kind.")
+        if own := tables.get("pixels" if "pixels" in kinds else "env", {}).get(env_id):
+            return own
+        by_kind = tables.get("kind", {})
+        return {name: value for kind in ("any", *kinds) for name, value in by_kind.get(kind, {}).items()}
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, Self, TypeVar, dataclass_transform, get_type_hints
+from typing import Any, Literal, NamedTuple, Self, TypeVar, dataclass_transform, get_type_hints
 
 from zoo.base.parsing import as_bool, as_float, as_int, as_items, as_text, unique
 from zoo.base.sb3_names import advice
@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 OPTIMISER_NAMES = ("adam", "soap")
 OPTIMISER_HELP = "A step of SOAP costs more than Adam's and may teach more. It suits two or three times the rate."
+NUM_ENVS_HELP = "Environments stepped together, in each process. For your own environment, 1 means `one_copy`."
+AUTO = "auto"
 _TOPIC = "_settings_topic"
 MAX_ENVS = 65_536
 MAX_LIST_ITEMS = 32
@@ -24,15 +26,28 @@ _READERS: dict[Any, Callable[[object], Any]] = {
     bool: as_bool,
     int: as_int,
     float: as_float,
+    float | Literal["auto"]: lambda value: AUTO if str(value).strip().lower() == AUTO else as_float(value),
     str: as_text,
     tuple[int, ...]: lambda value: tuple(as_int(item) for item in as_items(value)),
     tuple[str, ...]: lambda value: tuple(as_text(item) for item in as_items(value)),
 }
 
 
-def setting(default: Any, help: str, low: float = 0, high: float = 10**12, *, choices: tuple[str, ...] = ()) -> Any:
-    """Declare a field of a Settings class. Numbers, alone or in a list, must lie in [low, high]."""
-    return dataclasses.field(default=default, metadata={"help": help, "low": low, "high": high, "choices": choices})
+def setting(
+    default: Any,
+    help: str,
+    low: float = 0,
+    high: float = 10**12,
+    *,
+    choices: tuple[str, ...] = (),
+    for_imports: bool = False,
+) -> Any:
+    """Declare a field of a Settings class. Numbers, alone or in a list, must lie in [low, high].
+
+    One that is `for_imports` is set by the imported model that training starts from, and is not listed.
+    """
+    metadata = {"help": help, "low": low, "high": high, "choices": choices, "for_imports": for_imports}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -52,10 +67,12 @@ class Declared(NamedTuple):
     name: str
     topic: str
     read: Callable[[object], Any]
+    default: Any
     help: str = ""
     low: float = -math.inf
     high: float = math.inf
     choices: tuple[str, ...] = ()
+    for_imports: bool = False
 
 
 def _topic_of(settings: type, name: str) -> str:
@@ -79,8 +96,14 @@ def _declared(settings: type) -> dict[str, Declared]:
                 f"{settings.__name__}.{field.name} must be a bool, int, float, str, tuple[int, ...] or tuple[str, ...]."
             )
         limits = {key: value for key, value in field.metadata.items() if key in Declared._fields}
-        found[field.name] = Declared(field.name, _topic_of(settings, field.name), _READERS[types[field.name]], **limits)
+        read = _READERS[types[field.name]]
+        found[field.name] = Declared(field.name, _topic_of(settings, field.name), read, field.default, **limits)
     return found
+
+
+def listed(settings: type) -> dict[str, Declared]:
+    """Those that a user chooses, as `zoo settings` and model cards show them."""
+    return {name: field for name, field in declared(settings).items() if not field.for_imports}
 
 
 def _find(key: str, known: Mapping[str, Declared]) -> Declared:
@@ -93,6 +116,11 @@ def _find(key: str, known: Mapping[str, Declared]) -> Declared:
     if section and section != known[name].topic:
         raise UsageError(f"{name} is nested under {quoted(section)}. Put it under {known[name].topic}, or on its own.")
     return known[name]
+
+
+def _by_name(given: Mapping[str, Any], known: Mapping[str, Declared]) -> dict[str, Any]:
+    values = unique(given.items(), "the settings")
+    return unique(((_find(key, known).name, value) for key, value in values.items()), "the settings")
 
 
 def _checked(field: Declared, given: object) -> Any:
@@ -118,7 +146,7 @@ class RunSettings:
     """How long a run is, what it runs on, and what it keeps."""
 
     steps: int = setting(500_000, "Environment steps to train for.", 1)
-    num_envs: int = setting(32, "Environments stepped together, in each process.", 1, MAX_ENVS)
+    num_envs: int = setting(32, NUM_ENVS_HELP, 1, MAX_ENVS)
     workers: int = setting(0, "Processes or threads that step environments; 0 chooses. No effect on results.", 0, 256)
     threads: int = setting(0, "Torch threads; 0 takes from one to every core, by the size of the network.", 0, 256)
     keep_every: int = setting(0, "Also keep a model under checkpoints/ every this many steps; 0 keeps none.")
@@ -150,7 +178,7 @@ class EnvironmentSettings:
     frame_stack: int = setting(1, "Latest observations shown together.", 1, 64)
     action_repeat: int = setting(1, "Environment steps for each action; all of them count.", 1, 1000)
     one_copy: bool = setting(
-        False, "Train, evaluate and record on one environment, for a simulator that allows no more."
+        False, "The simulator exists only once. Its preset has a longer `horizon` and fewer evaluations."
     )
     masks: bool = setting(True, "Obey the environment's action masks, where it gives any.")
 
@@ -159,7 +187,7 @@ class EnvironmentSettings:
 class PixelSettings:
     """Learning from pictures of the environment."""
 
-    pixels: bool = setting(False, "Observe pictures of the environment instead of its state.")
+    pixels: bool = setting(False, "Observe pictures instead of the state. That is another task, with its own preset.")
     pixel_size: int = setting(48, "The side of those pictures.", 8, 512)
     distractor: str = setting(
         "none", "What replaces their background.", choices=("none", "color", "noise", "images", "video", "saturated")
@@ -170,7 +198,9 @@ class PixelSettings:
 class SelfPlaySettings:
     """Two-player games."""
 
-    self_play: bool = setting(False, "Train a two-player game against past selves; turn-based games always are.")
+    self_play: bool = setting(
+        False, "Train against past selves. Preset for zero-sum games; always so in turn-based ones."
+    )
     promote_at: float = setting(0.3, "Self-play: mean result at which the weights become an opponent.", -1e9, 1e9)
     promote_games: int = setting(500, "Self-play: games over which that mean is taken.", 1, 1e6)
     opponents: int = setting(4, "Self-play: opponents in play at once; the first is always random.", 2, 64)
@@ -181,8 +211,9 @@ class EncodingSettings:
     """How observations reach the networks, for agents that can also train an imported model further."""
 
     encoding: str = setting(
-        "own", "Read observations our way, or with an imported model's fixed statistics.", choices=("own", "imported")
-    )
+        "own", "Read observations our way, or with an imported model's fixed statistics.",
+        choices=("own", "imported"), for_imports=True,
+    )  # fmt: skip
     shrink_pictures: bool = setting(False, "Average large pictures down to under 64 pixels, for a far smaller network.")
     centre_pictures: bool = setting(False, "Subtract the average picture, so that what moves stands out.")
 
@@ -191,7 +222,9 @@ class EncodingSettings:
 class PictureEncodingSettings(EncodingSettings):
     """For those of them that take pictures."""
 
-    picture_features: int = setting(0, "With encoding=imported: features from each picture; 0 flattens it.", 0, 16_384)
+    picture_features: int = setting(
+        0, "With encoding=imported: features from each picture; 0 flattens it.", 0, 16_384, for_imports=True
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -224,22 +257,26 @@ class Settings(SelfPlaySettings, PixelSettings, EnvironmentSettings, EvaluationS
         return self.environments * vars(self).get("horizon", 1)
 
     @property
+    def gamma_range(self) -> tuple[float, float]:
+        """The lowest and the highest discount."""
+        gamma = vars(self).get("gamma", 1.0)
+        return gamma, gamma
+
+    @property
     def needs_seeded_episodes(self) -> bool:
         """Whether training plays episodes on seeds of its choosing, which EnvPool cannot do."""
         return False
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Some settings, each under its proper name, of its proper type and within its range."""
+        """Some settings as a user wrote them, each now under its proper name and of its proper type."""
         known = declared(cls)
-        values = unique(given.items(), "the settings")
-        by_name = unique(((_find(key, known).name, value) for key, value in values.items()), "the settings")
-        return {name: _checked(known[name], value) for name, value in by_name.items()}
+        return {name: _checked(known[name], value) for name, value in _by_name(given, known).items()}
 
     @classmethod
     def layered(cls, *layers: Mapping[str, Any]) -> Self:
         """The defaults, overridden by each layer in turn."""
-        return cls(**{key: value for layer in layers for key, value in cls.read(layer).items()})
+        return cls(**{name: value for layer in layers for name, value in _by_name(layer, declared(cls)).items()})
 
     def to_json(self) -> dict[str, Any]:
         return {key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()}

@@ -18,7 +18,7 @@ from zoo.models.commands import command, environment_flags, needed_modules, perm
 from zoo.models.folder import CARD, CURVE, LIBRARY, REPLAY, ModelFolder, is_own_card, score_notes, sealed_card
 from zoo.models.migrations import saved_settings
 from zoo.registry import agent_names, agent_spec, is_imported, model_spec
-from zoo.settings import Settings, declared, typed
+from zoo.settings import Settings, declared, listed, typed
 from zoo.spaces.spaces import Spaces
 from zoo_cards.credit import credit, credit_metadata
 from zoo_cards.markdown import code_block, table, text
@@ -171,7 +171,8 @@ def _facts(model: ModelFolder, spaces: Spaces) -> str:
 
 def _settings(model: ModelFolder) -> dict[str, Any]:
     """An import never ran our training loop, so the loop's settings would mislead."""
-    unused = declared(Settings) if is_imported(model.agent) else {}
+    settings = type(saved_settings(model.config))
+    unused = declared(Settings) if is_imported(model.agent) else declared(settings).keys() - listed(settings).keys()
     return {key: value for key, value in model.config["settings"].items() if key not in unused}
 
 

@@ -9,12 +9,12 @@ from zoo.models.folder import ModelFolder
 from zoo.models.migrations import saved_settings
 from zoo.models.origin import IN_MEMORY, OWN_DATASET, Cloning, split_origin
 from zoo.registry import agent_spec
-from zoo.settings import typed
+from zoo.settings import listed, typed
 from zoo.spaces.spaces import Spaces
 from zoo_cards.markdown import code_block, text
 
-ADJUSTED_FOR_ONE_COPY = ("one_copy", "num_envs", "horizon", "evaluations", "eval_episodes")
-"""`zoo.make` changes these for a lone environment, unless they are given."""
+OF_ONE_COPY = ("one_copy", "num_envs", "horizon", "evaluations", "eval_episodes")
+"""The preset for one copy has values of its own for these."""
 
 
 def _possible_presets(model: ModelFolder, spaces: Spaces, pixels: bool) -> list[dict[str, Any]]:
@@ -29,12 +29,13 @@ def _possible_presets(model: ModelFolder, spaces: Spaces, pixels: bool) -> list[
 
 def _settings_to_give(model: ModelFolder, spaces: Spaces, has_start: bool) -> dict[str, Any]:
     """All of them where the preset is unknown, or where another model's settings would take its place."""
-    settings = saved_settings(model.config).to_json()
+    saved = saved_settings(model.config)
+    settings = saved.to_json()
     settings["steps"] = model.results.get("total_steps", settings["steps"])
     if has_start or model.env is None:
-        return settings
+        return {key: value for key, value in settings.items() if key in listed(type(saved))}
     presets = _possible_presets(model, spaces, settings["pixels"])
-    always = ADJUSTED_FOR_ONE_COPY if settings["one_copy"] or settings["num_envs"] == 1 else ()
+    always = OF_ONE_COPY if settings["one_copy"] or settings["num_envs"] == 1 else ()
     return {
         key: value
         for key, value in settings.items()

@@ -10,7 +10,7 @@ from zoo.locate import pretrained_models
 from zoo.models.commands import environment_flags
 from zoo.models.folder import score_notes
 from zoo.registry import Foreign, agent_names, agent_spec
-from zoo.settings import declared, typed
+from zoo.settings import listed, typed
 from zoo_cli import options as o
 from zoo_cli.output import Report, score
 
@@ -74,22 +74,30 @@ def list_all(as_json: o.Json = False) -> None:
 def settings(
     agent: o.AgentName,
     env: Annotated[str | None, Argument(metavar="[ENV]", help="Show the values for this environment.")] = None,
+    sets: o.Sets = None,
+    config: o.Config = None,
     pixels: o.Pixels = False,
+    env_args: o.EnvArgs = None,
+    wrappers: o.Wrappers = None,
+    imports: o.Imports = None,
     as_json: o.Json = False,
 ) -> None:
-    """Show an agent's settings, by topic, and what each does."""
+    """Show an agent's settings, by topic, and what each does. With ENV, they are what `zoo train` would use."""
     report = Report(as_json)
     spec = agent_spec(agent)
+    given = o.given_settings(agent, env or "", config, sets, None, pixels)
     if env:
+        from zoo.envs.presets import settings_for
         from zoo.envs.task import Task
 
-        values = spec.settings_for(Task.of(env), {"pixels": pixels}).to_json()
+        chosen = settings_for(spec, Task.of(env, o.env_arguments(env_args), wrappers or (), imports or ()), given)
     else:
-        kinds = ["images", "pixels"] if pixels else []
-        values = spec.settings.layered(spec.preset(None, kinds), {"pixels": pixels}).to_json()
+        chosen = spec.settings.layered(spec.preset(None, ["images", "pixels"] if given.get("pixels") else []), given)
+    fields = listed(spec.settings)
+    values = {name: value for name, value in chosen.to_json().items() if name in fields}
     report.json(values)
     by_topic: dict[str, list[tuple[str, str, str]]] = {}
-    for field in declared(spec.settings).values():
+    for field in fields.values():
         choices = f" ({', '.join(field.choices)})" if field.choices else ""
         by_topic.setdefault(field.topic, []).append((field.name, typed(values[field.name]), field.help + choices))
     rows = [row for name, group in by_topic.items() for row in [("", "", ""), (f"[{name}]", "", ""), *group]]

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box
 
 import zoo
 from support import ON_POLICY, metrics_of, small
+from zoo.envs.presets import settings_for
 from zoo.registry import agent_spec
 
 
@@ -58,7 +59,8 @@ def test_short_episodes_are_left_in_step():
 
 @pytest.mark.parametrize(("length", "gamma"), [(5, 0.9), (50, 0.98), (500, 0.99)])
 def test_the_discount_follows_the_length_of_episodes_between_its_limits(length, gamma):
-    agent = small("ppo", Clock, {"length": length}, gamma=0.9, gamma_limit=0.99, num_envs=2, steps=400, evaluations=0)
+    rising = {"gamma": "auto", "gamma_start": 0.9, "gamma_limit": 0.99}
+    agent = small("ppo", Clock, {"length": length}, **rising, num_envs=2, steps=400, evaluations=0)
     agent.train()
     assert agent.discount.gamma == pytest.approx(gamma)
 
@@ -66,10 +68,10 @@ def test_the_discount_follows_the_length_of_episodes_between_its_limits(length, 
 @pytest.mark.parametrize("name", ON_POLICY)
 def test_a_named_discount_and_a_preset_each_replace_what_is_for_untuned_tasks(name):
     untuned = zoo.make(name, Clock).settings
-    assert untuned.gamma_limit > untuned.gamma and untuned.curiosity and untuned.stagger
-    assert zoo.make(name, Clock, gamma=0.9).settings.gamma_limit == 0
+    assert untuned.gamma_range == (0.99, 0.998) and untuned.curiosity and untuned.stagger
+    assert zoo.make(name, Clock, gamma=0.9).settings.gamma_range == (0.9, 0.9)
     tuned = zoo.make(name, "CartPole-v1").settings
-    assert not (tuned.gamma_limit or tuned.curiosity or tuned.stagger)
+    assert not (tuned.gamma == "auto" or tuned.curiosity or tuned.stagger)
 
 
 @pytest.mark.parametrize("name", ON_POLICY)
@@ -79,14 +81,13 @@ def test_a_named_discount_and_a_preset_each_replace_what_is_for_untuned_tasks(na
         ("CartPole-v0", {}, "soap"),
         ("CartPole-v1", {}, "adam"),
         ("CartPole-v0", {"pixels": True}, "adam"),
-        ("CartPole-v0", {"encoding": "imported"}, "adam"),
         ("FrozenLake8x8-v1", {}, "adam"),
         (Clock, {}, "adam"),
     ],
 )
 def test_soap_is_for_untuned_tasks_with_discrete_actions_and_real_numbers(name, env, given, optimiser):
     task = zoo.make(name, env).task
-    assert agent_spec(name).settings_for(task, given).optimiser == optimiser
+    assert settings_for(agent_spec(name), task, given).optimiser == optimiser
 
 
 @pytest.mark.parametrize("name", ON_POLICY)

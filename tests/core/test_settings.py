@@ -1,13 +1,17 @@
+import json
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 from hypothesis import given
 from hypothesis import strategies as st
 
 import zoo
-from support import AGENTS, ROOT
+from support import AGENTS, ROOT, cli
 from zoo.base.parsing import as_bool, as_int, read_settings_file
+from zoo.models.migrations import migrate, saved_settings
 from zoo.registry import agent_spec
 
 PPO = agent_spec("ppo").settings
@@ -123,6 +127,39 @@ def test_layers_go_from_preset_to_file_to_argument():
     settings = zoo.make("ppo", "Pendulum-v1", config="mine.toml", clip=0.12).settings
     assert (settings.epochs, settings.clip) == (11, 0.12)
     assert settings.gamma == agent_spec("ppo").preset("Pendulum-v1")["gamma"] != PPO().gamma
+
+
+@pytest.mark.parametrize("given", [{"gamma": 0.9}, {"num_envs": 4}, {"horizon": 7}, {"encoding": "imported"}])
+@pytest.mark.parametrize("make_env", [lambda: "CartPole-v0", CartPoleEnv], ids=["id", "instance"])
+def test_what_is_given_is_kept_and_changes_no_other_setting(make_env, given):
+    usual = zoo.make("ppo", make_env()).settings
+    assert zoo.make("ppo", make_env(), **given).settings == replace(usual, **given)
+
+
+@pytest.mark.filterwarnings("ignore:.*self_play is on")
+@pytest.mark.parametrize(
+    ("env", "given"),
+    [("CartPole-v0", {}), ("CartPole-v1", {"one_copy": True}), ("pettingzoo:pettingzoo.classic.rps_v2", {})],
+)
+def test_the_command_shows_what_a_run_gets_but_for_the_settings_of_imports(env, given):
+    sets = [word for key, value in given.items() for word in ("--set", f"{key}={value}")]
+    used = zoo.make("ppo", env, **given).settings.to_json()
+    del used["encoding"], used["picture_features"]
+    assert cli("settings", "ppo", env, *sets, "--json").json == used
+
+
+@pytest.mark.parametrize(("limit", "discounts"), [(0.0, (0.9, 0.9)), (0.8, (0.9, 0.9)), (0.95, (0.9, 0.95))])
+def test_a_stored_model_keeps_its_discounts(limit, discounts):
+    path = ROOT / "tests/stored/format-2/ppo/model/config.json"
+    config = json.loads(path.read_text())
+    config["settings"] |= {"gamma": 0.9, "gamma_limit": limit}
+    assert saved_settings(migrate(config, path)).gamma_range == discounts
+
+
+def test_a_table_that_no_task_would_get_is_refused():
+    Path("presets.toml").write_text("[default]\nepochs = 1")
+    with pytest.raises(zoo.UsageError, match="Presets go under env, pixels or kind"):
+        replace(agent_spec("ppo"), presets=Path("presets.toml")).preset("CartPole-v1")
 
 
 def test_an_absurd_network_is_refused_without_being_built():

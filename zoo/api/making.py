@@ -1,7 +1,6 @@
 """New agents."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,50 +9,20 @@ from zoo.api.loading import AnyAgent, load, measured, with_weights
 from zoo.base.seeding import MAX_SEED
 from zoo.envs import trust
 from zoo.envs.backends.choose import choose_backend
+from zoo.envs.presets import settings_for
 from zoo.envs.randomness import seeded_globals
 from zoo.envs.survey import Survey, glance, spaces_to_learn, survey
 from zoo.envs.task import Task
 from zoo.envs.wrappers.named import Wrapper
-from zoo.errors import UsageError, quoted, tell
+from zoo.errors import UsageError, quoted
 from zoo.locate import Located, locate
 from zoo.models.folder import ModelFolder
 from zoo.models.foreign import read_config
 from zoo.models.model import Setup
-from zoo.registry import AgentSpec, Foreign, agent_spec, is_imported
-from zoo.settings import Settings, declared
+from zoo.registry import Foreign, agent_spec, is_imported
+from zoo.settings import Settings
 from zoo.spaces.compatibility import adapted
 from zoo.spaces.spaces import Spaces
-
-ONE_COPY_EVALUATION = {"evaluations": 4, "eval_episodes": 10}
-
-
-def _for_one_copy(settings: Settings, given: Mapping[str, Any], usual_envs: int) -> Settings:
-    """One environment takes all the steps of a cycle, and evaluations, which it plays one by one, are fewer."""
-    changes: dict[str, Any] = {"one_copy": True, "num_envs": 1}
-    if horizon := declared(type(settings)).get("horizon"):
-        copies = settings.num_envs if settings.num_envs > 1 else usual_envs
-        if "horizon" in given:
-            copies = given.get("num_envs", 1)
-        changes["horizon"] = int(min(vars(settings)["horizon"] * copies, horizon.high))
-    for name, most in ONE_COPY_EVALUATION.items():
-        if name not in given:
-            changes[name] = min(most, getattr(settings, name))
-    return replace(settings, **changes)
-
-
-def _choose_settings(spec: AgentSpec, task: Task, given: Mapping[str, Any], folder: ModelFolder | None) -> Settings:
-    inherited = inherited_settings(folder.config, task) if folder else {}
-
-    def choose(own: Mapping[str, Any]) -> Settings:
-        return spec.settings_for(task, {**inherited, **own})
-
-    settings = choose(given)
-    source = task.source
-    is_asked = settings.one_copy or (settings.num_envs == 1 and not source.is_library and "one_copy" not in given)
-    if source.is_vector or (not is_asked and source.can_copy):
-        return settings
-    usual_envs = choose({name: value for name, value in given.items() if name != "num_envs"}).num_envs
-    return _for_one_copy(settings, given, usual_envs)
 
 
 def _surveyed(bare_task: Task, settings: Settings, trained: Spaces | None) -> tuple[Task, Survey]:
@@ -95,7 +64,7 @@ def make(
 ) -> AnyAgent:
     """A new agent.
 
-    Settings come from the agent's defaults, then its preset for the environment, then `config`, then the keywords.
+    Settings come from the agent's defaults, then its preset for the task, then yours: the keywords over `config`.
 
     Args:
         agent: Its name, such as `ppo`.
@@ -126,24 +95,22 @@ def make(
     bare_task = Task.of(env, env_args, wrappers, imports)
     folder, imported = _starting_point(agent, found, bare_task)
     inherited: dict[str, Any] = {}
+    its_settings = None
     trained_spaces = None
     if folder:
         bare_task = continued_task(bare_task, folder.config, wrappers is not None or bool(bare_task.wrappers))
+        its_settings = inherited_settings(folder.config, bare_task)
         inherited = {key: folder.config[key] for key in ("reward_unit", "samples", "score_seed")}
         inherited["source"] = folder.config.get("source", {})
         trained_spaces = Spaces.from_json(folder.config["spaces"])
     elif imported:
-        given = imported.continued_settings(agent, spec, given, parts)
+        continued = imported.continued_settings(agent, spec, given, parts)
+        its_settings = {name: value for name, value in continued.items() if name not in given}
         bare_task = imported.setup.task()
         inherited = {"reward_unit": 1.0, "source": imported.setup.source}
         trained_spaces = imported.spaces
-    with seeded_globals(0):  # The first copy may draw its layout as it is built.
-        chosen = _choose_settings(spec, bare_task, given, folder)
+    chosen = settings_for(spec, bare_task, given, its_settings, is_imported=imported is not None)
     task, surveyed = _surveyed(bare_task, chosen, trained_spaces)
-    if surveyed.is_zero_sum and "self_play" not in given and not found:
-        tell("One player's gain is the other's loss, so self_play is on. It is scored against a random player.")
-        chosen = replace(chosen, self_play=True)
-        task, surveyed = _surveyed(bare_task, chosen, trained_spaces)
     choose_backend(backend, task, chosen)
     spaces = spaces_to_learn(surveyed, "encoder" in parts)
     if trained_spaces:

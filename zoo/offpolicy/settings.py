@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from zoo.base.activations import ACTIVATION_NAMES
-from zoo.settings import OPTIMISER_HELP, OPTIMISER_NAMES, EncodingSettings, Settings, setting, topic
+from zoo.settings import NUM_ENVS_HELP, OPTIMISER_HELP, OPTIMISER_NAMES, EncodingSettings, Settings, setting, topic
 
 
 @topic("replay")
@@ -31,7 +31,7 @@ class ReplayUpdateSettings:
 @dataclass(frozen=True, kw_only=True)
 class ReplaySettings(ReplayUpdateSettings, BufferSettings, Settings):
     steps: int = setting(100_000, "Environment steps to train for.", 1)
-    num_envs: int = setting(8, "Environments stepped together, in each process.", 1, 4096)
+    num_envs: int = setting(8, NUM_ENVS_HELP, 1, 4096)
 
 
 @topic("update")

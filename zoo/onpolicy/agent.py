@@ -63,7 +63,8 @@ class ActorCriticAgent(OnPolicyAgent[SettingsT, PolicyT]):
 
     def learning_state(self) -> dict[str, Any]:
         aids = {name: aid for name, aid in self.aids.items() if hasattr(aid, "state_dict")}
-        return super().learning_state() | aids | ({"discount": self.discount} if self.settings.gamma_limit else {})
+        discount = {"discount": self.discount} if self.settings.gamma == "auto" else {}
+        return super().learning_state() | aids | discount
 
     @property
     def active_aids(self) -> list[Aid]:

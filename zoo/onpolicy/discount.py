@@ -17,8 +17,7 @@ class Discount:
     """
 
     def __init__(self, settings: ReturnSettings, team: Team) -> None:
-        self.lowest = settings.gamma
-        self.highest = max(settings.gamma, settings.gamma_limit)
+        self.lowest, self.highest = settings.gamma_range
         self.team = team
         self.lengths: list[int] = []
         self.steps_without_end = 0

@@ -1,8 +1,7 @@
 """Settings of the actor-critic and its learner."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal
 
 from zoo.base.activations import ACTIVATION_NAMES
 from zoo.errors import UsageError
@@ -54,15 +53,21 @@ class UpdateSettings:
 class ReturnSettings:
     """From rewards to advantages."""
 
-    gamma: float = setting(0.99, "Discount factor.", 0, 1)
-    gamma_limit: float = setting(
-        0.0, "If above `gamma`, the discount rises towards it as episodes lengthen. Setting `gamma` clears it.", 0, 1
-    )
+    gamma: float | Literal["auto"] = setting(0.99, "Discount factor; auto follows the length of episodes.", 0, 1)
+    gamma_start: float = setting(0.99, "With gamma=auto: the discount while episodes are short.", 0, 1)
+    gamma_limit: float = setting(0.998, "With gamma=auto: what it rises towards as they lengthen.", 0, 1)
     gae_lambda: float = setting(0.95, "GAE's trade between bias (0) and variance (1).", 0, 1)
     advantage: str = setting("gae", "How advantages are estimated.", choices=("gae", "reward_to_go", "episode_return"))
     reward_shift: float = setting(0.0, "Added to rewards for learning; reported returns never change.", -1e12)
     reward_scale: float = setting(1.0, "Multiplies shifted rewards.", 1e-12)
     reward_clip: float = setting(0.0, "Then clips them to plus or minus this; 0 does not clip.")
+
+    @property
+    def gamma_range(self) -> tuple[float, float]:
+        """The lowest and the highest discount."""
+        if self.gamma == "auto":
+            return self.gamma_start, max(self.gamma_start, self.gamma_limit)
+        return self.gamma, self.gamma
 
 
 @topic("exploration")
@@ -150,12 +155,6 @@ class OnPolicySettings(
 ):
     """The settings of `ppo`, which `epo` extends."""
 
-    @classmethod
-    def layered(cls, *layers: Mapping[str, Any]) -> Self:
-        """Whoever names a discount means that very one."""
-        given = [cls.read(layer) for layer in layers]
-        return super().layered(*({"gamma_limit": 0} | layer if "gamma" in layer else layer for layer in given))
-
     def check(self) -> None:
         if not self.hidden and self.encoding != "imported":
             raise UsageError("The setting hidden needs at least one layer, as in hidden=64,64.")
@@ -181,9 +180,15 @@ class OnPolicySettings(
         return 0 if self.core == "none" else self.sequence_length
 
 
-def drop_overlap(document: dict[str, Any]) -> None:
-    """Format 2 could learn from one rollout while it collected the next."""
-    document["settings"].pop("overlap", None)
+def from_format_2(document: dict[str, Any]) -> None:
+    """Format 2 could collect while it learned, and its discount rose from `gamma` if `gamma_limit` was higher."""
+    settings = document["settings"]
+    settings.pop("overlap", None)
+    gamma, limit = settings.get("gamma", 0.99), settings.get("gamma_limit", 0)
+    if limit > gamma:
+        settings |= {"gamma": "auto", "gamma_start": gamma}
+    else:
+        settings |= {"gamma_start": 0.99, "gamma_limit": 0.998}
 
 
 SEARCH_SPACE: dict[str, Between | tuple[object, ...]] = {

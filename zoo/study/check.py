@@ -17,7 +17,7 @@ from zoo.envs.backends.choose import open_batch
 from zoo.envs.objects import is_pettingzoo, own_wrappers
 from zoo.envs.randomness import seeded_globals
 from zoo.envs.survey import Survey, survey
-from zoo.envs.task import Task
+from zoo.envs.task import Task, kinds_of
 from zoo.envs.wrappers.copying import CopyEverything
 from zoo.envs.wrappers.misleading import UNSAVED_STATISTICS
 from zoo.errors import UsageError, ZooError, first_line
@@ -165,7 +165,9 @@ def _why_unfit(agent: str, task: Task, spaces: Spaces) -> str | None:
     spec = agent_spec(agent)
     try:
         with torch.device("meta"):
-            spec.agent_class().policy_class(spaces, spec.settings.layered(spec.preset(task.preset_id, spaces.kinds())))
+            spec.agent_class().policy_class(
+                spaces, spec.settings.layered(spec.preset(task.preset_id, kinds_of(spaces, task.id, task.pixels)))
+            )
     except UsageError as error:
         return str(error)
     return None

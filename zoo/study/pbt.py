@@ -84,7 +84,8 @@ def train_population(
     first = make(agent, env, **options, **settings)
     preset = first.settings.to_json()
     continuous = [name for name in space if isinstance(space[name], Between) or name == "gamma"]
-    preset_values = {name: preset[name] for name in continuous if name not in settings}
+    numbers = preset | {"gamma": min(first.settings.gamma_range)}  # `auto` cannot be multiplied.
+    preset_values = {name: numbers[name] for name in continuous if name not in settings}
     values = [preset_values, *(varied(preset_values, space, rng, 1.0) for _ in range(members - 1))]
     population = [Member(FIRST_SEED + index, own) for index, own in enumerate(values)]
 

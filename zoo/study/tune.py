@@ -68,7 +68,6 @@ def _suggest(trial: Any, space: Mapping[str, Any], preset: Mapping[str, Any]) ->
         else:
             value = trial.suggest_float(name, options.low, options.high, log=options.log)
             chosen[name] = value if value == preset[name] else float(f"{value:.3g}")
-    # Giving a setting may turn off a default that adapts it, as with gamma.
     return {name: value for name, value in chosen.items() if value != preset[name]}
 
 

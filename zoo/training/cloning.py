@@ -65,7 +65,7 @@ def _forget_best(agent: "AnyAgent") -> None:
 def _take_in(agent: "AnyAgent", episodes: Rollout, has_rewards: bool) -> Demonstrations:
     """Let the normalisers see the episodes, and give their steps with the returns that followed."""
     agent.observe(episodes)
-    returns = demonstrated_returns(episodes, agent.shaped_rewards(episodes), vars(agent.settings).get("gamma", 1))
+    returns = demonstrated_returns(episodes, agent.shaped_rewards(episodes), min(agent.settings.gamma_range))
     if has_rewards:
         agent.policy.expect_returns(returns)
     return Demonstrations(episodes.observed(), episodes.actions[:, 0], returns)

@@ -32,7 +32,7 @@ class WorldModelSettings:
     consistency: float = setting(0.1, "Weight of KL(encoder ‖ transition model).", 0, 1e3)
     kl_balance: float = setting(0.8, "Share of that KL's gradient that moves the transition model.", 0, 1)
     free_nats: float = setting(1.0, "Below this KL, the encoder gets no gradient from it.", 0, 1e3)
-    compression: float = setting(0.001, "Weight of the CLUB upper bound.", 0, 1e3)
+    compression: float = setting(0.0001, "Weight of the CLUB upper bound.", 0, 1e3)
     prediction: float = setting(0.01, "Weight of the InfoNCE lower bound.", 0, 1e3)
     negatives: str = setting(
         "sequences", "InfoNCE's negatives: other sequences, or other steps of the same one, with its background.",
@@ -40,7 +40,7 @@ class WorldModelSettings:
     )  # fmt: skip
     reward_weight: float = setting(10.0, "Weight of predicting the reward and termination.", 1e-6, 1e3)
     reward_gradient: bool = setting(True, "The reward and termination losses also train the encoder.")
-    reconstruction: float = setting(0.0, "Weight of the decoder's loss; at 0 only the decoder learns from it.", 0, 1e3)
+    reconstruction: float = setting(10.0, "Weight of the decoder's loss; at 0 only the decoder learns from it.", 0, 1e3)
 
 
 @topic("imagination")

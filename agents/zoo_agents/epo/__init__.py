@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from zoo.onpolicy.settings import SEARCH_SPACE, drop_overlap
+from zoo.onpolicy.settings import SEARCH_SPACE, from_format_2
 from zoo.registry import AgentSpec
 from zoo_agents.epo.settings import EPOSettings
 
 
-def _drop_overlap_and_noise_gate(document: dict[str, Any]) -> None:
+def _from_format_2(document: dict[str, Any]) -> None:
     """Format 2's `gate=noise` opened on most attempts even when the genes were equal."""
-    drop_overlap(document)
+    from_format_2(document)
     settings = document["settings"]
     settings.pop("gate_width", None)
     if settings.get("gate") == "noise":
@@ -28,6 +28,6 @@ SPEC = AgentSpec(
     agent="zoo_agents.epo.agent:EPO",
     presets=Path(__file__).with_name("presets.toml"),
     fallbacks=Path(__file__).with_name("fallbacks.toml"),
-    migrations={2: _drop_overlap_and_noise_gate},
+    migrations={2: _from_format_2},
     search_space={**SEARCH_SPACE, "gene_spread": (0.0, 0.5, 1.0, 2.0)},
 )

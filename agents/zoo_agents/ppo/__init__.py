@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from zoo.onpolicy.settings import SEARCH_SPACE, drop_overlap
+from zoo.onpolicy.settings import SEARCH_SPACE, from_format_2
 from zoo.registry import AgentSpec
 from zoo_agents.ppo.settings import PPOSettings
 
@@ -17,6 +17,6 @@ SPEC = AgentSpec(
     presets=Path(__file__).with_name("presets.toml"),
     fallbacks=Path(__file__).with_name("fallbacks.toml"),
     continues=("ppo", "a2c", "trpo"),
-    migrations={2: drop_overlap},
+    migrations={2: from_format_2},
     search_space=SEARCH_SPACE,
 )

@@ -13,4 +13,6 @@ class SACSettings(TransitionSettings):
     )
     crossq: bool = setting(False, "Batch-normalised critics with no averaged copy, so `target_decay` does nothing.")
     actor_every: int = setting(1, "Gradient steps of the critics for each of the actor.", 1, 100)
-    mean_clip: float = setting(0.0, "Clip the mean to plus or minus this before the tanh; 0 does not clip.")
+    mean_clip: float = setting(
+        0.0, "Clip the mean to plus or minus this before the tanh; 0 does not clip.", for_imports=True
+    )

@@ -11,6 +11,7 @@ from torch.nn import functional
 import zoo
 from support import probe, small
 from zoo.base.team import ALONE
+from zoo.envs.presets import settings_for
 from zoo.envs.task import Task
 from zoo.nn.pictures import LightPicture, PictureOptions, block_means
 from zoo.registry import agent_spec
@@ -79,7 +80,7 @@ def test_dqn_learns_from_centred_pictures():
 @pytest.mark.parametrize("agent", ["ppo", "epo", "dqn"])
 def test_every_atari_game_gets_stacked_frames_unless_it_shows_its_memory(agent):
     def frames(env, **arguments):
-        return agent_spec(agent).settings_for(Task.of(env, arguments), {}).frame_stack
+        return settings_for(agent_spec(agent), Task.of(env, arguments), {}).frame_stack
 
     assert frames("ALE/Breakout-v5") == frames("ALE/Breakout-v5", frameskip=2) == 4
     assert frames("ALE/Breakout-v5", obs_type="ram") == frames("MinAtar/Breakout-v1") == 1

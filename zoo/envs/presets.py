@@ -1,0 +1,64 @@
+"""The settings that a run gets: the agent's defaults, then its preset for the task, then the user's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from zoo.envs.objects import is_pettingzoo
+from zoo.envs.randomness import seeded_globals
+from zoo.envs.survey import survey
+from zoo.envs.task import Task
+from zoo.errors import tell
+from zoo.registry import AgentSpec
+from zoo.settings import Settings, declared
+
+ONE_COPY_EVALUATION = {"evaluations": 4, "eval_episodes": 10}
+"""The most that a preset asks of one copy, which has to play the episodes one after another."""
+
+
+def settings_for(
+    spec: AgentSpec,
+    task: Task,
+    given: Mapping[str, Any],
+    inherited: Mapping[str, Any] | None = None,
+    is_imported: bool = False,
+) -> Settings:
+    """`given` is the user's, as `Settings.read` returns them. Of those, `pixels` and one copy say what the task is.
+
+    In fine-tuning, the `inherited` settings of the starting model take the preset's place wherever it has them.
+    """
+    with seeded_globals(0):  # The first copy may draw its layout as it is built.
+        kinds = task.kinds({**(inherited or {}), **given}.get("pixels", False))
+        if is_imported:  # It brings a learning rate that is too low for that table's large minibatches.
+            kinds = [kind for kind in kinds if kind != "discrete_control"]
+        preset = {**spec.settings.read(spec.preset(task.preset_id, kinds)), **(inherited or {})}
+        if _has_one_copy(task, given):
+            preset |= _for_one_copy(spec, preset)
+    settings = spec.settings(**preset | dict(given))
+    if inherited is None and "self_play" not in given and _is_zero_sum(task, settings):
+        tell("One player's gain is the other's loss, so self_play is on. It is scored against a random player.")
+        return spec.settings(**preset | {"self_play": True} | dict(given))
+    return settings
+
+
+def _has_one_copy(task: Task, given: Mapping[str, Any]) -> bool:
+    source = task.source
+    is_declared = given.get("one_copy", given.get("num_envs") == 1 and not source.is_library)
+    return not source.is_vector and (is_declared or not source.can_copy)
+
+
+def _for_one_copy(spec: AgentSpec, preset: Mapping[str, Any]) -> dict[str, Any]:
+    """Presets are written for many copies. One copy takes the steps of them all."""
+    usual = {name: preset.get(name, field.default) for name, field in declared(spec.settings).items()}
+    values = {"one_copy": True, "num_envs": 1}
+    values |= {name: min(most, usual[name]) for name, most in ONE_COPY_EVALUATION.items()}
+    if horizon := declared(spec.settings).get("horizon"):
+        values["horizon"] = int(min(usual["horizon"] * usual["num_envs"], horizon.high))
+    return values
+
+
+def _is_zero_sum(task: Task, settings: Settings) -> bool:
+    """Finding out takes random actions, and a user's only copy may be a real device."""
+    with seeded_globals(0):
+        if (settings.one_copy and not task.is_trusted) or not is_pettingzoo(task.first_copy()):
+            return False
+    return survey(task.under(settings), settings).is_zero_sum
