@@ -17,11 +17,12 @@ from zoo.collect.reward_unit import suits, updated_unit
 from zoo.collect.rollout import Rollout
 from zoo.envs.backends.choose import choose_backend
 from zoo.errors import UsageError
+from zoo.models.commands import needs_code
 from zoo.models.model import Model, PolicyT, SettingsT
 from zoo.models.model import Setup as Setup
 from zoo.nn.encoders import Encoder
 from zoo.policy import Actor, Tensors
-from zoo.settings import differences
+from zoo.settings import Settings, differences
 from zoo.training import cloning, starting
 from zoo.training.callbacks import Callback
 from zoo.training.goal import Budget as Budget
@@ -40,6 +41,8 @@ class Agent(Model[SettingsT, PolicyT], ABC):
     A subclass sets `policy_class` and writes `prepare`, `cycle` and `learning_state`.
     """
 
+    settings_class: ClassVar[type[Settings] | None] = None
+    """For a variant with settings of its own: a subclass of those of the agent that it extends."""
     training_parts: ClassVar[tuple[str, ...]] = ()
     """The names of a user's own code that only training needs. `zoo.make` puts it in `self.parts`."""
 
@@ -217,6 +220,8 @@ class Agent(Model[SettingsT, PolicyT], ABC):
     @phases.PREPARING
     def begin_learning(self) -> None:
         """Join the other processes, if any, and take up learning where it left off."""
+        if self.setup.variant and not self.setup.variant.digest:
+            raise needs_code(self.name)
         if not self.has_begun_learning:
             self.team = Team.join(self.policy.device)
             self.policy.to(self.team.device)

@@ -10,8 +10,9 @@ from zoo.errors import UsageError, quoted, suggestion
 from zoo.models.folder import CONFIG, ModelFolder, variant
 from zoo.models.foreign import find_foreign
 from zoo.models.origin import LOCAL_MODEL, PRIVATE_MODEL
-from zoo.registry import Foreign, agent_names, agent_spec, pretrained_folders
+from zoo.registry import Foreign, agent_names, pretrained_folders
 from zoo.training.run_folder import MODEL, RUNS, STATE, read_state
+from zoo.variants import AgentLike, find_agent
 
 
 class Located(NamedTuple):
@@ -45,8 +46,8 @@ def _finished_runs(agent: str, env: str) -> Iterator[tuple[Path, bool]]:
                 yield run, document["is_standard"]
 
 
-def _by_names(agent: str, env: str, pretrained: bool) -> Located:
-    agent_spec(agent)
+def _by_names(given: AgentLike, env: str, pretrained: bool) -> Located:
+    agent = find_agent(given).name
     changed_run = None
     for run, is_standard in () if pretrained else _finished_runs(agent, env):
         if is_standard:
@@ -69,14 +70,16 @@ def _by_names(agent: str, env: str, pretrained: bool) -> Located:
     )
 
 
-def locate(model: Path | str, env: str | None = None, pretrained: bool = False) -> Located:
-    """`model` is a run folder, a model folder, another library's model, a Hub id or, with `env`, an agent's name."""
+def locate(model: Path | AgentLike, env: str | None = None, pretrained: bool = False) -> Located:
+    """`model` is a run folder, a model folder, another library's model, a Hub id or, with `env`, an agent."""
     if env is not None:
-        if str(model) not in agent_names() and Path(model).exists():
+        if isinstance(model, Path | str) and str(model) not in agent_names() and Path(model).exists():
             raise UsageError(
                 f"{model} is a model, not an agent's name. Give its environment as --env (in Python, env=)."
             )
-        return _by_names(str(model), env, pretrained)
+        return _by_names(str(model) if isinstance(model, Path) else model, env, pretrained)
+    if not isinstance(model, Path | str):
+        raise UsageError(f"{quoted(model)} is no model. With an agent, name the environment too.")
     path = Path(model).expanduser()
     if path.exists():
         folder = path / MODEL if not (path / CONFIG).exists() and (path / MODEL).is_dir() else path

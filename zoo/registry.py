@@ -31,8 +31,8 @@ class AgentSpec:
     description: str
     """A paragraph for model cards."""
     settings: type[Settings]
-    agent: str
-    """The Agent subclass, as `module:Class`; imported only to train or act."""
+    agent: str | type
+    """The Agent subclass. In a package, give it as `module:Class`, so that it is imported only to train or act."""
     presets: Path | None = None
     """TOML. A tuned task has a table of its own, `[env."ID"]`, or `[pixels."ID"]` under `--pixels`. Any other gets
     `[kind.any]` and then, as they apply, `[kind.continuous]`, `[kind.discrete_control]`, `[kind.goals]`,
@@ -50,7 +50,7 @@ class AgentSpec:
 
     def agent_class(self) -> Any:
         """Import the Agent subclass."""
-        return pkgutil.resolve_name(self.agent)
+        return pkgutil.resolve_name(self.agent) if isinstance(self.agent, str) else self.agent
 
     def preset(self, env_id: str | None, kinds: Sequence[str] = ()) -> dict[str, Any]:
         """The task's own table or, if it has none, those for its kinds."""
@@ -112,7 +112,8 @@ def agent_names() -> list[str]:
 def agent_spec(name: str) -> AgentSpec:
     if name not in _agent_entries():
         names = agent_names()
-        raise UsageError(f"There is no agent {quoted(name)}.{suggestion(name, names)} Installed: {', '.join(names)}.")
+        hint = f" Name the class too, as in {name}:MyAgent." if name.endswith(".py") else suggestion(name, names)
+        raise UsageError(f"There is no agent {quoted(name)}.{hint} Installed: {', '.join(names)}.")
     return _agent_entries()[name].load()
 
 

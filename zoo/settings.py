@@ -101,11 +101,6 @@ def _declared(settings: type) -> dict[str, Declared]:
     return found
 
 
-def listed(settings: type) -> dict[str, Declared]:
-    """Those that a user chooses, as `zoo settings` and model cards show them."""
-    return {name: field for name, field in declared(settings).items() if not field.for_imports}
-
-
 def _find(key: str, known: Mapping[str, Declared]) -> Declared:
     """A setting by its name, or by `topic.name`."""
     section, _, name = key.rpartition(".")

@@ -14,25 +14,46 @@ from zoo.base.files import write_bytes
 from zoo.base.text import duration, is_of_ordinary_size, number
 from zoo.envs.sources.families import extra_for
 from zoo.errors import printable
-from zoo.models.commands import command, environment_flags, needed_modules, permissions
+from zoo.models.commands import agent_file, command, environment_flags, flags_to_play, needed_modules, permissions
 from zoo.models.folder import CARD, CURVE, LIBRARY, REPLAY, ModelFolder, is_own_card, score_notes, sealed_card
 from zoo.models.migrations import saved_settings
+from zoo.models.variant import variant_in
 from zoo.registry import agent_names, agent_spec, is_imported, model_spec
-from zoo.settings import Settings, declared, listed, typed
+from zoo.settings import Settings, declared, typed
 from zoo.spaces.spaces import Spaces
 from zoo_cards.credit import credit, credit_metadata
 from zoo_cards.markdown import code_block, table, text
-from zoo_cards.retrain import retrain
+from zoo_cards.retrain import for_imports, retrain
 
 TEMPLATE = Path(__file__).with_name("template.md")
 
 
 def _algorithm(model: ModelFolder) -> str:
-    return (
-        saved_settings(model.config).to_json()["algorithm"].replace("_", "-")
-        if is_imported(model.agent)
-        else model.agent
-    )
+    """Its tag. A search for an agent must not find its variants, whose scores are not that agent's."""
+    if variant := variant_in(model.config):
+        return f"{variant.extends}-variant" if variant.extends else "custom-agent"
+    if is_imported(model.agent):
+        return saved_settings(model.config).to_json()["algorithm"].replace("_", "-")
+    return model.agent
+
+
+def _agent_name(model: ModelFolder) -> str:
+    """For the title and for leaderboards."""
+    if not (variant := variant_in(model.config)):
+        return _algorithm(model).upper()
+    kind = f"a variant of {variant.extends.upper()}" if variant.extends else "a custom agent"
+    return printable(f"{model.agent.partition(':')[2]} ({kind})")
+
+
+def _description(model: ModelFolder) -> str:
+    if not (variant := variant_in(model.config)):
+        return model_spec(model.agent).description
+    own = f"It was trained by {text(model.agent)}, its author's own code, which is not in this folder."
+    if not variant.extends:
+        return f"{own} It needs that code to act."
+    acting = "It needs that code to act" if variant.is_needed else "It acts without that code"
+    theirs = agent_spec(variant.extends).description if variant.extends in agent_names() else ""
+    return f"{own} {acting}. The code changes the agent {text(variant.extends)}.\n\n{theirs}"
 
 
 def _task_name(model: ModelFolder) -> str:
@@ -56,7 +77,7 @@ def _metadata(model: ModelFolder) -> str:
             "dataset": {"name": env, "type": re.sub(r"[^\w./-]", "-", env, flags=re.ASCII)},
             "metrics": [{"type": "mean_reward", "value": value, "name": "mean_reward", "verified": False}],
         }
-        metadata["model-index"] = [{"name": _algorithm(model).upper(), "results": [result]}]
+        metadata["model-index"] = [{"name": _agent_name(model), "results": [result]}]
     return yaml.safe_dump(metadata, sort_keys=False, width=1 << 20).strip()
 
 
@@ -85,7 +106,9 @@ def _python(model: ModelFolder, reference: str, spaces: Spaces) -> list[str]:
     is_named = model.env is not None and reference == f"{model.agent} {model.env}{model.variant}"
     arguments = [repr(word) for word in (reference.split(" ", 1) if is_named else [reference])]
     arguments += ["pretrained=True"] * is_named + ["env=make_env"] * (model.env is None)
-    if modules := needed_modules(config):
+    variant = variant_in(config)
+    for_agent = [agent_file(model.agent, here=False)] if variant and variant.is_needed else []
+    if modules := for_agent + needed_modules(config):
         arguments.append(f"imports={modules!r}")
     if config["withheld_env_args"]:
         arguments.append(f"env_args={{{', '.join(f'{key!r}: ...' for key in config['withheld_env_args'])}}}")
@@ -171,8 +194,7 @@ def _facts(model: ModelFolder, spaces: Spaces) -> str:
 
 def _settings(model: ModelFolder) -> dict[str, Any]:
     """An import never ran our training loop, so the loop's settings would mislead."""
-    settings = type(saved_settings(model.config))
-    unused = declared(Settings) if is_imported(model.agent) else declared(settings).keys() - listed(settings).keys()
+    unused = declared(Settings) if is_imported(model.agent) else for_imports(model)
     return {key: value for key, value in model.config["settings"].items() if key not in unused}
 
 
@@ -183,17 +205,17 @@ def _brief(space: Any) -> str:
 def render(model: ModelFolder, reference: str) -> str:
     """`reference` is what a reader types to name the model: a Hub id, `AGENT ENV`, or `.` inside its folder."""
     spaces = Spaces.from_json(model.config["spaces"])
-    named = [*reference.split(" ", 1), *["--pretrained"] * (" " in reference), *permissions(model.config, here=False)]
+    named = [*reference.split(" ", 1), *["--pretrained"] * (" " in reference), *flags_to_play(model.config, here=False)]
     commands = code_block("sh", [command("enjoy", *named), command("eval", *named)])
     video = f"https://huggingface.co/{reference}/resolve/main/{REPLAY}" if "/" in reference else REPLAY
     task = _task_name(model) if model.env else "a custom environment"
     filled = Template(TEMPLATE.read_text("utf-8")).substitute(
         metadata=_metadata(model),
-        title=f"{text(_algorithm(model).upper())} on {text(task)}",
+        title=f"{text(_agent_name(model))} on {text(task)}",
         credit=credit(model.config.get("source", {}), is_conversion=is_imported(model.agent)),
         score=_score(model),
         replay=f'<video src="{video}" controls autoplay loop muted></video>' * (model.path / REPLAY).exists(),
-        description=model_spec(model.agent).description,
+        description=_description(model),
         curve=f"![Learning curve]({CURVE})" * (model.path / CURVE).exists(),
         requirements=_requirements(model),
         watch=commands if model.env else "Its environment was made in Python, and you must supply it.",

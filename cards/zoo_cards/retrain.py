@@ -4,12 +4,13 @@ import re
 from typing import Any
 
 from zoo.envs.task import kinds_of
-from zoo.models.commands import command, environment_flags
+from zoo.models.commands import command, environment_flags, typed_agent
 from zoo.models.folder import ModelFolder
 from zoo.models.migrations import saved_settings
 from zoo.models.origin import IN_MEMORY, OWN_DATASET, Cloning, split_origin
-from zoo.registry import agent_spec
-from zoo.settings import listed, typed
+from zoo.models.variant import family_of, is_variant
+from zoo.registry import agent_names, agent_spec
+from zoo.settings import declared, typed
 from zoo.spaces.spaces import Spaces
 from zoo_cards.markdown import code_block, text
 
@@ -27,13 +28,21 @@ def _possible_presets(model: ModelFolder, spaces: Spaces, pixels: bool) -> list[
     return [spec.settings.layered(spec.preset(preset_id, some), {"pixels": pixels}).to_json() for some in all_kinds]
 
 
+def for_imports(model: ModelFolder) -> set[str]:
+    """The settings that an imported model decides, and that a card leaves out."""
+    family = family_of(model.config)
+    fields = declared(agent_spec(family).settings).values() if family in agent_names() else ()
+    return {field.name for field in fields if field.for_imports}
+
+
 def _settings_to_give(model: ModelFolder, spaces: Spaces, has_start: bool) -> dict[str, Any]:
-    """All of them where the preset is unknown, or where another model's settings would take its place."""
-    saved = saved_settings(model.config)
-    settings = saved.to_json()
-    settings["steps"] = model.results.get("total_steps", settings["steps"])
-    if has_start or model.env is None:
-        return {key: value for key, value in settings.items() if key in listed(type(saved))}
+    """All of them where the preset or the defaults are unknown, or where another model's would take their place."""
+    settings = dict(model.config["settings"]) if is_variant(model.agent) else saved_settings(model.config).to_json()
+    if "total_steps" in model.results:
+        settings["steps"] = model.results["total_steps"]
+    if has_start or model.env is None or is_variant(model.agent):
+        left_out = for_imports(model)
+        return {key: value for key, value in settings.items() if key not in left_out}
     presets = _possible_presets(model, spaces, settings["pixels"])
     always = OF_ONE_COPY if settings["one_copy"] or settings["num_envs"] == 1 else ()
     return {
@@ -58,7 +67,7 @@ def _options(model: ModelFolder) -> dict[str, Any]:
 
 def _command(model: ModelFolder, settings: dict[str, Any], origin: str | None, clonings: list[Cloning]) -> str:
     config = model.config
-    words = ["train", model.agent, model.env, "--seed", config["seed"]]
+    words = ["train", typed_agent(model.agent, here=False), model.env, "--seed", config["seed"]]
     words += ["--pixels"] * bool(config["settings"].get("pixels")) + environment_flags(config)
     for key, value in settings.items():
         words += ["--set", f"{key}={typed(value)}"]
@@ -77,7 +86,7 @@ def _python(model: ModelFolder, settings: dict[str, Any], origin: str | None, cl
     given = {"seed": config["seed"]} | {key: options[key] for key in ("backend", "device") if key in options}
     given |= {key: config[key] for key in ("env_args", "wrappers", "imports") if config[key]}
     given |= {"pixels": True} if config["settings"].get("pixels") else {}
-    arguments = [repr(model.agent), repr(model.env) if model.env else "make_env"]
+    arguments = [repr(typed_agent(model.agent, here=False)), repr(model.env) if model.env else "make_env"]
     arguments += [f"{key}={value!r}" for key, value in (given | settings).items()]
     arguments += [f"{part}=make_{part}" for part in config["custom_parts"] if part.isidentifier()]
     arguments += ["start_from=model"] * bool(origin)
@@ -102,6 +111,8 @@ def retrain(model: ModelFolder, spaces: Spaces) -> str:
     elif "minutes" in model.results:
         notes.append("Its run followed a timer, so this recipe gives other weights.")
     has_own_code = model.env is None or bool(model.config["custom_parts"])
+    if is_variant(model.agent):
+        notes.append("You must supply the agent's code.")
     if has_own_code:
         notes.append("It was trained from Python with its author's own code, which you must supply.")
     is_plain_cloning = len(clonings) <= 1 and not any(cloning.arguments for cloning in clonings)

@@ -1,4 +1,4 @@
-"""`zoo info`, `zoo list` and `zoo settings`. None of them imports torch."""
+"""`zoo info`, `zoo list` and `zoo settings`. For installed agents, none of them imports torch."""
 
 from typing import Annotated
 
@@ -9,8 +9,10 @@ from zoo.errors import UsageError
 from zoo.locate import pretrained_models
 from zoo.models.commands import environment_flags
 from zoo.models.folder import score_notes
+from zoo.models.variant import ENTRY, is_variant
 from zoo.registry import Foreign, agent_names, agent_spec
-from zoo.settings import listed, typed
+from zoo.settings import declared, typed
+from zoo.variants import find_agent
 from zoo_cli import options as o
 from zoo_cli.output import Report, score
 
@@ -27,6 +29,7 @@ def info(model: o.Model, pretrained: o.Pretrained = False, as_json: o.Json = Fal
     report.facts(
         {
             "agent": folder.agent,
+            "extends": is_variant(folder.agent) and config[ENTRY]["extends"],
             "algorithm": config["settings"].get("algorithm"),
             "environment": " ".join([(folder.env or "made in Python") + folder.variant, *environment_flags(config)]),
             "score": score(results.get("mean_reward"), results.get("std_reward")) + episodes,
@@ -84,7 +87,7 @@ def settings(
 ) -> None:
     """Show an agent's settings, by topic, and what each does. With ENV, they are what `zoo train` would use."""
     report = Report(as_json)
-    spec = agent_spec(agent)
+    spec = find_agent(agent).spec
     given = o.given_settings(agent, env or "", config, sets, None, pixels)
     if env:
         from zoo.envs.presets import settings_for
@@ -93,7 +96,7 @@ def settings(
         chosen = settings_for(spec, Task.of(env, o.env_arguments(env_args), wrappers or (), imports or ()), given)
     else:
         chosen = spec.settings.layered(spec.preset(None, ["images", "pixels"] if given.get("pixels") else []), given)
-    fields = listed(spec.settings)
+    fields = {name: field for name, field in declared(spec.settings).items() if not field.for_imports}
     values = {name: value for name, value in chosen.to_json().items() if name in fields}
     report.json(values)
     by_topic: dict[str, list[tuple[str, str, str]]] = {}

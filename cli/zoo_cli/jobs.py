@@ -11,12 +11,14 @@ from zoo.base.files import checksum
 from zoo.errors import UsageError
 from zoo.locate import Located
 from zoo.models.folder import ModelFolder
+from zoo.models.variant import ENTRY
+from zoo.variants import saved_agent
 from zoo_cli import options as o
 
 if TYPE_CHECKING:
     from zoo.envs.task import Task
 
-_SAVED = ("agent", "settings", "device", "backend", "demos", "identity", "digests")
+_SAVED = ("settings", "device", "backend", "demos", "identity", "digests")
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,8 @@ class Job:
             "A preset or a default": json.dumps(agent.settings.to_json()),
             "A wrapper": json.dumps(agent.setup.environment["wrappers"]),
         }
+        if agent.setup.variant:
+            digests["The agent's code"] = agent.setup.variant.digest
         for path in Path(self.demos).rglob("*") if self.demos else ():
             if path.is_file():
                 digests[f"The dataset's {path.relative_to(str(self.demos)).as_posix()}"] = checksum(path)
@@ -129,6 +133,7 @@ class Job:
     def to_json(self, agent: Any) -> dict[str, Any]:
         """The environment is described as a model describes it, so without the arguments that a model withholds."""
         return {
+            **{key: value for key, value in agent.describe().items() if key in ("agent", ENTRY)},
             **{name: getattr(self, name) for name in _SAVED},
             **{name: getattr(self.session, name) for name in ("minutes", "stop_at", "processes")},
             "environment": agent.setup.environment,
@@ -151,11 +156,13 @@ class Job:
         from zoo.envs.sources.modules import import_named
 
         allowed = [import_named(name) for name in imports]
+        agent = saved_agent(saved, None, allowed, for_training=True)
         environment = saved["environment"]
         task = trust.saved_task(environment, env_args, wrappers or trust.saved_wrappers(environment, allowed), allowed)
         kept: dict[str, Any] = {name: saved[name] for name in _SAVED} | {"device": device or saved["device"]}
         return cls(
             **kept,
+            agent=agent.name,
             env=environment["env"],
             env_args=task.args,
             wrappers=task.wrappers,

@@ -8,12 +8,13 @@ from typer import Argument, BadParameter, Option
 from zoo.base.parsing import as_int, as_literal, assignments
 from zoo.errors import UsageError, quoted
 from zoo.locate import Located, locate
-from zoo_cli.output import say
+from zoo.variants import find_agent
+from zoo_cli.output import say, stdout_to_stderr
 
 _MODEL_HELP = "A run or model folder, a Stable-Baselines3 zip or folder, a Hub id USER/NAME[@REVISION], or AGENT ENV."
 Model = Annotated[list[str], Argument(metavar="MODEL", help=_MODEL_HELP)]
 OptionalModel = Annotated[list[str] | None, Argument(metavar="[MODEL]", help=_MODEL_HELP)]
-AgentName = Annotated[str, Argument(metavar="AGENT", help="One of those in `zoo list`.")]
+AgentName = Annotated[str, Argument(metavar="AGENT", help="One of those in `zoo list`, or your own: FILE.py:Class.")]
 EnvId = Annotated[
     str,
     Argument(metavar="ENV", help="A Gymnasium id, FILE.py:Class, MODULE:Class, MODULE:Name-v0, or pettingzoo:MODULE."),
@@ -37,7 +38,11 @@ Wrappers = Annotated[
 ]
 Imports = Annotated[
     list[str] | None,
-    Option("--import", metavar="MODULE", help="A module or .py file that the environment needs. Naming it allows it."),
+    Option(
+        "--import",
+        metavar="MODULE",
+        help="A module or .py file that the environment or agent needs. Naming it allows it.",
+    ),
 ]
 OtherEnv = Annotated[
     str | None, Option("--env", metavar="ENV", help="Play this environment instead of the model's own.")
@@ -87,8 +92,6 @@ def given_settings(
     agent: str, env: str, config: Path | None, sets: list[str] | None, steps: str | None, pixels: bool = False
 ) -> dict[str, Any]:
     """The file's settings under those of the command line, checked for unknown names before anything slow happens."""
-    from zoo.registry import agent_spec
-
     typed: dict[str, Any] = assignments(sets or (), "--set")
     if steps is not None:
         if "steps" in typed:
@@ -96,7 +99,8 @@ def given_settings(
         typed["steps"] = count(steps, "--steps")
     if pixels:
         typed["pixels"] = True
-    settings = agent_spec(agent).settings
+    with stdout_to_stderr():  # A variant's file may print as it is imported.
+        settings = find_agent(agent).spec.settings
     if not config:
         return settings.read(typed)
     from zoo.models.foreign import read_config

@@ -11,7 +11,7 @@ from typing import Any
 
 from zoo.base.machine import is_rank_zero
 from zoo.errors import Interrupted, UsageError
-from zoo.models.commands import command, permissions
+from zoo.models.commands import agent_flags, command, flags_to_play, permissions
 from zoo.models.folder import ModelFolder, score_notes
 from zoo.training import run_folder
 from zoo_cli.jobs import Job, Session
@@ -34,7 +34,8 @@ def _spread(processes: int | None, work: Callable[[], None]) -> None:
 @contextmanager
 def _saying_how_to_resume(agent: Any) -> Iterator[None]:
     def hint() -> str:
-        return f"Continue with: {command('resume', agent.run, *permissions(agent.setup.environment))}"
+        flags = [*agent_flags(agent.name), *permissions(agent.setup.environment)]
+        return f"Continue with: {command('resume', agent.run, *flags)}"
 
     try:
         yield
@@ -70,10 +71,10 @@ def _run(agent: Any, out: Path | None, session: Session, callbacks: list[Any], r
             started=started,
         )
     if is_rank_zero():
-        _conclude(outcome._asdict(), agent.results, agent.setup.environment, report)
+        _conclude(outcome._asdict(), agent.results, agent.describe(), report)
 
 
-def _conclude(outcome: dict[str, Any], results: dict[str, Any], environment: dict[str, Any], report: Report) -> None:
+def _conclude(outcome: dict[str, Any], results: dict[str, Any], config: dict[str, Any], report: Report) -> None:
     from zoo.base.text import duration
     from zoo_cards import write_card
 
@@ -88,7 +89,7 @@ def _conclude(outcome: dict[str, Any], results: dict[str, Any], environment: dic
     )
     for note in score_notes(results, ModelFolder(outcome["model"]).config["samples"]):
         report.line(note)
-    report.line(f"Next: {command('enjoy', outcome['run'], *permissions(environment))}")
+    report.line(f"Next: {command('enjoy', outcome['run'], *flags_to_play(config))}")
 
 
 def start_job(job: Job, out: Path | None, as_json: bool, started: float) -> None:
@@ -108,7 +109,7 @@ def continue_job(job: Job, run: Path, as_json: bool, started: float) -> None:
     """The run itself holds its budget and its target."""
     session = replace(job.session, minutes=None, stop_at=None)
     own = {"imports": job.allowed, "env_args": job.env_args, "wrappers": job.wrappers or None, "device": job.device}
-    continue_run(run, own, session, as_json, started, job.require_same)
+    continue_run(run, own | {"agent": job.agent}, session, as_json, started, job.require_same)
 
 
 def continue_run(
@@ -135,4 +136,4 @@ def continue_run(
         results = ModelFolder(run / run_folder.MODEL).results
         outcome = {key: results.get(key) for key in ("steps", "seconds", "mean_reward", "std_reward")}
         outcome |= {"run": run, "model": run / run_folder.MODEL, "reached": None}
-        _conclude(outcome, results, agent.setup.environment, report)
+        _conclude(outcome, results, agent.describe(), report)

@@ -18,7 +18,7 @@ from zoo.base.processes import how_it_ended
 from zoo.base.text import duration
 from zoo.base.workers import Worker
 from zoo.errors import Interrupted, UsageError, ZooError, first_line, quoted
-from zoo.models.commands import command, permissions
+from zoo.models.commands import agent_flags, command, permissions
 from zoo.models.folder import ModelFolder
 from zoo.training.run_folder import MODEL, STATE, locked, read_state, require_unused
 from zoo_cli import children
@@ -120,7 +120,8 @@ def resume_seeds(folder: Path, given: dict[str, Any], report: Report, started: f
 
 
 def _complete(job: Job, seeds: list[int], folder: Path, report: Report, started: float) -> None:
-    flags = [*permissions(read_json(folder / PLAN)["environment"]), *job.session.reporting_flags()]
+    plan = read_json(folder / PLAN)
+    flags = [*agent_flags(plan["agent"]), *permissions(plan["environment"]), *job.session.reporting_flags()]
     hint = f"Continue with: {command('resume', folder, *flags)}"
     try:
         rows = _run_unfinished(job, seeds, folder)

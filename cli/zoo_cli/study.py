@@ -11,6 +11,7 @@ from zoo.errors import UsageError
 from zoo.models.commands import command
 from zoo.settings import typed
 from zoo.training.run_folder import claim_new, run_prefix
+from zoo.variants import find_agent
 from zoo_cli import options as o
 from zoo_cli.output import Report, say
 
@@ -114,7 +115,8 @@ def tune(
     """Search for better settings, and write a file for `zoo train --config`. Settings that you give stay fixed."""
     report = Report(as_json)
     fixed = o.given_settings(agent, env, config, sets, steps, pixels)
-    out = (out or Path(f"{run_prefix(agent, env)}.toml")).expanduser()
+    name = find_agent(agent).name
+    out = (out or Path(f"{run_prefix(name, env)}.toml")).expanduser()
     would_overwrite_config = config is not None and out.resolve() == config.expanduser().resolve()
     if out.suffix.lower() not in SETTINGS_SUFFIXES or would_overwrite_config:
         raise UsageError("--out must be a .toml, .yaml or .json file other than the one given to --config.")
@@ -138,7 +140,7 @@ def tune(
             raise would_overwrite(out)
         options |= {"members": members, "rounds": rounds, "processes": processes or 0}
         winner = train_population(agent, env, fixed, report=_say_round, **options)
-        model = winner.agent.save(claim_new(f"pbt-{agent}", env) / "model")
+        model = winner.agent.save(claim_new(f"pbt-{name}", env) / "model")
         result = {"settings": winner.settings, "value": winner.value, "takeovers": winner.takeovers, "model": model}
         write_settings(out, winner.settings)
         report.line(f"The winner, which is the main result, is in {model}.")

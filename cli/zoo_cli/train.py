@@ -14,6 +14,7 @@ from zoo.errors import UsageError, quoted
 from zoo.locate import Located
 from zoo.models.folder import variant
 from zoo.training import run_folder
+from zoo.variants import find_agent
 from zoo_cli import options as o
 from zoo_cli.jobs import Job, Session
 from zoo_cli.output import Report, stdout_to_stderr
@@ -41,7 +42,7 @@ def _starting_point(text: str, job: Job) -> Located:
         return o.find(text.split())
     with stdout_to_stderr():
         name = f"{job.task().id}{variant({'settings': job.settings})}"
-    return o.find([job.agent, name], pretrained=True)
+    return o.find([find_agent(job.agent).family, name], pretrained=True)
 
 
 def _checked(job: Job) -> tuple[Job, Any]:
@@ -113,7 +114,7 @@ def train(
 
     if chosen_seeds:
         job, made = _checked(job)
-        folder = out or run_folder.claim_new(agent, made.task.id)
+        folder = out or run_folder.claim_new(made.name, made.task.id)
         train_seeds(job, made, chosen_seeds, folder, Report(as_json), STARTED)
     elif would_spread(processes):
         job, _ = _checked(job)

@@ -1,6 +1,7 @@
 """The functions that users call."""
 
-from zoo.api.loading import AnyAgent, load, resume
+from zoo.agent import AnyAgent
+from zoo.api.loading import load, resume
 from zoo.api.making import make
 from zoo.api.playing import evaluate, record, rollouts
 

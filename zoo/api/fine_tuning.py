@@ -6,7 +6,9 @@ from typing import Any
 from zoo.envs import trust
 from zoo.envs.objects import is_made
 from zoo.envs.task import Task
-from zoo.models.migrations import saved_settings
+from zoo.models.migrations import fallbacks, saved_settings
+from zoo.models.variant import is_variant
+from zoo.registry import AgentSpec
 from zoo.settings import EvaluationSettings, RunSettings, declared
 
 OF_THE_RUN = {*declared(RunSettings), *declared(EvaluationSettings)} - {"num_envs"}
@@ -24,10 +26,10 @@ def continued_task(task: Task, config: Mapping[str, Any], has_own_wrappers: bool
     return task.with_changes(trust.saved_arguments(config, task.args), wrappers)
 
 
-def inherited_settings(config: Mapping[str, Any], task: Task) -> dict[str, Any]:
-    """The settings that say what the model is and how it learns."""
-    settings = saved_settings(config)
-    left_out = OF_THE_RUN | (OF_ONE_COPY if settings.one_copy else set())
+def inherited_settings(config: Mapping[str, Any], task: Task, spec: AgentSpec) -> dict[str, Any]:
+    """The settings that say what the model is and how it learns, as far as the agent of `spec` has them."""
+    saved = fallbacks(spec) | config["settings"] if is_variant(config["agent"]) else vars(saved_settings(config))
+    kept = declared(spec.settings).keys() - OF_THE_RUN - (OF_ONE_COPY if saved["one_copy"] else set())
     if not trust.is_same_task(config, trust.describe(task)):
-        left_out |= OF_THE_TASK
-    return {name: value for name, value in vars(settings).items() if name not in left_out}
+        kept -= OF_THE_TASK
+    return spec.settings.read({name: value for name, value in saved.items() if name in kept})

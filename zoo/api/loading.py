@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from zoo.agent import Agent
+from zoo.agent import AnyAgent
 from zoo.base.digest import are_alike
 from zoo.base.files import paired_tensors
 from zoo.envs import trust
@@ -22,14 +22,13 @@ from zoo.models.folder import WEIGHTS, ModelFolder
 from zoo.models.migrations import saved_settings
 from zoo.models.model import Setup
 from zoo.models.tensors import read_tensors, require_shapes, stored_shapes
-from zoo.registry import Foreign, is_imported, model_spec
+from zoo.registry import Foreign, is_imported
 from zoo.spaces.spaces import Spaces
 from zoo.training.checkpoint import restore_state
 from zoo.training.run_folder import MODEL, STATE_TENSORS, read_state
+from zoo.variants import AgentLike, saved_agent
 
 MAX_PARAMETERS = 1 << 30
-
-AnyAgent = Agent[Any, Any]
 
 
 def measured(agent_class: type[AnyAgent], setup: Setup) -> Mapping[str, torch.Tensor]:
@@ -69,16 +68,20 @@ def _saved_setup(
     wrappers: Sequence[Wrapper] | None = None,
     imports: Collection[str] = (),
     keep_wrappers: bool = False,
+    agent: AgentLike | None = None,
     **parts: Callable[..., Any],
 ) -> tuple[type[AnyAgent], Setup]:
-    spec = model_spec(config["agent"])
+    allowed = [import_named(name) for name in imports]
+    _, spec, variant = saved_agent(config, agent, allowed, for_training)
     agent_class = spec.agent_class()
+    settings = {
+        key: value for key, value in config["settings"].items() if not variant or key not in variant.unread_settings
+    }
     for name in parts.keys() - {*agent_class.policy_parts, *agent_class.training_parts}:
         raise UsageError(f"{quoted(name)} is not an argument for loading a model of {config['agent']}.")
     for name in config["custom_parts"]:
         if name not in parts and (for_training or name in agent_class.policy_parts):
             raise UsageError(f"This model was made with its author's own {quoted(name)}. Pass the same from Python.")
-    allowed = [import_named(name) for name in imports]
     if env is not None and "source" in config and not is_made(env):
         # Nobody chose an import's wrappers and arguments, so nobody can be asked to give them again.
         keep_wrappers = True
@@ -98,7 +101,8 @@ def _saved_setup(
         environment |= {"env": None, "is_standard": False}
     setup = Setup(
         name=config["agent"],
-        settings=saved_settings(config),
+        variant=variant,
+        settings=saved_settings({**config, "settings": settings}, spec),
         spaces=Spaces.from_json(config["spaces"]),
         environment=environment,
         task=task,
@@ -121,7 +125,7 @@ def _with_caution(agent: AnyAgent) -> AnyAgent:
 
 
 def load(
-    model: Path | str | Located,
+    model: Path | AgentLike | Located,
     env_id: str | None = None,
     /,
     *,
@@ -136,7 +140,8 @@ def load(
 
     What only you can supply goes in `own`. `env`, `env_args` and `wrappers` replace the saved ones; with
     `keep_wrappers=True` the saved wrappers go around the new `env`. `imports` names modules or .py files that the
-    model's environment may use, and `encoder` is a custom one that the model was made with.
+    model's environment or agent may use. `agent` is its variant's class, and `encoder` a custom one that it was
+    made with.
     """
     found = model if isinstance(model, Located) else locate(model, env_id, pretrained)
     folder = found.folder

@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from zoo.agent import AnyAgent
 from zoo.api.fine_tuning import continued_task, inherited_settings
-from zoo.api.loading import AnyAgent, load, measured, with_weights
+from zoo.api.loading import load, measured, with_weights
 from zoo.base.seeding import MAX_SEED
 from zoo.envs import trust
 from zoo.envs.backends.choose import choose_backend
@@ -19,10 +20,12 @@ from zoo.locate import Located, locate
 from zoo.models.folder import ModelFolder
 from zoo.models.foreign import read_config
 from zoo.models.model import Setup
-from zoo.registry import Foreign, agent_spec, is_imported
+from zoo.models.variant import family_of
+from zoo.registry import Foreign, is_imported
 from zoo.settings import Settings
 from zoo.spaces.compatibility import adapted
 from zoo.spaces.spaces import Spaces
+from zoo.variants import AgentLike, NamedAgent, find_agent
 
 
 def _surveyed(bare_task: Task, settings: Settings, trained: Spaces | None) -> tuple[Task, Survey]:
@@ -33,23 +36,23 @@ def _surveyed(bare_task: Task, settings: Settings, trained: Spaces | None) -> tu
     return task, glance(task, settings, trained) if may_be_a_device else survey(task, settings)
 
 
-def _starting_point(agent: str, found: Located | None, task: Task) -> tuple[ModelFolder | None, Any]:
-    """A folder of the agent's own, or else an imported model, loaded for the task."""
+def _starting_point(agent: NamedAgent, found: Located | None, task: Task) -> tuple[ModelFolder | None, Any]:
+    """A folder of the agent's own family, or else an imported model, loaded for the task."""
     if found is None:
         return None, None
     if isinstance(found.folder, Foreign) or is_imported(found.folder.agent):
         wrappers = task.wrappers or None
         imported = load(found, env=task.source.given, env_args=task.args, wrappers=wrappers, imports=task.imports)
         return None, imported
-    if found.folder.agent != agent:
+    if family_of(found.folder.config) != agent.family:
         raise UsageError(
-            f"That model belongs to the agent {quoted(found.folder.agent)}, so {agent} cannot start from it."
+            f"That model belongs to the agent {quoted(found.folder.agent)}, so {agent.name} cannot start from it."
         )
     return found.folder, None
 
 
 def make(
-    agent: str,
+    agent: AgentLike,
     env: Any,
     *,
     seed: int = 0,
@@ -67,7 +70,7 @@ def make(
     Settings come from the agent's defaults, then its preset for the task, then yours: the keywords over `config`.
 
     Args:
-        agent: Its name, such as `ppo`.
+        agent: Its name, such as `ppo`, or a variant: a subclass of an agent, an `AgentSpec`, or `file.py:Name`.
         env: A Gymnasium id, `module:Name`, a class, a function that makes an environment, or one that is made.
         seed: On a CPU, the same seed gives the same weights.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
@@ -80,7 +83,8 @@ def make(
             arguments and wrappers stay too. It may be imported.
         **settings: Any of those that `zoo settings AGENT` lists, or code of your own such as `encoder`.
     """
-    spec = agent_spec(agent)
+    named = find_agent(agent)
+    spec = named.spec
     agent_class = spec.agent_class()
     if isinstance(seed, bool) or not hasattr(seed, "__index__") or not 0 <= seed <= MAX_SEED:
         raise UsageError(f"The seed must be a whole number from 0 to {MAX_SEED}, not {quoted(seed)}.")
@@ -93,18 +97,18 @@ def make(
     found = locate(start_from) if isinstance(start_from, Path | str) else start_from
 
     bare_task = Task.of(env, env_args, wrappers, imports)
-    folder, imported = _starting_point(agent, found, bare_task)
+    folder, imported = _starting_point(named, found, bare_task)
     inherited: dict[str, Any] = {}
     its_settings = None
     trained_spaces = None
     if folder:
         bare_task = continued_task(bare_task, folder.config, wrappers is not None or bool(bare_task.wrappers))
-        its_settings = inherited_settings(folder.config, bare_task)
+        its_settings = inherited_settings(folder.config, bare_task, spec)
         inherited = {key: folder.config[key] for key in ("reward_unit", "samples", "score_seed")}
         inherited["source"] = folder.config.get("source", {})
         trained_spaces = Spaces.from_json(folder.config["spaces"])
     elif imported:
-        continued = imported.continued_settings(agent, spec, given, parts)
+        continued = imported.continued_settings(named.name, spec, given, parts)
         its_settings = {name: value for name, value in continued.items() if name not in given}
         bare_task = imported.setup.task()
         inherited = {"reward_unit": 1.0, "source": imported.setup.source}
@@ -116,7 +120,8 @@ def make(
     if trained_spaces:
         spaces = adapted(trained_spaces, surveyed.spaces, task.name)
     setup = Setup(
-        name=agent,
+        name=named.name,
+        variant=named.variant,
         settings=chosen,
         spaces=spaces,
         environment=trust.describe(task),

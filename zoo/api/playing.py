@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from zoo.api.loading import AnyAgent
+from zoo.agent import AnyAgent
 from zoo.collect.trajectory import Trajectory
 from zoo.envs.objects import is_made
 from zoo.envs.task import Task

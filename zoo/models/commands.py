@@ -5,7 +5,8 @@ from json import dumps
 from typing import Any
 
 from zoo.base.text import shell_line
-from zoo.errors import printable
+from zoo.errors import UsageError, printable
+from zoo.models.variant import is_variant, variant_in
 
 
 def command(*words: object) -> str:
@@ -27,6 +28,40 @@ def permissions(config: Mapping[str, Any], *, here: bool = True) -> list[str]:
     if any(wrapper.endswith("(...)") for wrapper in config["wrappers"]):
         words += _wrapper_flags(config)
     return words + withheld_arguments(config)
+
+
+def agent_file(agent: str, *, here: bool = True) -> str:
+    """What `--import` takes to get a variant's code."""
+    from zoo.envs.sources.modules import as_typed
+
+    module = agent.partition(":")[0]
+    if here and as_typed(module) != module:
+        return as_typed(module)
+    return "SCRIPT.py" if module == "__main__" else module if "." in module else f"{module}.py"
+
+
+def typed_agent(agent: str, *, here: bool = True) -> str:
+    """An agent's name as `zoo train` takes it."""
+    return f"{agent_file(agent, here=here)}:{agent.partition(':')[2]}" if is_variant(agent) else agent
+
+
+def agent_flags(agent: str, *, here: bool = True) -> list[str]:
+    """The flags without which a run of this agent is not resumed."""
+    return ["--import", agent_file(agent, here=here)] if is_variant(agent) else []
+
+
+def flags_to_play(config: Mapping[str, Any], *, here: bool = True) -> list[str]:
+    """All that `zoo eval` needs beside a saved model's name."""
+    variant = variant_in(config)
+    for_agent = agent_flags(config["agent"], here=here) if variant and variant.is_needed else []
+    return for_agent + permissions(config, here=here)
+
+
+def needs_code(agent: str) -> UsageError:
+    return UsageError(
+        f"This needs the code of the agent {printable(agent)}. If you trust it, add --import {agent_file(agent)} "
+        "(in Python, import it first, or pass imports=[...] or agent=...)."
+    )
 
 
 def _wrapper_flags(config: Mapping[str, Any]) -> list[str]:

@@ -12,6 +12,7 @@ from zoo.base.seeding import SCORE_SEED, SELECTION_SEED
 from zoo.errors import UsageError, quoted, tell
 from zoo.models.migrations import FORMAT_VERSION, migrate
 from zoo.models.origin import public_origin
+from zoo.models.variant import ENTRY, is_well_formed
 
 LIBRARY = "policy-zoo"
 CONFIG, WEIGHTS, RESULTS = "config.json", "model.safetensors", "results.json"
@@ -85,6 +86,8 @@ def current_config(config: Mapping[str, Any], path: Path) -> dict[str, Any]:
         value = config.get(key, ...)
         if not isinstance(value, kind) or (kind is list and not all(isinstance(item, str) for item in value)):
             raise UsageError(f"{path} is damaged: {key} is missing or of the wrong type.")
+    if not is_well_formed(config):
+        raise UsageError(f"{path} is damaged: agent or {ENTRY} is missing or of the wrong form.")
     current = migrate(config, path)
     for key, usual in _usual_entries(current).items():
         value = current.setdefault(key, usual)

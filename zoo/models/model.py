@@ -33,6 +33,7 @@ from zoo.errors import UsageError, quoted, tell
 from zoo.models.folder import LIBRARY
 from zoo.models.migrations import FORMAT_VERSION
 from zoo.models.saving import save_model
+from zoo.models.variant import ENTRY, Variant
 from zoo.nn.layers import copy_weights
 from zoo.policy import Policy, Readout, Tensors
 from zoo.settings import Settings, differences
@@ -73,6 +74,8 @@ class Setup:
     """The wrappers that changed its observations or actions in training, so that their absence is noticed."""
     samples: bool = False
     score_seed: int = SCORE_SEED
+    variant: Variant | None = None
+    """None for an installed agent."""
 
 
 class Model(Generic[SettingsT, PolicyT]):
@@ -299,14 +302,16 @@ class Model(Generic[SettingsT, PolicyT]):
 
     def describe(self) -> dict[str, Any]:
         """The contents of config.json, but for the checksum."""
+        variant = self.setup.variant
         return {
             "library": LIBRARY,
             "format_version": FORMAT_VERSION,
             "agent": self.name,
+            **({ENTRY: variant.to_json()} if variant else {}),
             **self.setup.environment,
             "wrapper_classes": list(self.setup.wrapper_classes),
             "spaces": self.spaces.to_json(),
-            "settings": self.settings.to_json(),
+            "settings": self.settings.to_json() | dict(variant.unread_settings if variant else {}),
             "seed": self.seed,
             "reward_unit": self.reward_unit,
             "samples": self.samples,

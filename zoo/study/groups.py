@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from zoo.base.files import read_json
 from zoo.errors import UsageError, printable, tell
 from zoo.models.folder import ModelFolder
+from zoo.models.variant import is_variant
 from zoo.settings import typed
 from zoo.training.run_folder import METRICS, MODEL, STATE
 
@@ -63,13 +64,16 @@ def _budget(history: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str,
 
 
 def _task(run: Path, model: ModelFolder, history: Mapping[str, Any]) -> list[Any]:
-    """What tells tasks apart beyond the recipe. Where that is unknown and may matter, a run stands alone."""
+    """What tells tasks, and versions of a variant, apart. Where that is unknown and may matter, a run stands alone."""
     config = model.config
     spaces = [config["spaces"][key] for key in ("observation", "action")]
+    known = [spaces, history.get("dataset")]
+    if is_variant(model.agent):
+        known.append(history.get("agent_code") or str(run))
     if config["is_standard"] and ":" not in config["env"] and not config["imports"]:
-        return [spaces, history.get("dataset")]  # A library's id says it all, on any machine.
+        return known  # A library's id says it all, on any machine.
     identity = history.get("task") or [str(run)] * bool(config["withheld_env_args"])
-    return [spaces, history.get("dataset"), identity[:3]]
+    return [*known, identity[:3]]
 
 
 def _recipe(model: ModelFolder, history: Mapping[str, Any]) -> dict[str, Any]:
@@ -136,7 +140,7 @@ def _differences(recipes: list[dict[str, Any]]) -> list[str]:
 def _name(runs: list[_Run], differences: list[str], has_twin: bool) -> str:
     """The label or agent, and whatever sets this recipe apart from others in its family.
 
-    A twin has the same recipe on another task, such as another data file.
+    A twin has the same recipe on another task, such as another data file, or with another version of the agent.
     """
     first = runs[0]
     stem = first.label or first.recipe["agent"]

@@ -16,6 +16,7 @@ from zoo.evaluation.scores import Evaluation, evaluate
 from zoo.training.callbacks import Cycle
 from zoo.training.checkpoint import load_snapshot, snapshot
 from zoo.training.signals import ImmediateSignals
+from zoo.variants import AgentLike
 
 NO_EVALUATIONS = {"evaluations": 0, "score_episodes": 0}
 """Members are evaluated between rounds instead."""
@@ -35,7 +36,7 @@ class Member(NamedTuple):
 
 @dataclass(frozen=True)
 class Trainer:
-    agent: str
+    agent: AgentLike
     env: Any
     settings: Mapping[str, Any]
     options: Mapping[str, Any]

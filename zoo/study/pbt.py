@@ -13,9 +13,10 @@ from zoo.base.machine import threads
 from zoo.errors import UsageError
 from zoo.evaluation.scores import Evaluation, evaluate
 from zoo.models.tensors import fingerprint
-from zoo.registry import Between, agent_spec
+from zoo.registry import Between
 from zoo.study.members import NO_EVALUATIONS, Member, Pool, Trainer
 from zoo.study.tune import FIRST_SEED
+from zoo.variants import AgentLike, find_agent
 
 CHANGE_PROBABILITY = 0.15
 FACTORS = (1.1, 1.5)
@@ -62,7 +63,7 @@ def takeovers(evaluations: Sequence[Evaluation], rng: random.Random) -> list[tup
 
 
 def train_population(
-    agent: str,
+    agent: AgentLike,
     env: Any,
     settings: Mapping[str, Any],
     *,
@@ -79,7 +80,7 @@ def train_population(
     """
     if members < 2 or rounds < 1 or processes < 0:
         raise UsageError("Population-based training needs at least two members, one round and one process.")
-    space = agent_spec(agent).search_space
+    space = find_agent(agent).spec.search_space
     rng = random.Random(seed)
     first = make(agent, env, **options, **settings)
     preset = first.settings.to_json()

@@ -13,9 +13,10 @@ from zoo.api import make
 from zoo.base.files import write_bytes
 from zoo.base.seeding import derive
 from zoo.errors import Diverged, UsageError, ZooError, first_line, import_extra
-from zoo.registry import Between, agent_spec
+from zoo.registry import Between
 from zoo.training.callbacks import Cycle
 from zoo.training.run_folder import RUNS, run_prefix
+from zoo.variants import AgentLike, find_agent
 
 FIRST_SEED = 1000
 """Trials train on seeds from here, away from the small ones that a comparison afterwards will use."""
@@ -91,7 +92,7 @@ def _open_study(optuna: Any, storage: str, name: str) -> Any:
 
 
 def tune(
-    agent: str,
+    agent: AgentLike,
     env: Any,
     settings: Mapping[str, Any],
     *,
@@ -115,10 +116,10 @@ def tune(
         raise UsageError("Tuning needs at least one trial and one seed.")
     first = make(agent, env, **options, **settings)
     preset = first.settings.to_json()
-    prefix = run_prefix(agent, first.task.id)
-    space = {name: choices for name, choices in agent_spec(agent).search_space.items() if name not in settings}
+    prefix = run_prefix(first.name, first.task.id)
+    space = {name: choices for name, choices in find_agent(agent).spec.search_space.items() if name not in settings}
     if not space:
-        raise UsageError(f"There is nothing to tune: {agent} has no search space, or all of it is fixed.")
+        raise UsageError(f"There is nothing to tune: {first.name} has no search space, or all of it is fixed.")
     if storage is None:
         RUNS.mkdir(exist_ok=True)
         storage = f"sqlite:///{RUNS / f'tune-{prefix}.db'}"
@@ -163,8 +164,9 @@ def tune(
         if len(ended(study)) >= trials:
             study.stop()
 
-    # Trials are comparable only on one task and under the same fixed settings, so those go into the study's name.
-    identity = [preset, seeds, first.survey.identity[:3], seed]
+    # Trials are comparable only on one task, with one version of a variant, and
+    # under the same fixed settings, so those go into the study's name.
+    identity = [preset, seeds, first.survey.identity[:3], seed, *(first.setup.variant or ())]
     digest = derive(json.dumps(identity, sort_keys=True)) % 16**8
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         study = _open_study(optuna, storage, f"{prefix}-{digest:08x}")

@@ -96,6 +96,7 @@ class Training:
         history.finished = False
         history.stretches += 1
         self._follow_task()
+        self._follow_variant()
         with ExitStack() as stack:
             self._open(stack)
             with self._saving_on_failure():
@@ -120,6 +121,15 @@ class Training:
                 "The environment has changed since this run was saved. Earlier scores and experience no longer count."
             )
         history.task = list(identity)
+
+    def _follow_variant(self) -> None:
+        variant, versions = self.agent.setup.variant, self.history.agent_code
+        if variant and variant.digest and versions[-1:] != [variant.digest]:
+            if versions:
+                logging.getLogger("zoo").warning(
+                    "The agent's code has changed since this run was saved. The run now counts as a recipe of its own."
+                )
+            versions.append(variant.digest)
 
     def _open(self, stack: ExitStack) -> None:
         """Take the run's folder, the signals, the environments and the callbacks. `stack` gives them back."""

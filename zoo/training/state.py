@@ -75,6 +75,8 @@ class History:
     recent_returns: list[float] = field(default_factory=list)
     task: list[str] | None = None
     """The `Identity` of the task that it last trained on."""
+    agent_code: list[str] = field(default_factory=list)
+    """For a variant, a hash of each version of its code that has trained it."""
     dataset: int | None = None
     """A hash of the names of the datasets that it cloned. The names themselves may be private."""
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from zoo.errors import UsageError, first_line
 from zoo.models.origin import LOCAL_MODEL, public_origin
+from zoo.models.variant import family_of
 from zoo.registry import AgentSpec, agent_names, agent_spec, model_spec
 from zoo.settings import Settings
 
@@ -57,8 +58,8 @@ def _checked(document: dict[str, Any], path: Path) -> dict[str, Any]:
 def _steps(document: Mapping[str, Any]) -> list[Callable[[dict[str, Any]], None]]:
     """What brings a document up to date: for each version, the core's step and then the agent's."""
     tables: list[Mapping[int, Callable[[dict[str, Any]], None]]] = [_STEPS]
-    if document["agent"] in agent_names():
-        spec = agent_spec(document["agent"])
+    if family_of(document) in agent_names():
+        spec = agent_spec(family_of(document))
         tables += [spec.migrations, spec.run_migrations] if "state" in document else [spec.migrations]
     versions = range(document["format_version"], FORMAT_VERSION)
     return [table[version] for version in versions for table in tables if version in table]
@@ -83,7 +84,7 @@ def fallbacks(spec: AgentSpec) -> dict[str, Any]:
     return {key: value for file in files for key, value in tomllib.loads(file.read_text("utf-8")).items()}
 
 
-def saved_settings(config: Mapping[str, Any], changes: Mapping[str, Any] | None = None) -> Settings:
-    """The settings that a model was trained with, whatever today's defaults are, and then any `changes`."""
-    spec = model_spec(config["agent"])
-    return spec.settings.layered(fallbacks(spec), config["settings"], changes or {})
+def saved_settings(config: Mapping[str, Any], spec: AgentSpec | None = None) -> Settings:
+    """The settings that a model was trained with, whatever today's defaults are. A variant's `spec` must be given."""
+    spec = spec or model_spec(config["agent"])
+    return spec.settings.layered(fallbacks(spec), config["settings"])
