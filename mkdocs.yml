@@ -33,6 +33,7 @@ nav:
       - docs/inspecting.md
       - docs/demonstrations.md
       - docs/study.md
+      - docs/variants.md
       - docs/speed.md
   - Agents:
       - agents/zoo_agents/ppo/README.md
