@@ -96,10 +96,15 @@ def own_wrappers(env: Any) -> list[Any]:
     ]
 
 
-def has_time_limit(env: Any) -> bool:
-    """Whether it has one that this library did not put on."""
+def time_limits(env: Any) -> list[int]:
+    """Those of its wrappers that this library did not put on."""
     limits = [layer for layer in layers(env) if is_named(layer, "TimeLimit") and not is_named(layer, "Cutoff")]
-    return any(layer._max_episode_steps <= LONGEST_TIME_LIMIT for layer in limits)
+    # The public `spec` is None unless the environment is registered. Gym and Gymnasium 1.x both have this name.
+    return [layer._max_episode_steps for layer in limits]
+
+
+def has_time_limit(env: Any) -> bool:
+    return any(limit <= LONGEST_TIME_LIMIT for limit in time_limits(env))
 
 
 def without(env: Any, *names: str) -> Any:

@@ -1,6 +1,5 @@
 """A first look at a task: its spaces as a policy will read them, what a step costs, and what the user should know."""
 
-import time
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
@@ -11,9 +10,9 @@ import numpy as np
 from zoo.envs.backends.batch import GET_STATE, SET_STATE
 from zoo.envs.identity import Identity, identity_of
 from zoo.envs.objects import blaming_environment, has_time_limit, innermost, is_named, layers, own_wrappers
+from zoo.envs.probe import LONGEST_PROBE, PROBE_STEPS, Act, Probe, run_game_probe, run_probe
 from zoo.envs.randomness import seed_forgotten_generators, seeded_globals
 from zoo.envs.task import Task
-from zoo.envs.trial import LONGEST_TRIAL, TRIAL_SECONDS, TRIAL_STEPS, Act, Trial, play_trial
 from zoo.envs.vectors import mask_getter, require_separate_copies, reset_vector, vector_spaces
 from zoo.envs.wrappers.misleading import (
     UNSAVED_STATISTICS,
@@ -25,11 +24,9 @@ from zoo.envs.wrappers.misleading import (
 from zoo.envs.wrappers.multiagent import ParallelGame, TwoPlayerGame
 from zoo.errors import UsageError, tell
 from zoo.settings import Settings
-from zoo.spaces.actions import legal_action
 from zoo.spaces.arrays import as_rows
-from zoo.spaces.checks import read_reward
 from zoo.spaces.leaves import assemble
-from zoo.spaces.masks import bit_count, flat_mask, without_mask
+from zoo.spaces.masks import bit_count, flat_mask
 from zoo.spaces.readings import with_readings
 from zoo.spaces.spaces import Spaces
 
@@ -63,7 +60,7 @@ def survey(task: Task, settings: Settings, act: Act | None = None, may_step: boo
     Without `act` the actions are random. A real device must get none of those, so it may only be reset.
     """
     task = task.for_training()
-    steps = TRIAL_STEPS if may_step else 0
+    steps = PROBE_STEPS if may_step else 0
     unplayed = task.contents()
     with blaming_environment():
         try:
@@ -128,14 +125,14 @@ def _reward_size(env: Any, reward: Any = 0.0) -> int:
     return int(np.prod(space.shape)) if space is not None else int(np.size(reward))
 
 
-def _as_seen(spaces: Spaces, trial: Trial, task: Task, settings: Settings) -> Spaces:
-    """The spaces with what a trial showed of masks and values."""
-    spaces.stack(trial.observations)  # Refuses an observation that does not fit.
-    spaces = with_readings(spaces, trial.observations, trusts_space=task.is_trusted or task.pixels)
-    if not (trial.masks and settings.masks):
+def _as_seen(spaces: Spaces, probe: Probe, task: Task, settings: Settings) -> Spaces:
+    """The spaces with what a probe showed of masks and values."""
+    spaces.stack(probe.observations)  # Refuses an observation that does not fit.
+    spaces = with_readings(spaces, probe.observations, trusts_space=task.is_trusted or task.pixels)
+    if not (probe.masks and settings.masks):
         return spaces
-    masks_bits = len(spaces.read_mask(trial.masks[0])) > spaces.mask_size
-    flat = [flat_mask(mask, spaces.action) for mask in trial.masks]
+    masks_bits = len(spaces.read_mask(probe.masks[0])) > spaces.mask_size
+    flat = [flat_mask(mask, spaces.action) for mask in probe.masks]
     has_one_entry_a_bit = masks_bits and len(flat[0]) == spaces.mask_size + bit_count(spaces.action_leaves)
     if has_one_entry_a_bit and flat[0].dtype != bool and not any((mask == 2).any() for mask in flat):
         raise UsageError(
@@ -146,8 +143,8 @@ def _as_seen(spaces: Spaces, trial: Trial, task: Task, settings: Settings) -> Sp
 
 
 class _Played(NamedTuple):
-    shown: Trial
-    beneath: Trial
+    shown: Probe
+    beneath: Probe
     """What the simulator gave beneath the user's wrappers."""
     uses_global_random: bool
 
@@ -156,30 +153,30 @@ def _play(env: Any, task: Task, act: Act | None, steps: int, whole_episode: bool
     with seeded_globals(0) as were_globals_used, recording_simulator(env) as beneath:
         if not task.is_trusted:
             seed_forgotten_generators(env, 0)
-        return _Played(play_trial(env, act, steps, whole_episode), beneath, were_globals_used())
+        return _Played(run_probe(env, act, steps, whole_episode), beneath, were_globals_used())
 
 
 def _survey_single(env: Any, task: Task, settings: Settings, act: Act | None, steps: int) -> Survey:
     spaces = Spaces(env.observation_space, env.action_space)  # Refuses an unsupported space before playing.
     # A wrapper may change only an episode's last reward.
     first = _play(env, task, act, steps, whole_episode=not task.is_trusted and bool(own_wrappers(env)))
-    trial = first.shown
-    spaces = replace(spaces, reward_size=_reward_size(env, *trial.rewards[:1]))
+    probe = first.shown
+    spaces = replace(spaces, reward_size=_reward_size(env, *probe.rewards[:1]))
     found = Survey(
-        _as_seen(spaces, trial, task, settings),
-        step_seconds=float(np.median(trial.seconds or 0)),
+        _as_seen(spaces, probe, task, settings),
+        step_seconds=float(np.median(probe.seconds or 0)),
         has_opponent=isinstance(env.unwrapped, TwoPlayerGame),
         uses_global_random=first.uses_global_random,
         has_time_limit=has_time_limit(env),
     )
     if task.is_trusted:
         return found
-    notes = [statistics_warning(env), reward_warning(env, trial.rewards, first.beneath.rewards)]
+    notes = [statistics_warning(env), reward_warning(env, probe.rewards, first.beneath.rewards)]
     if steps:
         played_once = task.contents()
         second = _play(env, task, act, steps)
-        notes.append(state_warning(env, [trial, second.shown], [first.beneath, second.beneath]))
-        found = found._replace(is_repeatable=second.shown.is_like(trial))
+        notes.append(state_warning(env, [probe, second.shown], [first.beneath, second.beneath]))
+        found = found._replace(is_repeatable=second.shown.is_like(probe))
         if not task.one_copy:
             with seeded_globals(0):
                 task.make().close()
@@ -200,42 +197,18 @@ def _state_space(game: Any) -> Any:
 
 def _survey_game(env: ParallelGame, task: Task, settings: Settings, act: Act | None, steps: int) -> Survey:
     with seeded_globals(0) as were_globals_used:
-        trial = _play_until_paid(env, act, LONGEST_TRIAL if steps else 0)
+        probe = run_game_probe(env, act, LONGEST_PROBE if steps else 0)
         uses_global_random = were_globals_used()
-    size = int(np.size(trial.rewards[0][0])) if trial.rewards else 1
+    size = int(np.size(probe.rewards[0][0])) if probe.rewards else 1
     state = _state_space(env.env)
     spaces = Spaces(env.observation_space, env.action_space, state=state, reward_size=size, seats=len(env.names))
-    paid = [rewards for rewards in trial.rewards if np.any(rewards)]
+    paid = [rewards for rewards in probe.rewards if np.any(rewards)]
     return Survey(
-        _as_seen(spaces, trial, task, settings),
-        step_seconds=float(np.median(trial.seconds or 0)),
+        _as_seen(spaces, probe, task, settings),
+        step_seconds=float(np.median(probe.seconds or 0)),
         uses_global_random=uses_global_random,
         is_zero_sum=len(env.names) == 2 and bool(paid) and not any(np.sum(rewards) for rewards in paid),
     )
-
-
-def _play_until_paid(env: ParallelGame, act: Act | None, steps: int) -> Trial:
-    """Its observations are the first ones, and each of its rewards is a list of every agent's."""
-    trial = Trial()
-    rng = np.random.default_rng(0)
-    observations, infos = env.env.reset(seed=0)
-    for name, given in observations.items():
-        trial.see(*without_mask(given, infos.get(name, {})))
-    is_paid = False
-    while len(trial.rewards) < (min(steps, TRIAL_STEPS) if is_paid else steps) and sum(trial.seconds) < TRIAL_SECONDS:
-        if not env.env.agents:
-            observations, infos = env.env.reset()
-        seen = {name: without_mask(observations[name], infos.get(name, {})) for name in env.env.agents}
-        moves = {
-            name: act(observation, mask, True) if act else legal_action(env.action_space, mask, rng)
-            for name, (observation, mask) in seen.items()
-        }
-        started = time.perf_counter()
-        observations, rewards, *_, infos = env.env.step(moves)
-        trial.seconds.append(time.perf_counter() - started)
-        trial.rewards.append([read_reward(reward) for reward in rewards.values()])
-        is_paid = is_paid or bool(np.any(trial.rewards[-1]))
-    return trial
 
 
 def _survey_vector(task: Task, settings: Settings) -> Survey:
@@ -248,13 +221,13 @@ def _survey_vector(task: Task, settings: Settings) -> Survey:
             observations, info = reset_vector(env, 0)
         get_masks = mask_getter(env, observations, info)
         masks = get_masks(observations, info) if get_masks else None
-        trial = Trial()
+        probe = Probe()
         columns = [leaf.column(observations) for leaf in spaces.observation_leaves]
-        for row in range(min(TRIAL_STEPS, innermost(env).num_envs)):
+        for row in range(min(PROBE_STEPS, innermost(env).num_envs)):
             observation = assemble(spaces.observation, (column[row] for column in columns))
-            trial.see(observation, None if masks is None else as_rows(masks)[row])
+            probe.see(observation, None if masks is None else as_rows(masks)[row])
         notes = (statistics_warning(env), reward_warning(env))
-        found = Survey(_as_seen(spaces, trial, task, settings), warnings=tuple(filter(None, notes)))
+        found = Survey(_as_seen(spaces, probe, task, settings), warnings=tuple(filter(None, notes)))
         return found._replace(keeps_state=_keeps_state([innermost(env)]), has_time_limit=has_time_limit(env))
     finally:
         give_back()

@@ -22,9 +22,9 @@ from zoo.envs.sources.modules import import_named
 from zoo.envs.sources.python import require_environment
 from zoo.envs.vectors import vector_spaces
 from zoo.envs.wrappers.infos import KeepInfos
-from zoo.envs.wrappers.loan import Loan
 from zoo.envs.wrappers.multiagent import ParallelGame, seat_players
 from zoo.envs.wrappers.named import Wrapper, apply_wrapper, importable, parts_of
+from zoo.envs.wrappers.non_closing import NonClosing
 from zoo.envs.wrappers.old_gym import FiveValues
 from zoo.envs.wrappers.stack import FrameStack
 from zoo.errors import UsageError
@@ -199,7 +199,7 @@ class Task:
         if isinstance(env, ParallelGame):
             env.close = give_back  # type: ignore[method-assign]
             return env
-        return Loan(env, give_back)
+        return NonClosing(env, give_back)
 
     def make_vector(self, render_mode: str | None = None) -> tuple[Any, Callable[[], None]]:
         """The vector environment with the user's wrappers, and what to call instead of closing it."""
@@ -211,8 +211,8 @@ class Task:
         if render_mode and not self.source.is_vector:
             held = self.source.hold_drawable(render_mode)
         stack = ExitStack()
-        held.loans += 1
-        stack.callback(lambda: setattr(held, "loans", held.loans - 1))
+        held.users += 1
+        stack.callback(lambda: setattr(held, "users", held.users - 1))
         if render_mode:
             stack.callback(set_render_mode(held.env, render_mode))
         return held.env, stack.close

@@ -16,8 +16,8 @@ from support import SMALL, small, trained
 from toy_envs import DoubleReward
 from zoo.envs.backends.choose import choose_backend
 from zoo.envs.backends.pool import COMPARED
+from zoo.envs.probe import run_probe
 from zoo.envs.task import Task
-from zoo.envs.trial import play_trial
 from zoo.study.tune import tune
 from zoo_cards import write_card
 
@@ -64,7 +64,7 @@ def test_a_changed_task_gets_no_preset_no_envpool_and_no_place_on_the_leaderboar
 
 @pytest.mark.parametrize("env", [*COMPARED, "Taxi-v4", "FrozenLake-v1", "Blackjack-v1", "CliffWalking-v1", "Hopper-v5"])
 def test_playing_a_task_does_not_change_it(env):
-    play_trial(Task.of(env).make())
+    run_probe(Task.of(env).make())
     gymnasium.make_vec(env, 2).close()
     assert Task.of(env).is_standard
 

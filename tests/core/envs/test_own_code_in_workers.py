@@ -10,7 +10,7 @@ import pytest
 
 import toy_envs
 from support import same_weights, small
-from zoo.envs import trial
+from zoo.envs import probe
 from zoo.envs.backends import choose
 
 BRIEF = {"steps": 256, "evaluations": 0, "score_episodes": 0}
@@ -37,8 +37,8 @@ def processes_in_each_cycle(agent, then=lambda: None):
 
 
 def as_id(kind):
-    gymnasium.register("parcel/Located-v0", kind)
-    return "parcel/Located-v0"
+    gymnasium.register("pickled/Located-v0", kind)
+    return "pickled/Located-v0"
 
 
 @pytest.mark.parametrize("form", [lambda kind: lambda: kind(), as_id], ids=["function", "id"])
@@ -53,7 +53,7 @@ def test_it_runs_in_workers_with_the_same_result(form):
 def test_the_cost_of_a_step_chooses_the_workers(seconds, processes, monkeypatch):
     monkeypatch.setattr(choose, "cores", lambda: 2)
     clock = itertools.count(step=seconds)  # A real one would measure how busy the machine is.
-    monkeypatch.setattr(trial, "time", SimpleNamespace(perf_counter=clock.__next__))
+    monkeypatch.setattr(probe, "time", SimpleNamespace(perf_counter=clock.__next__))
     agent = small("ppo", located([1.0]), workers=0, num_envs=4, **BRIEF)
     assert processes_in_each_cycle(agent)[-1] == processes
 

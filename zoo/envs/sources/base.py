@@ -22,7 +22,8 @@ class OpenCopy:
         self.is_ours = is_ours
         self.last_user: object = None
         """Whoever restarted it last. Anyone else's episode in progress is lost."""
-        self.loans = 0
+        self.users = 0
+        """How many have it open now."""
         self.render_modes: set[str] = set()
         """Those in which it is known to draw."""
         self._finaliser = weakref.finalize(self, getattr(env, "close", bool) if is_ours else bool)
@@ -132,7 +133,7 @@ class Source(ABC):
     def hold_drawable(self, render_mode: str) -> OpenCopy:
         """The first copy, opened again only if it must be told as it is made that it will be drawn."""
         held = self.hold()
-        may_reopen = render_mode not in held.render_modes and held.is_ours and not held.loans
+        may_reopen = render_mode not in held.render_modes and held.is_ours and not held.users
         if may_reopen and (render_mode == "human" or not self._draws(held)):
             held.close()
             held = self.hold(render_mode)
@@ -161,7 +162,7 @@ class Source(ABC):
             return self.build(render_mode)
         except ZooError:
             # An earlier agent may still hold the same simulator under another name. It will open it again if need be.
-            idle = [held for held in _OPEN_COPIES.values() if held.is_open and not held.loans]
+            idle = [held for held in _OPEN_COPIES.values() if held.is_open and not held.users]
             if not idle:
                 raise
         for held in idle:

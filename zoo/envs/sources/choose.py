@@ -11,13 +11,13 @@ import numpy as np
 
 from zoo.base.digest import are_alike
 from zoo.envs.objects import is_made, is_vector_env, own_wrappers
+from zoo.envs.probe import run_probe
 from zoo.envs.sources.base import Source
 from zoo.envs.sources.families import family_of
 from zoo.envs.sources.modules import import_named
 from zoo.envs.sources.pettingzoo import PETTINGZOO, PettingZooModule
 from zoo.envs.sources.python import Factory, Instance
 from zoo.envs.sources.registered import OldGymId, Registered, full_id, unknown_id
-from zoo.envs.trial import play_trial
 from zoo.envs.wrappers.old_gym import old_gym_ids
 from zoo.errors import UsageError, quoted, suggestion
 
@@ -120,6 +120,6 @@ def _behave_alike(env: Any, fresh: Any) -> bool:
 
     if env.action_space != fresh.action_space or env.observation_space != fresh.observation_space:
         return False
-    if not play_trial(env).is_like(play_trial(fresh)):
+    if not run_probe(env).is_like(run_probe(fresh)):
         return False
     return are_alike(plain_attributes(env), plain_attributes(fresh))

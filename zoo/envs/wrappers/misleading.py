@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from zoo.envs.objects import is_named, layers, own_wrappers, simulator_of, without
-from zoo.envs.trial import Trial
+from zoo.envs.probe import Probe
 from zoo.spaces.checks import read_reward
 
 UNSAVED_STATISTICS = (
@@ -24,10 +24,10 @@ def statistics_warning(env: Any) -> str | None:
 
 
 @contextmanager
-def recording_simulator(env: Any) -> Iterator[Trial]:
+def recording_simulator(env: Any) -> Iterator[Probe]:
     """Keep what the simulator beneath the user's wrappers gives during a block."""
     simulator = simulator_of(env)
-    beneath = Trial()
+    beneath = Probe()
     if not own_wrappers(env) or "step" in vars(simulator):
         yield beneath
         return
@@ -64,8 +64,8 @@ def reward_warning(env: Any, shown: Sequence[Any] = (), paid: Sequence[Any] = ()
     return f"{_names(suspects)} changes the rewards, so scores are not the environment's own return."
 
 
-def state_warning(env: Any, shown: Sequence[Trial], beneath: Sequence[Trial]) -> str | None:
-    """From two trials on one seed. If the simulator repeats itself and the wrappers do not, they keep state."""
+def state_warning(env: Any, shown: Sequence[Probe], beneath: Sequence[Probe]) -> str | None:
+    """From two probes on one seed. If the simulator repeats itself and the wrappers do not, they keep state."""
     if not beneath[0].observations or statistics_warning(env):
         return None
     if not beneath[1].is_like(beneath[0]) or replace(shown[1], rewards=[]).is_like(shown[0]):

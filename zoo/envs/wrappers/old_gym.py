@@ -11,7 +11,7 @@ import gymnasium
 from gymnasium.spaces import Dict, Tuple
 from gymnasium.wrappers import TimeLimit
 
-from zoo.envs.objects import DEFAULT_WRAPPERS, accepts, innermost, is_gym_env, is_named, layers, rewrapped, without
+from zoo.envs.objects import DEFAULT_WRAPPERS, accepts, innermost, is_gym_env, rewrapped, time_limits, without
 from zoo.envs.randomness import seeded_globals
 from zoo.errors import UsageError, ZooError, import_extra, quoted
 
@@ -55,7 +55,7 @@ def modernised(env: Any) -> Any:
     if isinstance(env, gymnasium.Wrapper):
         return rewrapped(env, modernised(env.env))
     # What `gym.make` adds refuses the older of its two APIs, and today's NumPy. Only its time limit matters.
-    limits = [layer._max_episode_steps for layer in layers(env) if is_named(layer, "TimeLimit")]
+    limits = time_limits(env)
     adapter = OldGymAdapter(without(env, *DEFAULT_WRAPPERS))
     return TimeLimit(adapter, min(limits)) if limits else adapter
 

@@ -8,22 +8,23 @@ from typing import Any
 import numpy as np
 
 from zoo.base.digest import are_alike
+from zoo.envs.wrappers.multiagent import ParallelGame
 from zoo.errors import UsageError
 from zoo.spaces.actions import legal_action
 from zoo.spaces.arrays import copied
 from zoo.spaces.checks import read_reward
-from zoo.spaces.masks import mask_of
+from zoo.spaces.masks import mask_of, without_mask
 
-TRIAL_STEPS = 16
-LONGEST_TRIAL = 1000
-TRIAL_SECONDS = 1.0
+PROBE_STEPS = 16
+LONGEST_PROBE = 1000
+PROBE_SECONDS = 1.0
 
 Act = Callable[[Any, Any, bool], Any]
 """(observation, mask or None, first step of the episode) -> action"""
 
 
 @dataclass
-class Trial:
+class Probe:
     observations: list[Any] = field(default_factory=list)
     masks: list[Any] = field(default_factory=list)
     """Only those that were given."""
@@ -35,8 +36,8 @@ class Trial:
         if mask is not None:
             self.masks.append(copied(mask))
 
-    def is_like(self, other: "Trial") -> bool:
-        """Over the steps that both took, since a slow environment's trial is cut short."""
+    def is_like(self, other: "Probe") -> bool:
+        """Over the steps that both took, since a slow environment's probe is cut short."""
         pairs = [
             *zip(self.observations, other.observations, strict=False),
             *zip(self.rewards, other.rewards, strict=False),
@@ -44,26 +45,50 @@ class Trial:
         return all(are_alike(mine, theirs) for mine, theirs in pairs)
 
 
-def play_trial(env: Any, act: Act | None = None, steps: int = TRIAL_STEPS, whole_episode: bool = False) -> Trial:
+def run_probe(env: Any, act: Act | None = None, steps: int = PROBE_STEPS, whole_episode: bool = False) -> Probe:
     """Without `act`, the actions are random legal ones. `whole_episode` goes on to the first end of an episode."""
-    trial = Trial()
+    probe = Probe()
     rng = np.random.default_rng(0)
     observation, info = env.reset(seed=0)
     awaits_end = whole_episode and steps > 0
     is_first = True
     while True:
         mask = mask_of(env, info, observation)
-        trial.see(observation, mask)
-        if len(trial.rewards) >= (LONGEST_TRIAL if awaits_end else steps) or sum(trial.seconds) > TRIAL_SECONDS:
-            return trial
+        probe.see(observation, mask)
+        if len(probe.rewards) >= (LONGEST_PROBE if awaits_end else steps) or sum(probe.seconds) > PROBE_SECONDS:
+            return probe
         action = act(observation, mask, is_first) if act else legal_action(env.action_space, mask, rng)
         started = time.perf_counter()
         observation, reward, terminated, truncated, info = env.step(action)
-        trial.seconds.append(time.perf_counter() - started)
-        trial.rewards.append(read_reward(reward))
+        probe.seconds.append(time.perf_counter() - started)
+        probe.rewards.append(read_reward(reward))
         if isinstance(reward, bool | np.bool_) and isinstance(terminated, float):
             raise UsageError("The environment's step seems to swap two values. The reward comes before terminated.")
         is_first = bool(terminated or truncated)
         if is_first:
             awaits_end = False
             observation, info = env.reset()
+
+
+def run_game_probe(env: ParallelGame, act: Act | None, steps: int) -> Probe:
+    """It goes on until a reward is paid. Its observations are the first ones, and a reward lists every agent's."""
+    probe = Probe()
+    rng = np.random.default_rng(0)
+    observations, infos = env.env.reset(seed=0)
+    for name, given in observations.items():
+        probe.see(*without_mask(given, infos.get(name, {})))
+    is_paid = False
+    while len(probe.rewards) < (min(steps, PROBE_STEPS) if is_paid else steps) and sum(probe.seconds) < PROBE_SECONDS:
+        if not env.env.agents:
+            observations, infos = env.env.reset()
+        seen = {name: without_mask(observations[name], infos.get(name, {})) for name in env.env.agents}
+        moves = {
+            name: act(observation, mask, True) if act else legal_action(env.action_space, mask, rng)
+            for name, (observation, mask) in seen.items()
+        }
+        started = time.perf_counter()
+        observations, rewards, *_, infos = env.env.step(moves)
+        probe.seconds.append(time.perf_counter() - started)
+        probe.rewards.append([read_reward(reward) for reward in rewards.values()])
+        is_paid = is_paid or bool(np.any(probe.rewards[-1]))
+    return probe

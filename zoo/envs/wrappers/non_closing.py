@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 
 
-class Loan(gymnasium.Wrapper[Any, Any, Any, Any]):
+class NonClosing(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Closing it gives the environment back, still open."""
 
     def __init__(self, env: Any, give_back: Callable[[], object]) -> None:
