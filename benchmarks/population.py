@@ -103,7 +103,7 @@ def evidence() -> None:
 def disagreement(model: str) -> float:
     """How often two genes choose differently, in the states that the population visits."""
     agent = zoo.load(model)
-    with closing(open_batch(agent.task, agent.survey, 16, "gymnasium", 1)) as batch:
+    with closing(open_batch(agent.task, agent.env_spec, 16, "gymnasium", 1)) as batch:
         torch.manual_seed(0)
         states = Collector(batch, agent.policy).collect(agent.policy.explore, 300).observed()
     genes = range(agent.policy.members)

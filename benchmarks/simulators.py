@@ -21,7 +21,7 @@ for env in COMPARED:
         (zoo.make("ppo", env), False),
     ):
         for backend in ("gymnasium", "envpool"):
-            with running(agent), closing(open_batch(agent.task, agent.survey, 128, backend)) as batch:
+            with running(agent), closing(open_batch(agent.task, agent.env_spec, 128, backend)) as batch:
                 seed_torch(0, agent.policy.device)
                 result = play(agent, batch, range(EPISODES), greedy)
             cells.append(f"{result.mean_reward:.1f} ± {result.standard_error:.1f}")

@@ -26,7 +26,7 @@ def cost(work: Callable[[], object]) -> float:
 
 
 for name, backend in {"Gymnasium": "gymnasium", "EnvPool": "envpool"}.items():
-    with closing(open_batch(agent.task, agent.survey, settings.num_envs, backend, 1)) as batch:
+    with closing(open_batch(agent.task, agent.env_spec, settings.num_envs, backend, 1)) as batch:
         collect = partial(Collector(batch, agent.policy).collect, agent.policy.explore, settings.horizon)
         costs[f"Collecting on {name}"], rollout = cost(collect), collect()
 

@@ -83,14 +83,14 @@ class Job:
         """The job that refuses any other task than today's, and its agent."""
         agent = self.make_agent()
         demos = os.path.abspath(self.demos) if self.demos and os.path.exists(self.demos) else self.demos
-        return replace(self, demos=demos, identity=list(agent.survey.identity), digests=self._digests(agent)), agent
+        return replace(self, demos=demos, identity=list(agent.env_spec.identity), digests=self._digests(agent)), agent
 
     def require_same(self, agent: Any) -> None:
         from zoo.envs.identity import Identity
 
         if not self.identity:
             return
-        pinned, found = Identity(*self.identity), agent.survey.identity
+        pinned, found = Identity(*self.identity), agent.env_spec.identity
         changes = {
             "The environment's code": found.was_edited_since(pinned),
             "A file that the environment reads": found.files != pinned.files,
@@ -102,7 +102,7 @@ class Job:
                 f"{what} has changed since this experiment began, so this run would not belong to it. "
                 "Undo the change, or start another experiment."
             )
-        agent.survey = agent.survey._replace(identity=pinned)  # So that `compare` takes the runs for one recipe.
+        agent.env_spec = agent.env_spec._replace(identity=pinned)  # So that `compare` takes the runs for one recipe.
 
     def _digests(self, agent: Any) -> dict[str, str]:
         digests = {

@@ -139,7 +139,7 @@ def test_a_rollout_of_4096_copies_neither_waits_for_the_device_nor_uses_numpy(na
     monkeypatch.setattr(TensorCartPole, "step", lambda *a: seen.append((device.reads, len(conversions))) or step(*a))
     with device:
         agent = small(name, TensorCartPole, {"device": "mps"}, device="mps", core=core, core_size=4)
-        collector = Collector(open_batch(agent.task, agent.survey, 4096, "vector"), agent.policy)
+        collector = Collector(open_batch(agent.task, agent.env_spec, 4096, "vector"), agent.policy)
         assert collector.collect(agent.policy.explore, 16, 8).episodes
     assert len(seen) == 16 and len(set(seen)) == 1 and device.reads - seen[0][0] < 10
 

@@ -137,7 +137,7 @@ def test_an_episode_of_the_backward_curriculum_counts_towards_neither_the_return
 
 def test_what_its_copy_plays_next_is_not_reported_either_until_it_gets_a_seed_of_its_own():
     agent = small("ppo", Drift, {"free": 1}, num_envs=2)
-    with closing(open_batch(agent.task, agent.survey, 2, "gymnasium", 1)) as batch:
+    with closing(open_batch(agent.task, agent.env_spec, 2, "gymnasium", 1)) as batch:
         collector = Collector(batch, agent.policy)
 
         def reported_rows():
@@ -196,7 +196,7 @@ def test_there_is_no_search_where_seeds_repeat_nothing_or_there_is_one_copy(env,
 def test_a_find_that_was_one_seeds_luck_is_not_cloned():
     agent = small("ppo", Wager, {"odds": 0.3}, num_envs=8)
     agent.begin_learning()
-    with closing(open_batch(agent.task, agent.survey, 8, "gymnasium", 1)) as batch:
+    with closing(open_batch(agent.task, agent.env_spec, 8, "gymnasium", 1)) as batch:
         collector = Collector(batch, agent.policy)
         for seed in range(50):  # Until one in which most bets win.
             search = Search(collector, agent.policy.head, seed, bar=3.5, allowance=8000)
@@ -216,7 +216,7 @@ def test_a_search_goes_on_from_one_short_budget_to_the_next():
     agent.aids["scouting"].stage = "due"
     agent.run_state.history.recent_returns = [0.0]
     costs = []
-    with closing(open_batch(agent.task, agent.survey, 8, "gymnasium", 1)) as batch:
+    with closing(open_batch(agent.task, agent.env_spec, 8, "gymnasium", 1)) as batch:
         while agent.aids["scouting"].stage == "due":
             collector = Collector(batch, agent.policy)
             agent.aids["scouting"].before_rollout(collector, SimpleNamespace(spent=6000, progress=0.3, remaining=100))

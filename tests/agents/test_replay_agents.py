@@ -41,7 +41,7 @@ def test_sequences_stay_inside_episodes_through_wrapping_and_restarts(stacked, v
     env = SyncVectorEnv([Counting] * 3, autoreset_mode=AutoresetMode.NEXT_STEP) if vector else toy("Counting")
     agent = zoo.make("ppo", env, frame_stack=stacked)
     replay = Replay(agent.spaces, 1, 3 * 70, 1, stacked)
-    with closing(open_batch(agent.task, agent.survey, 3, "gymnasium", 1)) as batch:
+    with closing(open_batch(agent.task, agent.env_spec, 3, "gymnasium", 1)) as batch:
         collector = Collector(batch, agent.policy)
         for cycle in range(40):
             if cycle % 7 == 0:

@@ -25,7 +25,7 @@ def scrambled(env="Counting", env_args=None, **settings):
 
 
 def rollouts(agent, *horizons):
-    with closing(open_batch(agent.task, agent.survey, 5, "gymnasium", 1)) as batch:
+    with closing(open_batch(agent.task, agent.env_spec, 5, "gymnasium", 1)) as batch:
         collector = Collector(batch, agent.policy)
         return [collector.collect(agent.policy.explore, steps, agent.settings.sequence_length) for steps in horizons]
 

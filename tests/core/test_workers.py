@@ -116,6 +116,6 @@ def test_a_worker_left_open_is_closed_at_exit_and_never_runs_the_script():
 
 def test_every_environment_of_a_batch_gets_to_close_and_no_worker_imports_torch():
     agent = small("ppo", "moody_env:Moody", {"mood": "linger", "after": 10**6, "where": "worker"})
-    with closing(open_batch(agent.task, agent.survey, 4, "gymnasium", 2)) as batch:
+    with closing(open_batch(agent.task, agent.env_spec, 4, "gymnasium", 2)) as batch:
         assert batch.call("has_imported", ["torch"], {}) == [True, True, False, False]
     assert closed() == 2

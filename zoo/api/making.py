@@ -10,9 +10,10 @@ from zoo.api.loading import load, measured, with_weights
 from zoo.base.seeding import MAX_SEED
 from zoo.envs import trust
 from zoo.envs.backends.choose import choose_backend
+from zoo.envs.infer_spec import infer_spec, infer_spec_without_steps
 from zoo.envs.presets import settings_for
 from zoo.envs.randomness import seeded_globals
-from zoo.envs.survey import Survey, glance, spaces_to_learn, survey
+from zoo.envs.spec import EnvironmentSpec, spaces_to_learn
 from zoo.envs.task import Task
 from zoo.envs.wrappers.named import Wrapper
 from zoo.errors import UsageError, quoted
@@ -28,12 +29,12 @@ from zoo.spaces.spaces import Spaces
 from zoo.variants import AgentLike, NamedAgent, find_agent
 
 
-def _surveyed(bare_task: Task, settings: Settings, trained: Spaces | None) -> tuple[Task, Survey]:
+def _with_spec(bare_task: Task, settings: Settings, trained: Spaces | None) -> tuple[Task, EnvironmentSpec]:
     """Random actions go only to a simulator: one of a library's, or one that can be copied and has no model yet."""
     with seeded_globals(0):
         task = bare_task.under(settings)
     may_be_a_device = not task.is_trusted and (task.one_copy or trained is not None)
-    return task, glance(task, settings, trained) if may_be_a_device else survey(task, settings)
+    return task, infer_spec_without_steps(task, settings, trained) if may_be_a_device else infer_spec(task, settings)
 
 
 def _starting_point(agent: NamedAgent, found: Located | None, task: Task) -> tuple[ModelFolder | None, Any]:
@@ -114,11 +115,11 @@ def make(
         inherited = {"reward_unit": 1.0, "source": imported.setup.source}
         trained_spaces = imported.spaces
     chosen = settings_for(spec, bare_task, given, its_settings, is_imported=imported is not None)
-    task, surveyed = _surveyed(bare_task, chosen, trained_spaces)
+    task, env_spec = _with_spec(bare_task, chosen, trained_spaces)
     choose_backend(backend, task, chosen)
-    spaces = spaces_to_learn(surveyed, "encoder" in parts)
+    spaces = spaces_to_learn(env_spec, "encoder" in parts)
     if trained_spaces:
-        spaces = adapted(trained_spaces, surveyed.spaces, task.name)
+        spaces = adapted(trained_spaces, env_spec.spaces, task.name)
     setup = Setup(
         name=named.name,
         variant=named.variant,
@@ -130,8 +131,8 @@ def make(
         device=device,
         backend=backend,
         parts=parts,
-        survey=None if found and not task.is_trusted else surveyed._replace(spaces=spaces),
-        wrapper_classes=surveyed.wrappers,
+        env_spec=None if found and not task.is_trusted else env_spec._replace(spaces=spaces),
+        wrapper_classes=env_spec.wrappers,
         **inherited,
     )
     if found and folder:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from zoo.envs.infer_spec import infer_spec
 from zoo.envs.objects import is_pettingzoo
 from zoo.envs.randomness import seeded_globals
-from zoo.envs.survey import survey
 from zoo.envs.task import Task
 from zoo.errors import tell
 from zoo.registry import AgentSpec
@@ -61,4 +61,4 @@ def _is_zero_sum(task: Task, settings: Settings) -> bool:
     with seeded_globals(0):
         if (settings.one_copy and not task.is_trusted) or not is_pettingzoo(task.first_copy()):
             return False
-    return survey(task.under(settings), settings).is_zero_sum
+    return infer_spec(task.under(settings), settings).is_zero_sum

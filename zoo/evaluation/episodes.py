@@ -72,9 +72,9 @@ def mean_return(seats: Seats) -> float:
 
 def open_evaluation_batch(model: Model[Any, Any], episodes: int, workers: int = 0) -> EnvBatch:
     """Where a seed does not decide the episode, fresh copies may all begin with the same one. So one plays them all."""
-    size = min(EPISODES_AT_ONCE, episodes) if model.survey.is_repeatable else 1
+    size = min(EPISODES_AT_ONCE, episodes) if model.env_spec.is_repeatable else 1
     workers = workers or min(cores(), model.settings.workers)
-    return open_batch(model.task, model.survey, size, "gymnasium", workers)
+    return open_batch(model.task, model.env_spec, size, "gymnasium", workers)
 
 
 class EpisodePlayer:

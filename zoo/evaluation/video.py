@@ -105,7 +105,7 @@ class _Stage:
         self.policy = copy.deepcopy(model.policy)
         self.policy.select(self.policy.member if member is None else member)
         try:
-            self.batch = open_batch(task, model.survey, 1, "gymnasium", 1, render_mode)
+            self.batch = open_batch(task, model.env_spec, 1, "gymnasium", 1, render_mode)
         except ZooError as error:
             raise CannotRender(task.name, str(error)) from error
         env = self.batch.first_env()

@@ -25,7 +25,8 @@ from zoo.collect.inspection import Inspection, as_batch, batch_masks, inspection
 from zoo.collect.player import Player
 from zoo.collect.trajectory import Trajectory
 from zoo.envs.episode_limit import EpisodeLimit
-from zoo.envs.survey import Survey, glance, survey
+from zoo.envs.infer_spec import infer_spec, infer_spec_without_steps
+from zoo.envs.spec import EnvironmentSpec
 from zoo.envs.task import SHAPING_SETTINGS, Task
 from zoo.envs.wrappers.masks import MaskInInfo
 from zoo.envs.wrappers.multiagent import ParallelGame
@@ -66,7 +67,7 @@ class Setup:
     backend: str = "auto"
     parts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """The user's own code, such as an encoder."""
-    survey: Survey | None = None
+    env_spec: EnvironmentSpec | None = None
     reward_unit: float | None = None
     source: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Whose weights it has or began from, if they were imported."""
@@ -161,10 +162,10 @@ class Model(Generic[SettingsT, PolicyT]):
         return self.setup.task().under(self.settings)
 
     @cached_property
-    def survey(self) -> Survey:
+    def env_spec(self) -> EnvironmentSpec:
         """The environment at first sight. Its spaces are the policy's, with that environment's masks."""
-        if self.setup.survey:
-            return self.setup.survey
+        if self.setup.env_spec:
+            return self.setup.env_spec
         found = self._first_look()
         for message in found.warnings:
             tell(message)
@@ -175,33 +176,33 @@ class Model(Generic[SettingsT, PolicyT]):
             )
         return found._replace(spaces=adapted(self.spaces, found.spaces, self.task.name))
 
-    def _first_look(self) -> Survey:
+    def _first_look(self) -> EnvironmentSpec:
         """The environment may be a real device, so it gets no action that the policy did not choose."""
         task = self.task
         if task.is_trusted:
-            return survey(task, self.settings)
-        found = glance(task, self.settings, self.spaces)
+            return infer_spec(task, self.settings)
+        found = infer_spec_without_steps(task, self.settings, self.spaces)
         if task.one_copy:
             return found
         adapted(self.spaces, found.spaces, task.name)  # Refuses one that the policy cannot play.
-        return self.survey_in_play(deterministic=True)
+        return self.env_spec_in_play(deterministic=True)
 
-    def survey_in_play(self, deterministic: bool) -> Survey:
-        """A survey in which this policy acts."""
+    def env_spec_in_play(self, deterministic: bool) -> EnvironmentSpec:
+        """The spec from a probe in which this policy acts."""
         player = Player(self.policy)
 
         def act(observation: Any, mask: Any, is_first: bool) -> Any:
             if is_first:
                 player.reset()
-                torch.default_generator.manual_seed(0)  # So that a second trial repeats the first.
+                torch.default_generator.manual_seed(0)  # So that a second probe repeats the first.
             return player.act([observation], 0.0, [mask] if self.spaces.masked else None, deterministic)[0]
 
         with torch.random.fork_rng(devices=[]):
-            return survey(self.task, self.settings, act)
+            return infer_spec(self.task, self.settings, act)
 
     @cached_property
     def episode_limit(self) -> EpisodeLimit:
-        return EpisodeLimit(self.settings.episode_limit, self.survey.has_time_limit)
+        return EpisodeLimit(self.settings.episode_limit, self.env_spec.has_time_limit)
 
     def is_greedy(self, deterministic: bool | None) -> bool:
         """What the caller asked for or, given None, the model's own way of acting."""
@@ -210,8 +211,8 @@ class Model(Generic[SettingsT, PolicyT]):
     def playing(self, task: Task) -> Self:
         """This same policy, for evaluating or recording in another environment."""
         other = copy.copy(self)
-        other.setup = replace(self.setup, task=lambda: task, survey=None)
-        for name in ("task", "survey", "episode_limit"):
+        other.setup = replace(self.setup, task=lambda: task, env_spec=None)
+        for name in ("task", "env_spec", "episode_limit"):
             vars(other).pop(name, None)
         return other
 

@@ -53,7 +53,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         settings = self.settings
         width = ActionDecoder(self.spaces).width
         self.replay = DemonstratedReplay(
-            self.survey.spaces, width, settings.buffer_size, settings.buffer_mb, settings.frame_stack
+            self.env_spec.spaces, width, settings.buffer_size, settings.buffer_mb, settings.frame_stack
         )
         self._rows = self.task.batch_size(settings.environments) * self.spaces.seats
         self.replay.require_room(self._rows, settings.horizon)
@@ -73,7 +73,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         self.replay.cloning_weight = CloningWeight()
         if not has_rewards:
             return
-        spaces = self.survey.spaces
+        spaces = self.env_spec.spaces
         for cycle in as_cycles(episodes, self._rows, self.settings.horizon):
             # The buffer has room for a multi-agent state, which no policy here reads.
             states = {

@@ -14,9 +14,10 @@ from gymnasium.utils.env_checker import check_env
 from zoo.base import phases
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
+from zoo.envs.infer_spec import infer_spec
 from zoo.envs.objects import is_pettingzoo, own_wrappers
 from zoo.envs.randomness import seeded_globals
-from zoo.envs.survey import Survey, survey
+from zoo.envs.spec import EnvironmentSpec
 from zoo.envs.task import Task, kinds_of
 from zoo.envs.wrappers.copying import CopyEverything
 from zoo.envs.wrappers.misleading import UNSAVED_STATISTICS
@@ -118,10 +119,10 @@ def _describe_spaces(spaces: Spaces) -> dict[str, str]:
     return described | {"masks": "yes" if spaces.masked else "no"}
 
 
-def _play(task: Task, surveyed: Survey, seconds: float, findings: Findings) -> None:
-    policy = _RandomPolicy(surveyed.spaces)
+def _play(task: Task, env_spec: EnvironmentSpec, seconds: float, findings: Findings) -> None:
+    policy = _RandomPolicy(env_spec.spaces)
     rewards: set[float] = set()
-    with closing(open_batch(task, surveyed, 1, "gymnasium", 1)) as batch:
+    with closing(open_batch(task, env_spec, 1, "gymnasium", 1)) as batch:
         collector = Collector(batch, policy)
         deadline = time.perf_counter() + seconds
         while not collector.steps or time.perf_counter() < deadline:
@@ -129,7 +130,7 @@ def _play(task: Task, surveyed: Survey, seconds: float, findings: Findings) -> N
             rewards.update(rollout.rewards[rollout.valid].flatten().tolist())
             if MASK in rollout.inputs and not rollout.observed()[MASK].any(-1).all():
                 raise ZooError("An action mask allows no action at all, in a state where the episode goes on.")
-    bare_speed = 1 / surveyed.step_seconds if surveyed.step_seconds else None
+    bare_speed = 1 / env_spec.step_seconds if env_spec.step_seconds else None
     findings.steps_per_second = bare_speed or collector.steps / collector.seconds["env"]
     findings.episodes = len(collector.finished)
     if collector.finished:
@@ -143,15 +144,15 @@ def _play(task: Task, surveyed: Survey, seconds: float, findings: Findings) -> N
         findings.notes.append(f"Every reward of random play was {rewards.pop():g}. Learning may have little to go on.")
 
 
-def _check_seeding(task: Task, surveyed: Survey, findings: Findings) -> None:
-    if surveyed.uses_global_random:
+def _check_seeding(task: Task, env_spec: EnvironmentSpec, findings: Findings) -> None:
+    if env_spec.uses_global_random:
         findings.notes.append(
             "It draws from random or np.random. Those are seeded for it, but self.np_random is faster."
         )
-    policy = _RandomPolicy(surveyed.spaces)
+    policy = _RandomPolicy(env_spec.spaces)
 
     def first_steps() -> Tensors:
-        with closing(open_batch(task, surveyed, 1, "gymnasium", 1)) as batch:
+        with closing(open_batch(task, env_spec, 1, "gymnasium", 1)) as batch:
             torch.manual_seed(0)
             return Collector(batch, policy).collect(policy, STEPS_BETWEEN_CLOCK_READINGS).inputs
 
@@ -181,14 +182,14 @@ def check(task: Task, seconds: float = 3.0, one_copy: bool = False) -> Findings:
             _run_gymnasiums_checker(task, findings)
             with _warnings_into(findings.notes):
                 task = task.under(settings)
-            surveyed = survey(task, settings)
-            for message in surveyed.warnings:
+            env_spec = infer_spec(task, settings)
+            for message in env_spec.warnings:
                 (findings.faults if message == UNSAVED_STATISTICS else findings.notes).append(message)
-            findings.spaces = _describe_spaces(surveyed.spaces)
-            findings.agents = {name: _why_unfit(name, task, surveyed.spaces) for name in agent_names()}
+            findings.spaces = _describe_spaces(env_spec.spaces)
+            findings.agents = {name: _why_unfit(name, task, env_spec.spaces) for name in agent_names()}
             with _warnings_into(findings.notes if task.source.is_library else findings.faults):
-                _play(task, surveyed, seconds, findings)
-                _check_seeding(task, surveyed, findings)
+                _play(task, env_spec, seconds, findings)
+                _check_seeding(task, env_spec, findings)
     except ZooError as error:
         findings.faults.append(str(error))
     return findings

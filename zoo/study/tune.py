@@ -166,7 +166,7 @@ def tune(
 
     # Trials are comparable only on one task, with one version of a variant, and
     # under the same fixed settings, so those go into the study's name.
-    identity = [preset, seeds, first.survey.identity[:3], seed, *(first.setup.variant or ())]
+    identity = [preset, seeds, first.env_spec.identity[:3], seed, *(first.setup.variant or ())]
     digest = derive(json.dumps(identity, sort_keys=True)) % 16**8
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         study = _open_study(optuna, storage, f"{prefix}-{digest:08x}")

@@ -50,7 +50,7 @@ def read_demonstrations(agent: "AnyAgent", demonstrations: Any) -> tuple[Rollout
     if type(agent.policy).inspect is Policy.inspect:
         raise UsageError(f"{agent.name} cannot imitate, because its policy has no `inspect` method.")
     dataset = episodes_in(demonstrations)
-    return as_rollout(dataset.episodes, agent.survey.spaces, agent.settings.frame_stack), dataset
+    return as_rollout(dataset.episodes, agent.env_spec.spaces, agent.settings.frame_stack), dataset
 
 
 def _forget_best(agent: "AnyAgent") -> None:

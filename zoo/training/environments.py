@@ -13,7 +13,7 @@ from zoo.collect.selfplay import League
 from zoo.envs import own_state
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.choose import open_batch
-from zoo.envs.survey import Survey
+from zoo.envs.spec import EnvironmentSpec
 from zoo.envs.task import Task
 from zoo.evaluation.episodes import EPISODES_AT_ONCE
 
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from zoo.agent import AnyAgent
 
 
-def _opened(stack: ExitStack, task: Task, survey: Survey, workers: int, size: int, backend: str) -> EnvBatch:
-    return stack.enter_context(closing(open_batch(task, survey, size, backend, workers)))
+def _opened(stack: ExitStack, task: Task, env_spec: EnvironmentSpec, workers: int, size: int, backend: str) -> EnvBatch:
+    return stack.enter_context(closing(open_batch(task, env_spec, size, backend, workers)))
 
 
 class TrainingEnvironments:
@@ -39,19 +39,19 @@ class TrainingEnvironments:
             raise
 
     def _open(self, agent: "AnyAgent", backend: str, stack: ExitStack) -> None:
-        settings, survey, state = agent.settings, agent.survey, agent.run_state
+        settings, env_spec, state = agent.settings, agent.env_spec, agent.run_state
         self.episode_limit = agent.episode_limit.steps
         task = replace(agent.task.for_training(), episode_limit=self.episode_limit)
-        workers = 1 if survey.has_opponent else settings.workers  # Opponents live in this process.
-        opened = partial(_opened, stack, task, survey, workers)
+        workers = 1 if env_spec.has_opponent else settings.workers  # Opponents live in this process.
+        opened = partial(_opened, stack, task, env_spec, workers)
         batch = opened(settings.environments, backend)
         is_same_environment = task.one_copy and state.is_environment_restored
-        if survey.keeps_state and state.environments and not is_same_environment:
+        if env_spec.keeps_state and state.environments and not is_same_environment:
             batch.set_states(own_state.from_text(state.environments))
         seed = training_seed(agent.seed, agent.team.rank, state.history.steps)
         self.collector = Collector(batch, agent.policy, seed, repeat=settings.action_repeat)
         self.collector.extra_batch = cache(partial(opened, min(EPISODES_AT_ONCE, batch.size), "gymnasium"))
-        self.league = League(agent.policy, settings, state.opponents, batch) if survey.has_opponent else None
+        self.league = League(agent.policy, settings, state.opponents, batch) if env_spec.has_opponent else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the agent opens environments of its own."""

@@ -113,7 +113,7 @@ class Training:
     def _follow_task(self) -> None:
         """The task's code may have been edited since the run was saved."""
         agent, history = self.agent, self.history
-        identity = agent.survey.identity
+        identity = agent.env_spec.identity
         if history.task and identity.was_edited_since(Identity(*history.task)) and not agent.task.one_copy:
             agent.forget_rewards()
             agent.forget_experience()
@@ -174,7 +174,7 @@ class Training:
 
     def _remember_environments(self, envs: EnvBatch) -> None:
         """After every cycle, since an environment that fails or hangs can no longer be asked."""
-        if self.agent.survey.keeps_state:
+        if self.agent.env_spec.keeps_state:
             self.state.environments = own_state.as_text(envs.get_states())
             self.state.is_environment_restored = True
 
@@ -272,7 +272,7 @@ class Training:
         seed_torch(derive(agent.seed, self.team.rank, history.steps), self.team.device)
         collector.seconds = dict.fromkeys(collector.seconds, 0.0)
         started = time.perf_counter()
-        learned = agent.cycle(collector, next_budget(history, self.settings.steps, agent.survey.step_seconds))
+        learned = agent.cycle(collector, next_budget(history, self.settings.steps, agent.env_spec.step_seconds))
         for name, value in learned.items():
             if isinstance(value, float) and not math.isfinite(value):
                 raise Diverged(

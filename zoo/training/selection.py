@@ -115,7 +115,7 @@ class Evaluator:
     def reserve(self) -> float:
         """The seconds that a timer must leave for the last evaluation and the score."""
         model, settings = self.model, self.model.settings
-        guess = 0.2 + model.survey.step_seconds * model.episode_limit.longest
+        guess = 0.2 + model.env_spec.step_seconds * model.episode_limit.longest
         episodes = settings.score_episodes + settings.eval_episodes * bool(settings.evaluations)
         return min(self._share_of_time(SCORE_SHARE), 2 * episodes * (self.episode_seconds or guess))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from zoo.base.machine import in_notebook, is_rank_zero
-from zoo.envs.survey import spaces_to_learn
+from zoo.envs.spec import spaces_to_learn
 from zoo.evaluation.scores import running
 from zoo.training.advice import InfoWatch
 from zoo.training.callbacks import Callback
@@ -56,10 +56,10 @@ def probe_lone_environment(agent: "AnyAgent") -> None:
     if not task.one_copy or task.source.is_vector or agent.origin or agent.has_begun_learning:
         return
     with running(agent):
-        found = agent.survey_in_play(deterministic=False)
-    spaces = spaces_to_learn(found, "encoder" in agent.parts, already_told=agent.survey.warnings)
-    agent.setup = replace(agent.setup, spaces=spaces, survey=found._replace(spaces=spaces))
-    del agent.survey
+        found = agent.env_spec_in_play(deterministic=False)
+    spaces = spaces_to_learn(found, "encoder" in agent.parts, already_told=agent.env_spec.warnings)
+    agent.setup = replace(agent.setup, spaces=spaces, env_spec=found._replace(spaces=spaces))
+    del agent.env_spec
     if spaces.to_json() != agent.spaces.to_json():
         agent.spaces = spaces
         agent.renew_policy()

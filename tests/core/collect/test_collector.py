@@ -49,7 +49,7 @@ SOURCES = {
 def collector(request):
     env, workers = SOURCES[request.param]()
     agent = zoo.make("ppo", env)
-    with closing(open_batch(agent.task, agent.survey, 4, "gymnasium", workers)) as batch:
+    with closing(open_batch(agent.task, agent.env_spec, 4, "gymnasium", workers)) as batch:
         yield Collector(batch, agent.policy)
         assert workers == 1 or (isinstance(batch, WorkerBatch) and batch.workers)
 
@@ -89,7 +89,7 @@ def test_whole_episodes_are_played_once_each(collector):
 def test_envpool_resets_yield_no_false_transition():
     pytest.importorskip("envpool")
     agent = zoo.make("ppo", "CartPole-v1")
-    with closing(open_batch(agent.task, agent.survey, 8, "envpool", 2)) as batch:
+    with closing(open_batch(agent.task, agent.env_spec, 8, "envpool", 2)) as batch:
         rollout = Collector(batch, agent.policy).collect(agent.policy.explore, 100)
     now, following, rewards, terminated, _ = transitions(rollout)
     assert rollout.valid.all() and (rewards == 1).all() and terminated.sum() > 10
@@ -103,7 +103,7 @@ def test_envpool_plays_the_same_episodes_when_finished_copies_stand_still():
 
     def first_lengths(collect, extent):
         torch.manual_seed(0)
-        with closing(open_batch(agent.task, agent.survey, 8, "envpool", 2)) as batch:
+        with closing(open_batch(agent.task, agent.env_spec, 8, "envpool", 2)) as batch:
             rollout = collect(Collector(batch, agent.policy), agent.policy.explore, extent)
         return {episode.row: episode.length for episode in reversed(rollout.episodes)}
 
@@ -113,7 +113,7 @@ def test_envpool_plays_the_same_episodes_when_finished_copies_stand_still():
 
 def test_a_horizon_is_never_spent_only_on_resets():
     agent = zoo.make("ppo", SyncVectorEnv([Counting], autoreset_mode=AutoresetMode.NEXT_STEP))
-    with closing(open_batch(agent.task, agent.survey, 1, "vector")) as batch:
+    with closing(open_batch(agent.task, agent.env_spec, 1, "vector")) as batch:
         collector = Collector(batch, agent.policy)
         for _ in range(20):
             assert_counts_up(collector.collect(agent.policy.explore, 1))
@@ -173,7 +173,7 @@ def test_an_environment_without_a_time_limit_gets_one():
 def test_training_limit_truncates_training_episodes_and_no_others(backend, workers, limit, length):
     pytest.importorskip(backend)
     agent = small("ppo", "Pendulum-v1", training_limit=limit)
-    with closing(open_batch(agent.task.for_training(), agent.survey, 4, backend, workers)) as batch:
+    with closing(open_batch(agent.task.for_training(), agent.env_spec, 4, backend, workers)) as batch:
         rollout = Collector(batch, agent.policy).collect(agent.policy.explore, 210)
     assert {episode.length for episode in rollout.episodes} == {length} and not rollout.terminated.any()
     assert zoo.evaluate(agent, 2).lengths == [200, 200]

@@ -21,7 +21,7 @@ def actor_of(agent, horizon, rows):
 
 def rollouts(agent, workers):
     torch.manual_seed(0)
-    with closing(open_batch(agent.task, agent.survey, 5, "gymnasium", workers)) as batch:
+    with closing(open_batch(agent.task, agent.env_spec, 5, "gymnasium", workers)) as batch:
         collector = Collector(batch, agent.policy)
         collected = [collector.collect(actor_of(agent, 9, 5), 9) for _ in range(3)]
         assert batch.acts_in_workers == (workers > 1) and collector.steps == 135
@@ -67,7 +67,7 @@ def test_an_interruption_stops_the_workers_within_a_step_and_leaves_them_idle(mo
         if batch.buffers.flags.any():
             raise KeyboardInterrupt
 
-    with closing(open_batch(agent.task, agent.survey, 2, "gymnasium", 2)) as batch:
+    with closing(open_batch(agent.task, agent.env_spec, 2, "gymnasium", 2)) as batch:
         batch.await_start()
         (worker,) = batch.workers
         answer = worker.answer

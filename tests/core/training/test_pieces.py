@@ -163,7 +163,7 @@ def test_minutes_cover_the_evaluations_of_a_slow_simulator(length, least_episode
     for module in (loop, selection):
         monkeypatch.setattr(module, "time", clock)
     agent = zoo.make("ppo", lambda: Slow(length=length), workers=1)
-    agent.survey = agent.survey._replace(step_seconds=0.025)
+    agent.env_spec = agent.env_spec._replace(step_seconds=0.025)
     clock.now = 103.0
     agent.train(minutes=1, started=100.0)
     assert 145 < clock.now < 161 and agent.results.get("episodes", 0) >= least_episodes and agent.history.steps > 1000

@@ -4,7 +4,7 @@ from zoo.base.machine import cores, threads
 from zoo.envs.backends import pool
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.local import LocalBatch
-from zoo.envs.survey import Survey
+from zoo.envs.spec import EnvironmentSpec
 from zoo.envs.task import Task
 from zoo.errors import UsageError, quoted
 from zoo.settings import Settings
@@ -32,7 +32,7 @@ def choose_backend(asked: str, task: Task, settings: Settings) -> str:
 
 def open_batch(
     task: Task,
-    found: Survey,
+    env_spec: EnvironmentSpec,
     size: int,
     backend: str,
     workers: int = 0,
@@ -42,19 +42,19 @@ def open_batch(
     if task.source.is_vector:
         from zoo.envs.backends.vector import VectorBatch
 
-        return VectorBatch(task, found.spaces, render_mode)
+        return VectorBatch(task, env_spec.spaces, render_mode)
     size = task.batch_size(size)
     available = threads() if backend == "envpool" else cores()
-    useful_workers = max(1, min(available, round(size * found.step_seconds / SECONDS_WORTH_SHARING)))
+    useful_workers = max(1, min(available, round(size * env_spec.step_seconds / SECONDS_WORTH_SHARING)))
     # Each worker would change a copy of the program's variables. A module that is found by name may be meant for that.
-    must_stay = found.shared_variables and not (workers and task.is_text)
+    must_stay = env_spec.shared_variables and not (workers and task.is_text)
     workers = 1 if must_stay else min(size, workers or useful_workers)
     if backend == "envpool":
-        return pool.PoolBatch(task, found.spaces, size, workers)
+        return pool.PoolBatch(task, env_spec.spaces, size, workers)
     if workers > 1:
         from zoo.envs.backends.workers import WorkerBatch
         from zoo.envs.pickling import pickled
 
         if recipe := pickled(task):
-            return WorkerBatch(task, recipe, found, size, workers)
-    return LocalBatch(task, found.spaces, size, render_mode, found.uses_global_random)
+            return WorkerBatch(task, recipe, env_spec, size, workers)
+    return LocalBatch(task, env_spec.spaces, size, render_mode, env_spec.uses_global_random)

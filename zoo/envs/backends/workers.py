@@ -18,7 +18,7 @@ from zoo.envs.backends.buffers import Infos, StepBuffers
 from zoo.envs.backends.chunks import joined, roll_out
 from zoo.envs.backends.shard import Shard
 from zoo.envs.backends.shard_server import ShardServer
-from zoo.envs.survey import Survey
+from zoo.envs.spec import EnvironmentSpec
 from zoo.envs.task import Task
 from zoo.errors import UsageError, ZooError
 
@@ -34,13 +34,13 @@ class WorkerBatch(EnvBatch):
 
     backend = "gymnasium"
 
-    def __init__(self, task: Task, recipe: bytes, found: Survey, size: int, count: int) -> None:
+    def __init__(self, task: Task, recipe: bytes, env_spec: EnvironmentSpec, size: int, count: int) -> None:
         """`recipe` is the pickled task, and `count` includes this process."""
         self.task = task
-        self.found = found
-        self.spaces = spaces = found.spaces
+        self.env_spec = env_spec
+        self.spaces = spaces = env_spec.spaces
         self.size = size
-        self.uses_global_random = uses_global_random = found.uses_global_random
+        self.uses_global_random = uses_global_random = env_spec.uses_global_random
         self.check = step_check(task, spaces)
         handle, self._path = tempfile.mkstemp(prefix="zoo-steps-")
         with open(handle, "r+b") as file:
@@ -76,7 +76,7 @@ class WorkerBatch(EnvBatch):
 
     def _has_same_task(self, worker: Worker) -> bool:
         """One that found the task by its name lacks whatever the user's program has registered, set or patched."""
-        own_variables = self.found.shared_variables | self.found.caches
+        own_variables = self.env_spec.shared_variables | self.env_spec.caches
         try:
             worker.answer()
             if not self.task.is_text:
@@ -135,7 +135,7 @@ class WorkerBatch(EnvBatch):
 
     @property
     def acts_in_workers(self) -> bool:
-        return self.has_workers and self.found.step_seconds < SLOWEST_UNWATCHED_STEP
+        return self.has_workers and self.env_spec.step_seconds < SLOWEST_UNWATCHED_STEP
 
     def roll_out(self, snapshot: PolicySnapshot, horizon: int, check: Callable[[], None]) -> Chunk:
         def check_for_all() -> None:

@@ -42,7 +42,7 @@ def speaks_old_api(env: Any) -> bool:
         with seeded_globals(0):
             first = env.reset(seed=0)
     except ZooError:
-        return False  # The survey will report it.
+        return False  # The probe will report it.
     except (TypeError, ValueError):  # A wrapper could not unpack what it was given.
         return True
     except Exception:

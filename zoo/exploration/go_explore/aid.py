@@ -41,7 +41,7 @@ def has_stalled(returns: list[float]) -> bool:
 
 
 def suits(agent: ActorCriticAgent[Any, Any]) -> bool:
-    has_own_copies = not (agent.task.one_copy or agent.task.source.is_vector or agent.survey.has_opponent)
+    has_own_copies = not (agent.task.one_copy or agent.task.source.is_vector or agent.env_spec.has_opponent)
     return has_own_copies and has_small_observations(agent.spaces)
 
 

@@ -1,6 +1,5 @@
-"""A first look at a task: its spaces as a policy will read them, what a step costs, and what the user should know."""
+"""Finds a task's spec by probing a copy of it."""
 
-from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo.envs.backends.batch import GET_STATE, SET_STATE
-from zoo.envs.identity import Identity, identity_of
+from zoo.envs.identity import identity_of
 from zoo.envs.objects import blaming_environment, has_time_limit, innermost, is_named, layers, own_wrappers
 from zoo.envs.probe import LONGEST_PROBE, PROBE_STEPS, Act, Probe, run_game_probe, run_probe
 from zoo.envs.randomness import seed_forgotten_generators, seeded_globals
+from zoo.envs.spec import EnvironmentSpec
 from zoo.envs.task import Task
 from zoo.envs.vectors import mask_getter, require_separate_copies, reset_vector, vector_spaces
 from zoo.envs.wrappers.misleading import (
-    UNSAVED_STATISTICS,
     recording_simulator,
     reward_warning,
     state_warning,
@@ -31,30 +30,7 @@ from zoo.spaces.readings import with_readings
 from zoo.spaces.spaces import Spaces
 
 
-class Survey(NamedTuple):
-    spaces: Spaces
-    step_seconds: float = 0.0
-    has_opponent: bool = False
-    """Whether it is a two-player game, seen by one player."""
-    uses_global_random: bool = False
-    warnings: tuple[str, ...] = ()
-    wrappers: tuple[str, ...] = ()
-    """The classes of the user's wrappers, however they were put on."""
-    keeps_state: bool = False
-    """Whether it has state of its own for checkpoints to keep."""
-    has_time_limit: bool = False
-    is_repeatable: bool = True
-    """False if the same seed and actions were seen to give another episode."""
-    is_zero_sum: bool = False
-    """Whether it has two players, and one was seen to lose what the other won."""
-    shared_variables: frozenset[str] = frozenset()
-    """The variables of the user's program that it changes whenever it is made or played, such as a counter."""
-    caches: frozenset[str] = frozenset()
-    """Those that it changed only at first."""
-    identity: Identity = Identity()
-
-
-def survey(task: Task, settings: Settings, act: Act | None = None, may_step: bool = True) -> Survey:
+def infer_spec(task: Task, settings: Settings, act: Act | None = None, may_step: bool = True) -> EnvironmentSpec:
     """Play a few steps, since masks, the reward's shape and the range of values show only in play.
 
     Without `act` the actions are random. A real device must get none of those, so it may only be reset.
@@ -64,46 +40,38 @@ def survey(task: Task, settings: Settings, act: Act | None = None, may_step: boo
     unplayed = task.contents()
     with blaming_environment():
         try:
-            found = (
-                _survey_vector(task, settings) if task.source.is_vector else _survey_copy(task, settings, act, steps)
+            env_spec = (
+                _spec_of_vector(task, settings) if task.source.is_vector else _spec_of_copy(task, settings, act, steps)
             )
         except ValueError as error:
             if task.source.is_old_style is not False or "expected 5, got 4" not in str(error):
                 raise
             task.source.is_old_style = True  # A wrapper met a `step` that was never ported.
-            found = _survey_copy(task, settings, act, steps)
-    caches = task.contents().differences(unplayed) - found.shared_variables
-    return found._replace(caches=caches, identity=identity_of(task, unplayed, found.shared_variables))
+            env_spec = _spec_of_copy(task, settings, act, steps)
+    caches = task.contents().differences(unplayed) - env_spec.shared_variables
+    return env_spec._replace(caches=caches, identity=identity_of(task, unplayed, env_spec.shared_variables))
 
 
-def glance(task: Task, settings: Settings, trained: Spaces | None = None) -> Survey:
-    """A survey that takes no step. For what only steps could show, it takes the word of a model's `trained` spaces."""
-    found = survey(task, settings, may_step=False)
+def infer_spec_without_steps(task: Task, settings: Settings, trained: Spaces | None = None) -> EnvironmentSpec:
+    """It only resets. For what only steps could show, it takes the word of a model's `trained` spaces."""
+    env_spec = infer_spec(task, settings, may_step=False)
     if trained is None or task.source.is_vector:
-        return found
-    spaces = replace(found.spaces, reward_size=trained.reward_size, small_bytes=trained.small_bytes)
-    return found._replace(spaces=spaces)
+        return env_spec
+    spaces = replace(env_spec.spaces, reward_size=trained.reward_size, small_bytes=trained.small_bytes)
+    return env_spec._replace(spaces=spaces)
 
 
-def spaces_to_learn(found: Survey, has_own_encoder: bool, already_told: Collection[str] = ()) -> Spaces:
-    """The spaces for a new policy. It refuses a task that could not be learned and saved, and warns of the rest."""
-    if UNSAVED_STATISTICS in found.warnings:
-        raise UsageError(UNSAVED_STATISTICS)
-    for message in found.warnings:
-        if message not in already_told:
-            tell(message)
-    return replace(found.spaces, offsets={}) if has_own_encoder else found.spaces  # It is promised raw values.
-
-
-def _survey_copy(task: Task, settings: Settings, act: Act | None, steps: int) -> Survey:
+def _spec_of_copy(task: Task, settings: Settings, act: Act | None, steps: int) -> EnvironmentSpec:
     with seeded_globals(0):
         env = task.make()
     if task.one_copy:
         task.source.hold().last_user = None
     with closing(env):
-        found = (_survey_game if isinstance(env, ParallelGame) else _survey_single)(env, task, settings, act, steps)
+        env_spec = (_spec_of_game if isinstance(env, ParallelGame) else _spec_of_single)(
+            env, task, settings, act, steps
+        )
         parts = [env.env.unwrapped] if isinstance(env, ParallelGame) else [*layers(env), innermost(env)]
-        return found._replace(keeps_state=_keeps_state(parts), wrappers=_wrapper_names(env, task))
+        return env_spec._replace(keeps_state=_keeps_state(parts), wrappers=_wrapper_names(env, task))
 
 
 def _keeps_state(parts: list[Any]) -> bool:
@@ -156,13 +124,13 @@ def _play(env: Any, task: Task, act: Act | None, steps: int, whole_episode: bool
         return _Played(run_probe(env, act, steps, whole_episode), beneath, were_globals_used())
 
 
-def _survey_single(env: Any, task: Task, settings: Settings, act: Act | None, steps: int) -> Survey:
+def _spec_of_single(env: Any, task: Task, settings: Settings, act: Act | None, steps: int) -> EnvironmentSpec:
     spaces = Spaces(env.observation_space, env.action_space)  # Refuses an unsupported space before playing.
     # A wrapper may change only an episode's last reward.
     first = _play(env, task, act, steps, whole_episode=not task.is_trusted and bool(own_wrappers(env)))
     probe = first.shown
     spaces = replace(spaces, reward_size=_reward_size(env, *probe.rewards[:1]))
-    found = Survey(
+    env_spec = EnvironmentSpec(
         _as_seen(spaces, probe, task, settings),
         step_seconds=float(np.median(probe.seconds or 0)),
         has_opponent=isinstance(env.unwrapped, TwoPlayerGame),
@@ -170,18 +138,18 @@ def _survey_single(env: Any, task: Task, settings: Settings, act: Act | None, st
         has_time_limit=has_time_limit(env),
     )
     if task.is_trusted:
-        return found
+        return env_spec
     notes = [statistics_warning(env), reward_warning(env, probe.rewards, first.beneath.rewards)]
     if steps:
         played_once = task.contents()
         second = _play(env, task, act, steps)
         notes.append(state_warning(env, [probe, second.shown], [first.beneath, second.beneath]))
-        found = found._replace(is_repeatable=second.shown.is_like(probe))
+        env_spec = env_spec._replace(is_repeatable=second.shown.is_like(probe))
         if not task.one_copy:
             with seeded_globals(0):
                 task.make().close()
-            found = found._replace(shared_variables=task.contents().differences(played_once))
-    return found._replace(warnings=tuple(filter(None, notes)))
+            env_spec = env_spec._replace(shared_variables=task.contents().differences(played_once))
+    return env_spec._replace(warnings=tuple(filter(None, notes)))
 
 
 def _state_space(game: Any) -> Any:
@@ -195,7 +163,7 @@ def _state_space(game: Any) -> Any:
     return space
 
 
-def _survey_game(env: ParallelGame, task: Task, settings: Settings, act: Act | None, steps: int) -> Survey:
+def _spec_of_game(env: ParallelGame, task: Task, settings: Settings, act: Act | None, steps: int) -> EnvironmentSpec:
     with seeded_globals(0) as were_globals_used:
         probe = run_game_probe(env, act, LONGEST_PROBE if steps else 0)
         uses_global_random = were_globals_used()
@@ -203,7 +171,7 @@ def _survey_game(env: ParallelGame, task: Task, settings: Settings, act: Act | N
     state = _state_space(env.env)
     spaces = Spaces(env.observation_space, env.action_space, state=state, reward_size=size, seats=len(env.names))
     paid = [rewards for rewards in probe.rewards if np.any(rewards)]
-    return Survey(
+    return EnvironmentSpec(
         _as_seen(spaces, probe, task, settings),
         step_seconds=float(np.median(probe.seconds or 0)),
         uses_global_random=uses_global_random,
@@ -211,7 +179,7 @@ def _survey_game(env: ParallelGame, task: Task, settings: Settings, act: Act | N
     )
 
 
-def _survey_vector(task: Task, settings: Settings) -> Survey:
+def _spec_of_vector(task: Task, settings: Settings) -> EnvironmentSpec:
     env, give_back = task.make_vector()
     try:
         task.source.hold().last_user = None
@@ -227,7 +195,7 @@ def _survey_vector(task: Task, settings: Settings) -> Survey:
             observation = assemble(spaces.observation, (column[row] for column in columns))
             probe.see(observation, None if masks is None else as_rows(masks)[row])
         notes = (statistics_warning(env), reward_warning(env))
-        found = Survey(_as_seen(spaces, probe, task, settings), warnings=tuple(filter(None, notes)))
-        return found._replace(keeps_state=_keeps_state([innermost(env)]), has_time_limit=has_time_limit(env))
+        env_spec = EnvironmentSpec(_as_seen(spaces, probe, task, settings), warnings=tuple(filter(None, notes)))
+        return env_spec._replace(keeps_state=_keeps_state([innermost(env)]), has_time_limit=has_time_limit(env))
     finally:
         give_back()
