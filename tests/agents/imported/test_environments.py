@@ -255,8 +255,7 @@ def test_contact_forces_stay_zero(old, size, new):
     assert seen[:, :27].any(0).all() and not seen[:, -84:].any()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("env_id", ["BreakoutNoFrameskip-v4", "ALE/Breakout-v5"])
+@pytest.mark.parametrize("env_id", ["BreakoutNoFrameskip-v4", pytest.param("ALE/Breakout-v5", marks=pytest.mark.slow)])
 def test_atari_frames_are_those_of_stable_baselines3(env_id):
     import ale_py  # noqa: F401
     from stable_baselines3.common.env_util import make_atari_env

@@ -10,7 +10,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
-from gymnasium.wrappers import FlattenObservation, GrayscaleObservation, ResizeObservation, TimeLimit
+from gymnasium.wrappers import (
+    FlattenObservation,
+    GrayscaleObservation,
+    ResizeObservation,
+    TimeLimit,
+    TransformObservation,
+)
 
 from zoo.envs.objects import layers
 from zoo.envs.wrappers.atari import EPISODE_FRAMES
@@ -216,12 +222,17 @@ class SkipFrames(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class RawAtari(SkipFrames):
-    """The game's own screen, in place of any preprocessing."""
+    """The game's own screen, in colour, in place of any preprocessing."""
 
     def __init__(self, env: Env, skip: int = 4) -> None:
-        if not hasattr(env.unwrapped, "ale"):
+        game: Any = env.unwrapped
+        if not hasattr(game, "ale"):
             raise UsageError("This model expects an Atari game, such as ALE/Pong-v5.")
-        super().__init__(TimeLimit(env.unwrapped, EPISODE_FRAMES), skip)
+        if len(game.observation_space.shape) == 2:  # It was made grey for our own preprocessing.
+            ale = game.ale
+            screen = Box(0, 255, (*game.observation_space.shape, 3), np.uint8)
+            game = TransformObservation(game, lambda _: ale.getScreenRGB(), screen)
+        super().__init__(TimeLimit(game, EPISODE_FRAMES), skip)
 
 
 class AtariScreen(RawAtari):
