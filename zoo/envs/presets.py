@@ -1,6 +1,7 @@
 """The settings that a run gets: the agent's defaults, then its preset for the task, then the user's."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from zoo.envs.infer_spec import infer_spec
@@ -36,7 +37,7 @@ def settings_for(
     settings = spec.settings(**preset | dict(given))
     if inherited is None and "self_play" not in given and _is_zero_sum(task, settings):
         tell("One player's gain is the other's loss, so self_play is on. It is scored against a random player.")
-        return spec.settings(**preset | {"self_play": True} | dict(given))
+        return replace(settings, self_play=True)
     return settings
 
 

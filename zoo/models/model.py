@@ -1,7 +1,6 @@
 """A model: a policy with all that is needed to act, to make its environment and to save it."""
 
 import copy
-import dataclasses
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +16,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from zoo.base import phases
 from zoo.base.digest import are_alike
 from zoo.base.machine import threads
-from zoo.base.seeding import SCORE_SEED, derive
+from zoo.base.seeding import derive
 from zoo.base.team import initialising, resolve_device
 from zoo.base.version import __version__
 from zoo.collect.demonstrations import as_rollout
@@ -34,12 +33,12 @@ from zoo.errors import UsageError, quoted, tell
 from zoo.models.folder import LIBRARY
 from zoo.models.migrations import FORMAT_VERSION
 from zoo.models.saving import save_model
-from zoo.models.variant import ENTRY, Variant
+from zoo.models.setup import Setup as Setup
+from zoo.models.variant import ENTRY
 from zoo.nn.layers import copy_weights
 from zoo.policy import Policy, Readout, Tensors
 from zoo.settings import Settings, differences
 from zoo.spaces.compatibility import adapted
-from zoo.spaces.spaces import Spaces
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
@@ -49,34 +48,6 @@ PolicyT = TypeVar("PolicyT", bound=Policy)
 
 LARGE_NETWORK = 500_000
 """Parameters from which more threads, or a GPU, repay their overhead."""
-
-
-@dataclasses.dataclass
-class Setup:
-    """What a model is made from."""
-
-    name: str
-    settings: Any
-    spaces: Spaces
-    environment: dict[str, Any]
-    """The environment as config.json describes it."""
-    task: Callable[[], Task]
-    """Called only when an environment is needed: a loaded model can act without one."""
-    seed: int = 0
-    device: str = "auto"
-    backend: str = "auto"
-    parts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """The user's own code, such as an encoder."""
-    env_spec: EnvironmentSpec | None = None
-    reward_unit: float | None = None
-    source: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """Whose weights it has or began from, if they were imported."""
-    wrapper_classes: tuple[str, ...] = ()
-    """The wrappers that changed its observations or actions in training, so that their absence is noticed."""
-    samples: bool = False
-    score_seed: int = SCORE_SEED
-    variant: Variant | None = None
-    """None for an installed agent."""
 
 
 class Model(Generic[SettingsT, PolicyT]):

@@ -17,7 +17,6 @@ from zoo.base.shortage import naming_shortage
 from zoo.envs import own_state
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.choose import choose_backend
-from zoo.envs.identity import Identity
 from zoo.envs.randomness import seed_globals
 from zoo.errors import Diverged, Interrupted, ZooError, first_line
 from zoo.evaluation.episodes import task_as_played
@@ -25,8 +24,9 @@ from zoo.evaluation.scores import Evaluation, running, seed_torch
 from zoo.models.saving import require_loadable, save_model
 from zoo.models.tensors import fingerprint
 from zoo.settings import Settings
-from zoo.training import memory, ranks, run_folder
+from zoo.training import edits, memory, ranks, run_folder
 from zoo.training.advice import advice_on
+from zoo.training.best import BestWeights
 from zoo.training.callbacks import Callback, Cycle
 from zoo.training.checkpoint import save_state
 from zoo.training.environments import environments_for
@@ -70,8 +70,7 @@ class Training:
         self.signals = Watchdog(self._save_from_outside)
         self.confirmation: Evaluation | None = None
         self.keeps_environments = False
-        self.is_best_stale = True
-        """Whether the task may have changed since the best weights were evaluated."""
+        self.best = BestWeights(agent, self._evaluated)
         self.saved_at = -math.inf
         self.saved_step = self.history.steps
         self.state_folder: Path | None = None
@@ -95,41 +94,20 @@ class Training:
             require_loadable(agent.describe(), self.folder / run_folder.MODEL)
         history.finished = False
         history.stretches += 1
-        self._follow_task()
-        self._follow_variant()
+        edits.follow_task(agent)
+        edits.follow_variant(agent)
         with ExitStack() as stack:
             self._open(stack)
             with self._saving_on_failure():
                 self.collector.batch.await_start()  # Or the first cycle's speed would count the start-up.
                 if agent.origin and not history.steps and self.settings.evaluations:
-                    self._keep_if_best()  # Fine-tuning should never hand back less than it was given.
+                    self.best.keep_if_best()  # Fine-tuning should never hand back less than it was given.
                 goes_on = True
                 while goes_on and history.steps < history.total:
                     goes_on = self._cycle()
                 outcome = self._finish()
             self.keeps_environments = is_piece(history)
             return outcome
-
-    def _follow_task(self) -> None:
-        """The task's code may have been edited since the run was saved."""
-        agent, history = self.agent, self.history
-        identity = agent.env_spec.identity
-        if history.task and identity.was_edited_since(Identity(*history.task)) and not agent.task.one_copy:
-            agent.forget_rewards()
-            agent.forget_experience()
-            logging.getLogger("zoo").warning(
-                "The environment has changed since this run was saved. Earlier scores and experience no longer count."
-            )
-        history.task = list(identity)
-
-    def _follow_variant(self) -> None:
-        variant, versions = self.agent.setup.variant, self.history.agent_code
-        if variant and variant.digest and versions[-1:] != [variant.digest]:
-            if versions:
-                logging.getLogger("zoo").warning(
-                    "The agent's code has changed since this run was saved. The run now counts as a recipe of its own."
-                )
-            versions.append(variant.digest)
 
     def _open(self, stack: ExitStack) -> None:
         """Take the run's folder, the signals, the environments and the callbacks. `stack` gives them back."""
@@ -142,7 +120,7 @@ class Training:
         self.state_folder = ranks.folder_to_save_in(self.agent, self.out)
         stack.enter_context(running(self.agent))
         stack.enter_context(self.signals)
-        stack.callback(self._act_with_best)
+        stack.callback(self.best.act_with_best)
         seed_globals(derive(self.agent.seed, self.history.steps))
         try:
             self._open_environments(stack)
@@ -219,7 +197,7 @@ class Training:
         cycle = Cycle(self.agent, metrics, history.total, self.collector)
         try:
             is_due = self._evaluations_due() > evaluations_before and self._can_afford_evaluation()
-            comparison = self._keep_if_best() if is_due else None
+            comparison = self.best.keep_if_best() if is_due else None
             if comparison:
                 metrics["eval_return"] = comparison.mean_reward
             if history.stop_at is not None:
@@ -234,7 +212,7 @@ class Training:
         if self.folder and keep_every and history.steps // keep_every > before // keep_every:
             self.agent.results |= run_facts(self.agent, self.backend) | {"best_step": history.steps}
             self.agent.save(self.folder / run_folder.CHECKPOINTS / f"step-{history.steps}")
-        if time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
+        if not self.best.is_saved or time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
             self._checkpoint()
 
         signals, stops = zip(*self.team.gather((self.signals.caught, cycle.stopped)), strict=True)
@@ -251,7 +229,7 @@ class Training:
         with phases.CALLBACK:
             for callback in self.callbacks:
                 callback(cycle)
-        self.is_best_stale |= may_change_task
+        self.best.is_stale |= may_change_task
         if before and task.contents().differences(before):
             for batch in batches:
                 batch.leave_workers()
@@ -303,45 +281,6 @@ class Training:
         """Rank 0 evaluates, and every process gets its answer."""
         return self.team.gather(ask(self.evaluator) if self.evaluator else None)[0]
 
-    def _keep_if_best(self) -> Evaluation | None:
-        """Evaluate the policy. If there is no time to, the latest weights are the ones to keep."""
-        history = self.history
-        evaluation = self._evaluated(Evaluator.compare)
-        history.compared_step = history.steps
-        if evaluation is None:
-            self._keep(None)
-            return None
-        score = evaluation.mean_reward + self._benefit_of_doubt(evaluation)
-        if history.best_score is not None and score < history.best_score and self.is_best_stale:
-            self._evaluate_best_again()
-        if history.best_score is None or score >= history.best_score:
-            self._keep(evaluation)
-        return evaluation
-
-    def _keep(self, evaluation: Evaluation | None) -> None:
-        """Make these weights the best ones or, without an evaluation, let there be none."""
-        self.history.best_score = evaluation.mean_reward if evaluation else None
-        self.history.best_step = self.history.steps if evaluation else None
-        self.state.best_weights = self.agent.weights() if evaluation else None
-        self.agent.samples = evaluation.sampled if evaluation else self.agent.samples
-        self.is_best_stale = False
-        self.saved_at = -math.inf
-
-    def _evaluate_best_again(self) -> None:
-        weights = self.state.best_weights
-        evaluation = self._evaluated(lambda evaluator: evaluator.compare_weights(weights)) if weights else None
-        self.history.best_score = evaluation.mean_reward if evaluation else None
-        self.agent.samples = evaluation.sampled if evaluation else self.agent.samples
-        self.is_best_stale = False
-
-    def _benefit_of_doubt(self, evaluation: Evaluation) -> float:
-        """The best of several noisy scores is partly luck, while the final weights have learned the longest."""
-        is_final = self.history.steps >= self.history.total
-        is_against_given_weights = self.history.best_step == 0
-        if not is_final or is_against_given_weights:
-            return 0
-        return self.settings.final_margin * evaluation.standard_error
-
     @phases.SAVING
     def _checkpoint(self) -> None:
         agent, history = self.agent, self.history
@@ -358,24 +297,18 @@ class Training:
             self.state.folder = self.folder
         elif self.state_folder:
             save_state(agent, self.state_folder)
+        self.best.is_saved = True
         self.saved_at = time.monotonic()
         self.saved_step = history.steps
-
-    def _act_with_best(self) -> None:
-        state = self.state
-        if state.best_weights and self.history.best_step != self.history.steps and not state.latest_weights:
-            state.latest_weights = self.agent.weights()
-            self.agent.policy.load_state_dict(state.best_weights)
-        self.agent.reset()
 
     def _finish(self) -> Outcome:
         agent, history = self.agent, self.history
         evaluation = self.confirmation
         if evaluation or not self.settings.evaluations:  # The latest weights are the ones to keep.
-            self._keep(evaluation)
+            self.best.keep(evaluation)
         elif history.compared_step < history.steps:  # A callback stopped the run, or a signal its last evaluation.
-            self._keep_if_best()
-        self._act_with_best()
+            self.best.keep_if_best()
+        self.best.act_with_best()
 
         agent.results = {}
         if not evaluation and self.settings.score_episodes:

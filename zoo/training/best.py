@@ -1,0 +1,69 @@
+"""The best weights of a run: which they are, and when the policy holds them."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from zoo.evaluation.scores import Evaluation
+from zoo.training.selection import Evaluator
+
+if TYPE_CHECKING:
+    from zoo.agent import AnyAgent
+
+
+class BestWeights:
+    """`evaluated` puts a question to rank 0's evaluator."""
+
+    def __init__(self, agent: "AnyAgent", evaluated: Callable[[Callable[[Evaluator], Any]], Any]) -> None:
+        self.agent = agent
+        self.state = agent.run_state
+        self.history = agent.history
+        self.evaluated = evaluated
+        self.is_stale = True
+        """Whether the task may have changed since they were evaluated."""
+        self.is_saved = True
+
+    def keep_if_best(self) -> Evaluation | None:
+        """Evaluate the policy. If there is no time to, the latest weights are the ones to keep."""
+        history = self.history
+        evaluation = self.evaluated(Evaluator.compare)
+        history.compared_step = history.steps
+        if evaluation is None:
+            self.keep(None)
+            return None
+        score = evaluation.mean_reward + self._benefit_of_doubt(evaluation)
+        if history.best_score is not None and score < history.best_score and self.is_stale:
+            self._evaluate_best_again()
+        if history.best_score is None or score >= history.best_score:
+            self.keep(evaluation)
+        return evaluation
+
+    def keep(self, evaluation: Evaluation | None) -> None:
+        """Make these weights the best ones or, without an evaluation, let there be none."""
+        self.history.best_score = evaluation.mean_reward if evaluation else None
+        self.history.best_step = self.history.steps if evaluation else None
+        self.state.best_weights = self.agent.weights() if evaluation else None
+        self.agent.samples = evaluation.sampled if evaluation else self.agent.samples
+        self.is_stale = False
+        self.is_saved = False
+
+    def _evaluate_best_again(self) -> None:
+        weights = self.state.best_weights
+        evaluation = self.evaluated(lambda evaluator: evaluator.compare_weights(weights)) if weights else None
+        self.history.best_score = evaluation.mean_reward if evaluation else None
+        self.agent.samples = evaluation.sampled if evaluation else self.agent.samples
+        self.is_stale = False
+
+    def _benefit_of_doubt(self, evaluation: Evaluation) -> float:
+        """The best of several noisy scores is partly luck, while the final weights have learned the longest."""
+        is_final = self.history.steps >= self.history.total
+        is_against_given_weights = self.history.best_step == 0
+        if not is_final or is_against_given_weights:
+            return 0
+        return self.agent.settings.final_margin * evaluation.standard_error
+
+    def act_with_best(self) -> None:
+        state = self.state
+        if state.best_weights and self.history.best_step != self.history.steps and not state.latest_weights:
+            state.latest_weights = self.agent.weights()
+            self.agent.policy.load_state_dict(state.best_weights)
+        self.agent.reset()
