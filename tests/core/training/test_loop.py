@@ -68,8 +68,8 @@ def test_only_the_final_weights_get_the_benefit_of_the_doubt(margin, means, step
 
 
 def test_fine_tuning_has_to_beat_its_start_outright(monkeypatch):
-    trained("ppo").save("start")
-    agent = small("ppo", start_from="start", evaluations=1, final_margin=2)
+    trained("ppo", "CartPole-v1").save("start")
+    agent = small("ppo", "CartPole-v1", start_from="start", evaluations=1, final_margin=2)
     script_evaluations(monkeypatch, [10, 9])
     agent.train()
     assert same_weights(agent, zoo.load("start"))
@@ -104,9 +104,9 @@ def test_scores_use_seeds_that_neither_training_nor_selection_does():
 
 
 def test_fine_tuning_starts_from_the_model():
-    origin = trained("ppo")
+    origin = trained("ppo", "CartPole-v1")  # On a user's task, the statistics of returns would start afresh.
     origin.save("model")
-    assert same_weights(origin, small("ppo", start_from="model", seed=9))
+    assert same_weights(origin, small("ppo", "CartPole-v1", start_from="model", seed=9))
     with pytest.raises(zoo.UsageError, match="does not fit"):
         small("ppo", "Match", start_from="model")
 
