@@ -74,6 +74,7 @@ def test_what_an_earlier_release_saved_is_not_pushed():
     config, results = (json.loads((model / name).read_text()) for name in ("config.json", "results.json"))
     config |= {"format_version": 2, "env_args": {"api_key": "sk-made-up", "customer": "Acme"}}
     config["source"] = {"name": "merger.zip"}
+    config["settings"]["gamma"] = 0.99  # Format 2 had no "auto".
     (model / "config.json").write_text(json.dumps(config))
     (model / "results.json").write_text(json.dumps(results | {"origin": "merger.zip; then demonstrations: a/merger"}))
     pushed = zoo_cards.push(model, "someone/remote", dry_run=True, env=Remote, env_args=config["env_args"])

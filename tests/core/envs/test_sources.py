@@ -273,9 +273,8 @@ def test_a_mission_is_read():
 
     orders = ["put the key on the box", "put the box on the key"]  # The same words, in another order.
     space = Dict(mission=MissionSpace(lambda order: order, [orders]))
-    through_the_whole_path(
-        type("Ordered", (Cue,), {"observation_space": space, "show": lambda self: {"mission": orders[self.bit]}})
-    )
+    env = type("Ordered", (Cue,), {"observation_space": space, "show": lambda self: {"mission": orders[self.bit]}})
+    through_the_whole_path(env, steps=3000)  # The two share most of their bits, so they take longer to tell apart.
 
 
 def test_minatar_from_the_command_line_with_a_video_that_can_be_watched():
