@@ -39,7 +39,7 @@ class AgentSpec:
     `[kind.images]`, `[kind.pixels]` and `[kind.atari]`."""
     search_space: Mapping[str, Between | tuple[Any, ...]] = field(default_factory=dict)
     """What `zoo tune` may vary: for each setting, a range or some choices."""
-    fallbacks: Path | None = None
+    fallbacks: Path | tuple[Path, ...] = ()
     """TOML with the value of each setting for a saved model that lacks it, so that a new default changes no model."""
     migrations: Mapping[int, Callable[[dict[str, Any]], None]] = field(default_factory=dict)
     """For a format version, a function that changes a config.json or state.json into the next version's."""

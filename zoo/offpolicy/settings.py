@@ -1,9 +1,13 @@
 """Settings of agents that learn from a replay buffer."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from zoo.base.activations import ACTIVATION_NAMES
 from zoo.settings import NUM_ENVS_HELP, OPTIMISER_HELP, OPTIMISER_NAMES, EncodingSettings, Settings, setting, topic
+
+FALLBACKS = Path(__file__).with_name("fallbacks.toml")
+"""Those of `TransitionSettings`."""
 
 
 @topic("replay")

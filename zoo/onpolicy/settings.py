@@ -1,6 +1,7 @@
 """Settings of the actor-critic and its learner."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from zoo.base.activations import ACTIVATION_NAMES
@@ -8,6 +9,7 @@ from zoo.errors import UsageError
 from zoo.registry import Between
 from zoo.settings import OPTIMISER_HELP, OPTIMISER_NAMES, PictureEncodingSettings, Settings, setting, topic
 
+FALLBACKS = Path(__file__).with_name("fallbacks.toml")
 MAX_ROLLOUT_STEPS = 1 << 24
 HEADS = ("gaussian", "state_gaussian", "beta")
 HEAD_HELP = "Distribution of continuous actions. A state_gaussian's deviation depends on the state."

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from zoo.offpolicy.settings import FALLBACKS
 from zoo.registry import AgentSpec, Between
 from zoo_agents.dqn.settings import DQNSettings
 
@@ -21,7 +22,7 @@ SPEC = AgentSpec(
     settings=DQNSettings,
     agent="zoo_agents.dqn.agent:DQN",
     presets=Path(__file__).with_name("presets.toml"),
-    fallbacks=Path(__file__).with_name("fallbacks.toml"),
+    fallbacks=(FALLBACKS, Path(__file__).with_name("fallbacks.toml")),
     continues=("dqn", "qrdqn"),
     run_migrations={2: _rename_optimiser},
     search_space={

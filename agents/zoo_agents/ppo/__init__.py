@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from zoo.onpolicy.settings import SEARCH_SPACE, from_format_2
+from zoo.onpolicy.settings import FALLBACKS, SEARCH_SPACE, from_format_2
 from zoo.registry import AgentSpec
 from zoo_agents.ppo.settings import PPOSettings
 
@@ -15,7 +15,7 @@ SPEC = AgentSpec(
     settings=PPOSettings,
     agent="zoo_agents.ppo.agent:PPO",
     presets=Path(__file__).with_name("presets.toml"),
-    fallbacks=Path(__file__).with_name("fallbacks.toml"),
+    fallbacks=FALLBACKS,
     continues=("ppo", "a2c", "trpo"),
     migrations={2: from_format_2},
     search_space=SEARCH_SPACE,

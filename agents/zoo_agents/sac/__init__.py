@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from zoo.offpolicy.settings import FALLBACKS
 from zoo.registry import AgentSpec, Between
 from zoo_agents.sac.settings import SACSettings
 
@@ -14,7 +15,7 @@ SPEC = AgentSpec(
     settings=SACSettings,
     agent="zoo_agents.sac.agent:SAC",
     presets=Path(__file__).with_name("presets.toml"),
-    fallbacks=Path(__file__).with_name("fallbacks.toml"),
+    fallbacks=(FALLBACKS, Path(__file__).with_name("fallbacks.toml")),
     continues=("sac", "tqc"),
     search_space={
         "learning_rate": Between(2e-4, 5e-3, log=True),

@@ -80,7 +80,7 @@ def migrate(stored: Mapping[str, Any], path: Path) -> dict[str, Any]:
 
 def fallbacks(spec: AgentSpec) -> dict[str, Any]:
     """The values that stand in for settings that a saved model lacks."""
-    files = [FALLBACKS, spec.fallbacks] if spec.fallbacks else [FALLBACKS]
+    files = [FALLBACKS, spec.fallbacks] if isinstance(spec.fallbacks, Path) else [FALLBACKS, *spec.fallbacks]
     return {key: value for file in files for key, value in tomllib.loads(file.read_text("utf-8")).items()}
 
 
