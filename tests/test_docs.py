@@ -74,6 +74,8 @@ def test_the_settings_file_with_topics():
 EXAMPLES = {
     "train_save_load.py": lambda names: names["episode_return"] > 100,
     "custom_encoder.py": lambda names: names["score"] > 0.95,
+    "ppo_variant.py": lambda names: names["kl"]["cautious"] < names["kl"]["plain"] / 2,
+    "sac_variant.py": lambda names: names["torque"]["gentle"] < names["torque"]["plain"] / 2,
     "hooks.py": lambda names: len(names["hidden"]) == 100 and names["active_units"] > 0,
     "probe_with_control.py": lambda names: names["scores"]["gru"] > 0.95 > 0.7 > names["scores"]["none"],
 }

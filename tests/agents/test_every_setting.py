@@ -4,9 +4,11 @@ import dataclasses
 import json
 from functools import cache
 
+import numpy as np
 import pytest
+import torch
 
-from support import AGENTS, same_weights, small
+from support import AGENTS, metrics_of, same_weights, small
 from zoo.registry import agent_spec
 
 CONTINUOUS, EPISODES = {"env_args": {"continuous": True}}, {"collection": "episodes"}
@@ -137,6 +139,88 @@ def test_a_setting_changes_what_is_learned(agent, setting):
         assert any(old.shape != new.shape for old, new in pairs)
     else:
         assert max((old - new).abs().max() for old, new in pairs) > ROUNDING
+
+
+def logged(name):
+    return lambda agent, rows: np.mean([row[name] for row in rows if name in row][-3:])
+
+
+def size_of_matrices(agent, rows):
+    return sum(weight.norm().item() for weight in agent.policy.parameters() if weight.ndim > 1)
+
+
+def size_of_means(agent, rows):
+    observations = torch.randn(50, 2, generator=torch.Generator().manual_seed(0)).numpy()
+    return np.mean([np.abs(agent.inspect(observation).mean) for observation in observations])
+
+
+def value_of_a_start(agent, rows):
+    return float(agent.inspect([1.0, 0.0]).value)
+
+
+RISES, FALLS = 1, -1
+FAST = {"learning_rate": 0.02}
+FAST_DPI = FAST | {"updates_per_step": 0.1}
+DECISIVE = FAST | {"env": "Match", "epochs": 4}
+NO_FLOOR = DECISIVE | {"entropy_floor": 0, "curiosity": 0, "clip": 10, "noise_hold": 1}
+# The agents, a setting, its low and high values, what else must hold, and what then rises or falls.
+EFFECTS = [
+    ("ppo epo", "entropy", (0, 5), NO_FLOOR, logged("entropy"), RISES),
+    ("wm-ppo", "entropy", (0, 5), DECISIVE, logged("entropy"), RISES),
+    (
+        "dpi",
+        "entropy",
+        (0, 5),
+        FAST_DPI | {"actor_learning_rate": 1, "env": "Match", "steps": 800},
+        logged("entropy"),
+        RISES,
+    ),
+    (
+        "epo",
+        "follower_entropy",
+        (0, 100),
+        NO_FLOOR | {"entropy": 0.05, "entropy_schedule": "constant"},
+        logged("entropy"),
+        RISES,
+    ),
+    ("ppo", "clip", (1e-3, 10), FAST | {"epochs": 8}, logged("kl"), RISES),
+    ("ppo wm-ppo", "weight_decay", (0, 1), FAST, size_of_matrices, FALLS),
+    ("ppo", "bounds_loss", (0, 100), CONTINUOUS | {"learning_rate": 0.3}, size_of_means, FALLS),
+    ("ppo", "reward_shift", (1, 10), FAST, value_of_a_start, RISES),
+    (
+        "ppo",
+        "value_weight",
+        (1e-6, 50),
+        DECISIVE | {"shared_trunk": True, "env": "Secret"},
+        logged("value_loss"),
+        FALLS,
+    ),
+    ("sac", "target_entropy", (-5, 0.6), FAST, logged("temperature"), RISES),
+    ("sac", "initial_temperature", (1e-3, 10), FAST, logged("entropy"), RISES),
+    ("wm-ppo", "world_loss", (0, 10), FAST | {"epochs": 4}, logged("world_error"), FALLS),
+    ("dpi", "consistency", (0, 100), FAST_DPI, logged("kl"), FALLS),
+    (
+        "dpi",
+        "compression",
+        (1e-9, 100),
+        {"updates_per_step": 0.1, "minibatch": 64, "learning_rate": 0.01, "steps": 800},
+        logged("club"),
+        FALLS,
+    ),
+    ("dpi", "prediction", (1e-9, 100), FAST_DPI, logged("info_nce"), RISES),
+    ("dpi", "reconstruction", (1e-9, 100), FAST_DPI, logged("reconstruction_error"), FALLS),
+]
+
+
+@pytest.mark.parametrize(
+    ("agent", "setting", "values", "others", "measure", "sign"),
+    [pytest.param(agent, *row, id=f"{agent}-{row[0]}") for agents, *row in EFFECTS for agent in agents.split()],
+)
+def test_a_setting_pushes_the_way_that_it_says(agent, setting, values, others, measure, sign):
+    """A term with the wrong sign also changes the weights."""
+    agents = [small(agent, **SHORT_RUN | others | {setting: value}) for value in values]
+    low, high = (measure(made, metrics_of(made)) for made in agents)
+    assert np.sign(high - low) == sign
 
 
 @pytest.mark.parametrize("agent", AGENTS)

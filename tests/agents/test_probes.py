@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 from torch import nn
 
 import zoo
-from support import ON_POLICY, metrics_of, probe, small, trained
+from support import ON_POLICY, metrics_of, probe, same_weights, small, trained
 from zoo.testing.probes import Match
 
 pytestmark = pytest.mark.parametrize("name", ON_POLICY)
@@ -132,16 +132,32 @@ def test_a_users_encoder_is_trained_and_must_be_supplied_to_load(name):
     assert zoo.load("model", encoder=encoder).act(np.zeros(2)) in (0, 1, 2)
 
 
+BLIND_CRITIC = {"gae_lambda": 0, "critic_learning_rate": 1e-12, "normalise_values": False}
+SHORT_SIGHTED = {"gamma": 0.3, "collection": "episodes", "episodes": 8, "critic": "none"}
+
+
+@pytest.mark.parametrize(("advantage", "handicap"), [("reward_to_go", BLIND_CRITIC), ("episode_return", SHORT_SIGHTED)])
+def test_another_advantage_gives_credit_where_gae_cannot(name, advantage, handicap):
+    settings = handicap | {"curiosity": 0} | ({"master": False} if name == "epo" else {})
+    assert probe(name, "Patience", advantage=advantage, **settings) == 1
+    assert probe(name, "Patience", advantage="gae", **settings) == 0.5
+
+
 @pytest.mark.parametrize(
     "settings",
     [
         {"loss": "a2c", "epochs": 1, "learning_rate": 0.02},
-        {"advantage": "reward_to_go"},
         pytest.param({"weight_decay": 0.1, "critic_hidden": [8]}, marks=pytest.mark.slow),
-        {"advantage": "episode_return", "collection": "episodes", "episodes": 8, "critic": "none"},
         {"precision": "bfloat16", "schedule": "adaptive", "normalise_advantages": "moving"},
     ],
     ids=lambda settings: next(iter(settings.values())),
 )
-def test_variants_learn_too(name, settings):
-    assert probe(name, "Patience", **settings, **({"master": False} if name == "epo" else {})) == 1
+def test_variants_learn_too_and_each_of_their_settings_takes_part(name, settings):
+    def after_a_few_cycles(settings):
+        return trained(name, "Patience", evaluations=0, score_episodes=0, minibatch=32, **settings)
+
+    assert probe(name, "Patience", **settings) == 1
+    variant = after_a_few_cycles(settings)
+    for left_out in settings:
+        others = {key: value for key, value in settings.items() if key != left_out}
+        assert not same_weights(variant, after_a_few_cycles(others)), left_out

@@ -1,15 +1,21 @@
-"""The policy contract fails when a network takes the shortcuts that it exists to catch."""
+"""The contracts fail when an agent takes the shortcuts that they exist to catch."""
+
+from functools import partial
 
 import pytest
+import torch
 from torch.nn import functional
 
 from support import SMALL
 from zoo.agent import Agent
+from zoo.nn.gradients import minimise
 from zoo.nn.layers import MLP
+from zoo.testing.learning_contract import LearningContract
 from zoo.testing.policy_contract import PolicyContract
+from zoo_agents.ppo.agent import PPO
 
 
-class Contract(PolicyContract):
+class Contract(PolicyContract, LearningContract):
     agent = "ppo"
     settings = SMALL["ppo"]
 
@@ -57,6 +63,34 @@ def test_a_faulty_layer_is_caught(monkeypatch, fault, test, message):
     monkeypatch.setattr(MLP, "forward", fault)
     with pytest.raises((AssertionError, RuntimeError), match=message):
         getattr(Contract(), test)()
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "test_a_loss_with_its_sign_flipped_moves_the_weights_the_other_way",
+        "test_a_penalty_on_the_weights_lowers_each_of_them",
+    ],
+)
+def test_a_second_copy_of_the_loss_is_caught(monkeypatch, test):
+    def step_on_the_copy(self, batch, rates):
+        return minimise(partial(PPO.loss, self), batch, self.optimisers, rates)
+
+    monkeypatch.setattr(PPO, "gradient_step", step_on_the_copy)
+    with pytest.raises(AssertionError, match="`loss`"):
+        getattr(Contract(), test)()
+
+
+def test_a_layer_that_only_acting_runs_is_caught(monkeypatch):
+    def skips_it_in_learning(self, features, condition=None):
+        layer = self.layers[0]
+        return (layer[0] if isinstance(layer, torch.nn.Sequential) and torch.is_grad_enabled() else layer)(
+            features
+        ).relu()
+
+    monkeypatch.setattr(MLP, "forward", skips_it_in_learning)
+    with pytest.raises(AssertionError, match="skips a layer"):
+        Contract().test_an_inserted_layer_without_weights_takes_part_in_learning()
 
 
 def test_an_optimiser_left_with_the_old_parameters_is_caught(monkeypatch):
