@@ -11,7 +11,7 @@ class Gentle(SAC):
     def loss(self, batch, metrics):
         actions = self.policy(batch.now, {}).actions  # From -1 to 1.
         metrics["effort"] = actions.square().mean()  # It is logged with the others.
-        return super().loss(batch, metrics) + 10 * metrics["effort"]
+        return super().loss(batch, metrics) + 100 * metrics["effort"]
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name)
 def test_an_example_does_what_it_says(script, capsys):
-    assert EXAMPLES[script.name](runpy.run_path(script, run_name="__main__")), capsys.readouterr().out
+    assert EXAMPLES[script.name](runpy.run_path(str(script), run_name="__main__")), capsys.readouterr().out
 
 
 @pytest.mark.slow

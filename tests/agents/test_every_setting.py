@@ -162,7 +162,7 @@ RISES, FALLS = 1, -1
 FAST = {"learning_rate": 0.02}
 FAST_DPI = FAST | {"updates_per_step": 0.1}
 DECISIVE = FAST | {"env": "Match", "epochs": 4}
-NO_FLOOR = DECISIVE | {"entropy_floor": 0, "curiosity": 0, "clip": 10, "noise_hold": 1}
+NO_FLOOR = DECISIVE | {"entropy_floor": 0, "curiosity": 0, "clip": 10, "optimiser": "adam"}
 # The agents, a setting, its low and high values, what else must hold, and what then rises or falls.
 EFFECTS = [
     ("ppo epo", "entropy", (0, 5), NO_FLOOR, logged("entropy"), RISES),

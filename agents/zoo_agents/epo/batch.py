@@ -84,5 +84,5 @@ def with_borrowed(
 def for_update(batch: GeneBatch, settings: EPOSettings) -> GeneBatch:
     """With each gene's own entropy bonus, and without the fields that every epoch would shuffle for nothing."""
     grade = settings.follower_entropy / max(1, settings.population - 1)
-    spent = {"rewards": None, "actor_features": None, "critic_features": None, "next_critic_features": None}
-    return replace(batch, entropy_weight=batch.entropy_weight * (1 + grade * batch.genes), **spent)
+    batch = replace(batch, rewards=None, actor_features=None, critic_features=None, next_critic_features=None)
+    return replace(batch, entropy_weight=batch.entropy_weight * (1 + grade * batch.genes))
