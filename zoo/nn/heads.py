@@ -55,10 +55,15 @@ def describe_squashed_gaussian(outputs: Tensor) -> Spread:
     return squashed_spread(mean, log_std.clamp(*SQUASHED_LOG_STD_RANGE).exp())
 
 
+def one_hot(indices: Tensor, count: int) -> Tensor:
+    """[..., 1] -> [..., count]. Torch's own reads the indices in order to check them, so it cannot be recorded."""
+    return (indices == torch.arange(count, device=indices.device)).float()
+
+
 def epsilon_greedy(values: Tensor, epsilon: float) -> Spread:
     """The best action, or with the chance `epsilon` any legal one. Illegal actions have the value −inf."""
     legal = values.isfinite()
-    is_best = functional.one_hot(values.argmax(-1), values.shape[-1])
+    is_best = one_hot(values.argmax(-1, keepdim=True), values.shape[-1])
     probabilities = (1 - epsilon) * is_best + epsilon * legal / legal.sum(-1, keepdim=True).clamp(min=1)
     return Spread([probabilities.log()])
 
@@ -339,9 +344,7 @@ class ActionHead(nn.Module):
     def features(self, actions: Tensor) -> Tensor:
         """Actions as a network should read them: one-hot choices, and numbers as clipped. -> [..., feature_size]"""
         pieces = [
-            functional.one_hot(piece[..., 0].long(), part.size)
-            if isinstance(part, _Categorical)
-            else piece.clamp(-1, 1)
+            one_hot(piece, part.size) if isinstance(part, _Categorical) else piece.clamp(-1, 1)
             for part, piece in zip(self.parts, actions.split(self.widths, -1), strict=True)
         ]
         return torch.cat(pieces, -1).to(actions.dtype)
