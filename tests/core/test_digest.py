@@ -38,7 +38,8 @@ def test_plain_values_are_alike_exactly_when_they_are_equal(first, second):
         lambda number: torch.tensor([number], requires_grad=True),
         lambda number: pd.DataFrame({"name": ["a"], "price": [number]}),
         lambda number: Box(0, number, (2,)),
-        lambda number: [0] * 5000 + [number],
+        lambda number: [{"price": 0}] * 5000 + [{"price": number}],
+        lambda number: np.array(["a"] * 5000 + [number], object),
         lambda number: lambda: number,
         lambda number: type("Task", (), {"gravity": number, "__module__": __name__}),
     ],
@@ -69,6 +70,11 @@ def test_code_counts_with_the_globals_that_it_reads_and_without_its_comments():
     assert first.digest() == compiled("PRIZE, OTHER = 1, 9\n\n# Why.\ndef pay():\n    return 2 * PRIZE").digest()
     assert first.digest() != compiled("PRIZE = 1\ndef pay(): return 3 * PRIZE").digest()
     assert first.differences(compiled("PRIZE = 5\ndef pay(): return 2 * PRIZE")) == {f"{__name__}.PRIZE"}
+
+
+def test_a_docstring_and_a_global_that_is_spelled_like_an_attribute_do_not_count():
+    first = compiled("step = 1\ndef pay(env): return env.step + 7")
+    assert first.digest() == compiled("step = 2\ndef pay(env):\n    'Why.'\n    return env.step + 7").digest()
 
 
 def test_a_file_that_code_names_is_found():

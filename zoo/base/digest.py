@@ -4,9 +4,12 @@ Installed code counts by its name alone. Nothing depends on an address, a commen
 so another process that has the same objects gets the same hash.
 """
 
+import dis
 import hashlib
 import inspect
+import io
 import os
+import pickle
 import random
 import site
 import sys
@@ -29,6 +32,7 @@ MAX_DEPTH = 60
 LONG_LIST = 1000
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
+_COLLECTIONS = (list, tuple, dict)
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
@@ -103,9 +107,39 @@ def _name(thing: Any) -> str:
     return f"{getattr(thing, '__module__', '')}.{getattr(thing, '__qualname__', '')}"
 
 
-def _names_in(code: CodeType) -> set[str]:
-    nested = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return {name for name in code.co_names if not name.startswith("__")}.union(*nested)
+class _Code(NamedTuple):
+    instructions: str
+    """A hash, without the constants, and without the docstring that would renumber them."""
+    constants: list[Any]
+    global_names: set[str]
+    other_names: set[str]
+    """Of attributes, and of what it imports."""
+
+
+@cache
+def _disassembled(code: CodeType) -> _Code:
+    instructions = list(dis.get_instructions(code))
+    constants = [one.argval for one in instructions if one.opcode in dis.hasconst]
+    named = [one for one in instructions if one.opcode in dis.hasname and not one.argval.startswith("__")]
+    global_names = {one.argval for one in named if one.opname.endswith(("_GLOBAL", "_NAME"))}
+    other_names = {one.argval for one in named}
+    for nested in (_disassembled(constant) for constant in constants if isinstance(constant, CodeType)):
+        global_names |= nested.global_names
+        other_names |= nested.other_names
+    steps = [(one.opname, None if one.opcode in dis.hasconst else one.argval) for one in instructions]
+    return _Code(_hash(steps), constants, global_names, other_names)
+
+
+def _in_bulk(items: Any) -> int | None:
+    """A checksum of a long collection, which reading item by item would take seconds over. None if it has none."""
+    data = io.BytesIO()
+    pickler = pickle.Pickler(data)
+    pickler.fast = True  # Or the result would depend on which equal items are the same object.
+    try:
+        pickler.dump(items)
+    except Exception:  # An object's own `__reduce__` may raise anything.
+        return None
+    return zlib.crc32(data.getbuffer())
 
 
 class _Reader:
@@ -150,8 +184,14 @@ class _Reader:
             is_open = self._looks_into(value.__globals__.get("__name__"))
             return self._function(value) if is_open else (_name(value), self.read(vars(value).get("__wrapped__")))
         if isinstance(value, CodeType):
-            self.words |= {*value.co_names, *(text for text in value.co_consts if isinstance(text, str))}
-            return value.co_code, value.co_names, self.read(value.co_consts)
+            code = _disassembled(value)
+            self.words |= code.other_names
+            return code.instructions, self._items(code.constants)
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            return value.dtype.str, value.shape, zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+        length = value.size if isinstance(value, np.ndarray) else len(value) if type(value) in _COLLECTIONS else 0
+        if length > LONG_LIST and (bulk := _in_bulk(value)) is not None:
+            return bulk
         if isinstance(value, dict):
             self.words |= {key for key in value if isinstance(key, str)}
             return "dict", sorted((self.read(key), self.read(item)) for key, item in list(value.items()))
@@ -159,13 +199,9 @@ class _Reader:
             return "set", sorted(self._items(value))
         if isinstance(value, list | tuple | deque):
             return self._items(value)
-        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            return value.dtype.str, value.shape, zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
         return self.read(self._plainer(value))
 
     def _items(self, items: Any) -> list[Any]:
-        if len(items) > LONG_LIST and set(map(type, items)) <= set(_SCALARS):
-            return list(map(repr, items))
         self.words |= {item for item in items if isinstance(item, str)}
         return [self.read(item) for item in list(items)]
 
@@ -205,12 +241,13 @@ class _Reader:
         return _name(kind), self.read(kind.__bases__)
 
     def _function(self, function: FunctionType) -> Any:
-        names = _names_in(function.__code__)
+        code = _disassembled(function.__code__)
         scope = function.__globals__
-        self.note(scope["__name__"], scope, names & scope.keys())
-        for module in (scope[name] for name in names & scope.keys()):  # As in `config.GRAVITY`.
+        self.note(scope["__name__"], scope, code.global_names & scope.keys())
+        for name in sorted(code.global_names):  # As in `config.GRAVITY`, also after an import in the function.
+            module = scope.get(name, sys.modules.get(name))
             if isinstance(module, ModuleType) and self._looks_into(module.__name__):
-                self.note(module.__name__, vars(module), names & vars(module).keys())
+                self.note(module.__name__, vars(module), code.other_names & vars(module).keys())
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         closed_over = {name: cell.cell_contents for name, cell in cells if cell != CellType()}
         self.note(_name(function), closed_over, closed_over.keys() - {"__class__"})

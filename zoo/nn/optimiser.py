@@ -19,8 +19,7 @@ EPSILON = 1e-6
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:
-    """The tensors end to end. A single tensor may come back as a view of itself."""
-    return torch._utils._flatten_dense_tensors(tensors)
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])
 
 
 class FlatAdam:
@@ -57,21 +56,23 @@ class FlatAdam:
         self.parameters = list(compress(self._given, is_trained))
         """Those that are not frozen."""
         self._decayed = [parameter for parameter in self.parameters if self.weight_decay and parameter.ndim > 1]
-        self.steps = 0
+        self._steps = self._given[0].new_zeros((), dtype=torch.int64)
+        """A tensor, so that an accelerated step counts too."""
         self.first = self._given[0].new_zeros(sum(parameter.numel() for parameter in self.parameters))
         """The moving average of the gradient."""
         self.second = torch.zeros_like(self.first)
         """The moving average of its square."""
-        self._denominator = torch.zeros_like(self.first)
-        self._first_parts = self.split(self.first)
-        self._denominator_parts = self.split(self._denominator)
+
+    @property
+    def steps(self) -> int:
+        return int(self._steps)
 
     def split(self, vector: Tensor) -> list[Tensor]:
         """Views of a flat vector, shaped like the parameters."""
         pieces = vector.split([parameter.numel() for parameter in self.parameters])
         return [piece.view(parameter.shape) for piece, parameter in zip(pieces, self.parameters, strict=True)]
 
-    def minimise(self, loss: Tensor, rate: float) -> Tensor:
+    def minimise(self, loss: Tensor, rate: float | Tensor) -> Tensor:
         """Take one gradient step on `loss` at the learning rate `rate`. Returns the norm before clipping."""
         return self.descend(self.gradients(loss), rate)
 
@@ -85,9 +86,9 @@ class FlatAdam:
         return torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)
 
     @torch.no_grad()
-    def descend(self, gradients: Sequence[Tensor], rate: float) -> Tensor:
+    def descend(self, gradients: Sequence[Tensor], rate: float | Tensor) -> Tensor:
         """The same step, given a gradient for each parameter."""
-        self.steps += 1
+        self._steps.add_(1)
         if not self.parameters:
             return self.first.new_zeros(())
         gradient = self.team.mean(flatten(gradients))
@@ -95,22 +96,19 @@ class FlatAdam:
         if self.max_norm:
             gradient = gradient / (norm / self.max_norm).clamp_(min=1)
         if self._decayed:
-            torch._foreach_mul_(self._decayed, 1 - rate * self.weight_decay)
-        self._step(gradient, rate)
+            kept = torch.as_tensor(1 - rate * self.weight_decay, device=gradient.device)
+            torch._foreach_mul_(self._decayed, kept)
+        torch._foreach_sub_(self.parameters, self.split(self._change(gradient, rate)))
         return norm
 
-    def _step(self, gradient: Tensor, rate: float) -> None:
-        step_size = self._update_moments(gradient, rate)
-        torch._foreach_addcdiv_(self.parameters, self._first_parts, self._denominator_parts, -step_size)
-
-    def _update_moments(self, gradient: Tensor, rate: float) -> float:
-        """Gives what `first / _denominator` is to be multiplied by."""
-        first_correction = 1 - self.betas[0] ** self.steps
-        second_correction = (1 - self.betas[1] ** self.steps) ** 0.5
+    def _change(self, gradient: Tensor, rate: float | Tensor) -> Tensor:
+        """What to subtract from the weights."""
+        first_correction = 1 - self.betas[0] ** self._steps
+        second_correction = (1 - self.betas[1] ** self._steps).sqrt()
         self.first.lerp_(gradient, 1 - self.betas[0])
         self.second.lerp_(gradient.square(), 1 - self.betas[1])
-        torch.sqrt(self.second, out=self._denominator).add_(EPSILON * second_correction)
-        return rate * second_correction / first_correction
+        step_size = rate * second_correction / first_correction
+        return self.first / (self.second.sqrt() + EPSILON * second_correction) * step_size
 
     def forget(self, parameter: nn.Parameter, rows: list[int]) -> None:
         """Clear the moments of some rows of a parameter, after those rows have been replaced."""
@@ -139,7 +137,7 @@ class FlatAdam:
             return
         for name, tensor in self._tensors().items():
             tensor.copy_(stored[name])
-        self.steps = int(state["steps"])
+        self._steps.fill_(int(state["steps"]))
 
 
 def _shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:

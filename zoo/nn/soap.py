@@ -7,6 +7,7 @@ network, finding those directions costs less than the gradient itself.
 import torch
 from torch import Tensor, nn
 
+from zoo.accelerator import plain
 from zoo.nn.optimiser import FlatAdam
 
 COVARIANCE_DECAY = 0.98
@@ -87,28 +88,29 @@ class FlatSoap(FlatAdam):
         super()._start(is_trained)
         self._work = torch.zeros_like(self.first)
         """Holds a step's gradient, and then its change to the weights."""
-        self._work_parts = self.split(self._work)
         self._matrices = self._matrices_of(self._work)
         self.rotations = [Rotation(matrix) for matrix in self._matrices]
 
     def _matrices_of(self, vector: Tensor) -> list[Tensor]:
         return [_as_matrices(part) for part in self.split(vector) if part.ndim > 1]
 
-    def _step(self, gradient: Tensor, rate: float) -> None:
+    def _change(self, gradient: Tensor, rate: float | Tensor) -> Tensor:
         self._work.copy_(gradient)
+        self._update_bases()
+        for rotation, matrix in zip(self.rotations, self._matrices, strict=True):
+            matrix.copy_(rotation.into_basis(matrix))
+        self._work.copy_(super()._change(self._work, rate))
+        for rotation, matrix in zip(self.rotations, self._matrices, strict=True):
+            matrix.copy_(rotation.out_of_basis(matrix))
+        # Another processor would find other bases, and its copy of the weights would drift away.
+        return self.team.mean(self._work)
+
+    @plain
+    def _update_bases(self) -> None:
         if self._is_due(OBSERVE_EVERY):
             self._observe()
         if self._is_due(REFRESH_EVERY):
             self._refresh()
-        for rotation, matrix in zip(self.rotations, self._matrices, strict=True):
-            matrix.copy_(rotation.into_basis(matrix))
-        step_size = self._update_moments(self._work, rate)
-        torch.div(self.first, self._denominator, out=self._work)
-        for rotation, matrix in zip(self.rotations, self._matrices, strict=True):
-            matrix.copy_(rotation.out_of_basis(matrix))
-        # Another processor would find other bases, and its copy of the weights would drift away.
-        self._work.copy_(self.team.mean(self._work))
-        torch._foreach_add_(self.parameters, self._work_parts, alpha=-step_size)
 
     def _is_due(self, interval: int) -> bool:
         """Also at steps 1, 2, 4 and so on. Without bases a step is Adam's, for which the rate is too high."""

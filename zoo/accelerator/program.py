@@ -1,0 +1,229 @@
+"""From a recording to a program: segments for ONNX Runtime, with whatever must run in torch between them."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zoo.accelerator import onnx_format, rules
+from zoo.accelerator.graph import Graph, Value
+from zoo.accelerator.memory import Block, is_dense, memory_order
+from zoo.accelerator.recording import Call, Recording, Unsupported, View, items_of, mapped
+from zoo.accelerator.runtime import Segment
+
+_DTYPES = {getattr(torch, name): np.dtype(name) for name in onnx_format.TYPE_CODES}
+_SHAPED_LIKE = {"empty_like", "zeros_like", "ones_like", "full_like", "new_empty", "new_zeros", "new_ones", "new_full"}
+_DRAWS = {"rand", "randn", "randint", "randperm", "rand_like", "randn_like", "normal_", "uniform_", "exponential_"}
+"""They read no tensor's contents, so they can be made before a segment runs, and in the same order."""
+
+Step = Callable[[], object]
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    """All of its block of memory."""
+    return tensor.detach().as_strided([tensor.untyped_storage().nbytes() // tensor.element_size()], [1], 0)
+
+
+def _empty(view: View) -> Tensor:
+    return torch.empty_strided(view.shape, view.strides, dtype=view.dtype)
+
+
+def _run_into(results: list[Tensor], operation: Any, args: Any, kwargs: Any) -> None:
+    with torch.no_grad():
+        given = items_of(Tensor, operation(*args, **kwargs))
+    for result, tensor in zip(results, given, strict=True):
+        if result is not tensor:
+            result.copy_(tensor)
+
+
+def _copy_all(pairs: list[tuple[np.ndarray, np.ndarray]]) -> None:
+    for target, source in pairs:
+        target[:] = source
+
+
+class _PlainMethod(partial[None]):
+    pass
+
+
+class Program:
+    """Calling it does what the recorded call did, to the same weights."""
+
+    def __init__(self, recording: Recording, results: list[View]) -> None:
+        self.state = {storage: _flat(recording.storages[storage]) for storage in recording.state}
+        self.written: set[int] = set()
+        """The blocks of the state that it changes."""
+        self.changed: set[int] = set()
+        """Those, and any that it hands to torch."""
+        self.in_torch: set[str] = set()
+        """The operations that have no rule."""
+        translation = _Translation(recording, self)
+        for call in recording.calls:
+            translation.add(call)
+        self.results = [translation.export(view) for view in results]
+        self.steps = translation.finish()
+        self.parts: list[list[Step]] = [[]]
+        """The steps between the `plain` methods."""
+        for step in self.steps:
+            if isinstance(step, _PlainMethod):
+                self.parts.append([])
+            else:
+                self.parts[-1].append(step)
+
+    def __call__(self) -> None:
+        for step in self.steps:
+            step()
+
+
+class _Translation:
+    def __init__(self, recording: Recording, program: Program) -> None:
+        if any(tensor.dtype not in _DTYPES for tensor in recording.storages):
+            raise Unsupported("it uses a type of number that has no rules, such as bfloat16")
+        self.recording = recording
+        self.program = program
+        self.graph = Graph()
+        self.state = {storage: flat.numpy() for storage, flat in program.state.items()}
+        self.blocks = {storage: Block(self.graph, array) for storage, array in self.state.items()}
+        for storage, tensor in recording.constants.items():
+            self.blocks[storage] = Block(self.graph, self.graph.constant(_flat(tensor).numpy()))
+        self.before: list[list[Step]] = [[]]
+        """For each segment, what runs in torch before it."""
+        self.after: list[list[tuple[np.ndarray, np.ndarray]]] = []
+        """And the copies that bring the state up to date after it."""
+
+    def read(self, view: View, is_whole: bool = True) -> Value:
+        if not math.prod(view.shape):
+            return self.graph.constant(np.zeros(view.shape, _DTYPES[view.dtype]))
+        value = self.blocks[view.storage].read(view)
+        return value.expand(view.shape) if is_whole else value
+
+    def write(self, view: View, value: Value) -> None:
+        if not math.prod(view.shape):
+            return
+        if view.storage not in self.blocks:
+            size = len(_flat(self.recording.storages[view.storage]))
+            self.blocks[view.storage] = Block(self.graph, np.zeros(size, _DTYPES[view.dtype]))
+        self.blocks[view.storage].write(view, value.cast(_DTYPES[view.dtype]).expand(view.shape))
+
+    def export(self, view: View) -> np.ndarray:
+        return self.graph.export(self.read(view))
+
+    def add(self, call: Call) -> None:
+        if call.results is None:
+            self._end_segment()
+            self.before[-1].append(_PlainMethod(call.operation, *call.args))
+            return
+        name = call.operation.overloadpacket.__name__
+        if name in _DRAWS and not (call.kwargs or {}).get("generator"):
+            self._add_draw(call)
+        elif name in _SHAPED_LIKE or not items_of(View, [call.args, call.kwargs]):
+            self._add_constant(name, call)
+        else:
+            try:
+                self._add_by_rule(name, call)
+            except NotImplementedError:
+                self.program.in_torch.add(name)
+                self._add_in_torch(call)
+
+    def _add_constant(self, name: str, call: Call) -> None:
+        if torch.Tag.nondeterministic_seeded in call.operation.tags:
+            raise Unsupported(f"it draws from a generator of its own ({name})")
+        args, kwargs = mapped(_empty, View, [call.args, call.kwargs])
+        tensor = call.operation(*args, **kwargs)
+        array = (tensor.zero_() if "empty" in name else tensor).numpy()
+        is_uniform = array.size and (array == array.flat[0]).all()
+        self.write(call.results, self.graph.constant(np.array(array.flat[0] if is_uniform else array, order="C")))
+
+    def _add_draw(self, call: Call) -> None:
+        args, kwargs = mapped(_empty, View, [call.args, call.kwargs])
+        drawn = args[0] if call.operation._schema.is_mutable else _empty(call.results)
+        self.before[-1].append(partial(_run_into, [drawn], call.operation, args, kwargs))
+        self._take_from_torch(call.results, drawn)
+
+    def _take_from_torch(self, view: View, tensor: Tensor) -> None:
+        if tensor.numel():
+            self.write(view, Block(self.graph, _flat(tensor).numpy()).read(view._replace(offset=0)))
+
+    def _add_by_rule(self, name: str, call: Call) -> None:
+        kwargs = dict(call.kwargs or {})
+        kwargs.pop("out", None)
+        if name.startswith("_foreach_"):
+            if not name.endswith("_"):
+                raise NotImplementedError
+            for index, target in enumerate(call.args[0]):
+                args = [arg[index] if isinstance(arg, list) else arg for arg in call.args]
+                self.write(target, self._by_rule(name.removeprefix("_foreach_"), args, kwargs, target))
+            return
+        views = call.results if isinstance(call.results, list) else [call.results]
+        values = self._by_rule(name, call.args, kwargs, next(view for view in views if view))
+        for view, value in zip(views, values if isinstance(values, tuple) else [values], strict=True):
+            if view:
+                self.write(view, value)
+
+    def _by_rule(self, name: str, args: Any, kwargs: Any, result: View) -> Any:
+        name = name.removesuffix("_")
+
+        def operand(view: View) -> Value:
+            value = self.read(view, is_whole=name in rules.OTHERS)
+            return value.cast(_DTYPES[result.dtype]) if name in rules.ELEMENTWISE else value
+
+        rule = rules.ELEMENTWISE.get(name) or rules.CONDITIONS.get(name) or rules.OTHERS.get(name)
+        if rule is None:
+            raise NotImplementedError
+        args, kwargs = mapped(operand, View, [args, kwargs])
+        try:
+            return rule(*args, **kwargs)
+        except TypeError as error:  # Another form of the same operation, with other arguments.
+            raise NotImplementedError from error
+
+    def _add_in_torch(self, call: Call) -> None:
+        """It gets the state itself, since some operations change that without saying so, and copies of all else."""
+        views = items_of(View, [call.args, call.kwargs])
+        is_mutable = call.operation._schema.is_mutable
+        if is_mutable and not isinstance(call.results, View):
+            raise Unsupported(f"it changes tensors in a way that has no rule ({call.operation.__name__})")
+        tensors = {view: self._for_torch(view) for view in views}
+        self.program.changed |= {view.storage for view in views} & self.state.keys()
+        self._end_segment()
+        args, kwargs = mapped(tensors.get, View, [call.args, call.kwargs])
+        results = items_of(View, call.results)
+        buffers = [tensors[call.results]] if is_mutable else [_empty(view) for view in results]
+        self.before[-1].append(partial(_run_into, buffers, call.operation, args, kwargs))
+        for view, buffer in zip(results, buffers, strict=True):
+            if view.storage not in self.state:
+                self._take_from_torch(view._replace(strides=buffer.stride()) if not is_dense(view) else view, buffer)
+
+    def _for_torch(self, view: View) -> Tensor:
+        if view.storage in self.state:
+            return self.program.state[view.storage].as_strided(view.shape, view.strides, view.offset)
+        if not math.prod(view.shape):
+            return _empty(view)
+        if not is_dense(view):
+            return torch.from_numpy(self.export(view))
+        ordered = self.graph.export(self.read(view).permute(memory_order(view)))
+        return torch.from_numpy(ordered).as_strided(view.shape, view.strides)
+
+    def _end_segment(self) -> None:
+        copies = []
+        for storage, array in self.state.items():
+            for start, value in self.blocks[storage].changes():
+                copies.append((array[start : start + value.size], self.graph.export(value)))
+                self.program.written.add(storage)
+            self.blocks[storage] = Block(self.graph, array)
+        self.after.append(copies)
+        self.before.append([])
+        self.graph.segment += 1
+
+    def finish(self) -> list[Step]:
+        self._end_segment()
+        self.program.changed |= self.program.written
+        segments: list[Segment | None] = self.graph.segments(torch.get_num_threads())
+        steps: list[Step] = []
+        for before, segment, copies in zip(self.before, segments, self.after, strict=False):
+            steps += before
+            steps += [segment] if segment else []
+            steps += [partial(_copy_all, copies)] if copies else []
+        return steps

@@ -1,0 +1,67 @@
+"""Running a graph in ONNX Runtime, on arrays that stay in place. Nothing here imports torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+
+@lru_cache(maxsize=32)
+def _session(model: bytes, threads: int) -> Any:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Or its threads would hold the cores.
+    # Finding a faster layout for each convolution pays only if the weights are constants, and ours are inputs.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+@dataclass(eq=False)
+class Segment:
+    """A part of a step that ONNX Runtime runs in one call. A pickled one has copies of the arrays."""
+
+    model: bytes
+    inputs: Arrays
+    outputs: Arrays
+    threads: int = 1
+
+    @cached_property
+    def bound(self) -> tuple[Any, Any]:
+        session = _session(self.model, self.threads)
+        binding = session.io_binding()
+        for bind, arrays in ((binding.bind_input, self.inputs), (binding.bind_output, self.outputs)):
+            for name, array in arrays.items():
+                bind(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+        return session, binding
+
+    def __call__(self) -> None:
+        session, binding = self.bound
+        session.run_with_iobinding(binding)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "bound"}
+
+
+@dataclass(eq=False)
+class Snapshot:
+    """A function from named arrays to named arrays. Once pickled, it keeps the weights as they were."""
+
+    segment: Segment
+    arguments: Arrays
+    """The flat arrays among the segment's inputs that take the function's."""
+    results: Arrays
+
+    def __call__(self, arguments: Mapping[str, np.ndarray]) -> Arrays:
+        """The next call overwrites the results."""
+        for name, array in self.arguments.items():
+            array[:] = arguments[name].ravel()
+        self.segment()
+        return self.results
