@@ -24,6 +24,7 @@ validation:
 nav:
   - Home: README.md
   - Manual:
+      - docs/tutorial.md
       - docs/installing.md
       - docs/training.md
       - docs/environments.md
