@@ -68,9 +68,9 @@ def test_a_saved_job_holds_no_secret_and_takes_only_the_same_arguments(job):
 
 
 def test_the_starting_model_is_kept_when_the_original_goes(job):
-    original = trained("ppo")
+    original = trained("ppo", "CartPole-v1")  # On a user's task, the statistics of returns would start afresh.
     original.save("original")
-    pinned, _ = replace(job, env=toy("Wander"), env_args={}, start_from=locate("original")).pinned()
+    pinned, _ = replace(job, env="CartPole-v1", env_args={}, start_from=locate("original")).pinned()
     kept = pinned.with_own_start(Path("start"))
     shutil.rmtree("original")
     assert same_weights(kept.make_agent(), original)

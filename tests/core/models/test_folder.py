@@ -36,7 +36,8 @@ def edit(folder, name="config.json", **changes):
     "changes",
     [
         {"env": "trap:Trap-v0"}, {"env": "pettingzoo:trap"}, {"wrappers": ["trap:spring"]}, {"wrappers": ["os:system"]},
-        {"agent": "trap:Agent"}, {"env_args": {"xml_file": "/etc/passwd"}},
+        {"agent": "trap:Agent", "agent_code": {"extends": None, "is_needed": True}},
+        {"env_args": {"xml_file": "/etc/passwd"}},
     ],
     ids=str,
 )  # fmt: skip
