@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.stats import bootstrap
 
 import zoo
 from harness import WORK, median_and_worst, preset_run, publish, steps_per_second, table, train, unaided
@@ -19,7 +20,7 @@ from zoo.envs.backends.choose import open_batch
 from zoo.policy import JOB
 from zoo.registry import agent_spec
 from zoo.settings import typed
-from zoo.study.compare import bootstrap_interval, interquartile_mean
+from zoo.study.intervals import interquartile_mean
 
 PAGE, HERE, LANDER = "agents/zoo_agents/epo/README.md", WORK / "population", "LunarLander-v3"
 SEEDS, TUNING_SEED = range(1, 6), 1000
@@ -70,7 +71,8 @@ def on_lander(seed: int, settings: dict[str, Any], *flags: object) -> dict[str, 
 
 def summary(runs: list[dict[str, Any]], chosen: dict[str, Any]) -> str:
     scores = [one["mean_reward"] for one in runs]
-    low, high = map(number, bootstrap_interval(scores) or ())
+    resampled = bootstrap([scores], interquartile_mean, vectorized=False, method="percentile", random_state=0)
+    low, high = map(number, resampled.confidence_interval)
     middle = number(float(interquartile_mean(np.array(scores))))
     return f"**{middle}** [{low}, {high}], worst {number(min(scores))}" + f"<br>`{named(chosen)}`" * bool(chosen)
 

@@ -18,7 +18,7 @@ def collect(
     out: Annotated[str, Option(metavar="DATASET", help=_OUT_HELP)],
     episodes: Episodes = 10,
     seed: o.EpisodeSeed = None,
-    stochastic: o.Stochastic = None,
+    deterministic: o.Deterministic = None,
     gene: o.Gene = None,
     device: o.Device = "auto",
     pretrained: o.Pretrained = False,
@@ -33,10 +33,10 @@ def collect(
 
     report = Report(as_json)
     new_folder(out)  # Refuses a name in use before anything is played.
-    agent = o.loaded(o.find(model, pretrained), device, imports, env_args, env, wrappers)
+    agent = o.loaded(o.find(model, pretrained), device, env, o.supplied(imports, env_args, wrappers))
     from zoo.evaluation.rollouts import rollouts
 
-    played = rollouts(agent, episodes, seed=seed, deterministic=o.deterministic(stochastic), member=gene)
+    played = rollouts(agent, episodes, seed=seed, deterministic=deterministic, member=gene)
     folder = save_dataset(played, out, algorithm=agent.name)
     returns = [episode.episode_return for episode in played]
     steps = sum(map(len, played))

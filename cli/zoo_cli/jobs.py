@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from zoo.base.files import checksum
 from zoo.errors import UsageError
 from zoo.locate import Located
+from zoo.models.commands import repeated
 from zoo.models.folder import ModelFolder
 from zoo.models.variant import ENTRY
 from zoo.variants import saved_agent
@@ -39,8 +40,7 @@ class Session:
         return reporters(agent, self.track, o.count(self.video_every, "--video-every") if self.video_every else None)
 
     def reporting_flags(self) -> list[str]:
-        tracks = [word for name in self.track or () for word in ("--track", name)]
-        return tracks + (["--video-every", self.video_every] if self.video_every else [])
+        return repeated("--track", self.track) + (["--video-every", self.video_every] if self.video_every else [])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -50,15 +50,11 @@ OtherEnv = Annotated[
 EpisodeSeed = Annotated[
     int | None, Option("--seed", help="The first episode's seed; by default 0, or past those that the model cloned.")
 ]
-Stochastic = Annotated[
+Deterministic = Annotated[
     bool | None,
-    Option("--stochastic/--greedy", help="Sample actions, or take the likeliest. By default, as the model does."),
+    Option("--greedy/--stochastic", help="Take the likeliest actions, or sample. By default, as the model does."),
 ]
 Gene = Annotated[int | None, Option(metavar="N", help="Act with this gene of a population instead of the best.")]
-
-
-def deterministic(stochastic: bool | None) -> bool | None:
-    return None if stochastic is None else not stochastic
 
 
 def count(text: str, flag: str, most: int | None = None) -> int:
@@ -116,16 +112,13 @@ def find(words: list[str], pretrained: bool = False) -> Located:
     return found
 
 
-def loaded(
-    found: Located,
-    device: str,
-    imports: list[str] | None,
-    env_args: list[str] | None,
-    env: str | None = None,
-    wrappers: list[str] | None = None,
-) -> Any:
-    """The model's wrappers stay, also around another `env`, unless `wrappers` replaces them."""
+def supplied(imports: list[str] | None, env_args: list[str] | None, wrappers: list[str] | None) -> dict[str, Any]:
+    """What a saved model or run needs from the user, as `zoo.load` takes it."""
+    return {"imports": imports or (), "env_args": env_arguments(env_args), "wrappers": wrappers or None}
+
+
+def loaded(found: Located, device: str, env: str | None, own: dict[str, Any]) -> Any:
+    """The model's wrappers stay, also around another `env`, unless the user's `own` replace them."""
     from zoo.api import load
 
-    environment: dict[str, Any] = {"env": env, "env_args": env_arguments(env_args), "wrappers": wrappers or None}
-    return load(found, device=device, imports=imports or (), keep_wrappers=True, **environment)
+    return load(found, device=device, env=env, keep_wrappers=True, **own)

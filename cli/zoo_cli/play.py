@@ -44,7 +44,7 @@ def evaluate(
     model: o.Model,
     episodes: Episodes = 100,
     seed: o.EpisodeSeed = None,
-    stochastic: o.Stochastic = None,
+    deterministic: o.Deterministic = None,
     gene: o.Gene = None,
     population: Annotated[bool, Option("--population", help="Rank every gene, on the same seeds.")] = False,
     device: o.Device = "auto",
@@ -58,13 +58,13 @@ def evaluate(
     """Score a model on Gymnasium's own environment."""
     _one_or_all(gene, population)
     report = Report(as_json)
-    agent = o.loaded(o.find(model, pretrained), device, imports, env_args, env, wrappers)
+    agent = o.loaded(o.find(model, pretrained), device, env, o.supplied(imports, env_args, wrappers))
     if population:
-        _rank_genes(agent, report, episodes, seed, o.deterministic(stochastic))
+        _rank_genes(agent, report, episodes, seed, deterministic)
         return
     from zoo.api import evaluate as play
 
-    result = play(agent, episodes, seed=seed, deterministic=o.deterministic(stochastic), gene=gene)
+    result = play(agent, episodes, seed=seed, deterministic=deterministic, gene=gene)
     report.json(result.to_json())
     report.line(f"Score: {score(result.mean_reward, result.std_reward)} over {episodes} episodes.", "bold")
     for note in score_notes(result.to_json(), result.sampled):
@@ -89,7 +89,7 @@ def enjoy(
     model: o.OptionalModel = None,
     episodes: Episodes = 3,
     seed: o.EpisodeSeed = None,
-    stochastic: o.Stochastic = None,
+    deterministic: o.Deterministic = None,
     gene: o.Gene = None,
     device: o.Device = "auto",
     pretrained: o.Pretrained = False,
@@ -102,20 +102,19 @@ def enjoy(
     """Watch a model in a window, or record it if there is no display. Bare, it shows EPO landing the lander."""
     report = Report(as_json)
     found = o.find(model or SHOWCASE, pretrained or not model)
-    agent = o.loaded(found, device, imports, env_args, env, wrappers)
-    how: dict[str, Any] = {"seed": seed, "deterministic": o.deterministic(stochastic), "gene": gene}
+    agent = o.loaded(found, device, env, o.supplied(imports, env_args, wrappers))
     if not has_display():
         say("There is no display, so this is recorded instead.")
         stem = run_prefix(agent.name, agent.setup.environment["env"])
         names = (Path(f"{stem}{f'-{count}' if count > 1 else ''}.mp4") for count in itertools.count(1))
-        _record(agent, next(name for name in names if not name.exists()), report, episodes, **how)
+        out = next(name for name in names if not name.exists())
+        _record(agent, out, report, episodes, seed=seed, deterministic=deterministic, gene=gene)
         return
     from zoo.evaluation.video import watch
 
     returns = []
     seed = agent.score_seed if seed is None else seed
-    greedy = agent.is_greedy(how["deterministic"])
-    for value in watch(agent, episodes, seed=seed, deterministic=greedy, member=gene):
+    for value in watch(agent, episodes, seed=seed, deterministic=agent.is_greedy(deterministic), member=gene):
         returns.append(value)
         report.line(f"Episode {len(returns)}: return {number(value)}")
     report.json({"video": None, "returns": returns})
@@ -126,7 +125,7 @@ def record(
     out: Annotated[Path, Option(metavar="FILE", help="An .mp4 or .gif.")],
     episodes: Episodes = 1,
     seed: o.EpisodeSeed = None,
-    stochastic: o.Stochastic = None,
+    deterministic: o.Deterministic = None,
     gene: o.Gene = None,
     population: Annotated[bool, Option("--population", help="Show up to 16 genes side by side.")] = False,
     dream: Annotated[bool, Option("--dream", help="Show frames as seen, reconstructed and imagined.")] = False,
@@ -142,12 +141,6 @@ def record(
     """Record a model to a video."""
     _one_or_all(gene, population)
     report = Report(as_json)
-    agent = o.loaded(o.find(model, pretrained), device, imports, env_args, env, wrappers)
-    how = {
-        "seed": seed,
-        "deterministic": o.deterministic(stochastic),
-        "gene": gene,
-        "population": population,
-        "dream": dream,
-    }
-    _record(agent, out, report, episodes, overlay=overlay, **how)
+    agent = o.loaded(o.find(model, pretrained), device, env, o.supplied(imports, env_args, wrappers))
+    views = {"population": population, "dream": dream, "overlay": overlay}
+    _record(agent, out, report, episodes, seed=seed, deterministic=deterministic, gene=gene, **views)

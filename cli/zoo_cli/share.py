@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -34,9 +34,8 @@ def push(
     from zoo_cards import push as publish
 
     report, found = Report(as_json), o.find(model, pretrained)
-    own: dict[str, Any] = {"env": env, "env_args": o.env_arguments(env_args), "wrappers": wrappers or None}
-    own |= {"imports": imports or (), "keep_wrappers": True}
-    pushed = publish(found, repo, private=private, dry_run=dry_run, force=force, **own)
+    own = o.supplied(imports, env_args, wrappers)
+    pushed = publish(found, repo, private=private, dry_run=dry_run, force=force, env=env, keep_wrappers=True, **own)
     for note in pushed.notes:
         say(note, "yellow")
     report.json(pushed._asdict())
@@ -109,7 +108,7 @@ def import_model(
     report, found = Report(as_json), o.find([source])
     if not isinstance(found.folder, Foreign):
         raise UsageError(f"{source} is a policy-zoo model already, so it needs no import.")
-    agent = o.loaded(found, "cpu", imports, env_args, env, wrappers)
+    agent = o.loaded(found, "cpu", env, o.supplied(imports, env_args, wrappers))
     environment = agent.setup.environment
     if environment["env"] is None:
         raise UsageError(f"Nothing in {source} names its environment. Add --env, as in --env LunarLander-v3.")
@@ -127,16 +126,15 @@ def export(
     pretrained: o.Pretrained = False,
     imports: o.Imports = None,
     env: Annotated[str | None, Option("--env", metavar="ENV", help="For an import: whose spaces to take.")] = None,
-    stochastic: o.Stochastic = None,
+    deterministic: o.Deterministic = None,
     as_json: o.Json = False,
 ) -> None:
     """Write the policy as ONNX, normalisers included, and check it against onnxruntime."""
     from zoo.models.export import export as write
 
     report = Report(as_json)
-    exported = write(
-        o.loaded(o.find(model, pretrained), "cpu", imports, None, env), out, deterministic=o.deterministic(stochastic)
-    )
+    agent = o.loaded(o.find(model, pretrained), "cpu", env, {"imports": imports or ()})
+    exported = write(agent, out, deterministic=deterministic)
     report.json(exported._asdict())
     report.line(f"Saved {out}, which maps {', '.join(exported.inputs)} to {', '.join(exported.outputs)}.")
     if exported.sampled:

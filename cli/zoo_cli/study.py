@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from zoo.base.parsing import SETTINGS_SUFFIXES
 from zoo.errors import UsageError
-from zoo.models.commands import command
+from zoo.models.commands import command, repeated
 from zoo.settings import typed
 from zoo.training.run_folder import claim_new, run_prefix
 from zoo.variants import find_agent
@@ -151,9 +151,5 @@ def tune(
         result = best._asdict()
     report.json({"config": out, **result})
     report.line(f"Best: {result['value']:,.2f}, with the settings in {out}.", "bold")
-    flags = []
-    for env_arg in env_args or ():
-        flags += ["--env-arg", env_arg]
-    for wrapper in wrappers or ():
-        flags += ["--wrapper", wrapper]
+    flags = [*repeated("--env-arg", env_args), *repeated("--wrapper", wrappers)]
     report.line(f"Next: {command('train', agent, env, *flags, '--config', out, '--seeds', '1-5')}")

@@ -145,12 +145,7 @@ def resume(
     _steps_or_minutes(steps, minutes)
     run = run.expanduser()
     session = Session(minutes, stop_at, processes, track, video_every)
-    own = {
-        "imports": imports or (),
-        "env_args": o.env_arguments(env_args),
-        "wrappers": wrappers or None,
-        "device": device,
-    }
+    own = o.supplied(imports, env_args, wrappers) | {"device": device}
     if (run / PLAN).exists() and not (run / run_folder.STATE).exists():
         if any(change is not None for change in (steps, minutes, stop_at, env, processes)):
             raise UsageError("Seeds continue as they began. To change one, resume its own folder, such as seed-1.")

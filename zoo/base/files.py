@@ -7,11 +7,12 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from zoo.base.text import size_in_bytes
+from zoo.base.untrusted import as_damage, read_file, refuse_lfs_pointer
 from zoo.errors import UsageError, ZooError, quoted
 
 MAX_JSON_BYTES = 4 << 20
@@ -20,7 +21,6 @@ CHECKSUM = "weights_sha256"
 READER_SECONDS = 5.0
 _HELD_OPEN = (5, 32)
 """Windows' codes for a denied access and a sharing violation."""
-_LFS_POINTER = b"version https://git-lfs"
 Writer = Callable[[Path], object]
 """Writes a file at the path that it is given."""
 
@@ -106,16 +106,6 @@ def write_json(path: Path, value: Mapping[str, Any]) -> None:
     write_bytes(path, json_bytes(path, value))
 
 
-def refuse_lfs_pointer(path: Path) -> None:
-    """A clone made without Git LFS has a few lines of text in place of each large file."""
-    with suppress(OSError), open(path, "rb") as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise UsageError(
-                f"{path} is only a Git LFS pointer, not the file itself. Run `git lfs install` and `git lfs pull` in "
-                "its repository, or give the model's Hub id."
-            )
-
-
 def _depth(value: Any) -> int:
     """How deeply lists and dicts are nested. It goes level by level, so no input can exhaust the stack."""
     depth = 0
@@ -130,19 +120,8 @@ def _depth(value: Any) -> int:
 
 def read_json(path: Path) -> dict[str, Any]:
     """A JSON object of bounded size and depth."""
-    try:
-        if not path.is_file():
-            raise UsageError(f"{path} is missing.")
-        if path.stat().st_size > MAX_JSON_BYTES:
-            raise UsageError(f"{path} is larger than the limit of {MAX_JSON_BYTES >> 20} MiB.")
-        refuse_lfs_pointer(path)
-        value = json.loads(path.read_text("utf-8-sig"))
-    except UsageError:
-        raise
-    except (OSError, ValueError, RecursionError) as error:
-        raise UsageError(
-            f"{path} is damaged or unreadable ({type(error).__name__}). Fetch or save it again."
-        ) from error
+    with as_damage(path, "JSON"):
+        value = json.loads(read_file(path, MAX_JSON_BYTES))
     if not isinstance(value, dict) or _depth(value) > MAX_JSON_DEPTH:
         raise UsageError(f"{path} must be a JSON object nested at most {MAX_JSON_DEPTH} deep.")
     return value

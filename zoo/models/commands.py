@@ -1,6 +1,6 @@
 """The command lines that cards and messages offer, quoted so that no name in them can become a command."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from json import dumps
 from typing import Any
 
@@ -11,6 +11,10 @@ from zoo.models.variant import is_variant, variant_in
 
 def command(*words: object) -> str:
     return shell_line(["zoo", *map(printable, words)])
+
+
+def repeated(flag: str, values: Iterable[str] | None) -> list[str]:
+    return [word for value in values or () for word in (flag, value)]
 
 
 def needed_modules(config: Mapping[str, Any]) -> list[str]:
@@ -24,9 +28,9 @@ def permissions(config: Mapping[str, Any], *, here: bool = True) -> list[str]:
     from zoo.envs.sources.modules import as_typed
 
     modules = [as_typed(module) if here else module for module in needed_modules(config)]
-    words = [word for module in modules for word in ("--import", module)]
+    words = repeated("--import", modules)
     if any(wrapper.endswith("(...)") for wrapper in config["wrappers"]):
-        words += _wrapper_flags(config)
+        words += repeated("--wrapper", config["wrappers"])
     return words + withheld_arguments(config)
 
 
@@ -64,16 +68,12 @@ def needs_code(agent: str) -> UsageError:
     )
 
 
-def _wrapper_flags(config: Mapping[str, Any]) -> list[str]:
-    return [word for name in config["wrappers"] for word in ("--wrapper", name)]
-
-
 def withheld_arguments(config: Mapping[str, Any]) -> list[str]:
-    return [word for key in config["withheld_env_args"] for word in ("--env-arg", f"{key}=...")]
+    return repeated("--env-arg", (f"{key}=..." for key in config["withheld_env_args"]))
 
 
 def environment_flags(config: Mapping[str, Any]) -> list[str]:
     """The flags of `zoo train` that give a saved model's environment."""
-    words = [word for key, value in config["env_args"].items() for word in ("--env-arg", f"{key}={dumps(value)}")]
-    imports = [word for module in config["imports"] for word in ("--import", module)] if config["env"] else []
-    return imports + words + withheld_arguments(config) + _wrapper_flags(config)
+    words = repeated("--env-arg", (f"{key}={dumps(value)}" for key, value in config["env_args"].items()))
+    imports = repeated("--import", config["imports"]) if config["env"] else []
+    return imports + words + withheld_arguments(config) + repeated("--wrapper", config["wrappers"])

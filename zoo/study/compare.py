@@ -14,7 +14,6 @@ from zoo.models.folder import ModelFolder
 from zoo.study.groups import Group, Runs, group_runs
 from zoo.study.intervals import confidence_interval, interquartile_mean
 
-RESAMPLES = 10_000
 FORMATS = {".md": "markdown", ".tex": "latex", ".csv": "csv"}
 HEADER = ("environment", "recipe", "model", "seeds", "IQM", "95% interval", "worst", "steps", "seconds")
 TEXT_COLUMNS = 3
@@ -23,15 +22,6 @@ _MODELS = {
     "best": "best is the checkpoint that did best in the evaluations during training",
     "final": "final is the model at the end of training",
 }
-
-
-def bootstrap_interval(scores: Sequence[float]) -> tuple[float, float] | None:
-    """The percentile bootstrap of arXiv 2108.13264. It is too narrow for a few seeds, so `compare` does not use it."""
-    if len(scores) < 2:
-        return None
-    resampled = np.random.default_rng(0).choice(np.sort(scores), (RESAMPLES, len(scores)))
-    low, high = np.percentile(interquartile_mean(resampled), [2.5, 97.5])
-    return float(low), float(high)
 
 
 def _cells(row: Mapping[str, Any]) -> tuple[Any, ...]:

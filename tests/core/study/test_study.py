@@ -1,7 +1,6 @@
 import os
 import random
 import sqlite3
-import statistics
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from zoo.base.seeding import SELECTION_SEED
 from zoo.evaluation.scores import Evaluation
 from zoo.registry import Between
 from zoo.study import members, pbt
-from zoo.study.compare import bootstrap_interval, interquartile_mean
+from zoo.study.compare import interquartile_mean
 from zoo.study.groups import group_runs
 from zoo.study.pbt import takeovers, varied
 from zoo.study.plot import band
@@ -22,16 +21,6 @@ from zoo.testing.probes import Match
 
 def test_the_interquartile_mean_ignores_the_extremes():
     assert interquartile_mean(np.array([1e9, 3, 1, -1e9, 2, 6, -5, 50])) == 3
-
-
-def test_an_interval_is_the_middle_95_percent_of_resampled_interquartile_means():
-    # Of three draws from these, all are 0 in 1/27 = 3.7% of resamples, and likewise all are 9.
-    assert bootstrap_interval([0, 3, 9]) == (0, 9)
-    # Of five draws, the middle three are averaged. Four or more are 30 in 0.7% of resamples, and three in 5.1%.
-    assert bootstrap_interval([0, 0, 30, 0, 0]) == (0, 20)
-    # The interquartile mean of n standard normal scores has a standard error of 1.09 / √n.
-    scores = [statistics.NormalDist().inv_cdf((rank + 0.5) / 100) for rank in range(100)]
-    assert bootstrap_interval(scores) == pytest.approx((-1.96 * 0.109, 1.96 * 0.109), rel=0.05)
 
 
 def test_a_band_counts_each_run_only_where_it_has_data():
