@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import zoo
-from harness import ROOT, WORK, median_and_worst, preset_run, publish, table, train, variant_settings
+from harness import WORK, median_and_worst, preset_run, publish, table, train, variant_settings
+from processes import ROOT
 from zoo.base.text import duration
 from zoo.collect.collector import Collector
 from zoo.envs.backends.local import LocalBatch

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import zoo
-from harness import ROOT
+from processes import ROOT
 from zoo.envs.rendering import follow_robot
 
 HEIGHT = 160

@@ -1,57 +1,40 @@
-"""What the benchmarks share. A finished measurement is read back rather than repeated, so they all resume."""
+"""What the benchmarks share. A finished measurement is read back rather than repeated, so they resume."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from processes import ROOT, ZOO, measure
 from zoo.base.text import number
 from zoo.registry import agent_spec
 from zoo.settings import typed
 from zoo.training.run_folder import read_metrics, run_prefix
 
-ROOT = Path(__file__).resolve().parents[1]
 WORK = ROOT / "benchmarks" / "work"
-ZOO = [sys.executable, "-m", "zoo_cli"]
 
 
-def timed(command: Sequence[object], folder: Path, variables: Mapping[str, str] | None = None) -> dict[str, Any]:
-    """Run `command` in an empty `folder`; give its start time, wall seconds, peak memory and output."""
+def timed(command: Sequence[object], folder: Path) -> dict[str, Any]:
+    """What `measure` gives for `command` in an empty `folder`, or what it gave before."""
     record = folder / "timing.json"
     if not record.exists():
         shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        with open(folder / "stdout", "w") as stdout, open(folder / "stderr", "w") as stderr:
-            started = time.time()
-            words = [str(word) for word in command]
-            process = subprocess.Popen(words, cwd=folder, env=variables, stdout=stdout, stderr=stderr)
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds = time.time() - started
-        if status:
-            raise RuntimeError(f"{command} failed; see {folder / 'stderr'}")
-        record.write_text(json.dumps({"started": started, "seconds": seconds, "peak_mb": usage.ru_maxrss / 1024}))
-    return {**json.loads(record.read_text()), "stdout": (folder / "stdout").read_text()}
+        record.write_text(json.dumps(measure(command, folder)))
+    return json.loads(record.read_text())
+
+
+def set_flags(settings: Mapping[str, Any]) -> list[str]:
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={typed(value)}")]
 
 
 def train(
-    folder: Path,
-    agent: str,
-    env: str,
-    seed: int,
-    settings: Mapping[str, Any] | None = None,
-    *flags: object,
-    variables: Mapping[str, str] | None = None,
+    folder: Path, agent: str, env: str, seed: int, settings: Mapping[str, Any] | None = None, *flags: object
 ) -> dict[str, Any]:
     """`zoo train` into `folder`/run: its JSON, with the whole process's seconds and memory."""
-    sets = [word for key, value in (settings or {}).items() for word in ("--set", f"{key}={typed(value)}")]
-    command = [*ZOO, "train", agent, env, "--seed", seed, "--out", "run", "--json", *sets, *flags]
-    timing = timed(command, folder, variables)
+    command = [*ZOO, "train", agent, env, "--seed", seed, "--out", "run", "--json", *set_flags(settings or {}), *flags]
+    timing = timed(command, folder)
     return json.loads(timing.pop("stdout")) | timing | {"run": folder / "run"}
 
 

@@ -3,7 +3,8 @@
 from statistics import fmean, median
 
 import zoo
-from harness import ROOT, WORK, median_and_worst, preset_run, publish, table, train
+from harness import WORK, median_and_worst, preset_run, publish, table, train
+from processes import ROOT
 
 SEEDS = (1, 2, 3)
 SPREAD, TIC_TAC_TOE = "pettingzoo:mpe2.simple_spread_v4", "pettingzoo:pettingzoo.classic.tictactoe_v3"

@@ -19,7 +19,8 @@ from filelock import FileLock
 
 import zoo
 from aliases import TRIALS, alias
-from harness import ROOT, WORK, publish, table
+from harness import WORK, publish, table
+from processes import ROOT
 from zoo.base.text import number
 from zoo.registry import agent_spec
 from zoo.settings import declared

@@ -1,4 +1,4 @@
-"""rl-games on EnvPool, through half of our schedule: `peer_rl_games.py SEED SETTINGS`. peers.py scores it.
+"""rl-games on EnvPool, through half of our schedule: `race_rl_games.py SEED SETTINGS`. race_sb3.py scores it.
 
 It has a file to itself so that it does not pay for importing Stable-Baselines3.
 """

@@ -1,17 +1,12 @@
-"""The other libraries' side of speed.py. It runs in their own environment and does not import policy-zoo.
+"""The other libraries' side of race.py. It runs in their own environment and does not import policy-zoo.
 
 train LIBRARY SEED SETTINGS    train through half of our schedule, keeping checkpoints as RL Zoo does
 score LIBRARY FOLDER           score a run's checkpoints on Gymnasium, oldest first
-rate SETTINGS                  Stable-Baselines3's steps/s
-sac WIDTH                  its SAC updates a second
-predict                        its microseconds for one observation
 """
 
 import json
 import pickle
 import sys
-import time
-import timeit
 from pathlib import Path
 from typing import Any
 
@@ -155,27 +150,5 @@ def score(library: str, folder: str) -> None:
     print(json.dumps({"points": points, "reached": reached, "score": final}))
 
 
-def rate(settings: str) -> None:
-    ours = json.loads(settings)
-    model, started = build("sb3", 1, ours), time.perf_counter()
-    print(model.learn(ours["steps"]).num_timesteps / (time.perf_counter() - started))
-
-
-def sac(width: str) -> None:
-    import torch
-    from stable_baselines3 import SAC
-
-    torch.set_num_threads(1)
-    model = SAC("MlpPolicy", "Pendulum-v1", learning_starts=1000, policy_kwargs={"net_arch": [int(width)] * 2}).learn(
-        1001
-    )
-    print(100 / min(timeit.repeat(lambda: model.train(100, 256), number=1, repeat=4)))
-
-
-def predict() -> None:
-    model, seen = algorithm("sb3")("MlpPolicy", ENV), np.zeros(8, np.float32)
-    print(min(timeit.repeat(lambda: model.predict(seen, deterministic=True), number=200, repeat=20)) / 200 * 1e6)
-
-
 if __name__ == "__main__":
-    {"train": train, "score": score, "rate": rate, "sac": sac, "predict": predict}[sys.argv[1]](*sys.argv[2:])
+    {"train": train, "score": score}[sys.argv[1]](*sys.argv[2:])
