@@ -13,9 +13,10 @@ from pathlib import Path
 
 from bench import Bench
 from speed_agents import agents
+from speed_tools import tools
 from zoo.base.machine import hardware
 
-SECTIONS = {"agents": agents}
+SECTIONS = {"agents": agents, "tools": tools}
 
 
 def main() -> None:
