@@ -5,14 +5,18 @@ from torch import Tensor
 
 
 def discounted_sums(terms: Tensor, ended: Tensor, discount: float) -> Tensor:
-    """S_t = x_t + discount·(1 − ended_t)·S_{t+1}, with nothing after the last step. [T, ...] -> [T, ...]"""
-    carries = (~ended * discount).to(terms.dtype).unbind()
-    total = torch.zeros_like(terms[0])
-    sums = []
-    for term, carry in zip(reversed(terms.unbind()), reversed(carries), strict=True):
-        total = torch.addcmul(term, carry, total)
-        sums.append(total)
-    return torch.stack(sums[::-1])
+    """S_t = x_t + discount·(1 − ended_t)·S_{t+1}, with nothing after the last step. [T, ...] -> [T, ...]
+
+    It is a parallel scan: each pass doubles the steps that a sum holds, so a million steps take twenty passes.
+    """
+    sums = terms.clone()
+    carries = (~ended * discount).to(terms.dtype)  # The weight, in each sum, of the first step that it lacks.
+    held = 1
+    while held < len(sums):
+        sums[:-held] += carries[: len(sums) - held] * sums[held:]
+        carries = carries[:-held] * carries[held:]
+        held *= 2
+    return sums
 
 
 def one_step_targets(rewards: Tensor, next_values: Tensor, terminated: Tensor, gamma: float) -> Tensor:

@@ -8,7 +8,7 @@ from sb3_models import cartpole_zip
 from support import AGENTS, metrics_of, same_weights, small, toy
 from zoo.offpolicy.cloning import CloningWeight
 from zoo.offpolicy.replay import ACTION, REAL, REWARD, TERMINATED
-from zoo.training import imitation
+from zoo.training import cloning, imitation
 
 NO_SCORES = {"evaluations": 0, "score_episodes": 0}
 
@@ -192,3 +192,21 @@ def test_a_clone_of_the_pretrained_lander_lands_and_goes_on_landing(name, env, s
     assert zoo.evaluate(agent).mean_reward > 230
     returns = [row["episode_return"] for row in metrics_of(agent) if row["episodes"] >= 10]
     assert min(returns) > 150
+
+
+def test_the_normalisers_see_each_step_of_a_large_dataset_once(monkeypatch):
+    monkeypatch.setattr(cloning, "NUMBERS_OBSERVED_AT_ONCE", 1000)
+    observations = np.random.default_rng(0).normal(0.05, 0.1, (1001, 4)).astype(np.float32)
+    agent = zoo.make("ppo", "CartPole-v1")
+    agent.imitate({"observations": observations, "actions": np.zeros(1001, int)}, epochs=1)
+    moments = agent.policy.actor.encoder.vectors[0].moments
+    assert moments.count == 1001
+    assert moments.mean.numpy() == pytest.approx(observations.mean(0), rel=1e-4)
+    assert moments.std.numpy() == pytest.approx(observations.std(0), rel=1e-4)
+
+
+@pytest.mark.parametrize("as_column", [np.array, list])
+def test_a_fraction_late_among_discrete_actions_is_refused(as_column):
+    episode = {"observations": np.zeros((3, 4)), "actions": as_column([0.0, 1.0, 0.5])}
+    with pytest.raises(zoo.UsageError, match=r"0\.5 is not a whole number"):
+        zoo.make("ppo", "CartPole-v1").imitate(episode)

@@ -33,6 +33,14 @@ def test_gae_with_lambda_one_is_the_return_minus_the_value(steps, gamma):
     assert advantages[0] + values[0] == pytest.approx(np.polyval(rewards.flip(0).numpy(), gamma), abs=1e-2)
 
 
+@given(st.lists(st.tuples(numbers, st.booleans()), min_size=1, max_size=70), st.floats(0, 1, width=32))
+def test_a_sum_is_the_polynomial_of_the_rest_of_its_episode(steps, discount):
+    rewards, ended = map(np.array, zip(*steps, strict=True))
+    episodes = np.split(rewards, ended.nonzero()[0] + 1)
+    wanted = [np.polyval(episode[step:][::-1], discount) for episode in episodes for step in range(len(episode))]
+    assert discounted_sums(tensor(rewards), tensor(ended), discount).tolist() == pytest.approx(wanted, abs=1e-6)
+
+
 def test_sums_stop_at_episode_ends():
     rewards, ended = tensor([1.0, 2, 4, 8, 16]), tensor([NO, YES, NO, NO, YES])
     assert discounted_sums(rewards, ended, 0.5).tolist() == [2, 2, 12, 16, 16]

@@ -50,12 +50,8 @@ def _observations(leaf: Leaf, values: Any, frame_stack: int) -> np.ndarray:
     column = leaf.column(values)
     if frame_stack > 1 and np.shape(column[0]) == leaf.shape[1:]:
         column = _frame_stacks(column, frame_stack)
-    array = np.stack([leaf.convert(value) for value in column])
-    return (array if leaf.offset is None else array - leaf.offset).astype(leaf.dtype)
-
-
-def _given_actions(leaf: Leaf, values: Any) -> np.ndarray:
-    return np.stack([leaf.convert(value) for value in leaf.column(values)]).astype(np.float64)
+    array = leaf.convert_all(column)
+    return (array if leaf.offset is None else array - leaf.offset).astype(leaf.dtype, copy=False)
 
 
 def _action_columns(leaf: Leaf, part: ActionPart, array: np.ndarray) -> np.ndarray:
@@ -126,7 +122,7 @@ def _read(episode: Any, spaces: Spaces, frame_stack: int) -> _Steps:
     taken = field_of(episode, "actions")
     if observations is None or taken is None:
         raise UsageError(f"An episode needs `observations` and `actions`, and this is {quoted(episode)}.")
-    given_actions = {leaf.key: _given_actions(leaf, taken) for leaf in spaces.action_leaves}
+    given_actions = {leaf.key: leaf.convert_all(leaf.column(taken)).astype(float) for leaf in spaces.action_leaves}
     parts = zip(spaces.action_leaves, ActionDecoder(spaces).parts, strict=True)
     actions = np.concatenate([_action_columns(leaf, part, given_actions[leaf.key]) for leaf, part in parts], 1)
     steps = len(actions)

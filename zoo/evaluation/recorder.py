@@ -31,8 +31,9 @@ class _Steps:
 
 
 class EpisodeRecorder(Observer):
-    def __init__(self, batch: EnvBatch, spaces: Spaces) -> None:
+    def __init__(self, batch: EnvBatch, spaces: Spaces, env_spec: Any) -> None:
         self.spaces = spaces
+        self.env_spec = env_spec
         self.decoder = ActionDecoder(spaces)
         self._raw: dict[int, Seen] = {}
         """It stays empty for a vector environment, whose observations are rebuilt from the policy's inputs."""
@@ -41,7 +42,8 @@ class EpisodeRecorder(Observer):
         elif any(leaf.is_sentence for leaf in spaces.observation_leaves):
             raise UsageError("Episodes with text cannot be kept from a vector environment. Give a single one.")
         self._by_seed: dict[int, dict[int, _Steps]] = {}
-        """For each seed, the episode of each row."""
+        """For each seed that is being played, the episode of each row."""
+        self._packed: dict[int, list[Trajectory]] = {}
         self._seeds: dict[int, int] = {}
         """The one that each environment is playing."""
 
@@ -69,6 +71,13 @@ class EpisodeRecorder(Observer):
                 steps.seen.append(self._rebuilt(step.finals, place, step.infos[place]))
             else:
                 steps.seen.append(self._rebuilt(step.inputs, row))
+        last_rows = (episode.row for episode in timestep.episodes if episode.job in timestep.finished_jobs)
+        self._pack({self._seeds[row // self.spaces.seats] for row in last_rows})
+
+    def _pack(self, seeds: set[int]) -> None:
+        """As arrays, an episode takes a fraction of the memory of its single steps."""
+        for seed in seeds & self._by_seed.keys():
+            self._packed[seed] = [self._trajectory(steps, seed) for _, steps in sorted(self._by_seed.pop(seed).items())]
 
     def _rebuilt(self, inputs: Arrays, row: int, info: Any = ()) -> Seen:
         leaves = self.spaces.observation_leaves
@@ -76,15 +85,12 @@ class EpisodeRecorder(Observer):
         masks = {"action_mask": on_host(inputs[MASK][row])} if MASK in inputs else {}
         return assemble(self.spaces.observation, parts), dict(info) | masks
 
-    def trajectories(self, env_spec: Any) -> list[Trajectory]:
+    def trajectories(self) -> list[Trajectory]:
         """In the order of their seeds, and then of the agents."""
-        return [
-            self._trajectory(steps, seed, env_spec)
-            for seed, episodes in sorted(self._by_seed.items())
-            for _, steps in sorted(episodes.items())
-        ]
+        self._pack(set(self._by_seed))
+        return [trajectory for seed in sorted(self._packed) for trajectory in self._packed[seed]]
 
-    def _trajectory(self, steps: _Steps, seed: int, env_spec: Any) -> Trajectory:
+    def _trajectory(self, steps: _Steps, seed: int) -> Trajectory:
         spaces = self.spaces
         observations, infos = zip(*steps.seen, strict=True)
         rewards = np.array(steps.rewards, np.float64)
@@ -99,5 +105,5 @@ class EpisodeRecorder(Observer):
             observation_space=spaces.observation,
             action_space=spaces.action,
             seed=seed,
-            env_spec=env_spec,
+            env_spec=self.env_spec,
         )

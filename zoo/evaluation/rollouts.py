@@ -39,7 +39,7 @@ def rollouts(
     """The very episodes that `evaluate` plays with these arguments. Each of several agents has its own."""
     seeds = seed_range(episodes, model.score_seed if seed is None else seed)
     with running(model), acting_as(model, member), closing(open_evaluation_batch(model, episodes, workers=1)) as batch:
-        recorder = EpisodeRecorder(batch, model.env_spec.spaces)
-        play(model, batch, seeds, model.is_greedy(deterministic), [recorder])
         env_spec = None if model.task.source.is_vector else _savable_spec(model, batch.first_env())
-    return recorder.trajectories(env_spec)
+        recorder = EpisodeRecorder(batch, model.env_spec.spaces, env_spec)
+        play(model, batch, seeds, model.is_greedy(deterministic), [recorder])
+    return recorder.trajectories()

@@ -108,12 +108,21 @@ class Leaf:
             if array.squeeze().shape != tuple(side for side in self.shape if side != 1):
                 raise self.misfit(f"it has the shape {array.shape}, not {self.shape}")
             array = array.reshape(self.shape)
-        whole_type = np.int64 if isinstance(self.space, MultiBinary) else self.dtype
-        if whole_type != np.float32 and not np.can_cast(array.dtype, whole_type):
-            self._require_whole(array, whole_type)
+        self._require_whole(array)
         return array
 
-    def _require_whole(self, array: np.ndarray, dtype: type) -> None:
+    def convert_all(self, column: Any) -> np.ndarray:
+        """`convert` for each value of a column, stacked. It may share the column's memory."""
+        if not (isinstance(column, np.ndarray) and holds_numbers(column)):
+            return np.stack([self.convert(value) for value in column])
+        self.convert(column[0])  # The others have the same shape.
+        self._require_whole(column)
+        return column.reshape(len(column), *self.shape)
+
+    def _require_whole(self, array: np.ndarray) -> None:
+        dtype = np.int64 if isinstance(self.space, MultiBinary) else self.dtype
+        if dtype == np.float32 or np.can_cast(array.dtype, dtype):
+            return
         with np.errstate(invalid="ignore"):
             changed: np.ndarray = array.astype(dtype) != array
         if changed.any():

@@ -1,7 +1,12 @@
 """`Agent.imitate`: from a user's demonstrations to an agent that can train on from its clone."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
+
+import torch
 
 from zoo.base.seeding import derive, past_seeds
 from zoo.collect.demonstrations import as_rollout, field_of
@@ -18,6 +23,8 @@ if TYPE_CHECKING:
 
 CLONING_RATE = 5e-3
 LARGE_CLONING_RATE = 1e-3
+NUMBERS_OBSERVED_AT_ONCE = 2**20
+"""A normaliser works on several copies in double precision, which for pictures is many times their own size."""
 
 
 def imitate(agent: "AnyAgent", demonstrations: Any, epochs: int | None, learning_rate: float | None) -> Imitation:
@@ -62,9 +69,20 @@ def _forget_best(agent: "AnyAgent") -> None:
     agent.results = {}
 
 
+def _shares(episodes: Rollout) -> Iterator[Rollout]:
+    """The same rollout several times, with every step valid in one of them. Each samples all the episodes."""
+    numbers = sum(values.numel() for values in episodes.inputs.values())
+    count = min(math.ceil(numbers / NUMBERS_OBSERVED_AT_ONCE), len(episodes.valid))
+    for first in range(count):
+        valid = torch.zeros_like(episodes.valid)
+        valid[first::count] = True
+        yield replace(episodes, valid=valid)
+
+
 def _take_in(agent: "AnyAgent", episodes: Rollout, has_rewards: bool) -> Demonstrations:
     """Let the normalisers see the episodes, and give their steps with the returns that followed."""
-    agent.observe(episodes)
+    for share in _shares(episodes):
+        agent.observe(share)
     returns = demonstrated_returns(episodes, agent.shaped_rewards(episodes), min(agent.settings.gamma_range))
     if has_rewards:
         agent.policy.expect_returns(returns)

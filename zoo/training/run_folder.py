@@ -127,16 +127,24 @@ def read_state(folder: Path) -> dict[str, Any]:
     return current_config(read_json(path), path)
 
 
+def metric_lines(folder: Path) -> Iterator[bytes]:
+    if (folder / METRICS).is_file():
+        with open(folder / METRICS, "rb") as file:
+            yield from file
+
+
+def metric_row(line: bytes) -> dict[str, Any]:
+    """It is empty for a damaged line, such as a kill may leave."""
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        return {}
+    return row if isinstance(row, dict) and is_number(row.get("step")) else {}
+
+
 def read_metrics(folder: Path) -> Iterator[dict[str, Any]]:
-    """The rows of metrics.jsonl. A damaged line, such as a kill may leave, is skipped."""
-    if not (folder / METRICS).is_file():
-        return
-    with open(folder / METRICS, "rb") as file:
-        for line in file:
-            with suppress(ValueError, RecursionError):
-                row = json.loads(line)
-                if isinstance(row, dict) and is_number(row.get("step")):
-                    yield row
+    """The whole rows of metrics.jsonl."""
+    return filter(None, map(metric_row, metric_lines(folder)))
 
 
 def _line(row: Mapping[str, Any]) -> bytes:

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 import zoo
 from support import SMALL, cli, small, toy
-from zoo.study.curves import smoothed
+from zoo.study.curves import read_curve, smoothed
 from zoo.study.intervals import confidence_interval, interquartile_mean
 from zoo.study.tune import tune
 
@@ -91,6 +91,21 @@ def test_a_plots_numbers_are_the_band_that_it_names(run):
     assert numbers(smooth=3)[1][2] == [1, 4, 5]
     meaning, deviations = numbers(band="std")
     assert "standard deviation" in meaning and deviations[2] == pytest.approx([1 - 3**0.5, 1, 1 + 3**0.5])
+
+
+def test_a_curve_holds_only_the_rows_own_whole_and_finite_numbers(tmp_path):
+    lines = [
+        '{"step": 1, "value_loss": 9, "loss": -2.5e-07}',
+        '{"step":2,"loss":3}',
+        '{"step": 3, "parts": {"loss": 9}, "loss": 4}',
+        '{"step": 4, "parts": {"loss": 9}}',
+        json.dumps({"step": 5, "note": '"loss": 9,', "loss": 1e20}),
+        *(json.dumps({"step": 6, "loss": other}) for other in (None, True, "9", [9], np.nan, np.inf, 1e300, 10**400)),
+        '{"step": 7, "loss": 9, "cut{"step": 8, "loss": 9}',
+        '{"step": 9, "loss": 9, "cut',
+    ]
+    (tmp_path / "metrics.jsonl").write_text("\n".join(lines))
+    assert read_curve(tmp_path, "step", "loss").tolist() == [[1, -2.5e-7], [2, 3], [3, 4], [5, 1e20]]
 
 
 def test_smoothing_leaves_a_straight_line_where_it_is():
