@@ -28,10 +28,10 @@ def evaluate(bench: Bench, episodes: int) -> Ways:
     return Ways(command, python, bench.job("floors.py", "lander", steps=answer(python)["steps"], renders=False))
 
 
-def record(bench: Bench, episodes: int, overlay: bool = False) -> Ways:
+def record(bench: Bench, episodes: int, out: str = "video.mp4", overlay: bool = False) -> Ways:
     flags = ["--overlay"] if overlay else []
-    command = bench.run([*ZOO, "record", *LANDER, "--pretrained", "--episodes", episodes, "--out", "a.mp4", *flags])
-    python = bench.job("tools.py", "record", model=LANDER, episodes=episodes, overlay=overlay)
+    command = bench.run([*ZOO, "record", *LANDER, "--pretrained", "--episodes", episodes, "--out", out, *flags])
+    python = bench.job("tools.py", "record", model=LANDER, episodes=episodes, out=out, overlay=overlay)
     return Ways(command, python, bench.job("floors.py", "lander", steps=answer(python)["steps"], renders=True))
 
 
@@ -74,6 +74,7 @@ class Tool(NamedTuple):
 TOOLS = (
     Tool("`eval`, lander episodes: {:,}", 100, "Simulating", evaluate),
     Tool("`record`, lander episodes: {:,}", 1, "Rendering", record),
+    Tool("`record` to a GIF, lander episodes: {:,}", 1, "Rendering", partial(record, out="video.gif")),
     Tool("`record --overlay`, lander episodes: {:,}", 1, "Rendering", partial(record, overlay=True)),
     Tool("`collect`, lander episodes: {:,}", 10, "Simulating", collect),
     Tool("`imitate`, CartPole steps: {:,}", 100_000, "Reading the dataset", imitate),

@@ -23,8 +23,8 @@ def evaluate(model: list[str], episodes: int) -> dict[str, float]:
     return timing | {"steps": sum(evaluation.lengths)}
 
 
-def record(model: list[str], episodes: int, overlay: bool) -> dict[str, float]:
-    recording, timing = timed(zoo.record, zoo.load(*model, pretrained=True), "video.mp4", episodes, overlay=overlay)
+def record(model: list[str], episodes: int, out: str, overlay: bool) -> dict[str, float]:
+    recording, timing = timed(zoo.record, zoo.load(*model, pretrained=True), out, episodes, overlay=overlay)
     return timing | {"steps": recording.frames}
 
 

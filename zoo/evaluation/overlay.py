@@ -124,7 +124,7 @@ class Overlay:
     def beside(self, frame: np.ndarray) -> np.ndarray:
         """A small frame is enlarged to the panel's height."""
         zoom = math.ceil(LEAST_HEIGHT / len(frame))
-        picture = frame.repeat(zoom, 0).repeat(zoom, 1)
+        picture = frame.repeat(zoom, 1).repeat(zoom, 0) if zoom > 1 else frame
         panel = Image.new("RGB", (WIDTH, len(picture)), BACKGROUND)
         draw = ImageDraw.Draw(panel)
         draw.text((WIDTH - MARGIN, MARGIN), f"step {self.step}", FAINT, _font(13), "ra")

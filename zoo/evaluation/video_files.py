@@ -3,6 +3,7 @@
 import itertools
 import math
 import subprocess
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -15,10 +16,10 @@ TILED_WIDTH = 1600
 
 # H.264 that browsers play needs even sides and 4:2:0 colour, and starts sooner with its index first.
 _MP4_OPTIONS = [
-    "-vcodec", "libx264", "-preset", "fast", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p",
+    "-vcodec", "libx264", "-preset", "veryfast", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p",
     "-movflags", "+faststart",
 ]  # fmt: skip
-_GIF_PALETTE = "split[a][b];[a]palettegen[p];[b][p]paletteuse=dither=none"
+_LOSSLESS_OPTIONS = ["-vcodec", "libx264rgb", "-preset", "ultrafast", "-qp", "0"]
 
 
 def _ffmpeg(options: list[str], path: Path, chunks: Iterable[bytes] = ()) -> None:
@@ -33,6 +34,15 @@ def _ffmpeg(options: list[str], path: Path, chunks: Iterable[bytes] = ()) -> Non
             process.stdin.writelines(chunks)
         if process.returncode or not scratch.stat().st_size:
             raise ZooError(f"ffmpeg could not write {path}.")
+
+
+def _write_gif(options: list[str], path: Path, chunks: Iterable[bytes] = ()) -> None:
+    """Its palette depends on every frame. They wait for it in a file, where ffmpeg alone would keep them in memory."""
+    with tempfile.TemporaryDirectory() as folder:
+        frames, palette = Path(folder, "frames.nut"), Path(folder, "palette.png")
+        _ffmpeg(options + _LOSSLESS_OPTIONS, frames, chunks)
+        _ffmpeg(["-i", str(frames), "-vf", "palettegen"], palette)
+        _ffmpeg(["-i", str(frames), "-i", str(palette), "-lavfi", "paletteuse=dither=none"], path)
 
 
 def write_video(frames: Iterable[np.ndarray], path: Path, fps: float) -> int:
@@ -51,14 +61,16 @@ def write_video(frames: Iterable[np.ndarray], path: Path, fps: float) -> int:
 
     height, width = first.shape[:2]
     source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-r", str(fps), "-i", "-"]
-    encoding = ["-vf", _GIF_PALETTE] if path.suffix.lower() == ".gif" else _MP4_OPTIONS
-    _ffmpeg(source + encoding, path.expanduser(), chunks())
+    if path.suffix.lower() == ".gif":
+        _write_gif(source, path.expanduser(), chunks())
+    else:
+        _ffmpeg(source + _MP4_OPTIONS, path.expanduser(), chunks())
     return count
 
 
 def shrunk_gif(video: Path, out: Path) -> Path:
     """A light preview of a video."""
-    _ffmpeg(["-i", str(video.absolute()), "-vf", f"fps=20,scale='min(320,iw)':-1:flags=lanczos,{_GIF_PALETTE}"], out)
+    _write_gif(["-i", str(video.absolute()), "-vf", "fps=20,scale='min(320,iw)':-1:flags=lanczos"], out)
     return out
 
 
