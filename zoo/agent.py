@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
 from zoo.base import phases
@@ -24,6 +23,7 @@ from zoo.nn.encoders import Encoder
 from zoo.policy import Actor, Tensors
 from zoo.settings import Settings, differences
 from zoo.training import cloning, starting
+from zoo.training.best import holds_best, return_to_latest
 from zoo.training.callbacks import Callback
 from zoo.training.goal import Budget as Budget
 from zoo.training.imitation import Demonstrations, Imitation
@@ -56,7 +56,7 @@ class Agent(Model[SettingsT, PolicyT], ABC):
         """The training loop's, if the last call of `train` left them open for the next."""
         self.has_new_rewards = False
         """Whether the task has changed since the scale of its rewards was chosen."""
-        self._prepared_for: list[Tensor] | None = None
+        self._prepared_for: list[object] | None = None
 
     @abstractmethod
     def prepare(self) -> None:
@@ -98,7 +98,7 @@ class Agent(Model[SettingsT, PolicyT], ABC):
 
         Args:
             steps: How many more environment steps to take. Without it, an interrupted run is finished, and any
-                other takes the `steps` setting.
+                other takes the `steps` setting. What one call takes beyond its steps counts towards the next.
             minutes: Take this long instead, the score included. The weights then depend on the machine's speed.
             out: A run folder to keep up to date.
             stop_at: A score that ends the run once an evaluation confirms it.
@@ -131,9 +131,8 @@ class Agent(Model[SettingsT, PolicyT], ABC):
         history = self.history
         require_outside_runs(folder, self.run_state.folder)
         if history.steps:  # In the middle of a run, `results` may describe earlier weights.
-            holds_best = self.best_weights is not None and self._holds(self.best_weights)
             backend = choose_backend(self.setup.backend, self.task, self.settings)
-            self.results |= run_facts(self, backend) | ({} if holds_best else {"best_step": history.steps})
+            self.results |= run_facts(self, backend) | ({} if holds_best(self) else {"best_step": history.steps})
         return super().save(folder)
 
     def make_env(self, render_mode: str | None = None) -> Any:
@@ -226,13 +225,10 @@ class Agent(Model[SettingsT, PolicyT], ABC):
             self.team = Team.join(self.policy.device)
             self.policy.to(self.team.device)
             self.prepare()
-        elif self._has_new_parameters():
+        elif self._has_new_pieces():
             self._prepare_with(self._learning_states())
-        self._prepared_for = [*self.policy.parameters()]
-        run = self.run_state
-        if run.latest_weights and run.best_weights and self._holds(run.best_weights):
-            self.policy.load_state_dict(run.latest_weights)
-        run.latest_weights = None
+        self._prepared_for = self._policy_pieces()
+        return_to_latest(self)
 
     @property
     def has_begun_learning(self) -> bool:
@@ -276,15 +272,13 @@ class Agent(Model[SettingsT, PolicyT], ABC):
                 "and make a new agent with start_from."
             ) from error
 
-    def _holds(self, weights: Tensors) -> bool:
-        """False if the user has put other weights in the policy, which learning should then start from."""
-        parameters = self.policy.named_parameters()
-        return all(torch.equal(parameter.cpu(), weights[name]) for name, parameter in parameters)
+    def _policy_pieces(self) -> list[object]:
+        return [*self.policy.modules(), *self.policy.parameters()]
 
-    def _has_new_parameters(self) -> bool:
-        """`load_state_dict(assign=True)` and a move to another device leave the optimisers with the old ones."""
+    def _has_new_pieces(self) -> bool:
+        """A new layer, `load_state_dict(assign=True)` or another device leaves optimisers and targets behind."""
         is_moved = self.policy.device.type != self.team.device.type
-        return is_moved or list(map(id, self.policy.parameters())) != list(map(id, self._prepared_for or ()))
+        return is_moved or list(map(id, self._policy_pieces())) != list(map(id, self._prepared_for or ()))
 
     def _learning_states(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in self.learning_state().items()}

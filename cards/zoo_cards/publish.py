@@ -124,12 +124,13 @@ def push(
 ) -> Pushed:
     """Publish an agent, or any model that `zoo.load` takes with the keyword arguments `own`.
 
-    A local model folder is completed in place. For anything else a dry run builds under runs/hub/.
-    A README that was edited on the Hub is replaced only with `force`.
+    A local model folder is completed in place if it describes all of its environment. For anything else a dry run
+    builds under runs/hub/. A README that was edited on the Hub is replaced only with `force`.
     """
     require_repo_id(repo)
     remote = Remote() if dry_run else check_can_push(repo, private)
     from zoo import load
+    from zoo.envs.trust import withholds_values
     from zoo.models.model import Model
 
     found = None if isinstance(model, Model) else model if isinstance(model, Located) else locate(model)
@@ -141,7 +142,7 @@ def push(
         agent = load(found, **own) if found else model
         # Other arguments make it a model of another environment, and an earlier release saved more of the user's text.
         is_same = local and all(local.config[key] == value for key, value in _environment(agent).items())
-        in_place = bool(local and is_same and local.is_current)
+        in_place = bool(local and is_same and local.is_current and not withholds_values(local.config))
         if local and in_place:
             folder = local.path
         else:

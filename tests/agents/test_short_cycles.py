@@ -27,10 +27,10 @@ def test_a_short_cycle_trains_no_harder_for_each_step_than_a_whole_one(name, cha
     descend = FlatAdam.descend
     monkeypatch.setattr(FlatAdam, "descend", lambda *given: rates.append(given[-1]) or descend(*given))
     settings = {"horizon": 32, "minibatch": 128, "epochs": 4, "schedule": "constant"}
-    agent = small(name, **settings | UNSCORED | changes)
-    agent.train(64)
 
     def rate_per_step(steps):
+        agent = small(name, **settings | UNSCORED | changes)
+        agent.train(8)
         rates.clear()
         agent.train(steps)
         return sum(rates) / steps

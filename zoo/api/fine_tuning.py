@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from zoo.envs import trust
-from zoo.envs.objects import is_made
 from zoo.envs.task import Task
 from zoo.models.migrations import fallbacks, saved_settings
 from zoo.models.variant import is_variant
@@ -16,14 +15,6 @@ OF_THE_RUN = {*declared(RunSettings), *declared(EvaluationSettings)} - {"num_env
 OF_ONE_COPY = {"one_copy", "num_envs", "horizon"}
 OF_THE_TASK = {"reward_scale", "reward_shift", "reward_clip", "training_limit", "episode_limit", "promote_at"}
 """They are in the units of its rewards or episodes."""
-
-
-def continued_task(task: Task, config: Mapping[str, Any], has_own_wrappers: bool) -> Task:
-    """On the model's own id, its arguments and wrappers stay, as they do when it is scored."""
-    if task.id is None or task.id != config["env"] or is_made(task.source.given):
-        return task
-    wrappers = task.wrappers if has_own_wrappers else trust.saved_wrappers(config, task.imports)
-    return task.with_changes(trust.saved_arguments(config, task.args), wrappers)
 
 
 def inherited_settings(config: Mapping[str, Any], task: Task, spec: AgentSpec) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import torch
 
 from zoo.agent import AnyAgent
 from zoo.base.digest import are_alike
-from zoo.base.files import paired_tensors
+from zoo.base.files import CHECKSUM, paired_tensors
 from zoo.envs import trust
 from zoo.envs.objects import is_made
 from zoo.envs.sources.modules import import_named
@@ -18,7 +18,7 @@ from zoo.envs.task import Task
 from zoo.envs.wrappers.named import Wrapper
 from zoo.errors import UsageError, printable, quoted, tell
 from zoo.locate import Located, locate
-from zoo.models.folder import WEIGHTS, ModelFolder
+from zoo.models.folder import WEIGHTS, ModelFolder, without_score
 from zoo.models.migrations import saved_settings
 from zoo.models.model import Setup
 from zoo.models.tensors import read_tensors, require_shapes, stored_shapes
@@ -49,6 +49,7 @@ def with_weights(agent_class: type[AnyAgent], setup: Setup, folder: ModelFolder,
     agent.policy.load_state_dict(read_tensors(path))
     agent.policy.select(agent.policy.member)
     agent.origin = origin
+    agent.history.start = folder.config[CHECKSUM]
     return agent
 
 
@@ -91,9 +92,11 @@ def _saved_setup(
     def task() -> Task:
         keeps_saved = wrappers is None and (env is None or keep_wrappers)
         chosen_wrappers = trust.saved_wrappers(config, allowed) if keeps_saved else wrappers or ()
-        if env is not None:
-            return Task.of(env, env_args, chosen_wrappers, allowed)
-        return trust.saved_task(config, env_args or {}, chosen_wrappers, allowed)
+        if env is None:
+            return trust.saved_task(config, env_args or {}, chosen_wrappers, allowed)
+        given = Task.of(env, env_args, chosen_wrappers, allowed)
+        is_as_named = isinstance(env, str) and config["env"] is not None  # Such an `env` asks for the plain task.
+        return given if is_as_named or is_made(env) else trust.continued_task(given, config, wrappers is not None)
 
     is_own = env is None and not env_args and wrappers is None
     environment = trust.described_in(config) if is_own else trust.describe(task())
@@ -118,6 +121,14 @@ def _saved_setup(
     return agent_class, setup
 
 
+def _results(folder: ModelFolder, environment: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A score belongs to the environment that it was taken in."""
+    if not trust.is_same_task(folder.config, environment):
+        return {}
+    may_differ = trust.withholds_values(environment) and (own.get("env_args") or own.get("wrappers"))
+    return without_score(folder.results) if may_differ else dict(folder.results)
+
+
 def _with_caution(agent: AnyAgent) -> AnyAgent:
     if is_imported(agent.name) and (caution := agent.setup.source.get("caution")):
         tell(printable(caution))
@@ -138,10 +149,10 @@ def load(
     It may also be a model of Stable-Baselines3: a zip, an RL Zoo folder or their Hub id. That one acts, but only
     `make(..., start_from=)` trains it further.
 
-    What only you can supply goes in `own`. `env`, `env_args` and `wrappers` replace the saved ones; with
-    `keep_wrappers=True` the saved wrappers go around the new `env`. `imports` names modules or .py files that the
-    model's environment or agent may use. `agent` is its variant's class, and `encoder` a custom one that it was
-    made with.
+    What only you can supply goes in `own`. `env`, `env_args` and `wrappers` replace the saved ones. The model's own
+    class or function gets the saved arguments and wrappers; with `keep_wrappers=True` the wrappers go around any other
+    `env` too. `imports` names modules or .py files that the model's environment or agent may use. `agent` is its
+    variant's class, and `encoder` a custom one that it was made with.
     """
     found = model if isinstance(model, Located) else locate(model, env_id, pretrained)
     folder = found.folder
@@ -149,8 +160,7 @@ def load(
         return _with_caution(folder.convert(device, **own))
     agent_class, setup = _saved_setup(folder.config, False, device, **own)
     agent = with_weights(agent_class, setup, folder, found.origin)
-    # A score belongs to the environment that it was taken in.
-    agent.results = dict(folder.results) if trust.is_same_task(folder.config, setup.environment) else {}
+    agent.results = _results(folder, setup.environment, own)
     return _with_caution(agent)
 
 
@@ -176,7 +186,7 @@ def resume(run: Path | str, *, steps: int | None = None, device: str | None = No
     agent.run_state.folder = run.absolute()
     history = agent.history
     with suppress(UsageError):  # Its score stands until the model is replaced.
-        agent.results = dict(ModelFolder(run / MODEL).results)
+        agent.results = _results(ModelFolder(run / MODEL), setup.environment, own)
     if steps is not None:
         if steps <= history.steps:
             raise UsageError(f"The run has taken {history.steps:,} steps already. Give a larger total than {steps:,}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.agent import AnyAgent
-from zoo.api.fine_tuning import continued_task, inherited_settings
+from zoo.api.fine_tuning import inherited_settings
 from zoo.api.loading import load, measured, with_weights
 from zoo.base.seeding import MAX_SEED
 from zoo.envs import trust
@@ -21,6 +21,7 @@ from zoo.locate import Located, locate
 from zoo.models.folder import ModelFolder
 from zoo.models.foreign import read_config
 from zoo.models.model import Setup
+from zoo.models.tensors import fingerprint
 from zoo.models.variant import family_of
 from zoo.registry import Foreign, is_imported
 from zoo.settings import Settings
@@ -80,8 +81,8 @@ def make(
         wrappers: Each is a function of the environment, or text such as `module:Name(key=value)`.
         imports: Modules or .py files to import first, such as one that registers the id.
         config: A TOML, YAML or JSON file of settings, or one of RL Zoo's hyperparameter files.
-        start_from: A model whose weights to take, with the settings that say how it learns. On its own id, its
-            arguments and wrappers stay too. It may be imported.
+        start_from: A model whose weights to take, with the settings that say how it learns. On its own id or class,
+            its arguments and wrappers stay too. It may be imported.
         **settings: Any of those that `zoo settings AGENT` lists, or code of your own such as `encoder`.
     """
     named = find_agent(agent)
@@ -103,7 +104,7 @@ def make(
     its_settings = None
     trained_spaces = None
     if folder:
-        bare_task = continued_task(bare_task, folder.config, wrappers is not None or bool(bare_task.wrappers))
+        bare_task = trust.continued_task(bare_task, folder.config, wrappers is not None or bool(bare_task.wrappers))
         its_settings = inherited_settings(folder.config, bare_task, spec)
         inherited = {key: folder.config[key] for key in ("reward_unit", "samples", "score_seed")}
         inherited["source"] = folder.config.get("source", {})
@@ -143,6 +144,7 @@ def make(
     measured(agent_class, setup)
     made = agent_class(setup)
     if imported:
+        made.history.start = fingerprint(imported.weights())
         made.policy.adopt(imported.networks())
         made.origin = imported.setup.source.get("name", imported.origin)
     return made

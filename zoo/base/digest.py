@@ -46,7 +46,7 @@ class Contents(NamedTuple):
     files: dict[str, str]
     """The checksum of each file that any text in it names."""
     sources: list[str]
-    """The checksums of the user's modules that hold its code."""
+    """The checksums of the user's modules that hold its code. It is empty for one that has no file."""
 
     def digest(self, ignoring: Collection[str] = ()) -> str:
         return _hash(sorted(item for item in self.variables.items() if item[0] not in ignoring))
@@ -61,8 +61,9 @@ def read_contents(objects: Mapping[str, Any], packages: Collection[str] = ()) ->
     reader = _Reader(tuple(f"{package}." for package in packages))
     reader.note("", objects, objects)
     variables = {name: _hash(sorted(values)) for name, values in reader.variables.items()}
-    sources = _checksums(getattr(sys.modules.get(name), "__file__", None) or "" for name in reader.modules)
-    return Contents(variables, reader.words, _checksums(reader.texts), sorted(sources.values()))
+    paths = [getattr(sys.modules.get(name), "__file__", None) or "" for name in reader.modules]
+    sources = sorted(checksums([path]).get(path, "") for path in paths)
+    return Contents(variables, reader.words, checksums(text for text in reader.texts if "." in text), sources)
 
 
 def are_alike(first: Any, second: Any) -> bool:
@@ -72,14 +73,14 @@ def are_alike(first: Any, second: Any) -> bool:
 
 
 @cache
-def _installed_folders() -> tuple[str, ...]:
+def installed_folders() -> tuple[str, ...]:
     return (sysconfig.get_path("stdlib"), sys.base_prefix, site.getusersitepackages(), *site.getsitepackages())
 
 
 def is_users_module(name: str) -> bool:
     """Whether it is the script or notebook that is running, or a file that was not installed."""
     file = getattr(sys.modules.get(name), "__file__", None)
-    is_source = isinstance(file, str) and file.endswith(".py") and not file.startswith(_installed_folders())
+    is_source = isinstance(file, str) and file.endswith(".py") and not file.startswith(installed_folders())
     return name == "__main__" or (is_source and name.partition(".")[0] not in OUR_PACKAGES)
 
 
@@ -87,9 +88,9 @@ def _hash(value: Any) -> str:
     return hashlib.blake2b(ascii(value).encode(), digest_size=16).hexdigest()
 
 
-def _checksums(texts: Iterable[str]) -> dict[str, str]:
+def checksums(texts: Iterable[str]) -> dict[str, str]:
     """For those of the texts that name a file."""
-    paths = {text: os.path.expanduser(text) for text in texts if "." in text and "\0" not in text}
+    paths = {text: os.path.expanduser(text) for text in texts if "\0" not in text}
     files = {text: path for text, path in paths.items() if os.path.isfile(path) and os.access(path, os.R_OK)}
     return {
         text: _checksum(os.path.abspath(path), os.path.getsize(path), os.path.getmtime(path))

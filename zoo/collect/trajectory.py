@@ -1,6 +1,6 @@
 """A whole episode in the environment's own terms, laid out as Minari lays one out."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +27,8 @@ class Trajectory:
     seed: int | None = field(default=None, kw_only=True)
     env_spec: Any = field(default=None, kw_only=True)
     """Gymnasium's recipe for the environment, if it has one that can be saved."""
+    known_words: Container[str] = field(default=(), kw_only=True)
+    """Those that the environment's code spells out. They decide which text of the infos a dataset keeps."""
 
     def __len__(self) -> int:
         return len(self.rewards)

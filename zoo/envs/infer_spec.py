@@ -1,6 +1,7 @@
 """Finds a task's spec by probing a copy of it."""
 
-from contextlib import closing
+import time
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from zoo.envs.backends.batch import GET_STATE, SET_STATE
 from zoo.envs.identity import identity_of
 from zoo.envs.objects import blaming_environment, has_time_limit, innermost, is_named, layers, own_wrappers
+from zoo.envs.opened_files import OpenedFiles
 from zoo.envs.probe import LONGEST_PROBE, PROBE_STEPS, Act, Probe, run_game_probe, run_probe
 from zoo.envs.randomness import seed_forgotten_generators, seeded_globals
 from zoo.envs.spec import EnvironmentSpec
@@ -38,7 +40,8 @@ def infer_spec(task: Task, settings: Settings, act: Act | None = None, may_step:
     task = task.for_training()
     steps = PROBE_STEPS if may_step else 0
     unplayed = task.contents()
-    with blaming_environment():
+    opened = OpenedFiles()
+    with blaming_environment(), nullcontext() if task.is_trusted else opened.watching():
         try:
             env_spec = (
                 _spec_of_vector(task, settings) if task.source.is_vector else _spec_of_copy(task, settings, act, steps)
@@ -49,7 +52,7 @@ def infer_spec(task: Task, settings: Settings, act: Act | None = None, may_step:
             task.source.is_old_style = True  # A wrapper met a `step` that was never ported.
             env_spec = _spec_of_copy(task, settings, act, steps)
     caches = task.contents().differences(unplayed) - env_spec.shared_variables
-    return env_spec._replace(caches=caches, identity=identity_of(task, unplayed, env_spec.shared_variables))
+    return env_spec._replace(caches=caches, identity=identity_of(task, unplayed, env_spec.shared_variables, opened))
 
 
 def infer_spec_without_steps(task: Task, settings: Settings, trained: Spaces | None = None) -> EnvironmentSpec:
@@ -62,8 +65,10 @@ def infer_spec_without_steps(task: Task, settings: Settings, trained: Spaces | N
 
 
 def _spec_of_copy(task: Task, settings: Settings, act: Act | None, steps: int) -> EnvironmentSpec:
+    started = time.perf_counter()
     with seeded_globals(0):
         env = task.make()
+    making_seconds = time.perf_counter() - started
     if task.one_copy:
         task.source.hold().last_user = None
     with closing(env):
@@ -71,7 +76,11 @@ def _spec_of_copy(task: Task, settings: Settings, act: Act | None, steps: int) -
             env, task, settings, act, steps
         )
         parts = [env.env.unwrapped] if isinstance(env, ParallelGame) else [*layers(env), innermost(env)]
-        return env_spec._replace(keeps_state=_keeps_state(parts), wrappers=_wrapper_names(env, task))
+        return env_spec._replace(
+            keeps_state=_keeps_state(parts),
+            wrappers=_wrapper_names(env, task),
+            start_seconds=making_seconds + env_spec.start_seconds,
+        )
 
 
 def _keeps_state(parts: list[Any]) -> bool:
@@ -132,7 +141,8 @@ def _spec_of_single(env: Any, task: Task, settings: Settings, act: Act | None, s
     spaces = replace(spaces, reward_size=_reward_size(env, *probe.rewards[:1]))
     env_spec = EnvironmentSpec(
         _as_seen(spaces, probe, task, settings),
-        step_seconds=float(np.median(probe.seconds or 0)),
+        step_seconds=probe.step_seconds,
+        start_seconds=probe.reset_seconds[0],
         has_opponent=isinstance(env.unwrapped, TwoPlayerGame),
         uses_global_random=first.uses_global_random,
         has_time_limit=has_time_limit(env),
@@ -173,7 +183,8 @@ def _spec_of_game(env: ParallelGame, task: Task, settings: Settings, act: Act | 
     paid = [rewards for rewards in probe.rewards if np.any(rewards)]
     return EnvironmentSpec(
         _as_seen(spaces, probe, task, settings),
-        step_seconds=float(np.median(probe.seconds or 0)),
+        step_seconds=probe.step_seconds,
+        start_seconds=probe.reset_seconds[0],
         uses_global_random=uses_global_random,
         is_zero_sum=len(env.names) == 2 and bool(paid) and not any(np.sum(rewards) for rewards in paid),
     )

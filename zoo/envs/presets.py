@@ -50,10 +50,15 @@ def _has_one_copy(task: Task, given: Mapping[str, Any]) -> bool:
 def _for_one_copy(spec: AgentSpec, preset: Mapping[str, Any]) -> dict[str, Any]:
     """Presets are written for many copies. One copy takes the steps of them all."""
     usual = {name: preset.get(name, field.default) for name, field in declared(spec.settings).items()}
-    values = {"one_copy": True, "num_envs": 1}
-    values |= {name: min(most, usual[name]) for name, most in ONE_COPY_EVALUATION.items()}
-    if horizon := declared(spec.settings).get("horizon"):
-        values["horizon"] = int(min(usual["horizon"] * usual["num_envs"], horizon.high))
+    evaluation = {name: min(most, usual[name]) for name, most in ONE_COPY_EVALUATION.items()}
+    return {"one_copy": True} | evaluation | with_copies(spec.settings, usual, 1)
+
+
+def with_copies(kind: type[Settings], usual: Mapping[str, Any], copies: int) -> dict[str, Any]:
+    """The settings under which fewer copies take a cycle's usual steps."""
+    values = {"num_envs": copies}
+    if horizon := declared(kind).get("horizon"):
+        values["horizon"] = int(min(usual["horizon"] * usual["num_envs"] // copies, horizon.high))
     return values
 
 

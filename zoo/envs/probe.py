@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from zoo.base.digest import are_alike
+from zoo.envs.opened_files import ignore_further_reads
 from zoo.envs.wrappers.multiagent import ParallelGame
 from zoo.errors import UsageError
 from zoo.spaces.actions import legal_action
@@ -30,6 +31,26 @@ class Probe:
     """Only those that were given."""
     rewards: list[Any] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
+    reset_seconds: list[float] = field(default_factory=list)
+
+    def reset(self, env: Any) -> Any:
+        """Only the first episode is seeded, and so only its files are the same whoever plays."""
+        is_first = not self.reset_seconds
+        if not is_first:
+            ignore_further_reads()
+        started = time.perf_counter()
+        outcome = env.reset(seed=0) if is_first else env.reset()
+        self.reset_seconds.append(time.perf_counter() - started)
+        return outcome
+
+    @property
+    def is_overdue(self) -> bool:
+        return sum(self.seconds) + sum(self.reset_seconds[1:]) > PROBE_SECONDS
+
+    @property
+    def step_seconds(self) -> float:
+        """With its share of the resets between episodes."""
+        return float(np.median(self.seconds) + sum(self.reset_seconds[1:]) / len(self.seconds)) if self.seconds else 0.0
 
     def see(self, observation: Any, mask: Any) -> None:
         self.observations.append(copied(observation))  # Some environments reuse one array.
@@ -49,13 +70,13 @@ def run_probe(env: Any, act: Act | None = None, steps: int = PROBE_STEPS, whole_
     """Without `act`, the actions are random legal ones. `whole_episode` goes on to the first end of an episode."""
     probe = Probe()
     rng = np.random.default_rng(0)
-    observation, info = env.reset(seed=0)
+    observation, info = probe.reset(env)
     awaits_end = whole_episode and steps > 0
     is_first = True
     while True:
         mask = mask_of(env, info, observation)
         probe.see(observation, mask)
-        if len(probe.rewards) >= (LONGEST_PROBE if awaits_end else steps) or sum(probe.seconds) > PROBE_SECONDS:
+        if len(probe.rewards) >= (LONGEST_PROBE if awaits_end else steps) or probe.is_overdue:
             return probe
         action = act(observation, mask, is_first) if act else legal_action(env.action_space, mask, rng)
         started = time.perf_counter()
@@ -67,20 +88,20 @@ def run_probe(env: Any, act: Act | None = None, steps: int = PROBE_STEPS, whole_
         is_first = bool(terminated or truncated)
         if is_first:
             awaits_end = False
-            observation, info = env.reset()
+            observation, info = probe.reset(env)
 
 
 def run_game_probe(env: ParallelGame, act: Act | None, steps: int) -> Probe:
     """It goes on until a reward is paid. Its observations are the first ones, and a reward lists every agent's."""
     probe = Probe()
     rng = np.random.default_rng(0)
-    observations, infos = env.env.reset(seed=0)
+    observations, infos = probe.reset(env.env)
     for name, given in observations.items():
         probe.see(*without_mask(given, infos.get(name, {})))
     is_paid = False
-    while len(probe.rewards) < (min(steps, PROBE_STEPS) if is_paid else steps) and sum(probe.seconds) < PROBE_SECONDS:
+    while len(probe.rewards) < (min(steps, PROBE_STEPS) if is_paid else steps) and not probe.is_overdue:
         if not env.env.agents:
-            observations, infos = env.env.reset()
+            observations, infos = probe.reset(env.env)
         seen = {name: without_mask(observations[name], infos.get(name, {})) for name in env.env.agents}
         moves = {
             name: act(observation, mask, True) if act else legal_action(env.action_space, mask, rng)

@@ -13,6 +13,7 @@ from zoo.spaces.spaces import Spaces
 class EnvironmentSpec(NamedTuple):
     spaces: Spaces
     step_seconds: float = 0.0
+    """With its share of the resets."""
     has_opponent: bool = False
     """Whether it is a two-player game, seen by one player."""
     uses_global_random: bool = False
@@ -31,6 +32,12 @@ class EnvironmentSpec(NamedTuple):
     caches: frozenset[str] = frozenset()
     """Those that it changed only at first."""
     identity: Identity = Identity()
+    start_seconds: float = 0.0
+    """To make a copy and reset it."""
+
+    @property
+    def own_variables(self) -> frozenset[str]:
+        return self.shared_variables | self.caches
 
 
 def spaces_to_learn(env_spec: EnvironmentSpec, has_own_encoder: bool, already_told: Collection[str] = ()) -> Spaces:

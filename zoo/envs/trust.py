@@ -3,12 +3,13 @@
 import inspect
 import re
 import sys
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import gymnasium
 
+from zoo.envs.objects import is_made
 from zoo.envs.privacy import AnyWords, is_harmless
 from zoo.envs.sources.pettingzoo import PETTINGZOO, is_library_game
 from zoo.envs.task import Task
@@ -112,6 +113,11 @@ def is_same_task(config: Mapping[str, Any], environment: Mapping[str, Any]) -> b
     return all(saved[key] == environment[key] for key in ENVIRONMENT_KEYS)
 
 
+def withholds_values(config: Mapping[str, Any]) -> bool:
+    """If it does, nothing shows whether those that a user gives again are the same."""
+    return bool(config["withheld_env_args"]) or any(wrapper.endswith("(...)") for wrapper in config["wrappers"])
+
+
 def _needs_module(module: str) -> UsageError:
     return UsageError(
         f"This model's environment needs the module {printable(module)}. If you trust that module, add "
@@ -150,16 +156,27 @@ def saved_wrappers(config: Mapping[str, Any], allowed: Collection[str]) -> list[
     return config["wrappers"]
 
 
-def saved_arguments(config: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def saved_arguments(
+    config: Mapping[str, Any], given: Mapping[str, Any], takes: Callable[[str], bool] = lambda key: True
+) -> dict[str, Any]:
     """A config's arguments under the user's, who must give those that were not saved or are not to be trusted."""
-    saved = inert_arguments(config)
-    for key in [*config["withheld_env_args"], *config["env_args"]]:
+    saved = {key: value for key, value in inert_arguments(config).items() if takes(key)}
+    for key in filter(takes, [*config["withheld_env_args"], *config["env_args"]]):
         if key not in saved and key not in given:
             raise UsageError(
                 f"This model's environment takes the argument {quoted(key)}, which may be private or name a file, "
                 "so it must come from you: add --env-arg KEY=VALUE (in Python, env_args={...})."
             )
     return saved | dict(given)
+
+
+def continued_task(task: Task, config: Mapping[str, Any], has_own_wrappers: bool) -> Task:
+    """The model's arguments and wrappers stay on its own id or, if it has none, on any class or function."""
+    is_own = task.id == config["env"] or (config["env"] is None and not task.source.is_library)
+    if not is_own or is_made(task.source.given):
+        return task
+    wrappers = task.wrappers if has_own_wrappers else saved_wrappers(config, task.imports)
+    return task.with_changes(saved_arguments(config, task.args, task.source.takes), wrappers)
 
 
 def saved_task(

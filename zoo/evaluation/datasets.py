@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from zoo.base.files import read_json, slug, writing
 from zoo.collect.demonstrations import field_of
 from zoo.collect.trajectory import Trajectory
+from zoo.envs.privacy import AnyWords, is_harmless, is_secret_number
 from zoo.errors import UsageError, first_line, import_extra, quoted, tell
 from zoo.models.origin import IN_MEMORY
 from zoo.spaces.masks import flat_mask
@@ -50,18 +51,22 @@ def _dataset_id(name: Path | str, folder: Path) -> str:
     return own_name if _is_id(own_name) else f"{slug(own_name)}-v0"
 
 
-def _info_column(values: Sequence[Any]) -> Any:
-    """One key's values as Minari stores them, or None if it cannot. A number that some steps lack is NaN there."""
+def _info_column(name: str, values: Sequence[Any], known_words: Container[str]) -> Any:
+    """One key's values as Minari stores them, or None if it cannot or they may be private.
+
+    A number that some steps lack is NaN there.
+    """
     given = [value for value in values if value is not None]
     if all(isinstance(value, Mapping) for value in given):
-        return _info_columns([value or {} for value in values]) or None
+        return _info_columns([value or {} for value in values], known_words) or None
     if all(isinstance(value, str) for value in given):
-        return [value or "" for value in values]
+        words = AnyWords() if name == "agent" else known_words  # It says whose episode this is.
+        return [value or "" for value in values] if is_harmless(name, [*set(given)], words) else None
     try:
         column = np.stack(given)
     except (TypeError, ValueError, RuntimeError):
         return None
-    if column.dtype.kind not in "biuf" or not column.size:
+    if column.dtype.kind not in "biuf" or not column.size or is_secret_number(name, np.abs(column).max()):
         return None
     if len(given) == len(values):
         return column
@@ -70,9 +75,9 @@ def _info_column(values: Sequence[Any]) -> Any:
     return padded
 
 
-def _info_columns(infos: Sequence[Mapping[Any, Any]]) -> dict[str, Any]:
-    keys = dict.fromkeys(key for info in infos for key in info)
-    columns = {str(key): _info_column([info.get(key) for info in infos]) for key in keys if key not in ("", ".")}
+def _info_columns(infos: Sequence[Mapping[Any, Any]], known_words: Container[str]) -> dict[str, Any]:
+    keys = dict.fromkeys(key for info in infos for key in info if key not in ("", "."))
+    columns = {str(key): _info_column(str(key), [info.get(key) for info in infos], known_words) for key in keys}
     return {key: column for key, column in columns.items() if column is not None}
 
 
@@ -88,7 +93,7 @@ def _buffers(episodes: Sequence[Trajectory]) -> Iterable[Any]:
 
     left_out: set[str] = set()
     for episode in episodes:
-        infos = _info_columns([_with_flat_mask(info, episode) for info in episode.infos])
+        infos = _info_columns([_with_flat_mask(info, episode) for info in episode.infos], episode.known_words)
         left_out |= {str(key) for info in episode.infos for key in info} - infos.keys()
         yield EpisodeBuffer(
             seed=episode.seed,
@@ -100,7 +105,7 @@ def _buffers(episodes: Sequence[Trajectory]) -> Iterable[Any]:
             infos=infos,
         )
     if left_out:
-        tell(f"A dataset holds only text and arrays of one shape, so these infos are left out: {sorted(left_out)}.")
+        tell(f"These infos may be private, or are not arrays of one shape, so they are left out: {sorted(left_out)}.")
 
 
 def _write(episodes: Sequence[Trajectory], data: Path, metadata: dict[str, Any]) -> None:

@@ -138,12 +138,16 @@ def _is_figure(value: Any) -> bool:
     return all(isinstance(text, str) for text in texts) and _is_points(value.get("points"), 1 + len(names))
 
 
+def without_score(results: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in results.items() if key not in (*SCORE_KEYS, *SCORE_NOTES)}
+
+
 def checked_results(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The entries of a results.json that have the expected type."""
     results = {key: stored[key] for key in _RESULT_NUMBERS if is_number(stored.get(key))}
     results |= {key: stored[key][:300] for key in _RESULT_TEXTS if isinstance(stored.get(key), str)}
     if not all(key in results for key in SCORE_KEYS):
-        results = {key: value for key, value in results.items() if key not in (*SCORE_KEYS, *SCORE_NOTES)}
+        results = without_score(results)
     figures = stored["figures"][:8] if isinstance(stored.get("figures"), list) else []
     results["curve"] = stored["curve"] if _is_points(stored.get("curve"), 3) else []
     return results | {"figures": list(filter(_is_figure, figures)), CHECKSUM: stored.get(CHECKSUM)}

@@ -12,11 +12,10 @@ from zoo.models.folder import (
     CURVE,
     REPLAY,
     RESULTS,
-    SCORE_KEYS,
-    SCORE_NOTES,
     WEIGHTS,
     config_to_replace,
     is_generated_card,
+    without_score,
 )
 from zoo.models.tensors import tensor_writer
 from zoo.policy import Tensors
@@ -40,8 +39,7 @@ def save_model(folder: Path, config: dict[str, Any], weights: Tensors, results: 
     require_loadable(config, folder)
     previous = config_to_replace(folder, (CONFIG, WEIGHTS, RESULTS))
     digest = write_pair(folder / CONFIG, config, folder / WEIGHTS, tensor_writer(weights))
-    is_scored = results.get(CHECKSUM) == digest
-    kept = {key: value for key, value in results.items() if is_scored or key not in (*SCORE_KEYS, *SCORE_NOTES)}
+    kept = dict(results) if results.get(CHECKSUM) == digest else without_score(results)
     write_json(folder / RESULTS, kept | {"agent": config["agent"], "env": config["env"], CHECKSUM: digest})
     if previous and previous.get(CHECKSUM) != digest and is_generated_card(folder / CARD):
         for name in (CARD, CURVE, REPLAY):  # They show the model that was here before.

@@ -67,11 +67,9 @@ def _task(run: Path, model: ModelFolder, history: Mapping[str, Any]) -> list[Any
     """What tells tasks, and versions of a variant, apart. Where that is unknown and may matter, a run stands alone."""
     config = model.config
     spaces = [config["spaces"][key] for key in ("observation", "action")]
-    known = [spaces, history.get("dataset")]
+    known = [spaces, history.get("start"), history.get("dataset")]
     if is_variant(model.agent):
         known.append(history.get("agent_code") or str(run))
-    if config["is_standard"] and ":" not in config["env"] and not config["imports"]:
-        return known  # A library's id says it all, on any machine.
     identity = history.get("task") or [str(run)] * bool(config["withheld_env_args"])
     return [*known, identity[:3]]
 
@@ -81,6 +79,7 @@ def _recipe(model: ModelFolder, history: Mapping[str, Any]) -> dict[str, Any]:
     config, results = model.config, model.results
     return {
         **{key: value for key, value in config["settings"].items() if key not in BOOKKEEPING},
+        **history.get("asked_settings", {}),
         **config["env_args"],
         **{key: config[key] for key in ("agent", "env", "wrappers", "custom_parts")},
         **{key: results.get(key) for key in ("backend", "origin", "stop_at", "processes")},

@@ -3,11 +3,44 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import torch
+from torch import nn
+
 from zoo.evaluation.scores import Evaluation
+from zoo.policy import Tensors
 from zoo.training.selection import Evaluator
 
 if TYPE_CHECKING:
     from zoo.agent import AnyAgent
+
+
+def frozen_names(policy: nn.Module) -> list[str]:
+    return [name for name, weight in policy.named_parameters() if not weight.requires_grad]
+
+
+def holds_best(agent: "AnyAgent") -> bool:
+    """False too if the user has put other weights in the policy."""
+    best = agent.best_weights or {}
+    parameters = agent.policy.named_parameters()
+    return all(name in best and torch.equal(weight.cpu(), best[name]) for name, weight in parameters)
+
+
+def return_to_latest(agent: "AnyAgent") -> None:
+    """Take up learning where it left off, unless the user has since changed or frozen the weights that they saw."""
+    state, policy = agent.run_state, agent.policy
+    if best := state.best_weights:
+        seen = agent.weights()
+        newly_frozen = set(frozen_names(policy)) - set(state.frozen)
+        still_fits = _shapes(best) == _shapes(seen) and all(torch.equal(best[key], seen[key]) for key in newly_frozen)
+        if not still_fits:
+            state.forget_best()
+        elif state.latest_weights and holds_best(agent) and not newly_frozen:
+            policy.load_state_dict(state.latest_weights)
+    state.latest_weights = None
+
+
+def _shapes(weights: Tensors) -> dict[str, torch.Size]:
+    return {name: weight.shape for name, weight in weights.items()}
 
 
 class BestWeights:
@@ -63,6 +96,7 @@ class BestWeights:
 
     def act_with_best(self) -> None:
         state = self.state
+        state.frozen = frozen_names(self.agent.policy)
         if state.best_weights and self.history.best_step != self.history.steps and not state.latest_weights:
             state.latest_weights = self.agent.weights()
             self.agent.policy.load_state_dict(state.best_weights)

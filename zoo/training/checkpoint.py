@@ -14,6 +14,7 @@ from zoo.errors import UsageError, first_line
 from zoo.models.folder import current_config
 from zoo.models.tensors import read_tensors, tensor_writer
 from zoo.policy import Tensors
+from zoo.training.best import frozen_names
 from zoo.training.pages import Page, PageWriter, read_page
 from zoo.training.run_folder import STATE, STATE_TENSORS, state_files
 
@@ -54,7 +55,7 @@ def snapshot(agent: "AnyAgent") -> dict[str, Any]:
     run = agent.run_state
     state: dict[str, Any] = {"policy": run.latest_weights or agent.weights(), "best": run.best_weights}
     state["opponents"] = run.opponents
-    state["frozen"] = [name for name, weight in agent.policy.named_parameters() if not weight.requires_grad]
+    state["frozen"] = frozen_names(agent.policy)
     if run.ratings.points:
         state["ratings"] = run.ratings.state_dict()
     if run.environments:  # As bytes, because state.json has a limit on its size.
@@ -76,6 +77,7 @@ def _load(agent: "AnyAgent", state: Mapping[str, Any], without: Collection[str] 
     if "frozen" in state:  # Formats 1 and 2 do not say.
         for name, weight in agent.policy.named_parameters():
             weight.requires_grad_(name not in state["frozen"])
+    agent.run_state.frozen = frozen_names(agent.policy)
     agent.run_state.best_weights = state["best"]
     agent.run_state.opponents = state["opponents"]
     if "ratings" in state:

@@ -62,10 +62,7 @@ def read_demonstrations(agent: "AnyAgent", demonstrations: Any) -> tuple[Rollout
 
 def _forget_best(agent: "AnyAgent") -> None:
     """Learning goes on from the weights that act now, and earlier scores no longer describe them."""
-    agent.run_state.best_weights = None
-    agent.run_state.latest_weights = None
-    agent.history.best_score = None
-    agent.history.best_step = None
+    agent.run_state.forget_best()
     agent.results = {}
 
 

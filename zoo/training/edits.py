@@ -10,10 +10,12 @@ if TYPE_CHECKING:
 
 
 def follow_task(agent: "AnyAgent") -> None:
-    """The task's code may have been edited since the run was saved."""
+    """The task's code or data may have been edited since the run was saved."""
     history = agent.history
     identity = agent.env_spec.identity
-    if history.task and identity.was_edited_since(Identity(*history.task)) and not agent.task.one_copy:
+    earlier = Identity(*history.task or identity)
+    is_edited = identity.was_edited_since(earlier) and not agent.task.one_copy  # Its code's hash has its state in it.
+    if is_edited or identity.files != earlier.files:
         agent.forget_rewards()
         agent.forget_experience()
         logging.getLogger("zoo").warning(

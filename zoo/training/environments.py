@@ -1,5 +1,6 @@
 """The environments that a run trains in. Between short calls of `train` they stay open, so that episodes go on."""
 
+import logging
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -7,15 +8,18 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+from zoo.base.machine import process_count
 from zoo.base.seeding import training_seed
 from zoo.collect.collector import Collector
 from zoo.collect.selfplay import League
 from zoo.envs import own_state
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.choose import open_batch
+from zoo.envs.presets import with_copies
 from zoo.envs.spec import EnvironmentSpec
 from zoo.envs.task import Task
 from zoo.evaluation.episodes import EPISODES_AT_ONCE
+from zoo.training.goal import affordable_copies
 
 if TYPE_CHECKING:
     from zoo.agent import AnyAgent
@@ -44,7 +48,7 @@ class TrainingEnvironments:
         task = replace(agent.task.for_training(), episode_limit=self.episode_limit)
         workers = 1 if env_spec.has_opponent else settings.workers  # Opponents live in this process.
         opened = partial(_opened, stack, task, env_spec, workers)
-        batch = opened(settings.environments, backend)
+        batch = opened(_copies(agent), backend)
         is_same_environment = task.one_copy and state.is_environment_restored
         if env_spec.keeps_state and state.environments and not is_same_environment:
             batch.set_states(own_state.from_text(state.environments))
@@ -65,7 +69,25 @@ class TrainingEnvironments:
 
 def _situation(agent: "AnyAgent") -> tuple[Any, ...]:
     """An instance's contents include its state, so they show whether the user has played in it."""
-    return agent.run_state.history.steps, agent.policy.device, agent.task.contents().digest()
+    ignored = () if agent.task.one_copy else agent.env_spec.shared_variables
+    return agent.run_state.history.steps, agent.policy.device, agent.task.contents().digest(ignored)
+
+
+def _copies(agent: "AnyAgent") -> int:
+    """Several processes must all have the same number, and each has its own clock."""
+    wanted = agent.settings.environments
+    is_fixed = agent.task.one_copy or process_count() > 1 or (agent.has_begun_learning and agent.own_parts())
+    return wanted if is_fixed else affordable_copies(agent.history, agent.env_spec.start_seconds, wanted)
+
+
+def fit_copies_to_timer(agent: "AnyAgent") -> None:
+    """It changes the settings, since they size a cycle and a replay buffer."""
+    settings, history = agent.settings, agent.history
+    if (copies := _copies(agent)) < min(settings.num_envs, settings.environments):
+        changes = with_copies(type(settings), vars(settings), copies)
+        agent.settings = replace(settings, **changes)
+        history.asked_settings = {name: getattr(settings, name) for name in changes} | history.asked_settings
+        logging.getLogger("zoo").warning(f"The environment is slow to start, so num_envs is now {copies}.")
 
 
 def environments_for(agent: "AnyAgent", backend: str, check: Callable[[], None]) -> TrainingEnvironments:

@@ -10,6 +10,8 @@ from zoo.training.state import History
 MAX_MINUTES = 1_000_000
 FIRST_CYCLE_SHARE = 0.05
 """Of the time to train for, at most, goes to the environment's steps before the speed is known."""
+STARTING_SHARE = 0.1
+"""Of that time, at most, goes to starting the copies for training, and as much to those for evaluation."""
 SLOW_STEP_SECONDS = 0.05
 """Stands for the cost of a step that has not been timed."""
 
@@ -19,7 +21,7 @@ class Budget(NamedTuple):
 
     spent: int
     total: int
-    """Where this call of `train` ends."""
+    """The step that no cycle should pass: where this call of `train` ends or, for a short call, somewhat later."""
     progress: float
     """Where schedules stand, from 0 to 1. In a run of one call, it is spent / total."""
 
@@ -40,8 +42,9 @@ def set_goal(
         raise UsageError(f"The minutes to train for must be above 0 and below {MAX_MINUTES:,}, not {minutes}.")
     is_interrupted = history.total and not history.finished
     if steps is not None or minutes is not None or not is_interrupted:
-        history.total = history.steps + (usual_steps if steps is None else Settings(steps=steps).steps)
-        history.first_step = history.steps
+        # Steps that the last call took beyond its total count towards this one's.
+        history.first_step = min(history.steps, history.total) if minutes is None else history.steps
+        history.total = history.first_step + (usual_steps if steps is None else Settings(steps=steps).steps)
         history.stop_at = None
         history.minutes = minutes
         # The time runs from the start of the command, which is where `history.seconds` left off.
@@ -55,6 +58,10 @@ def is_piece(history: History) -> bool:
     return history.total - history.first_step <= history.first_step
 
 
+def _is_short(history: History) -> bool:
+    return history.total - history.first_step < history.first_step
+
+
 def schedule_progress(history: History, planned_steps: int) -> float:
     """From 0 to 1. Pieces follow the schedule of one run of `planned_steps` for as long as they fit in it.
 
@@ -62,16 +69,27 @@ def schedule_progress(history: History, planned_steps: int) -> float:
     would find them spent.
     """
     first, total = history.first_step, history.total
-    is_short = total - first < first
-    if is_short and total <= planned_steps:
+    if _is_short(history) and total <= planned_steps:
         return history.steps / planned_steps
     start = min(first / total, 0.5)
     return start + (1 - start) * (history.steps - first) / (total - first)
 
 
+def affordable_copies(history: History, start_seconds: float, wanted: int) -> int:
+    """Under a timer, a simulator that is slow to start gets fewer."""
+    if not history.timer or not start_seconds:
+        return wanted
+    return max(1, min(wanted, int(STARTING_SHARE * (history.timer[2] - history.timer[1]) / start_seconds)))
+
+
 def next_budget(history: History, planned_steps: int, step_seconds: float) -> Budget:
-    """Under a timer, a slow simulator's first cycle must not take all the time."""
+    """A short call takes whole cycles on credit, since cut ones learn less. It may borrow as much as the run has.
+
+    Under a timer, a slow simulator's first cycle must not take all the time.
+    """
     total = history.total
+    if _is_short(history) and not history.timer:
+        total = min(2 * total, planned_steps) if total <= planned_steps else 2 * total
     if history.timer and history.steps == history.timer[0]:
         seconds = FIRST_CYCLE_SHARE * (history.timer[2] - history.timer[1])
         total = min(total, history.steps + max(1, int(seconds / (step_seconds or SLOW_STEP_SECONDS))))

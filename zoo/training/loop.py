@@ -29,7 +29,7 @@ from zoo.training.advice import advice_on
 from zoo.training.best import BestWeights
 from zoo.training.callbacks import Callback, Cycle
 from zoo.training.checkpoint import save_state
-from zoo.training.environments import environments_for
+from zoo.training.environments import environments_for, fit_copies_to_timer
 from zoo.training.goal import is_piece, next_budget, set_goal
 from zoo.training.metrics import episode_metrics, record_episodes, run_facts, speed_metrics
 from zoo.training.selection import Evaluator
@@ -83,6 +83,7 @@ class Training:
     def run(self, steps: int | None, minutes: float | None, stop_at: float | None) -> Outcome:
         agent, history = self.agent, self.history
         set_goal(history, self.settings.steps, steps, minutes, stop_at, now=time.time() - self.zero_time)
+        fit_copies_to_timer(agent)
         with naming_shortage(vars(self.settings)):
             memory.require_room_to_prepare(agent, (history.total - history.steps) // process_count())
             agent.begin_learning()
@@ -230,7 +231,7 @@ class Training:
             for callback in self.callbacks:
                 callback(cycle)
         self.best.is_stale |= may_change_task
-        if before and task.contents().differences(before):
+        if before and task.contents().differences(before) - self.agent.env_spec.own_variables:
             for batch in batches:
                 batch.leave_workers()
 

@@ -13,6 +13,7 @@ from zoo.envs.backends.batch import EnvBatch
 from zoo.evaluation.episodes import Observer, open_evaluation_batch
 from zoo.evaluation.scores import Evaluation, play
 from zoo.policy import Tensors
+from zoo.training.goal import affordable_copies
 
 if TYPE_CHECKING:
     from zoo.agent import AnyAgent
@@ -92,7 +93,9 @@ class Evaluator:
     @cached_property
     def batch(self) -> EnvBatch:
         settings = self.model.settings
-        return open_evaluation_batch(self.model, max(settings.eval_episodes, settings.score_episodes))
+        wanted = max(settings.eval_episodes, settings.score_episodes)
+        copies = affordable_copies(self.history, self.model.env_spec.start_seconds, wanted)
+        return open_evaluation_batch(self.model, copies)
 
     @property
     def batches(self) -> list[EnvBatch]:

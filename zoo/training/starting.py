@@ -58,7 +58,8 @@ def probe_lone_environment(agent: "AnyAgent") -> None:
     with running(agent):
         found = agent.env_spec_in_play(deterministic=False)
     spaces = spaces_to_learn(found, "encoder" in agent.parts, already_told=agent.env_spec.warnings)
-    agent.setup = replace(agent.setup, spaces=spaces, env_spec=found._replace(spaces=spaces))
+    found = found._replace(spaces=spaces, identity=agent.env_spec.identity)  # A resumed run will take no such steps.
+    agent.setup = replace(agent.setup, spaces=spaces, env_spec=found)
     del agent.env_spec
     if spaces.to_json() != agent.spaces.to_json():
         agent.spaces = spaces

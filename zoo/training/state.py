@@ -63,6 +63,8 @@ class History:
     minutes: float | None = None
     timer: list[float] | None = None
     """For a run that trains for a time: the step and the second at which it began, and the second at which it ends."""
+    asked_settings: dict[str, Any] = field(default_factory=dict)
+    """Those that the timer changed, as they were before. Seeds of one recipe need not all get the same change."""
     stop_at: float | None = None
     finished: bool = False
     best_score: float | None = None
@@ -77,6 +79,8 @@ class History:
     """The `Identity` of the task that it last trained on."""
     agent_code: list[str] = field(default_factory=list)
     """For a variant, a hash of each version of its code that has trained it."""
+    start: str | None = None
+    """The checksum of the model that it began from."""
     dataset: int | None = None
     """A hash of the names of the datasets that it cloned. The names themselves may be private."""
 
@@ -112,6 +116,8 @@ class RunState:
     best_weights: Tensors | None = None
     latest_weights: Tensors | None = None
     """Where learning left off, while the policy holds the best weights instead."""
+    frozen: list[str] = field(default_factory=list)
+    """The weights that were frozen when learning left off."""
     opponents: dict[str, Any] = field(default_factory=dict)
     """In self-play: past weights, and the latest results."""
     ratings: Series = field(default_factory=Series)
@@ -126,3 +132,7 @@ class RunState:
     """Of the state that this agent last wrote there, or was resumed from."""
     lacks_rank_zero_state: bool = False
     """Whether it was resumed on a machine that cannot see rank 0's folder."""
+
+    def forget_best(self) -> None:
+        self.best_weights = self.latest_weights = None
+        self.history.best_score = self.history.best_step = None

@@ -1,6 +1,7 @@
 """A task is its id, arguments, wrappers, registration and code, for every part that asks."""
 
 import sys
+from functools import cache
 from pathlib import Path
 
 import gymnasium
@@ -130,6 +131,72 @@ def test_runs_are_pooled_only_if_their_data_is_the_same():
     assert [row["scores"] for row in zoo.compare("runs")] == [[1200], [80], [4, 4]]
 
 
+def price_in(folder):
+    return float(Path(folder, "price.csv").read_text())
+
+
+class Stall(Cue):
+    def __init__(self, folder="."):
+        super().__init__(prize=price_in(folder))
+
+
+class LateStall(Cue):
+    def pay(self, action):
+        return price_in(".")
+
+
+remembered_price = cache(price_in)
+
+
+class CachedStall(Cue):
+    def __init__(self):
+        super().__init__(prize=remembered_price("."))
+
+
+@pytest.mark.parametrize(("env", "folder"), [(Stall, "."), (Stall, "data"), (LateStall, "."), (CachedStall, ".")])
+def test_a_file_that_no_argument_names_is_part_of_the_task(env, folder):
+    def identity(price):
+        Path(folder, "price.csv").write_text(price)
+        return learner(env, env_args={"folder": folder} if folder != "." else {}).env_spec.identity
+
+    Path(folder).mkdir(exist_ok=True)
+    assert identity("1") == identity("1") != identity("20")
+
+
+class Diary(Cue):
+    def __init__(self, notes):
+        super().__init__()
+        self.notes = open(notes, "a")  # noqa: SIM115
+
+    def close(self):
+        self.notes.close()
+
+
+class Download(Cue):
+    def __init__(self, notes):
+        if not Path("price.csv").exists():
+            Path("price.csv").write_text("3")
+        super().__init__(prize=price_in("."))
+
+
+@pytest.mark.parametrize(("env", "names"), [(Diary, ["a.txt", "a.txt", "b.txt"]), (Download, [None, None])])
+def test_what_the_environment_writes_does_not_change_the_task(env, names):
+    identities = set()
+    for name in names:
+        agent = learner(env, env_args={"notes": name})
+        identities.add(agent.env_spec.identity)
+        with open("a.txt", "a") as file:
+            file.write("a later episode\n")
+    assert len(identities) == 1
+
+
+def test_runs_that_began_from_different_models_are_not_seeds_of_one_another():
+    for seed, start in enumerate([0, 0, 1]):
+        model = learner(Cue, seed=start).save(f"start-{start}")
+        learner(Cue, seed=seed, start_from=model, steps=32).train(out=f"runs/{seed}")
+    assert sorted(len(row["scores"]) for row in zoo.compare("runs")) == [1, 2]
+
+
 def test_a_search_answers_only_from_its_own_data_and_starts_from_the_usual_settings():
     def best(price):
         Path("prices.csv").write_text(price)
@@ -177,3 +244,25 @@ def test_a_comment_is_no_edit(shop, caplog):
     del sys.modules["shop"]
     zoo.resume("run", steps=256, imports=["shop.py"]).train()
     assert "has changed" not in caplog.text
+
+
+@pytest.mark.parametrize("env", [LateStall, Stall])
+@pytest.mark.parametrize("price", ["1", "20"])
+def test_other_data_is_an_edit(env, price, caplog):
+    Path("price.csv").write_text("1")
+    small("dqn", env, steps=128).train(out="run")
+    Path("price.csv").write_text(price)
+    zoo.resume("run", steps=256).train()
+    assert ("has changed" in caplog.text) == (price != "1")
+
+
+@pytest.mark.parametrize("pay", ["1.0", "5.0"])
+def test_an_edit_in_a_notebook_is_noticed(pay, monkeypatch, caplog):
+    def run_cell(text):
+        exec(text, vars(sys.modules["__main__"]))
+        return sys.modules["__main__"].Shop
+
+    monkeypatch.setitem(sys.modules, "__main__", type(sys)("__main__"))
+    small("dqn", run_cell(SHOP), steps=128).train(out="run")
+    zoo.resume("run", steps=256, env=run_cell(SHOP.replace("1.0", pay))).train()
+    assert ("has changed" in caplog.text) == (pay != "1.0")

@@ -73,6 +73,18 @@ def test_a_variable_that_a_callback_changes_brings_the_copies_home():
     assert (counts[0], counts[-1], agent.history.episode_return) == (2, 1, 0)
 
 
+def test_the_environments_own_variables_do_not():
+    cache = {}
+
+    class Caching(located([1.0])):
+        def judge(self, action):
+            cache.setdefault("first", 1)
+            return super().judge(action)
+
+    agent = small("ppo", Caching, workers=2, **BRIEF)
+    assert set(processes_in_each_cycle(agent, then=cache.clear)) == {2}
+
+
 def test_an_environment_that_writes_to_the_programs_variables_or_cannot_travel_stays_here():
     made, lock, kind = [], threading.Lock(), located([1.0])
     for make in (lambda: made.append(1) or kind(), lambda: lock and kind()):

@@ -5,12 +5,15 @@ from functools import partial
 from pathlib import Path
 
 import gymnasium
+import pytest
 
 import zoo
 import zoo_cards
 from own_envs import Cue, learner
 from zoo.envs import trust
 from zoo.envs.task import Task
+from zoo.evaluation.datasets import read_dataset
+from zoo.models.folder import ModelFolder
 
 
 class Remote(Cue):
@@ -33,8 +36,14 @@ PRIVATE = {
     "server": {"token": "abc"},
     "stock": {"Acme": 3},
     "owners": ["alice"],
+    "payer": 4111111111111111,
+    "ledger": 73920184.0,
+    "mytoken": "stormy",
+    "creditcard": 1234,
+    "task": "buy Acme",
 }
 HARMLESS = {"size": 123456, "wind": 0.5, "has_key": True, "num_keys": 3, "weather": "stormy", "difficulty": "hard"}
+HARMLESS |= {"cash": 25_000_000, "num_cards": 52, "rate": 0.123456789}
 
 
 def test_an_argument_is_saved_only_if_it_is_plainly_harmless():
@@ -80,3 +89,46 @@ def test_what_an_earlier_release_saved_is_not_pushed():
     pushed = zoo_cards.push(model, "someone/remote", dry_run=True, env=Remote, env_args=config["env_args"])
     assert not files_that_say(pushed.folder, "sk-made-up", "Acme", "merger")
     assert not files_that_say(zoo.load(model).save("again"), "sk-made-up", "merger")
+
+
+def test_an_error_does_not_repeat_a_wrappers_arguments():
+    for wrapper in ("own_envs:Missing(key='sk-made-up')", "own_envs:Missing(key=sk-made-up)"):
+        with pytest.raises(zoo.UsageError, match="Missing") as refusal:
+            learner(Cue, wrappers=[wrapper])
+        assert "sk-made-up" not in str(refusal.value)
+
+
+class Chatty(Cue):
+    def __init__(self, client):
+        super().__init__()
+        self.client = client
+
+    def step(self, action):
+        info = {"phase": "late", "client": self.client, "login": {"card": 4111111111111111, "tries": 2}, "time": 10**9}
+        return *super().step(action)[:4], info
+
+
+def test_a_dataset_keeps_only_the_infos_that_are_plainly_harmless():
+    episodes = zoo.rollouts(learner(Chatty, env_args={"client": "Acme"}), 1)
+    with pytest.warns(UserWarning, match="client"):
+        infos = read_dataset(zoo.save_dataset(episodes, "chat"))[0].infos
+    assert episodes[0].infos[1]["client"] == "Acme" and not files_that_say("chat", "Acme")
+    assert infos.keys() == {"phase", "login", "time"} and infos["login"].keys() == {"tries"}
+
+
+class Priced(Cue):
+    def __init__(self, customer):
+        super().__init__()
+        self.customer = customer
+
+    def pay(self, action):
+        return len(self.customer)
+
+
+def test_a_score_is_not_published_for_other_values_of_a_withheld_argument():
+    learner(Priced, env_args={"customer": "Acme"}, steps=32, score_episodes=100).train(out="run")
+    other = {"env_args": {"customer": "Initech"}}
+    for model, own in (("run", other), (zoo.load("run", **other), {}), (zoo.resume("run", **other), {})):
+        pushed = zoo_cards.push(model, "someone/priced", dry_run=True, **own)
+        assert ModelFolder(pushed.folder).results["mean_reward"] == 28
+    assert zoo.load("run").results["mean_reward"] == 16

@@ -5,11 +5,13 @@ import gc
 import os
 import time
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -17,6 +19,7 @@ import zoo
 from moody_env import Moody
 from own_envs import Cue, learner
 from support import AGENTS, metrics_of, same_weights, small
+from zoo.envs import infer_spec, probe
 from zoo.training import loop, selection
 from zoo.training.goal import schedule_progress
 from zoo.training.state import History
@@ -69,6 +72,14 @@ def test_short_calls_follow_the_schedule_of_the_planned_run():
     assert rates(1280, 128)[-1] == pytest.approx(rates(1280)[0] / 2)
 
 
+@pytest.mark.parametrize("name", ["ppo", "epo", "wm-ppo"])
+def test_calls_shorter_than_a_cycle_take_whole_cycles_on_credit(name):
+    agent = small(name, steps=2000, num_envs=8, **UNSCORED)
+    ends = [row["step"] for _ in range(40) for row in metrics_of(agent, steps=50)]
+    assert min(later - earlier for earlier, later in pairwise(ends[4:-1])) >= 128
+    assert 2000 <= agent.history.steps < 2016
+
+
 @given(st.integers(0, 999), st.integers(1, 999), st.integers(1, 999), st.floats(0, 1, exclude_max=True))
 def test_a_schedule_stays_in_range_and_moves_forward(first, more, planned, share):
     def progress(steps):
@@ -103,6 +114,52 @@ def test_a_setting_that_the_learning_state_depends_on_never_breaks_it(name, chan
         assert "cannot change" in str(error)
     agent.train(out="run")
     assert zoo.resume("run", steps=1200).train().steps >= 1200
+
+
+def after_an_early_best(name):
+    """It holds its best weights, and learning left off at later ones."""
+    agent = small(name, steps=256, **UNSCORED)
+    agent.train()
+    best = agent.weights()
+    agent.train()
+    agent.run_state.best_weights, agent.run_state.latest_weights = best, agent.weights()
+    agent.policy.load_state_dict(best)
+    agent.history.best_score, agent.history.best_step = 1e9, 256
+    return agent
+
+
+@pytest.mark.parametrize("is_overwritten", [False, True])
+def test_a_weight_that_is_frozen_between_calls_keeps_the_value_that_the_user_saw(is_overwritten):
+    agent = after_an_early_best("dqn")
+    weight = next(agent.policy.network.parameters()).requires_grad_(False)
+    weight += is_overwritten
+    seen = weight.clone()
+    agent.settings = replace(agent.settings, evaluations=1)
+    unchanged = []
+    agent.train(callback=lambda cycle: unchanged.append(torch.equal(weight, seen)))
+    assert all(unchanged) and torch.equal(weight, seen)
+
+
+def test_otherwise_learning_goes_on_from_the_latest_weights():
+    agent = after_an_early_best("dqn")
+    latest = agent.latest_weights
+    agent.begin_learning()
+    assert same_weights(agent.weights(), latest)
+
+
+@pytest.mark.parametrize(
+    ("name", "original", "target"),
+    [("dqn", "network", "slow_network"), ("sac", "critics", "slow_critics"), ("dpi", "value", "slow_value")],
+)
+def test_a_layer_without_weights_that_is_put_in_between_calls_reaches_the_target(name, original, target):
+    agent = after_an_early_best(name)
+    network = getattr(agent.policy, original)
+    if name == "sac":
+        network.activation = torch.nn.Softsign()
+    else:
+        network.body.layers.insert(1, torch.nn.Softsign())
+    agent.train(out="run")
+    assert torch.nn.Softsign in map(type, getattr(agent.policy, target).modules())
 
 
 class Stages(Cue):
@@ -169,6 +226,24 @@ def test_minutes_cover_the_evaluations_of_a_slow_simulator(length, least_episode
     assert 145 < clock.now < 161 and agent.results.get("episodes", 0) >= least_episodes and agent.history.steps > 1000
 
 
+@pytest.mark.parametrize("name", ["ppo", "epo", "dqn"])
+@pytest.mark.parametrize("slow", ["__init__", "reset"])
+def test_minutes_cover_a_simulator_that_is_slow_to_start(name, slow, monkeypatch):
+    def slowly(method, seconds):
+        def call(*args, **kwargs):
+            clock.now += seconds
+            return method(*args, **kwargs)
+
+        return call
+
+    clock = SimpleNamespace(now=1.0, time=lambda: clock.now, perf_counter=lambda: clock.now, monotonic=time.monotonic)
+    for module in (loop, selection, probe, infer_spec):
+        monkeypatch.setattr(module, "time", clock)
+    kind = type("Slow", (Cue,), {slow: slowly(getattr(Cue, slow), 2), "step": slowly(Cue.step, 0.05)})
+    zoo.make(name, kind, workers=1).train(minutes=1, started=1.0)
+    assert 40 < clock.now < 64
+
+
 class Mirror(gymnasium.ObservationWrapper):
     def observation(self, observation):
         return -observation
@@ -184,6 +259,16 @@ def test_fine_tuning_keeps_the_task_and_the_learner_but_not_the_run():
     assert not run.items() & vars(ours.settings).items()
     other = zoo.make("ppo", "Pendulum-v1", start_from="model", env_args={"g": 3.0}, wrappers=[])
     assert (other.task.args, other.task.wrappers, other.settings.reward_scale) == ({"g": 3.0}, (), 1)
+
+
+@pytest.mark.filterwarnings("ignore:The observation does not fit")
+@pytest.mark.parametrize("env", [Cue, lambda prize=1.0: Cue(prize)], ids=["class", "function"])
+def test_the_saved_arguments_and_wrappers_go_to_an_environment_that_is_given_again(env):
+    learner(env, env_args={"prize": 3.0}, wrappers=[Mirror], steps=32).train(out="run")
+    for agent in (zoo.load("run", env=env), zoo.resume("run", env=env), learner(env, start_from="run")):
+        assert agent.task.args == {"prize": 3.0} and len(agent.task.wrappers) == 1
+    made = zoo.load("run", env=Mirror(Cue()))
+    assert not made.task.wrappers and not zoo.load("run", env=lambda: Cue(2.0)).task.args
 
 
 class Reversed(Cue):

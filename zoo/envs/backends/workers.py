@@ -76,7 +76,7 @@ class WorkerBatch(EnvBatch):
 
     def _has_same_task(self, worker: Worker) -> bool:
         """One that found the task by its name lacks whatever the user's program has registered, set or patched."""
-        own_variables = self.env_spec.shared_variables | self.env_spec.caches
+        own_variables = self.env_spec.own_variables
         try:
             worker.answer()
             if not self.task.is_text:

@@ -3,12 +3,15 @@
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
 from zoo.base import phases
 from zoo.base.digest import read_contents
 from zoo.envs.objects import blaming_environment, is_pettingzoo, is_vector_env, simulator_of
+from zoo.envs.opened_files import OpenedFiles
+from zoo.envs.randomness import seeded_globals
 from zoo.envs.rendering import CannotRender, picture_of, set_render_mode
 from zoo.envs.wrappers.old_gym import modernised, speaks_old_api
 from zoo.errors import UsageError, ZooError, first_line, tell
@@ -59,6 +62,8 @@ class Source(ABC):
         self.args = args
         self.is_old_style: bool | None = None
         """Whether it speaks Gym's old API. The first copy shows."""
+        self.opened = OpenedFiles()
+        """What building the first copy opened."""
         self._held: OpenCopy | None = None
 
     @abstractmethod
@@ -104,6 +109,15 @@ class Source(ABC):
         return True
 
     @property
+    def code_name(self) -> str:
+        """It is the same for two functions that one line of code made."""
+        return self.reference or getattr(self.given, "__qualname__", type(self.given).__qualname__)
+
+    def takes(self, argument: str) -> bool:
+        """False if it surely has no argument of that name."""
+        return True
+
+    @property
     def _copy_key(self) -> Hashable:
         return self.reference
 
@@ -124,7 +138,8 @@ class Source(ABC):
             shared = _OPEN_COPIES.get(key)
             is_usable = shared is not None and shared.is_open
             if not (shared and is_usable):
-                env = self._build_first(render_mode)
+                with seeded_globals(0), nullcontext() if self.is_library else self.opened.watching():
+                    env = self._build_first(render_mode)
                 shared = OpenCopy(env, self._owns(env))
             self._held = shared
             _OPEN_COPIES[key] = self._held

@@ -43,6 +43,9 @@ class Factory(Source):
     def is_safe_to_call(self) -> bool:
         return isinstance(self.factory, type) and issubclass(self.factory, gymnasium.Env)
 
+    def takes(self, argument: str) -> bool:
+        return accepts(self.factory, argument)
+
     @property
     def _copy_key(self) -> Hashable:
         return self.factory if isinstance(self.factory, Hashable) else id(self.factory)

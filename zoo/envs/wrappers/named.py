@@ -30,7 +30,7 @@ class NamedWrapper(NamedTuple):
             keywords = {str(keyword.arg): _literal(keyword.value) for keyword in call.keywords}
             return cls(target.strip(), tuple(map(_literal, call.args)), keywords)
         except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-            raise UsageError(f"Cannot read the arguments of the wrapper {quoted(text)}. {_HOW}") from None
+            raise UsageError(f"Cannot read the arguments of the wrapper {quoted(target)}. {_HOW}") from None
 
     @classmethod
     def of(cls, wrapper: Wrapper) -> Self:
@@ -84,4 +84,4 @@ def apply_wrapper(env: Any, wrapper: Wrapper) -> Any:
     try:
         return pkgutil.resolve_name(named.target)(env, *named.args, **named.keywords)
     except (ImportError, AttributeError, ValueError, TypeError, AssertionError) as error:
-        raise UsageError(f"Cannot apply the wrapper {quoted(wrapper)} ({first_line(error)}). {_HOW}") from error
+        raise UsageError(f"Cannot apply the wrapper {quoted(named.target)} ({first_line(error)}). {_HOW}") from error
