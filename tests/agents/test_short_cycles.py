@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 import torch
 
@@ -27,16 +28,11 @@ def test_a_short_cycle_trains_no_harder_for_each_step_than_a_whole_one(name, cha
     descend = FlatAdam.descend
     monkeypatch.setattr(FlatAdam, "descend", lambda *given: rates.append(given[-1]) or descend(*given))
     settings = {"horizon": 32, "minibatch": 128, "epochs": 4, "schedule": "constant"}
-
-    def rate_per_step(steps):
-        agent = small(name, **settings | UNSCORED | changes)
-        agent.train(8)
-        rates.clear()
-        agent.train(steps)
-        return sum(rates) / steps
-
-    whole = rate_per_step(256)
-    assert 0.2 * whole < rate_per_step(8) < 1.1 * whole
+    moved = {}
+    agent = small(name, **settings | UNSCORED | changes)
+    agent.train(64 + 2 * 256 + 8, callback=lambda cycle: moved.update({cycle.metrics["step"]: sum(rates)}))
+    whole, short = (np.diff(list(moved.values())) / np.diff(list(moved)))[-2:]
+    assert 0.2 * whole < short < 1.1 * whole and np.diff(list(moved))[-1] == 8
 
 
 def with_settings(agent, **changes):

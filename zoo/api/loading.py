@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from zoo.agent import AnyAgent
+from zoo.agent import Agent, AnyAgent
 from zoo.base.digest import are_alike
 from zoo.base.files import CHECKSUM, paired_tensors
 from zoo.envs import trust
@@ -49,7 +49,8 @@ def with_weights(agent_class: type[AnyAgent], setup: Setup, folder: ModelFolder,
     agent.policy.load_state_dict(read_tensors(path))
     agent.policy.select(agent.policy.member)
     agent.origin = origin
-    agent.history.start = folder.config[CHECKSUM]
+    if isinstance(agent, Agent):  # An imported model only acts.
+        agent.history.start = folder.config[CHECKSUM]
     return agent
 
 

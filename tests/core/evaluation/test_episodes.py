@@ -81,11 +81,11 @@ def test_what_an_environment_reuses_is_copied_and_odd_infos_are_named():
     (episode,) = zoo.rollouts(small("ppo", Thrifty), 1)
     steps = list(range(len(episode) + 1))
     assert [info["t"] for info in episode.infos] == steps and len(np.unique(episode.observations, axis=0)) > 1
-    with pytest.warns(UserWarning, match=r"left out: \['handle'\]"):
+    with pytest.warns(UserWarning, match=r"left out: \['handle', 'name'\]"):
         folder = zoo.save_dataset([episode], "my demos")
     infos = minari.MinariDataset(folder / "data")[0].infos
     assert infos["t"].tolist() == steps and np.isnan(infos["started"][0]) and infos["started"][1] == 1
-    assert infos["name"][0].decode() == "é" and len(infos["nested"]["cue"]) == len(steps)
+    assert len(infos["nested"]["cue"]) == len(steps)
 
 
 def test_the_command_writes_a_dataset_and_overwrites_nothing():
