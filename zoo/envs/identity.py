@@ -51,7 +51,8 @@ def identity_of(task: Task, unplayed: Contents, shared_variables: Collection[str
     written = (task.source.opened.written | probed.written) - read
     # A log that is written only when an episode ends may show by its name alone.
     logs = written | {_path(value) for key, value in task.args.items() if _OUTPUT_NAMES.search(key)}
-    named = {_path(text) for text, _ in contents.files.items() & unplayed.files.items()}
+    unchanged = [text for text, _ in contents.files.items() & unplayed.files.items()]
+    named = {_path(text) for text in unchanged if not _OUTPUT_NAMES.search(os.path.basename(text))}
     files = checksums(filter(None, read | (named - logs)))
     arguments = {  # A file counts by what it holds, wherever it lies.
         key: files.get(_path(value) or "", value)

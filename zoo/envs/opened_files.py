@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -48,8 +49,13 @@ def _install_hook() -> None:
     sys.addaudithook(_on_event)
 
 
+def _is_importing() -> bool:
+    """What a module reads as it is imported, such as a cache of fonts, would count only on the first import."""
+    return any(frame.f_code.co_name == "_find_and_load" for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if not _watchers or event != "open":
+    if not _watchers or event != "open" or _is_importing():
         return
     name, _, flags = arguments
     with suppress(TypeError, OSError):  # It may be a descriptor, and the working folder may be gone.

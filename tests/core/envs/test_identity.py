@@ -190,6 +190,26 @@ def test_what_the_environment_writes_does_not_change_the_task(env, names):
     assert len(identities) == 1
 
 
+def test_neither_does_a_log_that_it_writes_later_nor_what_an_import_reads(monkeypatch):
+    class Lazy(Cue):
+        def __init__(self):
+            super().__init__()
+            __import__("fonts")
+
+        def close(self):
+            self.log = "episodes.log"
+
+    Path("fonts.py").write_text("open('fonts.json').close()")
+    monkeypatch.syspath_prepend(Path.cwd())
+    files = set()
+    for text in "12":
+        for name in ("fonts.json", "episodes.log"):
+            Path(name).write_text(text)
+        files.add(learner(Lazy).env_spec.identity.files)
+        del sys.modules["fonts"]
+    assert len(files) == 1
+
+
 def test_runs_that_began_from_different_models_are_not_seeds_of_one_another():
     for seed, start in enumerate([0, 0, 1]):
         model = learner(Cue, seed=start).save(f"start-{start}")
