@@ -20,7 +20,7 @@ LAST_REWARD = "last_reward"
 JOB = "job"
 """[rows], in training: the environment's index or, when collecting whole episodes, the episode's."""
 NOISE = "noise"
-"""[rows, outputs], in training with correlated noise: numbers between 0 and 1 that decide which action is sampled."""
+"""[rows, outputs], in training: what `ActionHead.noise` gave, which decides the action that is sampled."""
 
 
 class Decision(NamedTuple):

@@ -144,6 +144,7 @@ class RunSettings:
     num_envs: int = setting(32, NUM_ENVS_HELP, 1, MAX_ENVS)
     workers: int = setting(0, "Processes or threads that step environments; 0 chooses. No effect on results.", 0, 256)
     threads: int = setting(0, "Torch threads; 0 takes from one to every core, by the size of the network.", 0, 256)
+    accelerate: bool = setting(True, "Run gradient steps and acting in ONNX Runtime. Turn it off to debug them.")
     keep_every: int = setting(0, "Also keep a model under checkpoints/ every this many steps; 0 keeps none.")
     log_info: tuple[str, ...] = setting((), "Numbers in an episode's last `info` to log, such as is_success.")
 

@@ -90,10 +90,12 @@ class Reach:
         self.lengths: dict[int, tuple[Any, int]] = {}
         self.tensors: dict[int, Tensor] = {}
         self.refusal = observer.refusal
+        self.has_users_code = False
         for code, objects in observer.held.items():
             scope = observer.scopes[code]
             self._names = _names(code)
             self._is_users = _package(scope.get("__name__")) not in _LIBRARIES
+            self.has_users_code |= self._is_users
             self._seen: set[int] = set()
             if self._is_users and (impure := _IMPURE_BUILTINS & set(code.co_names) - scope.keys()):
                 self.refusal = f"{code.co_qualname} calls {min(impure)}"

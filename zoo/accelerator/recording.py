@@ -129,6 +129,9 @@ class Recording(TorchDispatchMode):
         if self._is_paused:
             return operation(*args, **kwargs)
         with self.observer.paused():
+            if operation.namespace == "c10d":
+                self.refusal = "it talks to other processes"
+                return operation(*args, **kwargs)
             if operation is aten.lift_fresh.default:  # As from `torch.tensor`.
                 self.constants[self.view(args[0], is_new=True).storage] = args[0].clone()
             views, keyword_views = mapped(self.view, Tensor, [args, kwargs])

@@ -1,5 +1,6 @@
 """Running a graph in ONNX Runtime, on arrays that stay in place. Nothing here imports torch."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -10,11 +11,18 @@ import numpy as np
 Arrays = dict[str, np.ndarray]
 
 
-@lru_cache(maxsize=32)
-def _session(model: bytes, threads: int) -> Any:
+def onnx_runtime() -> Any:
+    """The library, without its telemetry, which would keep an id of the machine and report to its maker."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
+    onnxruntime.disable_telemetry_events()  # For builds that do not read the variable.
+    return onnxruntime
+
+
+@lru_cache(maxsize=32)
+def _session(model: bytes, threads: int) -> Any:
+    onnxruntime = onnx_runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
@@ -52,16 +60,17 @@ class Segment:
 
 @dataclass(eq=False)
 class Snapshot:
-    """A function from named arrays to named arrays. Once pickled, it keeps the weights as they were."""
+    """A function of NumPy arrays. Once pickled, it keeps the weights as they were."""
 
     segment: Segment
     arguments: Arrays
-    """The flat arrays among the segment's inputs that take the function's."""
-    results: Arrays
+    """The flat arrays among the segment's inputs that take the function's, by name."""
+    results: Any
+    """As the function gives them, with arrays for tensors."""
 
-    def __call__(self, arguments: Mapping[str, np.ndarray]) -> Arrays:
-        """The next call overwrites the results."""
-        for name, array in self.arguments.items():
-            array[:] = arguments[name].ravel()
+    def __call__(self, arguments: Mapping[str, np.ndarray]) -> Any:
+        """An argument that is left out stays as it was. The next call overwrites the results."""
+        for name in self.arguments.keys() & arguments.keys():
+            self.arguments[name][:] = arguments[name].ravel()
         self.segment()
         return self.results

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -45,15 +46,16 @@ def _place_for(leaf: Tensor | float) -> Tensor:
 class _Variant:
     """A step for arguments of one structure and shape. They are copied into tensors that stay in place."""
 
-    def __init__(self, function: Callable[..., Any], structure: Any) -> None:
+    def __init__(self, function: Callable[..., Any], structure: Any, warm_up: int) -> None:
         self.function = function
         self.structure = structure
-        self.wait = WARM_UP
+        self.wait = warm_up
         """Plain calls until the next recording."""
         self.replays = 0
         self.calls_to_check = 0
         self.failures = 0
         self.interruptions = 0
+        self.has_users_code = False
         self.refusal: str | None = None
         self.arguments: list[Tensor] = []
         self.arrays: list[np.ndarray] = []
@@ -63,15 +65,15 @@ class _Variant:
         self.program: Program | None = None
         self.guard: Guard | None = None
 
-    def is_guarded(self) -> bool:
-        """Whether the program still stands for the code."""
+    def is_ready(self) -> bool:
+        """Whether the program still stands for the code, and is not due for a check."""
         if self.guard and not self.guard.holds():
             self.guard = None
             self.latest = None
             # What changes again and again, such as a count that a loss reads, is not worth recording each time.
             self.interruptions = self.interruptions + 1 if self.replays < 10 * WARM_UP else 0
             self.wait = WARM_UP * (2**self.interruptions - 1)
-        return self.guard is not None
+        return self.guard is not None and self.calls_to_check > 0
 
     def take(self, leaves: list[Any]) -> None:
         if not self.arguments:
@@ -82,13 +84,25 @@ class _Variant:
             array[...] = leaf if isinstance(leaf, float) else leaf.numpy(force=True)
 
     def replay(self) -> Any:
-        assert self.program and self.source
+        assert self.program
         self.replays += 1
         self.calls_to_check -= 1
         self.program()
-        return unflatten(
-            self.source.structure, iter([torch.from_numpy(array.copy()) for array in self.program.results])
-        )
+        return self._results()
+
+    def _results(self) -> Any:
+        assert self.program and self.source
+        tensors = [torch.from_numpy(array.copy()) for array in self.program.results]
+        return unflatten(self.source.structure, iter(tensors))
+
+    def record_until_ready(self) -> Any:
+        """Repeat the call, on the same random numbers. A user's code might count its calls, so it is not repeated."""
+        random_state = torch.get_rng_state()
+        result = self.record()
+        while not (self.is_ready() or self.failures or self.wait >= 0 or self.has_users_code):
+            torch.set_rng_state(random_state)
+            result = self.record()
+        return result
 
     def record(self) -> Any:
         """Run the torch code, and make or check the program with what it did."""
@@ -110,6 +124,8 @@ class _Variant:
             result = unflatten(structure, (leaf.detach().clone() for leaf in leaves))
             recorded = _Recorded(recording, Reach(recording.observer), structure, list(map(recording.view, leaves)))
             self._take_in(recorded, comparison, [leaf.detach().clone() for leaf in leaves])
+            if comparison:  # So that the results do not depend on when a check falls.
+                result = self._results()
         except Unsupported as error:
             self._fail(str(error))
         except Exception as error:  # The torch code has run, so whatever failed here costs only speed.
@@ -117,6 +133,7 @@ class _Variant:
         return result
 
     def _take_in(self, recorded: _Recorded, comparison: Comparison | None, results: list[Tensor]) -> None:
+        self.has_users_code = recorded.reach.has_users_code
         if refusal := recorded.recording.refusal or recorded.reach.refusal:
             raise Unsupported(refusal)
         if comparison and self.source:
@@ -156,18 +173,29 @@ class _Variant:
             self.wait = CHECK_EVERY * 2 ** (self.failures - MOST_FAILURES)
 
 
+def _looked_up(method: Any) -> Any:
+    return getattr(method.__self__, method.__name__, None)
+
+
 class Accelerated(Generic[Arguments, Result]):
     """What `accelerated` returns."""
 
-    def __init__(self, function: Callable[Arguments, Result], is_on: bool) -> None:
-        self.function = function
+    def __init__(self, function: Callable[Arguments, Result], is_on: bool, warm_up: int | None) -> None:
+        self._function = function
+        self._is_method = isinstance(function, MethodType) and function == _looked_up(function)
         self.is_on = is_on
+        self.warm_up = warm_up
         self.refusal: str | None = None
         self._variants: dict[Any, _Variant] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy must record its own weights."""
-        return Accelerated, (self.function, self.is_on)
+        return Accelerated, (self._function, self.is_on, self.warm_up)
+
+    @property
+    def function(self) -> Callable[Arguments, Result]:
+        """A method is looked up at each call, since a user may replace it."""
+        return _looked_up(self._function) if self._is_method else self._function
 
     def _variant(self, args: Any, kwargs: Any, leaves: list[Any]) -> _Variant | None:
         if not self.is_on or Recording.is_active():  # A step inside another is recorded with that one.
@@ -177,53 +205,49 @@ class Accelerated(Generic[Arguments, Result]):
         except Unsupported as error:
             self.refusal = str(error)
             return None
-        key = structure, torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), torch.get_num_threads()
+        function = self.function
+        key = function, structure, torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), torch.get_num_threads()
         variant = self._variants.get(key)
         if variant is None:
             if len(self._variants) >= MOST_SHAPES:
                 del self._variants[min(self._variants, key=lambda key: self._variants[key].guard is not None)]
-            variant = self._variants[key] = _Variant(self.function, structure)
+            variant = self._variants[key] = _Variant(
+                function, structure, WARM_UP if self.warm_up is None else self.warm_up
+            )
         return variant
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         leaves: list[Any] = []
         if variant := self._variant(args, kwargs, leaves):
-            if variant.is_guarded() and variant.calls_to_check > 0:
+            if variant.is_ready():
                 variant.take(leaves)
                 return variant.replay()
             variant.wait -= 1
             if variant.wait < 0 and sys.getprofile() is None:  # Recording would displace a profiler.
                 variant.take(leaves)
-                return variant.record()
+                return variant.record_until_ready() if self.warm_up == 0 else variant.record()
         return self.function(*args, **kwargs)
 
-    def snapshot(self, arguments: dict[str, Tensor], calls: int) -> Snapshot | None:
-        """The function for NumPy arrays, if it is one segment that changes nothing. It must take and give a dict.
+    def snapshot(self, calls: int, inputs: dict[str, Tensor], *others: Any) -> Snapshot | None:
+        """What stands in for that many calls like this one, as a function of the `inputs` that needs no torch.
 
-        `calls` is how many it is about to stand in for. It is good until the code or the weights change.
+        There is one only if the call is accelerated by now, as a single segment on one thread that changes nothing.
+        It is good until the code or the weights change.
         """
         leaves: list[Any] = []
-        variant = self._variant((arguments,), {}, leaves)
-        if variant is None or sys.getprofile():
+        variant = self._variant((inputs, *others), {}, leaves)
+        if not (variant and variant.is_ready() and variant.program and variant.source):
             return None
-        variant.wait -= calls
+        segment, *other_steps = variant.program.steps
+        if other_steps or not isinstance(segment, Segment) or segment.threads > 1:
+            return None
+        variant.take(leaves)
         variant.replays += calls
-        while not (variant.is_guarded() and variant.calls_to_check > 0):
-            if variant.wait >= 0:
-                return None
-            variant.take(leaves)
-            with torch.random.fork_rng(devices=[]):
-                variant.record()
         variant.calls_to_check -= calls
-        program, source = variant.program, variant.source
-        assert program and source
-        segment, *others = program.steps
-        if others or not isinstance(segment, Segment):
-            return None
         by_address = {array.ctypes.data: array for array in segment.inputs.values()}
-        arrays = zip(arguments, variant.arrays, strict=True)
+        arrays = zip(inputs, variant.arrays, strict=False)
         used = {name: by_address[array.ctypes.data] for name, array in arrays if array.ctypes.data in by_address}
-        return Snapshot(segment, used, unflatten(source.structure, iter(program.results)))
+        return Snapshot(segment, used, unflatten(variant.source.structure, iter(variant.program.results)))
 
     @property
     def status(self) -> str:
@@ -236,7 +260,9 @@ class Accelerated(Generic[Arguments, Result]):
         return f"plain torch, because {next(filter(None, reasons)) if self.is_on else 'accelerate is off'}"
 
 
-def accelerated(function: Callable[Arguments, Result], is_on: bool = True) -> Accelerated[Arguments, Result]:
+def accelerated(
+    function: Callable[Arguments, Result], is_on: bool = True, warm_up: int | None = None
+) -> Accelerated[Arguments, Result]:
     """A function that does the same sooner. After some calls, it is recorded and runs in ONNX Runtime.
 
     Whatever cannot be recorded faithfully runs as it is, so this never changes more than rounding.
@@ -246,5 +272,7 @@ def accelerated(function: Callable[Arguments, Result], is_on: bool = True) -> Ac
             place. A float among its arguments may reach it as a tensor, and may differ at every call. Its results
             may come back detached.
         is_on: False leaves it in plain torch.
+        warm_up: Plain calls before it is recorded. 0 is for a function that changes nothing: its first call is
+            repeated until the program is made, so that a result does not depend on how many calls came before.
     """
-    return Accelerated(function, is_on)
+    return Accelerated(function, is_on, warm_up)

@@ -30,12 +30,12 @@ from zoo.policy import FIRST, JOB, LAST_REWARD, Actor, Decision, Policy, Tensors
 
 @runtime_checkable
 class SnapshotActor(Protocol):
-    """An actor with no memory, which workers can run for themselves."""
+    """An actor that workers may be able to run for themselves."""
 
     def __call__(self, inputs: Tensors, memory: Tensors) -> Decision: ...
 
-    def snapshot(self, inputs: Tensors) -> PolicySnapshot:
-        """What acts as this would, for the horizon that starts with these inputs."""
+    def snapshot(self, inputs: Tensors) -> PolicySnapshot | None:
+        """What acts as this would without memory, for the horizon that starts with these inputs."""
 
 
 class Collector:
@@ -86,8 +86,8 @@ class Collector:
             self.restart(range(self.batch.size))
 
         self._under_way = False  # If the rollout is cut short, the environments are ahead of the totals.
-        if self.batch.acts_in_workers and isinstance(actor, SnapshotActor):
-            rollout, outcomes = self._in_workers(actor, horizon)
+        if snapshot := self._snapshot_for_workers(actor):
+            rollout, outcomes = self._in_workers(snapshot, horizon)
         else:
             rollout, outcomes = self._in_lockstep(actor, horizon, memory_every)
         self._under_way = True
@@ -112,10 +112,16 @@ class Collector:
         outcomes = self.batch.gather([timestep.step for timestep in timesteps])
         return stacked_rollout(timesteps, outcomes), outcomes
 
-    def _in_workers(self, actor: SnapshotActor, horizon: int) -> tuple[Rollout, Outcomes]:
+    def _snapshot_for_workers(self, actor: Actor) -> PolicySnapshot | None:
+        reads_only_observations = not (self._memory or self._rotates_jobs)
+        if self.batch.acts_in_workers and reads_only_observations and isinstance(actor, SnapshotActor):
+            return actor.snapshot(self._inputs)
+        return None
+
+    def _in_workers(self, snapshot: PolicySnapshot, horizon: int) -> tuple[Rollout, Outcomes]:
         """Each process acts for its own environments, with a snapshot of the policy."""
         started = time.perf_counter()
-        chunk = self.batch.roll_out(actor.snapshot(self._inputs), horizon, self.check)
+        chunk = self.batch.roll_out(snapshot, horizon, self.check)
         inputs = {key: torch.cat([self._inputs[key][None], self._tensor(array)]) for key, array in chunk.inputs.items()}
         inputs[JOB] = self._inputs[JOB].repeat(horizon + 1, 1)
         self._inputs = {key: values[-1].clone() for key, values in inputs.items()}

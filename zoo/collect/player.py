@@ -1,7 +1,7 @@
 """Acting on raw observations, keeping the policy's memory between calls."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from zoo.errors import UsageError, quoted, tell
-from zoo.policy import FIRST, LAST_REWARD, Policy, Readout, Tensors
+from zoo.policy import FIRST, LAST_REWARD, Decision, Policy, Readout, Tensors
 from zoo.spaces.actions import ActionDecoder
 from zoo.spaces.arrays import as_array, holds_numbers
 from zoo.spaces.checks import ValueCheck, read_reward
@@ -21,8 +21,10 @@ RECALLED_STEPS = 200
 
 
 class Player:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, accelerated: Callable[..., Decision] | None = None) -> None:
+        """`accelerated` stands in for the policy on one observation. A batch may have another size at each call."""
         self.policy = policy
+        self.accelerated = accelerated or policy
         self.spaces = policy.spaces
         self.decoder = ActionDecoder(policy.spaces)
         self.check = ValueCheck(policy.spaces.observation_leaves, checks_boxes=False)
@@ -50,8 +52,9 @@ class Player:
         if self.has_memory:
             arrays |= self._episode_inputs(self._take_starts(len(observations)), rewards)
         inputs = self._on_device(arrays)
+        decide = self.accelerated if len(observations) == 1 else self.policy
         with torch.inference_mode():
-            decision = self.policy(inputs, self._memory, deterministic)
+            decision = decide(inputs, self._memory, deterministic)
         self._memory = decision.memory
         if self.has_memory:
             self._uninspected.append((inputs, decision.actions))

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from zoo.accelerator import accelerated
 from zoo.collect.player import Player
 from zoo.collect.rollout import Episode
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.wrappers.multiagent import Opponent
 from zoo.nn.layers import copy_weights
 from zoo.policy import Policy
-from zoo.settings import SelfPlaySettings
+from zoo.settings import Settings
 
 RATING_STEP = 2.0
 """Elo's K. It is small because a run plays many thousands of games."""
@@ -24,9 +25,7 @@ def elo_change(rating: float, opponent_rating: float, result: float) -> float:
     return RATING_STEP * (score - expected_score)
 
 
-def _opponent(policy: Policy) -> Opponent:
-    player = Player(policy)
-
+def _opponent(player: Player) -> Opponent:
     def move(observation: Any, mask: Any, is_first: bool) -> Any:
         if is_first:
             player.reset()
@@ -42,7 +41,7 @@ class League:
     and a past self keeps the rating that it had when it was promoted.
     """
 
-    def __init__(self, policy: Policy, settings: SelfPlaySettings, state: dict[str, Any], envs: EnvBatch) -> None:
+    def __init__(self, policy: Policy, settings: Settings, state: dict[str, Any], envs: EnvBatch) -> None:
         """`state` is updated in place, and is all that resuming needs."""
         self.policy = policy
         self.settings = settings
@@ -58,8 +57,9 @@ class League:
     def _install(self, slot: str) -> None:
         policy = copy.deepcopy(self.policy)
         policy.load_state_dict(self.state["weights"][slot])
+        shared = accelerated(policy, self.settings.accelerate)
         for game in self.games[int(slot) :: self.settings.opponents]:
-            game.set_opponent(_opponent(policy))
+            game.set_opponent(_opponent(Player(policy, shared)))
 
     def _slot_of(self, game: Episode) -> str:
         return str(game.row % self.settings.opponents)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from zoo.accelerator.runtime import onnx_runtime
 from zoo.base.files import write_bytes
 from zoo.envs.backends.vector import decode_tensor
 from zoo.errors import UsageError, ZooError, first_line, import_extra
@@ -119,7 +120,7 @@ def export(agent: Model[Any, Any], out: Path | str, *, deterministic: bool | Non
     if not agent.policy.is_exportable:
         raise UsageError(f"{agent.name} cannot be exported to ONNX. Load it with zoo.load instead.")
     import_extra("onnx", "onnx", "Exporting")
-    runtime = import_extra("onnxruntime", "onnx", "Exporting")
+    runtime = onnx_runtime()
     policy = copy.deepcopy(agent.policy).cpu().requires_grad_(False)
     memory = policy.initial_memory(2)
     example = _example(policy.spaces, memory, 2, 0)

@@ -13,6 +13,7 @@ import torch
 from gymnasium.spaces import Dict
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from zoo.accelerator.step import Accelerated, Arguments, Result, accelerated
 from zoo.base import phases
 from zoo.base.digest import are_alike
 from zoo.base.machine import threads
@@ -64,6 +65,7 @@ class Model(Generic[SettingsT, PolicyT]):
         self.spaces = setup.spaces
         self.seed = setup.seed
         self.parts = setup.parts
+        self._accelerated: dict[str, Accelerated[..., Any]] = {}
         self.renew_policy()
         self.reward_unit = setup.reward_unit
         """The reward that counts as 1 in learning, and so the unit of a critic's values. None until one is seen."""
@@ -103,6 +105,8 @@ class Model(Generic[SettingsT, PolicyT]):
                 f"{' or '.join(changed)} shapes the policy or what it sees, so it cannot change. Make a new agent."
             )
         self.setup = setup
+        for step in self._accelerated.values():
+            step.is_on = settings.accelerate
         for name in ("task", "episode_limit"):
             vars(self).pop(name, None)
 
@@ -117,6 +121,18 @@ class Model(Generic[SettingsT, PolicyT]):
     def build_policy(cls, setup: Setup) -> Policy:
         parts = {name: part for name, part in setup.parts.items() if name in cls.policy_parts}
         return cls.policy_class(setup.spaces, setup.settings, **parts)
+
+    def accelerated(
+        self, name: str, function: Callable[Arguments, Result], warm_up: int | None = None
+    ) -> Accelerated[Arguments, Result]:
+        """`zoo.accelerator.accelerated`, which obeys the setting `accelerate` and is listed in `acceleration`."""
+        step = self._accelerated[name] = accelerated(function, self.settings.accelerate, warm_up)
+        return step
+
+    @property
+    def acceleration(self) -> dict[str, str]:
+        """For each kind of step so far: whether it is accelerated and, if not, why."""
+        return {name: step.status for name, step in self._accelerated.items()}
 
     @property
     def is_large(self) -> bool:
@@ -194,7 +210,7 @@ class Model(Generic[SettingsT, PolicyT]):
 
     @cached_property
     def _player(self) -> Player:
-        return Player(self.policy)
+        return Player(self.policy, self.accelerated("act", self.policy, warm_up=0))
 
     def make_env(self, render_mode: str | None = None) -> Any:
         """A plain Gymnasium environment, wrapped as in training; for several agents, a PettingZoo parallel one.
@@ -219,9 +235,8 @@ class Model(Generic[SettingsT, PolicyT]):
             mask: Which actions are legal, if the environment says.
             deterministic: True takes the likeliest action, and False samples. By default, `samples` decides.
         """
-        return self._player.act([observation], reward, None if mask is None else [mask], self.is_greedy(deterministic))[
-            0
-        ]
+        masks = None if mask is None else [mask]
+        return self._player.act([observation], reward, masks, self.is_greedy(deterministic))[0]
 
     def act_batch(
         self, observations: Any, rewards: Any = None, masks: Any = None, *, deterministic: bool | None = None

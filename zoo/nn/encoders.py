@@ -123,13 +123,6 @@ class Encoder(nn.Module):
     def _parts(self) -> list[tuple[str, Any]]:
         return list(zip(self._vector_keys + self._picture_keys, [*self.vectors, *self.pictures], strict=True))
 
-    def only_vector(self) -> tuple[str, InputNormaliser] | None:
-        """The input's key and its statistics, if all that this encoder does is to standardise one vector."""
-        if type(self) is not Encoder or len(self._parts()) != 1:
-            return None
-        ((key, part),) = self._parts()
-        return (key, part.moments) if isinstance(part, _Numbers) and part.dimensions == 1 and part.moments else None
-
     def observe(self, inputs: Tensors, team: Team) -> None:
         """Add a batch to the normalisers' statistics. Demonstrations lack the parts that only a critic reads."""
         for key, part in self._parts():
@@ -193,16 +186,3 @@ class CustomEncoder(Encoder):
     def forward(self, prepared: Tensors) -> Tensor:
         observations, batch_shape = self._nested(prepared)
         return self.network(observations).reshape(*batch_shape, self.size)
-
-
-def runs_users_code(network: nn.Module) -> bool:
-    """Whether it has a user's encoder or hooks, which no trick for speed may skip."""
-    everywhere = nn.modules.module
-    if everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks or everywhere._global_backward_hooks:
-        return True
-    for module in network.modules():
-        has_hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
-        weights = [weight for weight in module._parameters.values() if weight is not None]
-        if isinstance(module, CustomEncoder) or has_hooks or any(weight._backward_hooks for weight in weights):
-            return True
-    return False

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import islice
 from typing import TypeVar
 
-import torch
 from torch import Tensor, nn
 
-from zoo.nn.optimiser import FlatAdam
+from zoo.nn.optimiser import FlatAdam, gradients
 from zoo.policy import Tensors
 
 BatchT = TypeVar("BatchT")
@@ -26,24 +24,10 @@ def minimise(
     metrics: Tensors = {}
     total = loss(batch, metrics)
     stepping = [optimisers[name] for name in rates]
-    gradients = iter(_gradients(total, stepping))
-    norms = [
-        optimiser.descend(list(islice(gradients, len(optimiser.parameters))), rate)
-        for optimiser, rate in zip(stepping, rates.values(), strict=True)
-    ]
+    steps = zip(stepping, gradients(total, stepping), rates.values(), strict=True)
+    norms = [optimiser.descend(own, rate) for optimiser, own, rate in steps]
     means = {name: values.detach().float().mean() for name, values in metrics.items()}
     return means | {"loss": total.detach(), "grad_norm": norms[0]}
-
-
-def _gradients(loss: Tensor, optimisers: list[FlatAdam]) -> Iterable[Tensor]:
-    for optimiser in optimisers:
-        if optimiser._requires_grad() != optimiser._is_trained:
-            optimiser.reset()
-    weights = [weight for optimiser in optimisers for weight in optimiser.parameters]
-    reads_only_frozen = not loss.requires_grad and not all(all(optimiser._is_trained) for optimiser in optimisers)
-    if reads_only_frozen or not weights:
-        return [torch.zeros_like(weight) for weight in weights]
-    return torch.autograd.grad(loss, weights, allow_unused=True, materialize_grads=True)
 
 
 @contextmanager

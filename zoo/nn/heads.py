@@ -83,9 +83,13 @@ class _Part(nn.Module, ABC):
     @abstractmethod
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor: ...
 
+    def noise(self, uniform: Tensor) -> Tensor:
+        """From a number between 0 and 1 for each output, the noise that `sample` takes."""
+        return uniform
+
     @abstractmethod
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        """The sample that this noise stands for. It has a uniform number between 0 and 1 for each output."""
+        """The sample that this noise stands for."""
 
     @abstractmethod
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,15 +102,15 @@ class _Part(nn.Module, ABC):
 class _Categorical(_Part):
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
         if not greedy:  # The Gumbel trick, in a third of the time of torch.multinomial.
-            return self.sample(outputs, torch.rand_like(outputs).clamp(min=1e-30))
+            return self.sample(outputs, self.noise(torch.rand_like(outputs).clamp(min=1e-30)))
         return outputs.argmax(-1, keepdim=True).to(outputs.dtype)
 
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        return self.choose(self.tempered(outputs) + self.offsets(noise), greedy=True)
+        return self.choose(self.tempered(outputs) + noise, greedy=True)
 
-    def offsets(self, noise: Tensor) -> Tensor:
+    def noise(self, uniform: Tensor) -> Tensor:
         """Gumbel noise."""
-        return -noise.log().neg_().log_()
+        return -uniform.log().neg_().log_()
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         log_probs = self.tempered(outputs).log_softmax(-1)
@@ -145,13 +149,13 @@ class _Gaussian(_Part):
         return self.log_std if self.temperature == 1 else self.log_std + math.log(self.temperature) / 2
 
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
-        return outputs if greedy else torch.addcmul(outputs, torch.randn_like(outputs), self._log_std().exp())
+        return outputs if greedy else self.sample(outputs, torch.randn_like(outputs))
+
+    def noise(self, uniform: Tensor) -> Tensor:
+        return torch.special.ndtri(uniform)
 
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        return outputs + self.offsets(noise)
-
-    def offsets(self, noise: Tensor) -> Tensor:
-        return torch.special.ndtri(noise) * self._log_std().exp()
+        return torch.addcmul(outputs, noise, self._log_std().exp())
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         log_std = self._log_std()
@@ -182,9 +186,12 @@ class _StateGaussian(_Part):
         mean, log_std = self._mean_and_log_std(outputs)
         return mean if greedy else torch.addcmul(mean, torch.randn_like(mean), log_std.exp())
 
+    def noise(self, uniform: Tensor) -> Tensor:
+        return torch.special.ndtri(uniform)
+
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
         mean, log_std = self._mean_and_log_std(outputs)
-        return torch.addcmul(mean, torch.special.ndtri(noise[..., : self.width]), log_std.exp())
+        return torch.addcmul(mean, noise[..., : self.width], log_std.exp())
 
     def score(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = self._mean_and_log_std(outputs)
@@ -275,16 +282,10 @@ class ActionHead(nn.Module):
             if log_std.requires_grad:
                 log_std.clamp_(min=math.log(least_std))
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether it is one categorical, or one Gaussian whose deviation is a weight, at a temperature of 1."""
-        first, *others = self.parts
-        return not others and isinstance(first, _Categorical | _Gaussian) and first.temperature == 1
-
-    @torch.no_grad()
-    def offsets(self, noise: Tensor) -> Tensor:
-        """For a plain head: `sample` gives the greedy action of the outputs plus these."""
-        return self._only_part.offsets(noise)
+    def noise(self, uniform: Tensor) -> Tensor:
+        """From a number between 0 and 1 for each output, the noise that `sample` takes."""
+        pieces = zip(self.parts, uniform.split(self.sizes, -1), strict=True)
+        return torch.cat([part.noise(piece) for part, piece in pieces], -1)
 
     @property
     def _only_part(self) -> Any:
@@ -317,7 +318,7 @@ class ActionHead(nn.Module):
         return torch.cat([part.choose(piece, greedy) for part, piece in pieces], -1)
 
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        """As `choose` when it is not greedy, from a uniform number between 0 and 1 for each output."""
+        """As `choose` when it is not greedy, but decided by the noise."""
         if len(self.sizes) == 1:
             return self._only_part.sample(outputs, noise)
         pieces = zip(self.parts, outputs.split(self.sizes, -1), noise.split(self.sizes, -1), strict=True)

@@ -5,8 +5,8 @@ of tensors. Processes can also average it in one message, and it avoids torch.op
 The parameters keep their own memory.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import compress
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress, islice
 from typing import Any
 
 import torch
@@ -74,16 +74,8 @@ class FlatAdam:
 
     def minimise(self, loss: Tensor, rate: float | Tensor) -> Tensor:
         """Take one gradient step on `loss` at the learning rate `rate`. Returns the norm before clipping."""
-        return self.descend(self.gradients(loss), rate)
-
-    def gradients(self, loss: Tensor) -> Sequence[Tensor]:
-        """One for each of `parameters`."""
-        if self._requires_grad() != self._is_trained:
-            self.reset()
-        reads_only_frozen = not loss.requires_grad and not all(self._is_trained)
-        if reads_only_frozen or not self.parameters:
-            return [torch.zeros_like(parameter) for parameter in self.parameters]
-        return torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)
+        (own,) = gradients(loss, [self])
+        return self.descend(own, rate)
 
     @torch.no_grad()
     def descend(self, gradients: Sequence[Tensor], rate: float | Tensor) -> Tensor:
@@ -138,6 +130,20 @@ class FlatAdam:
         for name, tensor in self._tensors().items():
             tensor.copy_(stored[name])
         self._steps.fill_(int(state["steps"]))
+
+
+def gradients(loss: Tensor, optimisers: Sequence[FlatAdam]) -> list[Sequence[Tensor]]:
+    """From one backward pass: for each optimiser, the gradient of each of its `parameters`."""
+    for optimiser in optimisers:
+        if optimiser._requires_grad() != optimiser._is_trained:
+            optimiser.reset()
+    weights = [weight for optimiser in optimisers for weight in optimiser.parameters]
+    reads_only_frozen = not loss.requires_grad and not all(all(optimiser._is_trained) for optimiser in optimisers)
+    if reads_only_frozen or not weights:
+        found: Iterator[Tensor] = map(torch.zeros_like, weights)
+    else:
+        found = iter(torch.autograd.grad(loss, weights, allow_unused=True, materialize_grads=True))
+    return [list(islice(found, len(optimiser.parameters))) for optimiser in optimisers]
 
 
 def _shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:

@@ -36,7 +36,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
 
     @abstractmethod
     def learn(self, updates: int, rate: float) -> Tensors:
-        """Call `gradient_step` that many times on samples of `self.replay`, and give metrics."""
+        """Call `accelerated_step` that many times on samples of `self.replay`, and give metrics."""
 
     @abstractmethod
     def loss(self, batch: Any, metrics: Tensors) -> Tensor:
@@ -51,6 +51,7 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
 
     def prepare(self) -> None:
         settings = self.settings
+        self.accelerated_step = self.accelerated("learning", self.gradient_step)
         width = ActionDecoder(self.spaces).width
         self.replay = DemonstratedReplay(
             self.env_spec.spaces, width, settings.buffer_size, settings.buffer_mb, settings.frame_stack

@@ -14,14 +14,12 @@ from zoo.models.origin import split_origin
 from zoo.nn.gradients import Rates
 from zoo.nn.layers import PolyakAverage, full_precision, mixed_precision
 from zoo.nn.optimiser import FlatAdam
-from zoo.nn.products import quick_products
 from zoo.nn.soap import OPTIMISERS
 from zoo.onpolicy.advantages import AdvantageEstimator, Features
 from zoo.onpolicy.aid import Aid
 from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.discount import Discount
 from zoo.onpolicy.noise import WithNoise, uniform_noise
-from zoo.onpolicy.numpy_actor import NumpyActor
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.ppo import OnPolicyAgent, decay
 from zoo.onpolicy.settings import OnPolicySettings
@@ -43,6 +41,7 @@ class ActorCriticAgent(OnPolicyAgent[SettingsT, PolicyT]):
     def prepare(self) -> None:
         policy, settings = self.policy, self.settings
         super().prepare()
+        self.explore = self.accelerated("exploring", policy.explore)
         self.discount = Discount(settings, self.team)
         self.estimator = AdvantageEstimator(policy, settings, self.discount)
         self.critic_average = None
@@ -94,15 +93,12 @@ class ActorCriticAgent(OnPolicyAgent[SettingsT, PolicyT]):
         return rollout
 
     def _sampling_actor(self, collector: Collector, budget: Budget, horizon: int) -> Actor:
-        """`policy.explore` for one rollout, in its quickest form."""
-        settings, policy = self.settings, self.policy
+        """`policy.explore` for one rollout."""
+        policy = self.policy
         noise = uniform_noise(horizon, collector.rows, policy.head.size, policy.device)
         for aid in self.active_aids:
             noise = aid.change_noise(noise, budget)
-        rows_keep_their_jobs = settings.collection == "horizon" and settings.jobs <= collector.batch.size
-        if rows_keep_their_jobs and NumpyActor.suits(policy, collector.rows):
-            return NumpyActor(policy, noise)
-        return WithNoise(policy.explore, noise)
+        return WithNoise(self.explore, map(policy.head.noise, noise))
 
     def shaped_rewards(self, rollout: Rollout) -> Tensor:
         """The rewards that learning sees. A user who shapes them has chosen their scale."""
@@ -132,10 +128,9 @@ class ActorCriticAgent(OnPolicyAgent[SettingsT, PolicyT]):
         metrics = batch.value_metrics()
         if policy.critic:
             batch = batch.with_standardised_values(policy.returns, self.team, settings.normalise_values)
-        with quick_products(policy, settings.minibatch):
-            metrics |= self.update(batch, progress, portion)
-            if self._critic_has_own_epochs:
-                self._update_critic(batch, progress, portion)
+        metrics |= self.update(batch, progress, portion)
+        if self._critic_has_own_epochs:
+            self._update_critic(batch, progress, portion)
 
         for aid in self.active_aids:
             metrics |= aid.after_update(budget)
@@ -209,5 +204,5 @@ class ActorCriticAgent(OnPolicyAgent[SettingsT, PolicyT]):
         size = settings.critic_minibatch or settings.minibatch
         pace = batch.pace(size, settings.critic_epochs or settings.epochs, portion, self.team)
         for _ in range(pace.epochs):
-            for minibatch in batch.minibatches(pace.minibatches):
-                self.gradient_step(minibatch, {"critic": pace.rate * self._critic_rate(progress)})
+            for minibatch in batch.minibatches(pace.minibatches, size):
+                self.accelerated_step(minibatch, {"critic": pace.rate * self._critic_rate(progress)})

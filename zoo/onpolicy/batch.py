@@ -13,6 +13,8 @@ from zoo.losses import explained_variance
 from zoo.nn.normalisers import RunningMoments
 from zoo.policy import Tensors
 
+MOST_REPEATED = 1 / 8
+
 
 class Pace(NamedTuple):
     minibatches: int
@@ -131,9 +133,16 @@ class Batch:
         minibatches = min(team.gather(wanted))  # Every process must take as many gradient steps.
         return Pace(minibatches, math.ceil(due_epochs), due_epochs / math.ceil(due_epochs))
 
-    def minibatches(self, count: int) -> Iterator[Self]:
-        """One shuffled pass in near-equal pieces, so that no last one is tiny."""
+    def minibatches(self, count: int, size: int = 0) -> Iterator[Self]:
+        """One shuffled pass in near-equal pieces, so that no last one is tiny.
+
+        Pieces that fall a little short of `size` steps are filled up with repeats. A few invalid steps would otherwise
+        give each cycle another shape, and the accelerator works for one shape at a time.
+        """
         order = torch.randperm(len(self)).to(self.actions.device)
+        missing = count * (size // self.log_probs[0].numel()) - len(self)
+        if 0 < missing <= MOST_REPEATED * len(self):
+            order = torch.cat([order, order[:missing]])
         pieces = [tensor.index_select(0, order).tensor_split(count) for tensor in self.tensors()]
         return (self.with_tensors(piece) for piece in zip(*pieces, strict=True))
 

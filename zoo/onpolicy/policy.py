@@ -193,13 +193,8 @@ class ActorCritic(Policy):
         return self.decide(inputs, memory, False, self.exploring_condition(inputs))
 
     def exploring_condition(self, inputs: Tensors) -> Tensor | None:
-        """What the actor reads in training, beside each row's observation. It depends on the row's job alone."""
+        """What the actor reads in training, beside each row's observation."""
         return None
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether `explore` is the actor and the head, and nothing else. A subclass must say so itself."""
-        return type(self) is ActorCritic
 
     def _acting_condition(self, inputs: Tensors) -> Tensor | None:
         """The condition that `forward` acts under, for each of [rows, steps] inputs."""

@@ -64,6 +64,7 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
 
     def prepare(self) -> None:
         self.optimisers = self.make_optimisers()
+        self.accelerated_step = self.accelerated("learning", self.gradient_step)
         self.update_state = UpdateState(self.settings, self.optimisers, self.settings.learning_rate)
 
     def learning_state(self) -> dict[str, Any]:
@@ -81,7 +82,8 @@ class OnPolicyAgent(Agent[SettingsT, PolicyT]):
         for epoch in range(1, pace.epochs + 1):
             rates = self.learning_rates(progress)
             paced_rates = {name: pace.rate * rate for name, rate in rates.items()}
-            steps = [self.gradient_step(minibatch, paced_rates) for minibatch in batch.minibatches(pace.minibatches)]
+            minibatches = batch.minibatches(pace.minibatches, settings.minibatch)
+            steps = [self.accelerated_step(minibatch, paced_rates) for minibatch in minibatches]
 
             metrics = self._means(steps) | {"learning_rate": rates["actor"], "epochs": epoch}
             if settings.schedule == "adaptive" and pace.rate == 1:

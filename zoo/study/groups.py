@@ -17,7 +17,7 @@ from zoo.training.run_folder import METRICS, MODEL, STATE
 
 MAX_NAMED_DIFFERENCES = 3
 """A group that differs from the others in more settings is named after its folder."""
-BOOKKEEPING = ("workers", "keep_every", "log_info")
+BOOKKEEPING = ("workers", "accelerate", "keep_every", "log_info")
 """Settings that change nothing that is learned."""
 
 Runs = Path | str | Iterable[Path | str] | Mapping[str, Path | str | Iterable[Path | str]]

@@ -49,6 +49,7 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
     def prepare(self) -> None:
         super().prepare()
         policy, settings = self.policy, self.settings
+        self.explore = self.accelerated("exploring", partial(policy, deterministic=False))
         device = self.team.device
         with initialising(derive(self.seed, "objectives")):
             self.world = WorldObjective(policy, settings).to(device)
@@ -78,7 +79,7 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
 
     def explorer(self, budget: Budget) -> Actor:
         """An untrained actor is close to uniform, so the warm-up needs no random policy."""
-        return partial(self.policy, deterministic=False)
+        return self.explore
 
     def observe(self, rollout: Rollout) -> None:
         self.policy.senses.observe(rollout.observed(), self.team)
@@ -117,7 +118,7 @@ class DPI(ReplayAgent[DPISettings, ImaginingPolicy]):
         actor_rate = settings.actor_learning_rate * rate / (settings.learning_rate or 1)  # On the same schedule.
         for _ in range(updates):
             warmup = min(1, self.optimisers["actor"].steps / ACTOR_WARMUP_STEPS) ** 2
-            metrics = self.gradient_step(self.sequences(), rates | {"actor": warmup * actor_rate})
+            metrics = self.accelerated_step(self.sequences(), rates | {"actor": warmup * actor_rate})
         return metrics
 
     def loss(self, batch: Sequences, metrics: Tensors) -> Tensor:

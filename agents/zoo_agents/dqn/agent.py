@@ -9,7 +9,6 @@ from zoo.agent import Budget
 from zoo.collect.collector import Collector
 from zoo.nn.gradients import with_the_rest
 from zoo.nn.layers import PolyakAverage
-from zoo.nn.products import quick_products
 from zoo.nn.soap import OPTIMISERS
 from zoo.offpolicy.transitions import TransitionAgent, Transitions
 from zoo.policy import Actor, Tensors
@@ -37,6 +36,7 @@ class DQN(TransitionAgent[DQNSettings, QPolicy]):
         super().prepare()
         self.exploration = Exploration()
         policy, settings = self.policy, self.settings
+        self.explore = self.accelerated("exploring", policy.explore)
         self.averages = [PolyakAverage(policy.slow_network, policy.network, settings.target_decay)]
         weights = with_the_rest(policy.network.parameters(), policy, but=[policy.slow_network])
         self.optimisers = {"critic": OPTIMISERS[settings.optimiser](weights, settings.max_grad_norm, self.team)}
@@ -46,15 +46,14 @@ class DQN(TransitionAgent[DQNSettings, QPolicy]):
             fallen = min(1, budget.progress / self.settings.exploration) if self.starts_at_random else 1
             # It never rises, even when a resumed run is given a larger total.
             self.exploration.epsilon = min(self.exploration.epsilon, 1 + fallen * (self.settings.final_epsilon - 1))
-        return partial(self.policy.explore, epsilon=self.exploration.epsilon)
+        return partial(self.explore, epsilon=float(self.exploration.epsilon))
 
     def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
         return super().cycle(collector, budget) | {"epsilon": self.exploration.epsilon}
 
     def learn(self, updates: int, rate: float) -> Tensors:
-        with quick_products(self.policy, self.settings.minibatch):
-            for batch in self.transitions(updates, self.settings.n_step, self.policy.network.encoder):
-                metrics = self.gradient_step(batch, {"critic": rate})
+        for batch in self.transitions(updates, self.settings.n_step, self.policy.network.encoder):
+            metrics = self.accelerated_step(batch, {"critic": rate})
         return metrics
 
     def loss(self, batch: Transitions, metrics: Tensors) -> Tensor:

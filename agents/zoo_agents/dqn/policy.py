@@ -58,14 +58,14 @@ class QPolicy(Policy):
     def update_copies(self) -> None:
         self.slow_network.load_state_dict(self.network.state_dict())
 
-    def explore(self, inputs: Tensors, memory: Tensors, epsilon: float) -> Decision:
+    def explore(self, inputs: Tensors, memory: Tensors, epsilon: float | None) -> Decision:
         values = self.network(self.network.encoder.prepare(inputs))
-        if epsilon:
+        if epsilon is not None:
             values = torch.where(torch.rand_like(values[:, :1]) < epsilon, torch.rand_like(values), values)
         return Decision(best(values, inputs).float(), memory, {})
 
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:
-        return self.explore(inputs, memory, 0 if deterministic else self.final_epsilon)
+        return self.explore(inputs, memory, None if deterministic else self.final_epsilon)
 
     def inspect(self, inputs: Tensors, memory: Tensors, actions: Tensor) -> Readout:
         q_values = self.network(self.network.encoder.prepare(inputs))

@@ -102,10 +102,6 @@ class GenePolicy(ActorCritic):
     def exploring_condition(self, inputs: Tensors) -> Tensor:
         return torch.embedding(self.genes, self.gene_of(inputs[JOB]))
 
-    @property
-    def is_plain(self) -> bool:
-        return self.gene_policies is None
-
     def actor_parameters(self) -> list[nn.Parameter]:
         classifier = set(self.discriminator.parameters() if self.discriminator else ())
         return [weight for weight in super().actor_parameters() if weight not in classifier]

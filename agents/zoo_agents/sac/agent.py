@@ -9,7 +9,6 @@ from zoo.nn.gradients import Rates, stop_gradient, with_the_rest
 from zoo.nn.heads import squashed_gaussian
 from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import BETAS
-from zoo.nn.products import quick_products
 from zoo.nn.soap import OPTIMISERS
 from zoo.offpolicy.transitions import TransitionAgent, Transitions
 from zoo.policy import Actor, Decision, Tensors
@@ -25,6 +24,7 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
     def prepare(self) -> None:
         super().prepare()
         policy, settings = self.policy, self.settings
+        self.explore = self.accelerated("exploring", partial(policy, deterministic=False))
         self.averages = []
         if policy.slow_critics:
             self.averages = [PolyakAverage(policy.slow_critics, policy.critics, settings.target_decay)]
@@ -41,15 +41,14 @@ class SAC(TransitionAgent[SACSettings, SoftPolicy]):
         def at_random(inputs: Tensors, memory: Tensors) -> Decision:
             return Decision(self.policy(inputs, memory).actions.uniform_(-1, 1), memory, {})
 
-        return at_random if self.is_warming_up(budget) else partial(self.policy, deterministic=False)
+        return at_random if self.is_warming_up(budget) else self.explore
 
     def learn(self, updates: int, rate: float) -> Tensors:
         settings = self.settings
         metrics: Tensors = {}
-        with quick_products(self.policy, settings.minibatch):
-            for update, batch in enumerate(self.transitions(updates, settings.n_step, self.policy.encoder)):
-                rates = {"critic": rate, "actor": rate} if update % settings.actor_every == 0 else {"critic": rate}
-                metrics |= self.gradient_step(batch, rates)
+        for update, batch in enumerate(self.transitions(updates, settings.n_step, self.policy.encoder)):
+            rates = {"critic": rate, "actor": rate} if update % settings.actor_every == 0 else {"critic": rate}
+            metrics |= self.accelerated_step(batch, rates)
         for statistics in self.policy.critics.buffers():  # Each process has seen its own minibatches.
             statistics.copy_(self.team.mean(statistics))
         return metrics

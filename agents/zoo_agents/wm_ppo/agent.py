@@ -33,6 +33,7 @@ class WorldModelPPO(OnPolicyAgent[WorldModelSettings, WorldModelPolicy]):
         policy = self.policy
         self.average = policy.averaged and PolyakAverage(policy.averaged, policy.actor, self.settings.averaging)
         super().prepare()
+        self.explore = self.accelerated("exploring", policy.explore)
         self.batch_maker = BatchMaker(policy, self.settings)
         self.predictions = Series()
 
@@ -51,7 +52,7 @@ class WorldModelPPO(OnPolicyAgent[WorldModelSettings, WorldModelPolicy]):
         if first_steps := self.first_look(collector, budget, policy.explore):
             self.observe(first_steps)
         horizon = self.affordable(collector, budget, settings.horizon)
-        rollout = collector.collect(policy.explore, horizon, settings.sequence_length)
+        rollout = collector.collect(self.explore, horizon, settings.sequence_length)
         batch = self.batch_maker.make(rollout, self.update_reward_unit(rollout))
         metrics = batch.value_metrics()
         if policy.encoder.size:  # Of pictures alone, only the reward is predicted.

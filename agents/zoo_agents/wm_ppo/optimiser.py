@@ -3,6 +3,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from zoo.accelerator import plain
 from zoo.base.team import Team
 from zoo.nn.optimiser import FlatAdam, flatten
 from zoo_agents.wm_ppo.settings import WorldModelSettings
@@ -21,6 +22,8 @@ class FlatAdoptAtan2(FlatAdam):
         super()._start(is_trained)
         settings = self.settings
         self.weights = torch.zeros_like(self.first)
+        self.weights.grad = torch.zeros_like(self.first)
+        self.rate = self.first.new_zeros(())
         self.start = torch.zeros_like(self.first)
         """The first weights, which the regenerative term pulls towards."""
         self.inner = AdoptAtan2(
@@ -30,17 +33,25 @@ class FlatAdoptAtan2(FlatAdam):
             cautious_factor=settings.cautious_factor,
         )
 
-    def _step(self, gradient: Tensor, rate: float) -> None:
-        self.weights.copy_(flatten(self.parameters))
+    def _change(self, gradient: Tensor, rate: float | Tensor) -> Tensor:
+        assert self.weights.grad is not None
+        before = flatten(self.parameters)
+        self.weights.copy_(before)
+        self.weights.grad.copy_(gradient)
+        self.rate.fill_(rate)
+        self._step_inner()
+        return before - self.weights
+
+    @plain
+    def _step_inner(self) -> None:
+        assert self.weights.grad is not None
         if self.steps == 1:
             self.start.copy_(self.weights)
-            self.second.copy_(gradient.square())
+            self.second.copy_(self.weights.grad.square())
         state = {"steps": self.steps - 1, "m": self.first, "v": self.second, "param_init": self.start}
         self.inner.state[self.weights] = state
-        self.inner.param_groups[0]["lr"] = rate
-        self.weights.grad = gradient
+        self.inner.param_groups[0]["lr"] = float(self.rate)
         self.inner.step()
-        torch._foreach_copy_(self.parameters, self.split(self.weights))
 
     def _tensors(self) -> dict[str, Tensor]:
         return super()._tensors() | {"start": self.start}
