@@ -24,6 +24,9 @@ _LIBRARIES = _PURE_PACKAGES | {"x_transformers", "adam_atan2_pytorch", "torch_ei
 _IMPURE_BUILTINS = {"print", "open", "input", "breakpoint", "next"}
 _READS_DATA = {"tolist", "numpy"}
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_PLUMBING = ("zoo.accelerator", "torch._library", "torch._ops", "torch.utils._python_dispatch")
+_CALLING_A_MODULE = {getattr(nn.Module, name).__code__ for name in ("__getattr__", "__call__", "_call_impl")}
+"""Of all that these read, only hooks and `forward` matter."""
 _SIMPLE = (type(None), bool, int, float, complex, str, bytes, slice, range, frozenset, torch.dtype, torch.device)
 LONGEST_CONTAINER = 256
 """Only the length of a longer one is guarded."""
@@ -44,6 +47,7 @@ class Observer:
 
     def __init__(self) -> None:
         self.held: dict[CodeType, dict[int, Any]] = {}
+        self.modules: dict[int, nn.Module] = {}
         self.scopes: dict[CodeType, dict[str, Any]] = {}
         self.refusal: str | None = None
 
@@ -75,8 +79,10 @@ class Observer:
 
     def _hold(self, frame: FrameType, objects: Any) -> None:
         module = frame.f_globals.get("__name__", "")
-        is_plumbing = module.startswith("zoo.accelerator") or _package(module) in sys.stdlib_module_names
-        if not is_plumbing and frame.f_code is not nn.Module.__getattr__.__code__:
+        is_plumbing = module.startswith(_PLUMBING) or _package(module) in sys.stdlib_module_names
+        if frame.f_code in _CALLING_A_MODULE:
+            self.modules.update((id(one), one) for one in objects if isinstance(one, nn.Module))
+        elif not is_plumbing:
             self.scopes[frame.f_code] = frame.f_globals
             self.held.setdefault(frame.f_code, {}).update((id(one), one) for one in objects)
 
@@ -91,21 +97,32 @@ class Reach:
         self.tensors: dict[int, Tensor] = {}
         self.refusal = observer.refusal
         self.has_users_code = False
+        self._note_hooks(nn.modules.module, "_global", "every module")
+        self._names = {"forward"}
+        self._is_users = False
+        self._seen: set[int] = set()
+        for module in observer.modules.values():
+            self._note_hooks(module, "", type(module).__name__)
+            self._follow(module)
         for code, objects in observer.held.items():
             scope = observer.scopes[code]
             self._names = _names(code)
             self._is_users = _package(scope.get("__name__")) not in _LIBRARIES
             self.has_users_code |= self._is_users
-            self._seen: set[int] = set()
+            self._seen = set()
             if self._is_users and (impure := _IMPURE_BUILTINS & set(code.co_names) - scope.keys()):
                 self.refusal = f"{code.co_qualname} calls {min(impure)}"
-            for name in scope.keys() & set(code.co_names):
-                if _package(scope.get("__name__")) != "torch":
+            if _package(scope.get("__name__")) != "torch":
+                for name in scope.keys() & set(code.co_names):
                     self._enter(scope, name)
-                elif isinstance(scope[name], dict):  # The hooks of all modules.
-                    self._follow(scope[name])
             for held in objects.values():
                 self._follow(held)
+
+    def _note_hooks(self, owner: Any, prefix: str, name: str) -> None:
+        for hooks in (getattr(owner, prefix + kind) for kind in _HOOKS):
+            self.lengths[id(hooks)] = hooks, len(hooks)
+            if hooks:
+                self.refusal = f"{name} has a hook"
 
     def _enter(self, container: Any, key: Any) -> None:
         self.entries[id(container), key] = container, container[key]
@@ -146,8 +163,6 @@ class Reach:
         tables = [] if isinstance(value, type) else [getattr(value, "__dict__", {})]
         if isinstance(value, nn.Module):
             tables += [value._parameters, value._buffers, value._modules]
-            if any(getattr(value, name) for name in _HOOKS):
-                self.refusal = f"{type(value).__name__} has a hook"
             if isinstance(value, nn.Sequential | nn.ModuleList | nn.ModuleDict):
                 self._follow(value._modules)
         for table in tables:
@@ -202,7 +217,8 @@ class Guard:
         self._keys = [key for _, key in entries]
         self._containers = [container for container, _ in entries.values()]
         self._values = [value for _, value in entries.values()]
-        self._sized = [container for container, _ in lengths.values()]
+        self._empty = [container for container, size in lengths.values() if not size]
+        self._sized = [container for container, size in lengths.values() if size]
         self.tensors = [tensor for place, tensor in later.tensors.items() if place in earlier.tensors]
         self._facts = self._current_facts()
 
@@ -213,7 +229,8 @@ class Guard:
     def holds(self) -> bool:
         try:
             current = map(operator.getitem, self._containers, self._keys)
-            return all(map(operator.is_, current, self._values)) and self._current_facts() == self._facts
+            is_same = all(map(operator.is_, current, self._values))
+            return is_same and not any(self._empty) and self._current_facts() == self._facts
         except LookupError:
             return False
 

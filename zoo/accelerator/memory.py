@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo.accelerator.graph import Graph, Value, concatenate
 from zoo.accelerator.recording import View
+from zoo.accelerator.values import Value, Values, concatenate
 
 
 def positions(view: View) -> np.ndarray:
@@ -54,7 +54,8 @@ def _cut(source: Value, view: View) -> Value:
         if corner is None or any(np.add(corner, [*lengths, 1]) > grid):
             indices = source.graph.constant(positions(view).astype(np.int64))
             return source.reshape([source.size]).apply("Gather", indices, shape=view.shape)
-        ordered = source.reshape(grid).block(corner, [*lengths, 1])
+        used = len(grid) - (grid[-1] == 1)
+        ordered = source.reshape(grid[:used]).block(corner[:used], [*lengths, 1][:used])
     return ordered.reshape(lengths).permute([axes.index(axis) for axis in sorted(axes)]).reshape(view.shape)
 
 
@@ -69,7 +70,7 @@ class _Stretch(NamedTuple):
 
 
 class Block:
-    def __init__(self, graph: Graph, contents: np.ndarray | Value) -> None:
+    def __init__(self, graph: Values, contents: np.ndarray | Value) -> None:
         self.graph = graph
         self.size = contents.size
         self.contents = contents

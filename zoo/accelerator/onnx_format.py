@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from zoo.accelerator.runtime import Place
+
 IR_VERSION = 9
 OPSET = 20
 TYPE_CODES = {"float32": 1, "uint8": 2, "int32": 6, "int64": 7, "bool": 9, "float64": 11}
@@ -26,7 +28,7 @@ def _message(*fields: tuple[int, Any]) -> bytes:
     for number, values in fields:
         for value in values if isinstance(values, list) else [values]:
             if isinstance(value, int):
-                parts += [_varint(number << 3), _varint(value)]
+                parts += [_varint(number << 3), _varint(int(value))]
             elif isinstance(value, float):
                 parts += [_varint(number << 3 | 5), struct.pack("<f", value)]
             else:
@@ -50,17 +52,17 @@ def constant(name: str, array: np.ndarray) -> bytes:
     return _message((1, list(array.shape)), (2, TYPE_CODES[array.dtype.name]), (8, name), (9, array.tobytes()))
 
 
-def _declaration(name: str, array: np.ndarray) -> bytes:
-    shape = _message((1, [_message((1, length)) for length in array.shape]))
-    tensor_type = _message((1, TYPE_CODES[array.dtype.name]), (2, shape))
+def _declaration(name: str, place: Place) -> bytes:
+    shape = _message((1, [_message((1, length)) for length in place.shape]))
+    tensor_type = _message((1, TYPE_CODES[place.array.dtype.name]), (2, shape))
     return _message((1, name), (2, _message((1, tensor_type))))
 
 
 def model(
     nodes: Iterable[bytes],
     constants: Iterable[bytes],
-    inputs: Mapping[str, np.ndarray],
-    outputs: Mapping[str, np.ndarray],
+    inputs: Mapping[str, Place],
+    outputs: Mapping[str, Place],
 ) -> bytes:
     graph = _message(
         (1, list(nodes)),

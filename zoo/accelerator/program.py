@@ -10,14 +10,16 @@ import torch
 from torch import Tensor
 
 from zoo.accelerator import onnx_format, rules
-from zoo.accelerator.graph import Graph, Value
+from zoo.accelerator.graph import Graph
 from zoo.accelerator.memory import Block, is_dense, memory_order
 from zoo.accelerator.recording import Call, Recording, Unsupported, View, items_of, mapped
 from zoo.accelerator.runtime import Segment
+from zoo.accelerator.values import Value, concatenate
 
 _DTYPES = {getattr(torch, name): np.dtype(name) for name in onnx_format.TYPE_CODES}
 _SHAPED_LIKE = {"empty_like", "zeros_like", "ones_like", "full_like", "new_empty", "new_zeros", "new_ones", "new_full"}
-_DRAWS = {"rand", "randn", "randint", "randperm", "rand_like", "randn_like", "normal_", "uniform_", "exponential_"}
+_FILLS = {"rand": Tensor.uniform_, "rand_like": Tensor.uniform_, "randn": Tensor.normal_, "randn_like": Tensor.normal_}
+_DRAWS = {*_FILLS, "randint", "randperm", "normal_", "uniform_", "exponential_"}
 """They read no tensor's contents, so they can be made before a segment runs, and in the same order."""
 
 Step = Callable[[], object]
@@ -118,7 +120,7 @@ class _Translation:
             return
         name = call.operation.overloadpacket.__name__
         if name in _DRAWS and not (call.kwargs or {}).get("generator"):
-            self._add_draw(call)
+            self._add_draw(name, call)
         elif name in _SHAPED_LIKE or not items_of(View, [call.args, call.kwargs]):
             self._add_constant(name, call)
         else:
@@ -137,10 +139,13 @@ class _Translation:
         is_uniform = array.size and (array == array.flat[0]).all()
         self.write(call.results, self.graph.constant(np.array(array.flat[0] if is_uniform else array, order="C")))
 
-    def _add_draw(self, call: Call) -> None:
+    def _add_draw(self, name: str, call: Call) -> None:
         args, kwargs = mapped(_empty, View, [call.args, call.kwargs])
         drawn = args[0] if call.operation._schema.is_mutable else _empty(call.results)
-        self.before[-1].append(partial(_run_into, [drawn], call.operation, args, kwargs))
+        fill = _FILLS.get(name)
+        self.before[-1].append(
+            partial(fill, drawn) if fill else partial(_run_into, [drawn], call.operation, args, kwargs)
+        )
         self._take_from_torch(call.results, drawn)
 
     def _take_from_torch(self, view: View, tensor: Tensor) -> None:
@@ -153,22 +158,42 @@ class _Translation:
         if name.startswith("_foreach_"):
             if not name.endswith("_"):
                 raise NotImplementedError
-            for index, target in enumerate(call.args[0]):
-                args = [arg[index] if isinstance(arg, list) else arg for arg in call.args]
-                self.write(target, self._by_rule(name.removeprefix("_foreach_"), args, kwargs, target))
+            self._add_for_each(name.removeprefix("_foreach_"), call.args, kwargs)
             return
         views = call.results if isinstance(call.results, list) else [call.results]
-        values = self._by_rule(name, call.args, kwargs, next(view for view in views if view))
+        values = self._by_rule(name, call.args, kwargs, next(view for view in views if view).dtype)
         for view, value in zip(views, values if isinstance(values, tuple) else [values], strict=True):
             if view:
                 self.write(view, value)
 
-    def _by_rule(self, name: str, args: Any, kwargs: Any, result: View) -> Any:
+    def _add_for_each(self, name: str, args: Any, kwargs: Any) -> None:
+        """Change each tensor of a list. They are joined, so that one node does for all."""
+        targets = args[0]
+        lists = [arg for arg in args if isinstance(arg, list)]
+        kinds = [[(view.shape, view.dtype) for view in items_of(View, views)] for views in lists]
+        if any(kind != [(view.shape, targets[0].dtype) for view in targets] for kind in kinds):
+            raise NotImplementedError
+
+        def joined(views: list[View]) -> Value:
+            return concatenate([value.reshape([value.size]) for value in map(self.read, views)])
+
+        operands = [joined(arg) if isinstance(arg, list) else arg for arg in args]
+        result = self._by_rule(name, operands, kwargs, targets[0].dtype).expand(operands[0].shape)
+        start = 0
+        for target in targets:
+            size = math.prod(target.shape)
+            self.write(target, result.slice(0, start, size).reshape(target.shape))
+            start += size
+
+    def _by_rule(self, name: str, args: Any, kwargs: Any, dtype: torch.dtype) -> Any:
         name = name.removesuffix("_")
 
         def operand(view: View) -> Value:
-            value = self.read(view, is_whole=name in rules.OTHERS)
-            return value.cast(_DTYPES[result.dtype]) if name in rules.ELEMENTWISE else value
+            if name in rules.OTHERS:
+                return self.read(view)
+            value = self.read(view, is_whole=False)
+            value = value.inputs[0] if value.operator == "Expand" and value.inputs[0].operator != "Input" else value
+            return value.cast(_DTYPES[dtype]) if name in rules.ELEMENTWISE else value
 
         rule = rules.ELEMENTWISE.get(name) or rules.CONDITIONS.get(name) or rules.OTHERS.get(name)
         if rule is None:
@@ -210,7 +235,7 @@ class _Translation:
         copies = []
         for storage, array in self.state.items():
             for start, value in self.blocks[storage].changes():
-                copies.append((array[start : start + value.size], self.graph.export(value)))
+                copies.append((array[start : start + value.size], self.graph.export_to_read(value)))
                 self.program.written.add(storage)
             self.blocks[storage] = Block(self.graph, array)
         self.after.append(copies)

@@ -72,7 +72,7 @@ def _reads_data(operation: Any, args: Any) -> bool:
 class Recording(TorchDispatchMode):
     def __init__(self, observer: Observer, around_plain: Callable[[], None]) -> None:
         """`around_plain` is called before and after each `plain` method."""
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.observer = observer
         self.around_plain = around_plain
         self.calls: list[Call] = []

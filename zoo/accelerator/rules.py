@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo.accelerator.graph import Value, concatenate
+from zoo.accelerator.values import Value, concatenate
 
 Rule = Callable[..., Any]
 MEAN, SUM = 1, 2
@@ -67,6 +67,12 @@ def _passing(gradient: Value, condition: Value) -> Value:
     return gradient * condition.cast(gradient.dtype)
 
 
+def _threshold_backward(gradient: Value, x: Value, threshold: float) -> Value:
+    if threshold or x.dtype != np.float32:
+        return _passing(gradient, x > threshold)
+    return gradient * x.apply("HardSigmoid", alpha=3e38, beta=0.0)  # A step from 0 to 1, in one node.
+
+
 def _silu_backward(gradient: Value, x: Value) -> Value:
     sigmoid = x.apply("Sigmoid")
     return gradient * (sigmoid + x * sigmoid * (1 - sigmoid))
@@ -116,6 +122,7 @@ ELEMENTWISE: dict[str, Rule] = {
     "pow": _power,
     "rsqrt": lambda x: x.apply("Sqrt").apply("Reciprocal"),
     "log1p": _log1p,
+    "expm1": lambda x: (x * 0.5).apply("Tanh") * (x.apply("Exp") + 1),
     "hypot": lambda x, other: (x * x + other * other).apply("Sqrt"),
     "lerp": lambda x, end, weight: x + (end - x) * weight,
     "addcmul": lambda x, first, second, value=1: x + first * second * value,
@@ -131,7 +138,7 @@ ELEMENTWISE: dict[str, Rule] = {
     "sigmoid": _sigmoid,
     "sigmoid_backward": lambda gradient, y: gradient * (y - y * y),
     "tanh_backward": lambda gradient, y: gradient * (1 - y * y),
-    "threshold_backward": lambda gradient, x, threshold: _passing(gradient, x > threshold),
+    "threshold_backward": _threshold_backward,
     "silu": lambda x: x * x.apply("Sigmoid"),
     "silu_backward": _silu_backward,
     "gelu": lambda x, approximate="none": x.apply("Gelu", approximate=approximate),
@@ -336,6 +343,41 @@ def _cumulative_sum(x: Value, dim: int, dtype: Any = None) -> Value:
     return x.apply("CumSum", x.graph.constant(np.array(dim, np.int64)), shape=x.shape)
 
 
+def _scan(operator: str, x: Value, dim: int) -> Value:
+    """The running result of an operator along an axis, by steps that double."""
+    axis = dim % x.ndim
+    length = x.shape[axis]
+    for power in range((length - 1).bit_length()):
+        shift = 1 << power
+        later = x.slice(axis, shift, length - shift).apply(operator, x.slice(axis, 0, length - shift))
+        x = concatenate([x.slice(axis, 0, shift), later], axis)
+    return x
+
+
+def _cumulative_max(x: Value, dim: int) -> tuple[Value, Value]:
+    highest = _scan("Max", x, dim)
+    places = x.graph.constant(np.indices(x.shape, np.int64)[dim])
+    return highest, _scan("Max", x.apply("Equal", highest, dtype=bool).where(places, 0), dim)
+
+
+def _roll(x: Value, shifts: Sequence[int], dims: Sequence[int]) -> Value:
+    for shift, dim in zip(shifts, dims, strict=True):
+        x = _take(x, dim, x.like(np.roll(range(x.shape[dim]), shift).tolist()))
+    return x
+
+
+def _diagonal_backward(gradient: Value, shape: Sequence[int], offset: int, first: int, second: int) -> Value:
+    size = math.prod(shape)
+    places = gradient.like(np.arange(size).reshape(shape).diagonal(offset, first, second).ravel().tolist())
+    return _scatter("none", gradient.like(np.zeros(size)), 0, places, gradient.reshape(places.shape)).reshape(shape)
+
+
+def _safe_softmax(x: Value, dim: int) -> Value:
+    """A row that is all −inf gives zeros."""
+    softmax = x.apply("Max", np.finfo(x.dtype).min).apply("Softmax", axis=dim)
+    return _passing(softmax, x.reduce("ReduceMax", [dim]) > -math.inf)
+
+
 def _softmax_backward(gradient: Value, y: Value, dim: int, dtype: Any) -> Value:
     return y * (gradient - (gradient * y).reduce("ReduceSum", [dim]))
 
@@ -364,6 +406,11 @@ OTHERS: dict[str, Rule] = {
     "std": lambda *args, **kwargs: _variance(*args, **kwargs).apply("Sqrt"),
     "linalg_vector_norm": _norm,
     "cumsum": _cumulative_sum,
+    "cumprod": partial(_scan, "Mul"),
+    "cummax": _cumulative_max,
+    "roll": _roll,
+    "diagonal_backward": _diagonal_backward,
+    "_safe_softmax": _safe_softmax,
     "_softmax": lambda x, dim, widens: x.apply("Softmax", axis=dim),
     "_log_softmax": lambda x, dim, widens: x.apply("LogSoftmax", axis=dim),
     "_softmax_backward_data": _softmax_backward,

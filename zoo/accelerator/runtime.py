@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ def _session(model: bytes, threads: int) -> Any:
     onnxruntime = onnx_runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.enable_mem_reuse = False  # Its plan for reuse is slower than the one that a first run gives.
     options.log_severity_level = 4
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Or its threads would hold the cores.
     # Finding a faster layout for each convolution pays only if the weights are constants, and ours are inputs.
@@ -32,22 +33,30 @@ def _session(model: bytes, threads: int) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+class Place(NamedTuple):
+    """A stretch of an array, read in some shape. Unlike a view, it is still a part of that array once pickled."""
+
+    array: np.ndarray
+    offset: int
+    shape: tuple[int, ...]
+
+
 @dataclass(eq=False)
 class Segment:
     """A part of a step that ONNX Runtime runs in one call. A pickled one has copies of the arrays."""
 
     model: bytes
-    inputs: Arrays
-    outputs: Arrays
+    inputs: dict[str, Place]
+    outputs: dict[str, Place]
     threads: int = 1
 
     @cached_property
     def bound(self) -> tuple[Any, Any]:
         session = _session(self.model, self.threads)
         binding = session.io_binding()
-        for bind, arrays in ((binding.bind_input, self.inputs), (binding.bind_output, self.outputs)):
-            for name, array in arrays.items():
-                bind(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+        for bind, places in ((binding.bind_input, self.inputs), (binding.bind_output, self.outputs)):
+            for name, (array, offset, shape) in places.items():
+                bind(name, "cpu", 0, array.dtype.type, shape, array.ctypes.data + offset * array.itemsize)
         return session, binding
 
     def __call__(self) -> None:

@@ -244,7 +244,7 @@ class Accelerated(Generic[Arguments, Result]):
         variant.take(leaves)
         variant.replays += calls
         variant.calls_to_check -= calls
-        by_address = {array.ctypes.data: array for array in segment.inputs.values()}
+        by_address = {array.ctypes.data: array for array, _, _ in segment.inputs.values()}
         arrays = zip(inputs, variant.arrays, strict=False)
         used = {name: by_address[array.ctypes.data] for name, array in arrays if array.ctypes.data in by_address}
         return Snapshot(segment, used, unflatten(variant.source.structure, iter(variant.program.results)))

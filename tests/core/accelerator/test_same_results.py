@@ -23,7 +23,7 @@ WIDTH = 6
 @pytest.fixture(autouse=True)
 def unchecked(monkeypatch):
     """Or a wrong program would give way to torch, and these tests would compare torch with itself."""
-    monkeypatch.setattr(checking.Comparison, "agrees", lambda *_: True)
+    monkeypatch.setattr(checking, "_agree", lambda *_: True)
 
 
 class Activation(nn.Module):
@@ -189,7 +189,10 @@ def test_a_snapshot_keeps_its_weights_and_needs_no_torch():
     step = accelerated(lambda inputs: {"y": layer(inputs["x"])})
     inputs = {"x": torch.ones(4, 3), "unused": torch.ones(1)}
     with torch.no_grad():
-        data = pickle.dumps(step.snapshot(inputs, calls=1))
+        for _ in range(3):
+            assert step.snapshot(1, inputs) is None
+            step(inputs)
+        data = pickle.dumps(step.snapshot(1, inputs))
         expected = layer(2 * inputs["x"])[0].tolist()
         layer.weight.zero_()
     program = """if True:
