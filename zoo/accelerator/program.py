@@ -47,6 +47,21 @@ def _copy_all(pairs: list[tuple[np.ndarray, np.ndarray]]) -> None:
         target[:] = source
 
 
+def _in_memory_order(call: Call) -> Call:
+    """An elementwise operation on transposed tensors, such as pictures with their channels last, need not reorder them."""
+    rank = len(call.results.shape)
+    order = memory_order(call.results)
+
+    def permuted(view: View) -> View:
+        missing = rank - len(view.shape)
+        if not view.shape or missing < 0 or order == sorted(order):
+            return view
+        shape, strides = (1,) * missing + view.shape, (0,) * missing + view.strides
+        return view._replace(shape=tuple(shape[axis] for axis in order), strides=tuple(strides[axis] for axis in order))
+
+    return call._replace(args=mapped(permuted, View, call.args), results=permuted(call.results))
+
+
 class _PlainMethod(partial[None]):
     pass
 
@@ -160,6 +175,8 @@ class _Translation:
                 raise NotImplementedError
             self._add_for_each(name.removeprefix("_foreach_"), call.args, kwargs)
             return
+        if name.removesuffix("_") in rules.ELEMENTWISE.keys() | rules.CONDITIONS.keys():
+            call = _in_memory_order(call)
         views = call.results if isinstance(call.results, list) else [call.results]
         values = self._by_rule(name, call.args, kwargs, next(view for view in views if view).dtype)
         for view, value in zip(views, values if isinstance(values, tuple) else [values], strict=True):

@@ -82,6 +82,8 @@ class Value:
         return source if source.shape == tuple(shape) else source.apply("Reshape", list(shape), shape=shape)
 
     def permute(self, order: Sequence[int]) -> "Value":
+        if self.operator == "Transpose" and self.inputs[0].segment == self.segment:
+            return self.inputs[0].permute([self.attributes["perm"][axis] for axis in order])
         shape = [self.shape[axis] for axis in order]
         moved = [axis for axis in order if self.shape[axis] > 1]
         return (
