@@ -43,5 +43,5 @@ def n_step(rewards: Tensor, terminated: Tensor, real: Tensor, gamma: float) -> t
 
     Here time is the last axis: [B, n] -> [B], [B].
     """
-    weights = gamma ** torch.arange(rewards.shape[-1], device=rewards.device) * real
-    return (rewards * weights).sum(-1), gamma ** real.sum(-1) * ~(terminated & real).any(-1)
+    powers = gamma ** torch.arange(rewards.shape[-1] + 1, device=rewards.device, dtype=rewards.dtype)
+    return (rewards * real) @ powers[:-1], powers[real.sum(-1)] * ~(terminated & real).any(-1)

@@ -48,7 +48,7 @@ def node(operator: str, inputs: Sequence[str], output: str, attributes: Mapping[
     )
 
 
-def constant(name: str, array: np.ndarray) -> bytes:
+def _constant(name: str, array: np.ndarray) -> bytes:
     return _message((1, list(array.shape)), (2, TYPE_CODES[array.dtype.name]), (8, name), (9, array.tobytes()))
 
 
@@ -60,14 +60,14 @@ def _declaration(name: str, place: Place) -> bytes:
 
 def model(
     nodes: Iterable[bytes],
-    constants: Iterable[bytes],
+    constants: Mapping[str, np.ndarray],
     inputs: Mapping[str, Place],
     outputs: Mapping[str, Place],
 ) -> bytes:
     graph = _message(
         (1, list(nodes)),
         (2, "step"),
-        (5, list(constants)),
+        (5, [_constant(*one) for one in constants.items()]),
         (11, [_declaration(*one) for one in inputs.items()]),
         (12, [_declaration(*one) for one in outputs.items()]),
     )

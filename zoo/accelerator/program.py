@@ -13,7 +13,6 @@ from zoo.accelerator import onnx_format, rules
 from zoo.accelerator.graph import Graph
 from zoo.accelerator.memory import Block, is_dense, memory_order
 from zoo.accelerator.recording import Call, Recording, Unsupported, View, items_of, mapped
-from zoo.accelerator.runtime import Segment
 from zoo.accelerator.values import Value, concatenate
 
 _DTYPES = {getattr(torch, name): np.dtype(name) for name in onnx_format.TYPE_CODES}
@@ -209,7 +208,7 @@ class _Translation:
             if name in rules.OTHERS:
                 return self.read(view)
             value = self.read(view, is_whole=False)
-            value = value.inputs[0] if value.operator == "Expand" and value.inputs[0].operator != "Input" else value
+            value = value.inputs[0] if value.operator == "Expand" and value.inputs[0].is_readable else value
             return value.cast(_DTYPES[dtype]) if name in rules.ELEMENTWISE else value
 
         rule = rules.ELEMENTWISE.get(name) or rules.CONDITIONS.get(name) or rules.OTHERS.get(name)
@@ -227,7 +226,7 @@ class _Translation:
         is_mutable = call.operation._schema.is_mutable
         if is_mutable and not isinstance(call.results, View):
             raise Unsupported(f"it changes tensors in a way that has no rule ({call.operation.__name__})")
-        tensors = {view: self._for_torch(view) for view in views}
+        tensors = {view: self._for_torch(view, is_changed=is_mutable and view == call.results) for view in views}
         self.program.changed |= {view.storage for view in views} & self.state.keys()
         self._end_segment()
         args, kwargs = mapped(tensors.get, View, [call.args, call.kwargs])
@@ -238,15 +237,15 @@ class _Translation:
             if view.storage not in self.state:
                 self._take_from_torch(view._replace(strides=buffer.stride()) if not is_dense(view) else view, buffer)
 
-    def _for_torch(self, view: View) -> Tensor:
+    def _for_torch(self, view: View, is_changed: bool) -> Tensor:
         if view.storage in self.state:
             return self.program.state[view.storage].as_strided(view.shape, view.strides, view.offset)
         if not math.prod(view.shape):
             return _empty(view)
-        if not is_dense(view):
-            return torch.from_numpy(self.export(view))
-        ordered = self.graph.export(self.read(view).permute(memory_order(view)))
-        return torch.from_numpy(ordered).as_strided(view.shape, view.strides)
+        value = self.read(view).permute(memory_order(view)) if is_dense(view) else self.read(view)
+        value = value.apply("Identity") if is_changed else value  # Others may still need the old contents.
+        flat = torch.from_numpy(self.graph.export_to_read(value))
+        return flat.as_strided(view.shape, view.strides) if is_dense(view) else flat.view(view.shape)
 
     def _end_segment(self) -> None:
         copies = []
@@ -262,10 +261,10 @@ class _Translation:
     def finish(self) -> list[Step]:
         self._end_segment()
         self.program.changed |= self.program.written
-        segments: list[Segment | None] = self.graph.segments(torch.get_num_threads())
+        segments = self.graph.steps(torch.get_num_threads())
         steps: list[Step] = []
         for before, segment, copies in zip(self.before, segments, self.after, strict=False):
             steps += before
-            steps += [segment] if segment else []
+            steps += segment
             steps += [partial(_copy_all, copies)] if copies else []
         return steps

@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from zoo.base.machine import threads
 
 Arrays = dict[str, np.ndarray]
 
@@ -21,10 +24,10 @@ def onnx_runtime() -> Any:
 
 
 @lru_cache(maxsize=32)
-def _session(model: bytes, threads: int) -> Any:
+def _session(model: bytes, thread_count: int) -> Any:
     onnxruntime = onnx_runtime()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = thread_count
     options.enable_mem_reuse = False  # Its plan for reuse is slower than the one that a first run gives.
     options.log_severity_level = 4
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Or its threads would hold the cores.
@@ -65,6 +68,32 @@ class Segment:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "bound"}
+
+
+@cache
+def _second_thread(process: int) -> ThreadPoolExecutor:
+    """A forked process needs one of its own."""
+    return ThreadPoolExecutor(1, "zoo-accelerator")
+
+
+class SideBySide:
+    """Two segments that do not depend on each other. ONNX Runtime frees Python's lock while it runs one."""
+
+    def __init__(self, longer: Segment, shorter: Segment) -> None:
+        self.longer = longer
+        self.shorter = shorter
+        self.has_second_core = threads() > 1
+
+    def __call__(self) -> None:
+        if not self.has_second_core:
+            self.longer()
+            self.shorter()
+            return
+        other = _second_thread(os.getpid()).submit(self.shorter)
+        try:
+            self.longer()
+        finally:
+            other.result()
 
 
 @dataclass(eq=False)

@@ -81,7 +81,7 @@ class _Variant:
                 self.arguments = [_place_for(leaf) for leaf in leaves]
             self.arrays = [argument.numpy() for argument in self.arguments]
         for array, leaf in zip(self.arrays, leaves, strict=True):
-            array[...] = leaf if isinstance(leaf, float) else leaf.numpy(force=True)
+            array[...] = leaf if isinstance(leaf, float) else (leaf.detach() if leaf.requires_grad else leaf).numpy()
 
     def replay(self) -> Any:
         assert self.program
@@ -151,7 +151,8 @@ class _Variant:
         if not recorded.is_like(earlier):
             raise Unsupported("its operations differ from one call to the next")
         if not (self.source and recorded.is_like(self.source)):
-            self.program = Program(recorded.recording, recorded.views)
+            with torch.inference_mode(False):
+                self.program = Program(recorded.recording, recorded.views)
             self.source = recorded
             self.calls_to_check = 0
         assert self.program

@@ -45,13 +45,13 @@ class Value:
         return self.operator in _ELEMENTWISE
 
     @property
-    def is_current_input(self) -> bool:
-        """An earlier segment's array may hold something else by now."""
-        return self.operator == "Input" and self.segment == self.graph.segment
+    def is_readable(self) -> bool:
+        """The array of an earlier segment's input may hold something else by now."""
+        return self.operator != "Input" or self.segment == self.graph.segment
 
     def as_slice(self) -> tuple["Value", int, int] | None:
         """If it was cut from another value along one axis: that value, the axis and the start."""
-        if self.operator != "Slice" or self.inputs[0].segment != self.segment or self.inputs[1].size > 1:
+        if self.operator != "Slice" or not self.inputs[0].is_readable or self.inputs[1].size > 1:
             return None
         source, starts, _, axes = self.inputs
         assert starts.array is not None and axes.array is not None
@@ -76,13 +76,13 @@ class Value:
     def reshape(self, shape: Sequence[int]) -> "Value":
         if self.array is not None and self.operator == "Constant":
             return self.graph.constant(self.array.reshape(shape))
-        if self.array is not None and self.is_current_input:
+        if self.array is not None and self.operator == "Input" and self.is_readable:
             return self.graph.input(self.array, self.offset, tuple(shape))
-        source = self.inputs[0] if self.operator == "Reshape" and self.inputs[0].segment == self.segment else self
+        source = self.inputs[0] if self.operator == "Reshape" and self.inputs[0].is_readable else self
         return source if source.shape == tuple(shape) else source.apply("Reshape", list(shape), shape=shape)
 
     def permute(self, order: Sequence[int]) -> "Value":
-        if self.operator == "Transpose" and self.inputs[0].segment == self.segment:
+        if self.operator == "Transpose" and self.inputs[0].is_readable:
             return self.inputs[0].permute([self.attributes["perm"][axis] for axis in order])
         shape = [self.shape[axis] for axis in order]
         moved = [axis for axis in order if self.shape[axis] > 1]
@@ -95,7 +95,7 @@ class Value:
 
     def block(self, starts: Sequence[int], shape: Sequence[int]) -> "Value":
         axes = [axis for axis, length in enumerate(shape) if length != self.shape[axis]]
-        if self.array is not None and self.is_current_input and axes and self.ndim == 1:
+        if self.array is not None and self.operator == "Input" and self.is_readable and axes and self.ndim == 1:
             return self.graph.input(self.array, self.offset + starts[0], tuple(shape))
         stops = [starts[axis] + shape[axis] for axis in axes]
         return self.apply("Slice", [starts[axis] for axis in axes], stops, axes, shape=shape) if axes else self

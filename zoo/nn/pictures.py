@@ -15,6 +15,8 @@ from zoo.spaces.leaves import Leaf, image_layout
 LARGE_SIDE = 64
 OBSERVED_AT_ONCE = 128
 """Pictures of one batch that go into the average. Neighbours are nearly alike, so more would add only time."""
+PREPARED_AT_ONCE = 1 << 19
+"""Numbers."""
 LEAST_SPREAD = 1 / 255
 """Of centred pixels. A picture that has hardly changed yet must not have its noise magnified."""
 
@@ -117,11 +119,17 @@ class LightPicture(Picture):
             self.pixels.update(self._shrunk(pictures[::stride]), team)
 
     def prepare(self, values: Tensor) -> Tensor:
+        """A few pictures at a time, since they then stay in the processor's cache."""
+        at_once = max(1, PREPARED_AT_ONCE // math.prod(self.shape))
+        pieces = [self._prepared(piece) for piece in values.reshape(-1, *self.shape).split(at_once)]
+        return torch.cat(pieces).view(*values.shape[: -len(self.shape)], *self.prepared_shape)
+
+    def _prepared(self, values: Tensor) -> Tensor:
         pictures = self._shrunk(values)
         if (pixels := self.pixels) is not None:
             spread = pixels.shared_std().clamp(min=LEAST_SPREAD)
             pictures = ((pictures - pixels.mean) / spread).clamp(-STANDARD_CLIP, STANDARD_CLIP)
-        return pictures.view(*values.shape[: -len(self.shape)], *self.prepared_shape)
+        return pictures
 
     def forward(self, prepared: Tensor) -> Tensor:
         pictures = prepared.reshape(-1, *self.prepared_shape).permute(0, 3, 1, 2)

@@ -1,6 +1,7 @@
 """A replay buffer that holds each observation once, in the type that it came in, and yields sequences."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from torch.nn import functional
 from zoo.base.shortage import OutOfMemory
 from zoo.base.text import size_in_bytes
 from zoo.collect.rollout import Rollout, successors
+from zoo.collect.timesteps import on_host
 from zoo.errors import UsageError
-from zoo.offpolicy.subset import Subset
 from zoo.policy import Tensors
 from zoo.spaces.checks import resting_value
 from zoo.spaces.leaves import choice_counts
@@ -97,7 +98,6 @@ class Replay:
             if resting.any():
                 self.columns[leaf.key][:] = resting[-1] if leaf.key in self._stacked_keys else resting
         self.heads = torch.zeros(rows, dtype=torch.int64)
-        self._starts = Subset(self.slots * rows)
         self._page_slots = math.ceil(max(MIN_PAGE_BYTES / (rows * self._slot_bytes), self.slots / MAX_PAGES))
         self._paginate()
 
@@ -124,54 +124,45 @@ class Replay:
         return {INFO: functional.pad(infos, (0, self.columns[INFO].shape[-1] - infos.shape[-1]))}
 
     def add(self, rollout: Rollout) -> None:
-        valid = rollout.valid.cpu()
-        ended = rollout.ended.cpu()
+        """In NumPy, since a cycle may be so short that torch's cost for each call would show."""
+        valid = on_host(rollout.valid)
+        ended = on_host(rollout.ended)
         if not self.columns:
             self._allocate(valid.shape[1])
         if len(self.heads) != valid.shape[1]:
             raise UsageError(f"The replay buffer was filled by {len(self.heads)} environments, not {valid.shape[1]}.")
-        rows = torch.arange(len(self.heads))
+        rows = np.arange(len(self.heads))
+        old_heads = self.heads.numpy()
 
         # A resumed run starts fresh episodes. They skip a slot, so that they do not seem to continue the old ones.
-        head_ages = self.columns[_AGE][self.heads % self.slots, rows].long()
+        head_ages = self.columns[_AGE].numpy()[old_heads % self.slots, rows]
         is_abandoned = (head_ages > 0) & rollout.restarted
-        ages = self._ages(head_ages.masked_fill(is_abandoned, 0), valid, ended)
-        slots_used = valid.long() + ended.long()
-        positions = self.heads + is_abandoned.long() + slots_used.cumsum(0) - slots_used
+        ages = self._ages(head_ages * ~is_abandoned, valid, ended)
+        slots_used = valid.astype(np.int64) + ended
+        positions = old_heads + is_abandoned + slots_used.cumsum(0) - slots_used
 
-        old_heads = self.heads
-        self.heads = positions[-1] + slots_used[-1]
-        self.columns[REAL][self.heads % self.slots, rows] = False
-        self.columns[_AGE][self.heads % self.slots, rows] = 0
+        heads = positions[-1] + slots_used[-1]
+        self.heads = torch.from_numpy(heads)
+        self.columns[REAL].numpy()[heads % self.slots, rows] = False
+        self.columns[_AGE].numpy()[heads % self.slots, rows] = 0
 
         # The next observations go first, so that the steps taken from them overwrite them and are REAL.
         observations, next_observations = self._observations_to_store(rollout)
-        self._write(positions + 1, valid, {**next_observations, REAL: torch.zeros_like(valid), _AGE: ages + 1})
+        self._write(positions + 1, valid, {**next_observations, REAL: np.zeros_like(valid), _AGE: ages + 1})
         steps = {ACTION: rollout.actions, REWARD: rollout.rewards.sum(-1), TERMINATED: rollout.terminated}
         steps |= self._infos_to_store(rollout)
         self._write(positions, valid, {**observations, **steps, REAL: valid, _AGE: ages})
 
-        reach = int((self.heads - old_heads).max()) + self.stacked + 1
-        touched = (old_heads + torch.arange(reach)[:, None]) % self.slots
-        self._update_starts(touched)
-        for page in (touched // self._page_slots).unique().tolist():
+        touched = (old_heads + np.arange((heads - old_heads).max() + 1)[:, None]) % self.slots
+        for page in set((touched // self._page_slots).flat):
             self._pages[page].checksum = None
 
-    def _update_starts(self, slots: Tensor) -> None:
-        """Note which of these slots, [any, rows], a sequence may start from."""
-        indices = slots * len(self.heads) + torch.arange(len(self.heads))
-        is_usable = self.take(REAL, indices)
-        if self._stacked_keys:  # The oldest slots have lost the frames before them.
-            is_usable &= (slots - self.heads) % self.slots >= self.stacked
-        self._starts.update(indices.flatten(), is_usable.flatten())
-
-    def _ages(self, age: Tensor, valid: Tensor, ended: Tensor) -> Tensor:
+    def _ages(self, first_ages: np.ndarray, valid: np.ndarray, ended: np.ndarray) -> np.ndarray:
         """The age at each step of a rollout, given that at its first. [N], [T, N], [T, N] -> [T, N]"""
-        ages = []
-        for step in range(len(valid)):
-            ages.append(age)
-            age = (age + valid[step]).clamp(max=self.stacked).masked_fill(ended[step], 0)
-        return torch.stack(ages)
+        steps_so_far = first_ages + valid.cumsum(0)
+        at_last_end = np.maximum.accumulate(steps_so_far * ended)
+        ages = np.vstack([first_ages, steps_so_far - at_last_end])[:-1]
+        return np.minimum(ages, self.stacked)
 
     def _observations_to_store(self, rollout: Rollout) -> tuple[Tensors, Tensors]:
         """The observations before and after each step. Of a stack, only the latest frame."""
@@ -185,17 +176,28 @@ class Replay:
                 after[key] = after[key][:, :, -1]
         return before, after
 
-    def _write(self, positions: Tensor, valid: Tensor, values: Tensors) -> None:
+    def _write(self, positions: np.ndarray, valid: np.ndarray, values: Mapping[str, Any]) -> None:
         """Store the valid ones of [T, N] values."""
-        slots = positions[valid] % self.slots
-        rows = torch.arange(len(self.heads)).expand_as(valid)[valid]
+        steps, rows = valid.nonzero()
+        slots = positions[steps, rows] % self.slots
         for key, value in values.items():
-            column = self.columns[key]
-            column[slots, rows] = value.cpu()[valid].to(column.dtype)
+            self.columns[key].numpy()[slots, rows] = on_host(value)[steps, rows]
 
     def starts(self, count: int) -> Tensor:
-        """Random REAL slots, as indices for `steps` and `observations`. An index is `slot · rows + row`."""
-        return self._starts.sample(count)
+        """Random REAL slots, as indices for `steps` and `observations`. An index is `slot · rows + row`.
+
+        They are drawn from all that were ever written, and drawn again until they will do.
+        """
+        rows = len(self.heads)
+        written = rows * min(self.slots, int(self.heads.max()))
+        found = torch.zeros(0, dtype=torch.int64)
+        while len(found) < count:
+            indices = torch.randint(written, (count + count // 4,))
+            is_usable = self.take(REAL, indices)
+            if self._stacked_keys:  # The oldest slots have lost the frames before them.
+                is_usable &= (indices // rows - self.heads[indices % rows]) % self.slots >= self.stacked
+            found = torch.cat([found, indices[is_usable]])
+        return found[:count]
 
     def later(self, indices: Tensor, steps: Tensor) -> Tensor:
         """The indices that many steps further along the same rows."""
@@ -204,13 +206,14 @@ class Replay:
 
     def take(self, key: str, indices: Tensor) -> Tensor:
         """One column's values at these indices."""
-        return self.columns[key].flatten(0, 1).index_select(0, indices.flatten()).unflatten(0, indices.shape)
+        column = self.columns[key].numpy()
+        return torch.from_numpy(column.reshape(-1, *column.shape[2:]).take(indices.numpy(), 0))
 
     def steps(self, starts: Tensor, length: int) -> Tensors:
         """[count, length] steps from each start. REAL is false from where the episode or the data ends."""
         indices = self.later(starts[:, None], torch.arange(length))
         steps = {key: self.take(key, indices) for key in (ACTION, REWARD, TERMINATED)}
-        return steps | {REAL: self.take(REAL, indices).cummin(1).values}
+        return steps | {REAL: torch.from_numpy(np.minimum.accumulate(self.take(REAL, indices).numpy(), 1))}
 
     def observations(self, indices: Tensor) -> Tensors:
         """The observations there. A stack at the start of an episode repeats its first frame, as in play."""
@@ -239,7 +242,6 @@ class Replay:
             stop = start + len(page[REAL])
             for key, column in self.columns.items():
                 column[start:stop] = page[key]
-            self._update_starts(torch.arange(start, stop)[:, None])
             start = stop
         for own, page in zip(self._pages, pages, strict=False):
             if isinstance(page, Page) and len(page[REAL]) == len(own[REAL]):

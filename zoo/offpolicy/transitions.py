@@ -41,6 +41,11 @@ class Transitions(NamedTuple):
     """If the agent began as a clone."""
 
 
+def _split(table: Tensors, size: int) -> list[Tensors]:
+    pieces = zip(*(column.split(size) for column in table.values()), strict=True)
+    return [dict(zip(table, piece, strict=True)) for piece in pieces]
+
+
 class TransitionAgent(ReplayAgent[SettingsT, PolicyT]):
     def prepare(self) -> None:
         super().prepare()
@@ -85,9 +90,8 @@ class TransitionAgent(ReplayAgent[SettingsT, PolicyT]):
             columns = [column.to(device) for column in (steps[ACTION][:, 0], *sums)]
             now = seen(starts, goals)
             following = seen(replay.later(starts, steps[REAL].sum(1)), goals)
-            for part in (slice(first, first + size) for first in range(0, len(starts), size)):
-                before, after = ({key: value[part] for key, value in table.items()} for table in (now, following))
-                action, reward, discount = (column[part] for column in columns)
+            pieces = (_split(now, size), *(column.split(size) for column in columns), _split(following, size))
+            for before, action, reward, discount, after in zip(*pieces, strict=True):
                 yield Transitions(before, action, reward, discount, after, self.cloning(steps=1))
 
     def _shifted_pictures(self, observations: Tensors) -> Tensors:

@@ -201,3 +201,15 @@ def test_a_snapshot_keeps_its_weights_and_needs_no_torch():
         print(*result["y"][0], int("torch" in sys.modules))"""
     shown = subprocess.run([sys.executable, "-c", program], input=data, capture_output=True, check=True).stdout
     assert np.allclose(list(map(float, shown.split())), [*expected, 0], atol=1e-6)
+
+
+def test_a_change_in_place_without_a_rule_leaves_a_clones_original_alone():
+    def function(x):
+        doubled = 2 * x
+        return doubled.clone().atan_() + doubled
+
+    step = accelerated(function)
+    for _ in range(5):
+        x = torch.randn(4)
+        torch.testing.assert_close(step(x), function(x))
+    assert step.status == "accelerated, but for atan_"
