@@ -18,7 +18,12 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
-os.environ |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "WANDB_MODE": "offline"}
+os.environ |= {
+    "SDL_VIDEODRIVER": "dummy",
+    "SDL_AUDIODRIVER": "dummy",
+    "WANDB_MODE": "offline",
+    "ORT_DISABLE_TELEMETRY": "1",
+}
 torch.set_num_threads(1)
 # A background job or nohup ignores these, and the commands that the tests signal would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

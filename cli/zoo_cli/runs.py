@@ -71,6 +71,8 @@ def _run(agent: Any, out: Path | None, session: Session, callbacks: list[Any], r
             started=started,
         )
     if is_rank_zero():
+        if agent.acceleration:
+            say(" ".join(f"{name.capitalize()}: {status}." for name, status in agent.acceleration.items()), "dim")
         _conclude(outcome._asdict(), agent.results, agent.describe(), report)
 
 

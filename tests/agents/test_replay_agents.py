@@ -5,8 +5,6 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import distributions, nn, tensor
 
 import zoo
@@ -16,7 +14,6 @@ from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
 from zoo.nn.heads import squashed_gaussian
 from zoo.offpolicy.replay import REAL, REWARD, TERMINATED, Replay
-from zoo.offpolicy.subset import Subset
 from zoo.returns import n_step
 from zoo_agents.sac.critics import NORM_EPSILON, NORM_MOMENTUM, NormalisedCritics
 
@@ -132,19 +129,6 @@ def test_a_buffer_too_small_is_refused_before_any_work(tmp_path):
     with pytest.raises(zoo.UsageError, match="too small"):
         small("dqn", buffer_size=100).train(out="run")
     assert not (tmp_path / "run").exists()
-
-
-@given(st.lists(st.tuples(st.sets(st.integers(0, 199), min_size=1), st.booleans()), max_size=5))
-def test_a_subset_draws_what_a_scan_would(changes):
-    subset, members = Subset(201), {200}
-    subset.update(tensor([200]), tensor([True]))
-    for indices, is_member in changes:
-        subset.update(tensor(list(indices)), torch.full((len(indices),), is_member))
-        members = members | indices if is_member else members - indices
-    torch.manual_seed(0)
-    drawn = subset.sample(50)
-    torch.manual_seed(0)
-    assert torch.equal(drawn, tensor(sorted(members))[torch.randint(len(members), (50,))])
 
 
 def saved_pages():

@@ -251,14 +251,14 @@ class Accelerated(Generic[Arguments, Result]):
         return Snapshot(segment, used, unflatten(variant.source.structure, iter(variant.program.results)))
 
     @property
-    def status(self) -> str:
-        """How it runs, in words for the user."""
+    def status(self) -> str | None:
+        """How it runs, in words for the user. None while it has not been called often enough to tell."""
         variants = self._variants.values()
         if programs := [variant.program for variant in variants if variant.program and variant.guard]:
             in_torch = ", ".join(sorted(set().union(*(program.in_torch for program in programs))))
             return f"accelerated, but for {in_torch}" if in_torch else "accelerated"
-        reasons = [self.refusal, *(variant.refusal for variant in variants), "it has not been called often enough"]
-        return f"plain torch, because {next(filter(None, reasons)) if self.is_on else 'accelerate is off'}"
+        reasons = [self.refusal, *(variant.refusal for variant in variants)] if self.is_on else ["accelerate is off"]
+        return next((f"plain torch, because {reason}" for reason in reasons if reason), None)
 
 
 def accelerated(

@@ -115,7 +115,8 @@ class Collector:
     def _snapshot_for_workers(self, actor: Actor) -> PolicySnapshot | None:
         reads_only_observations = not (self._memory or self._rotates_jobs)
         if self.batch.acts_in_workers and reads_only_observations and isinstance(actor, SnapshotActor):
-            return actor.snapshot(self._inputs)
+            with torch.inference_mode():
+                return actor.snapshot(self._inputs)
         return None
 
     def _in_workers(self, snapshot: PolicySnapshot, horizon: int) -> tuple[Rollout, Outcomes]:

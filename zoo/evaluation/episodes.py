@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from zoo.accelerator import accelerated
 from zoo.base.machine import cores
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Episode
@@ -23,6 +24,8 @@ from zoo.policy import Policy
 EPISODES_AT_ONCE = 50
 PATIENCE = 2000
 """Steps for which a whole batch plays on, before one episode goes on alone to show whether it ends."""
+WARM_UP = 400
+"""Steps in plain torch. Each play is accelerated afresh, so that a score does not depend on what came before."""
 SMALL_EVALUATION = 30_000
 """Steps. An evaluation that cannot take more is always played in full."""
 
@@ -41,6 +44,7 @@ class Observer:
 
 def play_episodes(
     policy: Policy,
+    accelerate: bool,
     batch: EnvBatch,
     seeds: Sequence[int],
     deterministic: bool,
@@ -56,7 +60,7 @@ def play_episodes(
         for observer in observers:
             observer.before_step()
 
-    actor = partial(policy, deterministic=deterministic)
+    actor = accelerated(partial(policy, deterministic=deterministic), accelerate, WARM_UP)
     under_way: dict[int, Seats] = defaultdict(list)
     for timestep in Collector(batch, policy, check=before_step).play(actor, seeds, longest):
         for observer in observers:
@@ -83,7 +87,8 @@ class EpisodePlayer:
     def __init__(
         self, model: Model[Any, Any], batch: EnvBatch, deterministic: bool, observers: Sequence[Observer] = ()
     ) -> None:
-        self._play = partial(play_episodes, model.policy, batch, deterministic=deterministic, observers=observers)
+        play = partial(play_episodes, model.policy, model.settings.accelerate, batch)
+        self._play = partial(play, deterministic=deterministic, observers=observers)
         self.batch = batch
         self.limit = model.episode_limit
         self.repeat = model.settings.action_repeat

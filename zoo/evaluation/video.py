@@ -119,7 +119,8 @@ class _Stage:
         self.batch.close()
 
     def steps(self, seed: int, deterministic: bool, *observers: Observer) -> Iterator[None]:
-        for ended in play_episodes(self.policy, self.batch, [seed], deterministic, observers):
+        accelerate = self.model.settings.accelerate
+        for ended in play_episodes(self.policy, accelerate, self.batch, [seed], deterministic, observers):
             self.returns += map(mean_return, ended.values())
             yield
 

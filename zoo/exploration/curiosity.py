@@ -90,6 +90,7 @@ class Curiosity(Aid):
         with initialising(derive(agent.seed, "curiosity")):
             self.counts = VisitCounts(self.encoder.vector_size).to(self.team.device)
         self.optimiser = FlatAdam(self.counts.parameters(), 1.0, self.team)
+        self._accelerated_step = agent.accelerated("curiosity", self._gradient_step)
 
     def strength(self, budget: Budget) -> float:
         """It falls from 1 to 0 by `curiosity_until`."""
@@ -136,8 +137,10 @@ class Curiosity(Aid):
         targets = counts.returns.standardise(returns[:, None])
         steps = min(self.team.gather(min(GRADIENT_STEPS, len(targets))))
         for rows in torch.randperm(len(targets), device=targets.device).tensor_split(steps):
-            loss = functional.mse_loss(counts.critic(observations[rows]), targets[rows])
-            self.optimiser.minimise(loss, LEARNING_RATE)
+            self._accelerated_step(observations[rows], targets[rows])
+
+    def _gradient_step(self, observations: Tensor, targets: Tensor) -> None:
+        self.optimiser.minimise(functional.mse_loss(self.counts.critic(observations), targets), LEARNING_RATE)
 
     def state_dict(self) -> dict[str, Any]:
         return {"curiosity": self.counts.state_dict(), "optimiser": self.optimiser.state_dict()}

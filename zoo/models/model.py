@@ -131,8 +131,8 @@ class Model(Generic[SettingsT, PolicyT]):
 
     @property
     def acceleration(self) -> dict[str, str]:
-        """For each kind of step so far: whether it is accelerated and, if not, why."""
-        return {name: step.status for name, step in self._accelerated.items()}
+        """For each kind of step that has run often enough: whether it is accelerated and, if not, why."""
+        return {name: status for name, step in self._accelerated.items() if (status := step.status)}
 
     @property
     def is_large(self) -> bool:

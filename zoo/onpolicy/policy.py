@@ -43,7 +43,6 @@ class Network(nn.Module):
         self.output = linear(self.body.size, outputs, gain)
         self.reads_condition = condition_size > 0
         self.memory_key = f"{encoder.name}/state"
-        self.input_keys = encoder.prepared_keys + ([FIRST] if self.core else [])
 
     def remember(self, encoded: Tensor, first: Tensor, memory: Tensor, time_axis: int) -> tuple[Tensor, Tensor]:
         """The features along a sequence of encoded observations, and the memory after each step."""
@@ -77,7 +76,7 @@ class ValueBranch(Network):
     def __init__(self, actor: Network, outputs: int) -> None:
         nn.Module.__init__(self)
         # Plain attributes rather than submodules, so that the trunk's weights are saved and trained once.
-        trunk = ("encoder", "core", "body", "feature_size", "memory_key", "input_keys", "reads_condition")
+        trunk = ("encoder", "core", "body", "feature_size", "memory_key", "reads_condition")
         vars(self).update({name: getattr(actor, name) for name in trunk})
         self.output = linear(actor.body.size, outputs, 0.1)
 

@@ -42,7 +42,7 @@ def imitate(agent: "AnyAgent", demonstrations: Any, epochs: int | None, learning
         seed_torch(derive(agent.seed, "imitation", agent.team.rank), agent.team.device)
         steps = _take_in(agent, rollout, has_rewards)
         updates = update_count(len(steps), epochs)
-        loss = clone(agent.policy, steps, updates, float(rate), has_rewards, agent.team)
+        loss = clone(agent.policy, steps, updates, float(rate), has_rewards, agent.team, agent.settings.accelerate)
     agent.keep_demonstrations(rollout, steps, has_rewards)
     agent.origin = with_demonstrations(agent.origin, dataset.name, epochs=epochs, learning_rate=learning_rate)
     agent.history.dataset = derive(agent.history.dataset, dataset.name)

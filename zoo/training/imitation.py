@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from zoo.accelerator import accelerated
 from zoo.base.team import Team
 from zoo.collect.rollout import Rollout
 from zoo.errors import Diverged
@@ -148,21 +149,28 @@ def clone(
     rate: float,
     fits_value: bool,
     team: Team,
+    accelerate: bool,
     confidence: float = 1.0,
 ) -> float:
     """Fit the policy to the actions and its value to the returns, and give the actions' final loss."""
     optimiser = FlatAdam(policy.parameters(), max_norm=1.0, team=team)
+
+    def gradient_step(batch: Demonstrated, memory: Tensors, rate: float) -> tuple[Tensor, Tensor, Tensors]:
+        action_loss, spread_loss, value_loss, memory = cloning_losses(policy, batch, memory, confidence)
+        loss = action_loss + spread_loss + fits_value * value_loss
+        optimiser.minimise(loss, rate)
+        return loss.detach(), action_loss.detach(), memory
+
+    step = accelerated(gradient_step, accelerate)
     memory = policy.initial_memory(MINIBATCH // SEQUENCE_LENGTH)
     acting_member = policy.member
     losses = []
     try:
         for update, batch in enumerate(islice(_minibatches(demonstrations, bool(memory), policy.device), updates)):
             policy.select(update % policy.members)  # The members of a population take turns.
-            action_loss, spread_loss, value_loss, memory = cloning_losses(policy, batch, memory, confidence)
-            loss = action_loss + spread_loss + fits_value * value_loss
-            if not loss.isfinite():
+            loss, action_loss, memory = step(batch, memory, rate * (1 - update / updates))
+            if not math.isfinite(loss):
                 raise Diverged(f"Cloning diverged after {update:,} updates. Try a lower learning_rate.")
-            optimiser.minimise(loss, rate * (1 - update / updates))
             losses.append(action_loss.item())
     finally:
         policy.select(acting_member)

@@ -72,7 +72,7 @@ class GoExplore(Aid):
         if budget.spent - self._imitated_at < self.settings.cycle_steps / 2:  # The budget cut the last cycle short.
             return
         self._imitated_at = budget.spent
-        self.imitation.imitate(self.policy, self.team)
+        self.imitation.imitate(self.policy, self.settings, self.team)
         if self.settings.collection == "horizon":
             self.imitation.start_backward_curriculum(collector, self.policy)
 
@@ -110,7 +110,7 @@ class GoExplore(Aid):
         team = self.team
         candidate = copy.deepcopy(self.policy)
         candidate.observe(search.observed(), team)  # Or places far from the usual ones would be clipped alike.
-        imitation.pretrain(candidate, self.settings.initial_std, team)
+        imitation.pretrain(candidate, self.settings, team)
         least_return = fmean(recent) - 2 * pstdev(recent) / math.sqrt(len(recent))
 
         def holds_up(plan: Tensor) -> bool:

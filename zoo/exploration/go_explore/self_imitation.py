@@ -17,6 +17,7 @@ from zoo.base.team import Team
 from zoo.collect.collector import Collector
 from zoo.exploration.go_explore.search import Find, following
 from zoo.onpolicy.policy import ActorCritic
+from zoo.onpolicy.settings import OnPolicySettings
 from zoo.policy import Tensors
 from zoo.training.imitation import Demonstrations, clone
 
@@ -54,18 +55,19 @@ class SelfImitation:
     def is_mastered(self, returns: Sequence[float]) -> bool:
         return fmean(reward > self.bar for reward in returns) >= MASTERY or fmean(returns) >= self.reward
 
-    def pretrain(self, policy: ActorCritic, least_std: float, team: Team) -> None:
+    def pretrain(self, policy: ActorCritic, settings: OnPolicySettings, team: Team) -> None:
         """A stalled policy has lost the noise that it now needs."""
-        self._clone(policy, PRETRAINING_UPDATES, PRETRAINING_RATE, team)
-        policy.head.widen(least_std)
+        self._clone(policy, PRETRAINING_UPDATES, PRETRAINING_RATE, team, settings.accelerate)
+        policy.head.widen(settings.initial_std)
 
-    def imitate(self, policy: ActorCritic, team: Team) -> None:
-        self._clone(policy, IMITATION_UPDATES, IMITATION_RATE, team)
+    def imitate(self, policy: ActorCritic, settings: OnPolicySettings, team: Team) -> None:
+        self._clone(policy, IMITATION_UPDATES, IMITATION_RATE, team, settings.accelerate)
 
-    def _clone(self, policy: ActorCritic, updates: int, rate: float, team: Team) -> None:
+    def _clone(self, policy: ActorCritic, updates: int, rate: float, team: Team, accelerate: bool) -> None:
         """The critic is left alone. Values that the policy cannot yet earn would lure it into dead ends."""
         no_returns = torch.zeros(len(self.actions), policy.spaces.reward_size)
-        clone(policy, Demonstrations(self.inputs, self.actions, no_returns), updates, rate, False, team, CONFIDENCE)
+        demonstrations = Demonstrations(self.inputs, self.actions, no_returns)
+        clone(policy, demonstrations, updates, rate, False, team, accelerate, CONFIDENCE)
 
     def start_backward_curriculum(self, collector: Collector, policy: ActorCritic) -> None:
         """Take half of the environments to random points along the best episode."""
