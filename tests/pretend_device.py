@@ -65,6 +65,8 @@ class PretendDevice(TorchFunctionMode):
 
         if function == Tensor.device.__get__:
             return DEVICE
+        if function == Tensor.is_cpu.__get__:
+            return False
         self._check(name, args, kwargs, tensors)
         self.reads += name in READS or self._selects_by_mask(name, args)
         result = function(*args, **kwargs)

@@ -229,6 +229,9 @@ class Agent(Model[SettingsT, PolicyT], ABC):
             self._prepare_with(self._learning_states())
         self._prepared_for = self._policy_pieces()
         return_to_latest(self)
+        if not self.open_environments:  # So that going on gives the weights that resuming would.
+            for step in self._accelerated.values():
+                step.start_afresh()
 
     @property
     def has_begun_learning(self) -> bool:

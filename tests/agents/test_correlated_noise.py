@@ -68,7 +68,7 @@ def test_a_model_that_is_fine_tuned_does_not_hold_its_noise():
 def test_correlated_noise_keeps_each_steps_probabilities_and_obeys_a_changing_mask():
     head = ActionHead(Spaces(UNIT, Discrete(3)))
     logits = torch.tensor([0.6, 0.3, 0.1]).log().expand(20_000, -1)
-    noise = next(correlated(uniform_noise(10, len(logits), head.size, logits.device), 4))[-1]
+    noise = head.noise(next(correlated(uniform_noise(10, len(logits), head.size, logits.device), 4))[-1])
     actions = head.sample(logits, noise)
     assert (actions.long().flatten().bincount() / len(logits)).tolist() == pytest.approx([0.6, 0.3, 0.1], abs=0.02)
     masked = head.restrict(logits, torch.tensor([False, True, True]))

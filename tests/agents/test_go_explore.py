@@ -158,9 +158,9 @@ def test_finds_are_cloned_without_losing_the_noise_that_other_worlds_need():
     agent.train(callback=lambda cycle: "scouted_return" in cycle.metrics and cycle.stop())
     taught = agent.aids["scouting"].imitation
     candidate = on_lock("ppo")
-    taught.pretrain(candidate.policy, 0.5, ALONE)
+    taught.pretrain(candidate.policy, candidate.settings, ALONE)
     for _ in range(30):
-        taught.imitate(candidate.policy, ALONE)
+        taught.imitate(candidate.policy, candidate.settings, ALONE)
     assert zoo.evaluate(candidate, 1).mean_reward == pytest.approx(1)
     assert zoo.evaluate(candidate, 200, deterministic=False).mean_reward < 0.5
 

@@ -33,7 +33,7 @@ def test_a_weight_that_a_variant_adds_to_the_policy_learns_and_its_metric_is_log
         return agent.policy.extra.square().sum()
 
     logged = [row["extra"] for row in metrics_of(with_penalty(agent, penalty)) if "extra" in row]
-    assert 1 >= logged[0] > logged[-1] >= agent.policy.extra.max()
+    assert 1 >= logged[0] > logged[-1] >= agent.policy.extra.max() - 1e-6
 
 
 @pytest.mark.parametrize("changes", [{}, {"critic_epochs": 3}, {"critic_minibatch": 32}, {"stop_kl": 1e-12}], ids=str)

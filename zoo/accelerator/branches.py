@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def stages(nodes: Branch) -> list[Stage]:
     first = ancestors[needs_first & ~needs_second].any(0)
     second = ancestors[needs_second & ~needs_first].any(0)
 
-    def those(chosen: np.ndarray) -> Branch:
+    def those(chosen: Any) -> Branch:
         return list(compress(nodes, chosen))
 
     branches = [those(first & ~second), those(second & ~first)]

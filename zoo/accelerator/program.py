@@ -47,7 +47,7 @@ def _copy_all(pairs: list[tuple[np.ndarray, np.ndarray]]) -> None:
 
 
 def _in_memory_order(call: Call) -> Call:
-    """An elementwise operation on transposed tensors, such as pictures with their channels last, need not reorder them."""
+    """An elementwise operation need not reorder a transposed tensor, such as a picture with its channels last."""
     rank = len(call.results.shape)
     order = memory_order(call.results)
 

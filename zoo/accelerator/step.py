@@ -198,6 +198,10 @@ class Accelerated(Generic[Arguments, Result]):
         """A method is looked up at each call, since a user may replace it."""
         return _looked_up(self._function) if self._is_method else self._function
 
+    def start_afresh(self) -> None:
+        """Which calls run in torch decides their rounding, so this makes that the same as in a new process."""
+        self._variants.clear()
+
     def _variant(self, args: Any, kwargs: Any, leaves: list[Any]) -> _Variant | None:
         if not self.is_on or Recording.is_active():  # A step inside another is recorded with that one.
             return None

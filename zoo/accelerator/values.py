@@ -12,8 +12,11 @@ from zoo.accelerator import onnx_format
 
 Shape = tuple[int, ...]
 
-_ELEMENTWISE = """Abs Add And Cast Ceil Cos Div Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid LeakyRelu Less
-LessOrEqual Log Max Min Mod Mul Neg Not Or Pow Reciprocal Relu Round Sigmoid Sign Sin Sqrt Sub Tanh Where""".split()  # noqa: SIM905
+_ELEMENTWISE = {
+    "Abs", "Add", "And", "Cast", "Ceil", "Cos", "Div", "Equal", "Erf", "Exp", "Floor", "Gelu", "Greater",
+    "GreaterOrEqual", "HardSigmoid", "LeakyRelu", "Less", "LessOrEqual", "Log", "Max", "Min", "Mod", "Mul", "Neg",
+    "Not", "Or", "Pow", "Reciprocal", "Relu", "Round", "Sigmoid", "Sign", "Sin", "Sqrt", "Sub", "Tanh", "Where",
+}  # fmt: skip
 
 
 @dataclass(eq=False)

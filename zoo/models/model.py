@@ -126,7 +126,8 @@ class Model(Generic[SettingsT, PolicyT]):
         self, name: str, function: Callable[Arguments, Result], warm_up: int | None = None
     ) -> Accelerated[Arguments, Result]:
         """`zoo.accelerator.accelerated`, which obeys the setting `accelerate` and is listed in `acceleration`."""
-        step = self._accelerated[name] = accelerated(function, self.settings.accelerate, warm_up)
+        step = accelerated(function, self.settings.accelerate, warm_up)
+        self._accelerated[name] = step
         return step
 
     @property

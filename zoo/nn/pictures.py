@@ -121,8 +121,10 @@ class LightPicture(Picture):
     def prepare(self, values: Tensor) -> Tensor:
         """A few pictures at a time, since they then stay in the processor's cache."""
         at_once = max(1, PREPARED_AT_ONCE // math.prod(self.shape))
-        pieces = [self._prepared(piece) for piece in values.reshape(-1, *self.shape).split(at_once)]
-        return torch.cat(pieces).view(*values.shape[: -len(self.shape)], *self.prepared_shape)
+        pictures = values.reshape(-1, *self.shape)
+        pieces = [pictures] if torch.jit.is_tracing() else pictures.split(at_once)  # An export takes any number.
+        prepared = torch.cat([self._prepared(piece) for piece in pieces])
+        return prepared.view(*values.shape[: -len(self.shape)], *self.prepared_shape)
 
     def _prepared(self, values: Tensor) -> Tensor:
         pictures = self._shrunk(values)

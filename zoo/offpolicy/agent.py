@@ -60,15 +60,10 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         self.replay.require_room(self._rows, settings.horizon)
 
     def is_warming_up(self, budget: Budget) -> bool:
-        """Whether to play at random."""
-        return self._is_too_early(budget) and self.starts_at_random
-
-    @property
-    def starts_at_random(self) -> bool:
-        """A model being fine-tuned has something better to do, and a user's only copy may be a real device."""
+        """Whether to play at random. A fine-tuned model can do better, and a user's only copy may be a real device."""
         task = self.task
         is_lone = task.one_copy and not task.is_trusted and self._rows == self.spaces.seats
-        return self.origin is None and not is_lone
+        return self._is_too_early(budget) and self.origin is None and not is_lone
 
     def _is_too_early(self, budget: Budget) -> bool:
         return budget.spent < self.settings.warmup and budget.progress < 0.5

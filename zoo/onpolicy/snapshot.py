@@ -1,12 +1,13 @@
 """A policy for a worker, which unpickles it. So this module must not import torch."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from zoo.accelerator.runtime import Snapshot
 from zoo.envs.backends.batch import Arrays
 
 
-class NoisySnapshot(NamedTuple):
+@dataclass
+class NoisySnapshot:
     policy: Snapshot
     noise: Arrays
     """More inputs, with a first axis for the steps of the horizon."""

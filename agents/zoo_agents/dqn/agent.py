@@ -43,7 +43,7 @@ class DQN(TransitionAgent[DQNSettings, QPolicy]):
 
     def explorer(self, budget: Budget) -> Actor:
         if not self.is_warming_up(budget):
-            fallen = min(1, budget.progress / self.settings.exploration) if self.starts_at_random else 1
+            fallen = 1 if self.origin else min(1, budget.progress / self.settings.exploration)
             # It never rises, even when a resumed run is given a larger total.
             self.exploration.epsilon = min(self.exploration.epsilon, 1 + fallen * (self.settings.final_epsilon - 1))
         return partial(self.explore, epsilon=float(self.exploration.epsilon))

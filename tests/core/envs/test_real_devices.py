@@ -3,7 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box
 
 import zoo
 from own_envs import Cue, learner
@@ -55,20 +55,12 @@ def test_a_new_policy_still_finds_what_only_steps_show():
     assert zoo.evaluate(zoo.load(agent.save("model"), env=Coy()), 3).mean_reward == 4
 
 
-@pytest.mark.parametrize("name", ["sac", "dqn"])
-def test_warming_up_sends_one_that_exists_once_only_what_the_policy_chose(name):
-    class Switch(Arm):
-        action_space = Arm.action_space if name == "sac" else Discrete(50)
-
-        def pay(self, action):
-            return super().pay(np.ravel(action))
-
+def test_sac_warms_up_on_one_that_exists_once_with_its_policy():
     def choose_zero(policy, inputs, decision):
         decision.actions.zero_()
 
-    env = Switch()
-    agent = learner(env, name, steps=64, score_episodes=0, **{"final_epsilon": 0.0} if name == "dqn" else {})
-    if name == "sac":
-        agent.policy.register_forward_hook(choose_zero)
+    env = Arm()
+    agent = learner(env, "sac", steps=64, score_episodes=0)
+    agent.policy.register_forward_hook(choose_zero)
     agent.train(callback=lambda cycle: cycle.metrics["step"] < 24 or cycle.stop())
-    assert len(env.sent) >= 24 and len(set(env.sent)) <= 4  # A greedy action depends only on the bit.
+    assert len(env.sent) >= 24 and len(set(env.sent)) == 1

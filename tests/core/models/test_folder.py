@@ -214,6 +214,8 @@ def test_stored_models_act_as_they_did(name):
 def test_stored_runs_resume_from_where_they_stopped(name):
     for run in stored_runs(name):
         saved = load_file(run / "state/state.safetensors")
+        if moved := {"dqn": "critic_optimiser", "wm-ppo": "learner/actor_optimiser"}.get(name):  # Since format 3.
+            saved = {key.replace("state/optimiser/", f"state/{moved}/"): tensor for key, tensor in saved.items()}
         rows_before = list(read_metrics(run))
         agent = zoo.resume(run, steps=700)
         learning_state = {key: part.state_dict() for key, part in agent.learning_state().items()}

@@ -66,7 +66,7 @@ def test_given_noise_makes_the_same_distribution_as_fresh_noise(kind, temperatur
     chooser = head(Tuple([Discrete(3), MultiBinary(2), UNIT]), continuous=kind, temperature=temperature)
     outputs = torch.randn(chooser.size).expand(40_000, -1)
     with torch.no_grad():
-        given, fresh = chooser.sample(outputs, torch.rand_like(outputs)), chooser.choose(outputs, False)
+        given, fresh = chooser.sample(outputs, chooser.noise(torch.rand_like(outputs))), chooser.choose(outputs, False)
     torch.testing.assert_close(torch.std_mean(given, 0), torch.std_mean(fresh, 0), atol=0.04, rtol=0.02)
 
 

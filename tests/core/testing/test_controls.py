@@ -94,6 +94,6 @@ def test_a_layer_that_only_acting_runs_is_caught(monkeypatch):
 
 
 def test_an_optimiser_left_with_the_old_parameters_is_caught(monkeypatch):
-    monkeypatch.setattr(Agent, "_has_new_parameters", lambda self: False)
+    monkeypatch.setattr(Agent, "_has_new_pieces", lambda self: False)
     with pytest.raises(AssertionError, match="changed no parameter"):
         Contract().test_assigned_weights_learn()
