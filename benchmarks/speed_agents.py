@@ -13,7 +13,7 @@ SECONDS = 3.0
 """For how long each rate is timed."""
 LANDER, PENDULUM = "LunarLander-v3", "Pendulum-v1"
 LANDER_STEPS, RLTOOLS_STEPS, PENDULUM_STEPS = 1_250_000, 10_000, 20_000
-CHANGED_MEANING = {"episode_limit", "gamma_limit", "gamma_start"}
+CHANGED_MEANING = {"accelerate", "episode_limit", "gamma_limit", "gamma_start"}
 """Settings that the last release reads in another way, or lacks. None of them changes the work of a row."""
 AS_RLTOOLS = {
     "num_envs": 1,
