@@ -15,6 +15,8 @@ def rate(agent: str, env: str, settings: dict[str, Any], seconds: float) -> dict
     simulating = []
 
     def tick(cycle: Any) -> None:
+        if "learning" not in getattr(learner, "acceleration", ["learning"]):  # It has yet to be recorded.
+            return
         if clock.is_warm:
             simulating.append(cycle.metrics["env_seconds"])
         if not clock.tick(cycle.metrics["step"]):

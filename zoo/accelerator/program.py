@@ -261,7 +261,8 @@ class _Translation:
     def finish(self) -> list[Step]:
         self._end_segment()
         self.program.changed |= self.program.written
-        segments = self.graph.steps(torch.get_num_threads())
+        # After an operation of torch's, its threads spin on the other cores, and would starve any others.
+        segments = self.graph.steps(1 if self.program.in_torch else torch.get_num_threads())
         steps: list[Step] = []
         for before, segment, copies in zip(self.before, segments, self.after, strict=False):
             steps += before

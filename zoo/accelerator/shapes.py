@@ -61,6 +61,8 @@ def _elementwise(value: Value, operands: Sequence[Value]) -> Value:
 
 
 def _reduction(value: Value, operand: Value) -> Value | None:
+    if value.size == 1:  # A column would be reduced one row at a time.
+        return operand.reshape([operand.size]).apply(value.operator, [0], shape=[1])
     if (shape := _regrouped(value.shape, value.inputs[0].shape, operand.shape)) is None:
         return None
     axes = [axis for axis, length in enumerate(shape) if length != operand.shape[axis]]

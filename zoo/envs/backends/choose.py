@@ -25,7 +25,8 @@ def choose_backend(asked: str, task: Task, settings: Settings) -> str:
             "EnvPool runs only a plain id: no arguments, patches, wrappers, pixels, stacks, repeats or seeded "
             "episodes. Use the gymnasium back end."
         )
-    if asked == "envpool" or (asked == "auto" and possible and task.id in pool.COMPARED and pool.is_installed()):
+    pays = task.id in pool.COMPARED and settings.environments > 1  # Waking its thread costs more than one step.
+    if asked == "envpool" or (asked == "auto" and possible and pays and pool.is_installed()):
         return "envpool"
     return "vector" if task.source.is_vector else "gymnasium"
 
