@@ -10,20 +10,24 @@ LEFT, IDLE, RIGHT, FASTER, SLOWER = range(5)
 """highway-env's actions."""
 
 
-def keep_a_gap(safe_metres: float = 25.0, free_metres: float = 30.0, beside_metres: float = 8.0) -> Callable:
-    """On the highway: speed up in a free lane, move to a freer one if there is room, and otherwise brake."""
+def keep_a_gap(safe_metres: float = 15.0, free_metres: float = 25.0, seconds: float = 1.0) -> Callable:
+    """On the highway: speed up in a free lane, move to a freer one if there is room, and otherwise brake.
+
+    A gap is what will be left of it in `seconds`.
+    """
 
     def act(rows: np.ndarray) -> int:
         lane = round(float(rows[0, 2]) * 3)
-        cars = [(200 * x, 12 * y) for present, x, y, *_ in rows[1:].tolist() if present]
+        cars = [(200 * x, 12 * y, 80 * speed) for present, x, y, speed, _ in rows[1:].tolist() if present]
 
         def gap(side: int, behind: float) -> float:
-            return min((x for x, y in cars if abs(y - 4 * side) < 3 and x > -behind), default=200.0)
+            soon = [x + seconds * min(speed, 0) for x, y, speed in cars if abs(y - 4 * side) < 3 and x > -behind]
+            return min(soon, default=200.0)
 
         ahead = gap(0, 0)
         if ahead > free_metres:
             return FASTER
-        sides = [(gap(side, beside_metres), IDLE + side) for side in (-1, 1) if 0 <= lane + side < 3]
+        sides = [(gap(side, 8), IDLE + side) for side in (-1, 1) if 0 <= lane + side < 3]
         room, turn = max(sides)
         if room > max(ahead, safe_metres):
             return turn
@@ -32,7 +36,7 @@ def keep_a_gap(safe_metres: float = 25.0, free_metres: float = 30.0, beside_metr
     return act
 
 
-def give_way(seconds: float = 2.0, metres: float = 9.0) -> Callable:
+def give_way(seconds: float = 2.0, metres: float = 13.0) -> Callable:
     """At the roundabout: brake if a car ahead will come near, should both keep their velocities."""
 
     def act(rows: np.ndarray) -> int:
