@@ -38,6 +38,8 @@ LONGER = {
         "ppo", steps=5_000_000, num_envs=128, epochs=4, minibatch=1024, entropy=0.02, entropy_schedule="linear",
         evaluations=4, eval_episodes=500,
     ),
+    ("ppo", "ALE/Pong-v5"): {"optimiser": "soap"},
+    ("ppo", "Ant-v5"): {"stagger": True},
     ("ppo", "Hopper-v5"): {"steps": 3_500_000, "num_envs": 64, "epochs": 5, "evaluations": 10},
     ("ppo", "Walker2d-v5"): {"steps": 5_000_000, "num_envs": 64, "epochs": 5, "evaluations": 10},
     ("sac", "HalfCheetah-v5"): {"steps": 1_500_000, "optimiser": "soap", "learning_rate": 3e-3, "evaluations": 4},

@@ -1,8 +1,10 @@
 """The Agent: a model that learns, by cycles of collecting a rollout and updating on it."""
 
+import logging
 import math
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,6 +21,7 @@ from zoo.errors import UsageError
 from zoo.models.commands import needs_code
 from zoo.models.model import Model, PolicyT, SettingsT
 from zoo.models.model import Setup as Setup
+from zoo.models.tensors import fingerprint
 from zoo.nn.encoders import Encoder
 from zoo.policy import Actor, Tensors
 from zoo.settings import Settings, differences
@@ -26,6 +29,7 @@ from zoo.training import cloning, starting
 from zoo.training.best import holds_best, return_to_latest
 from zoo.training.callbacks import Callback
 from zoo.training.goal import Budget as Budget
+from zoo.training.goal import require_budget
 from zoo.training.imitation import Demonstrations, Imitation
 from zoo.training.loop import Outcome
 from zoo.training.metrics import run_facts
@@ -57,6 +61,7 @@ class Agent(Model[SettingsT, PolicyT], ABC):
         self.has_new_rewards = False
         """Whether the task has changed since the scale of its rewards was chosen."""
         self._prepared_for: list[object] | None = None
+        self._deferred_choice: tuple[Choose, tuple[Any, ...]] | None = None
 
     @abstractmethod
     def prepare(self) -> None:
@@ -109,9 +114,36 @@ class Agent(Model[SettingsT, PolicyT], ABC):
             progress: Whether to draw a display. By default it is drawn only in a notebook.
             started: The `time.time()` from which to count seconds.
         """
+        started = started or time.time()
+        if choice := self.choose(steps, minutes):
+            logging.getLogger("zoo").warning(choice)
+            steps = None if minutes else self.settings.steps
         starting.probe_lone_environment(self)
         with starting.training(self, out, callback, track, video_every, progress, started) as training:
             return training.run(steps, minutes, stop_at)
+
+    def defer_choice(self, choose: "Choose") -> None:
+        """Let `choose` put another agent in this one's place, once the budget is known."""
+        self._deferred_choice = choose, self._as_made()
+
+    def choose(self, steps: int | None = None, minutes: float | None = None) -> str | None:
+        """For `auto`: run the trials, become the agent that they favour, and say why. `train` does this by itself.
+
+        An agent that has been changed since it was made, as by cloning, stays as it is.
+        """
+        deferred, self._deferred_choice = self._deferred_choice, None
+        if deferred is None or deferred[1] != self._as_made():
+            return None
+        require_budget(steps, minutes)
+        starting.probe_lone_environment(self)
+        chosen, reasons = deferred[0](self, steps and Settings(steps=steps).steps, minutes)
+        self.__class__, self.__dict__ = type(chosen), vars(chosen)
+        self.history.choice = reasons or None
+        return self.history.choice
+
+    def _as_made(self) -> tuple[Any, ...]:
+        frozen = [weight.requires_grad for weight in self.policy.parameters()]
+        return self.settings, fingerprint(self.weights()), frozen, len(self._policy_pieces())
 
     def imitate(
         self, demonstrations: Any, *, epochs: int | None = None, learning_rate: float | None = None
@@ -295,3 +327,5 @@ class Agent(Model[SettingsT, PolicyT], ABC):
 
 
 AnyAgent = Agent[Any, Any]
+Choose = Callable[[AnyAgent, int | None, float | None], tuple[AnyAgent, str]]
+"""(first guess, steps, minutes) -> the chosen agent, and why."""

@@ -10,7 +10,7 @@ from zoo.errors import UsageError, quoted, suggestion
 from zoo.models.folder import CONFIG, ModelFolder, variant
 from zoo.models.foreign import find_foreign
 from zoo.models.origin import LOCAL_MODEL, PRIVATE_MODEL
-from zoo.registry import Foreign, agent_names, pretrained_folders
+from zoo.registry import Foreign, agent_names, choosers, pretrained_folders
 from zoo.training.run_folder import MODEL, RUNS, STATE, read_state
 from zoo.variants import AgentLike, find_agent
 
@@ -42,12 +42,14 @@ def _finished_runs(agent: str, env: str) -> Iterator[tuple[Path, bool]]:
     for state in sorted(states, key=lambda path: path.stat().st_mtime_ns, reverse=True):
         with suppress(UsageError, AttributeError, KeyError, TypeError):
             document = read_state(run := state.parents[1])
-            if document["agent"] == agent and _is_env(document, env) and document["state"]["history"]["finished"]:
+            history = document["state"]["history"]
+            is_of_agent = history.get("choice") if agent in choosers() else document["agent"] == agent
+            if is_of_agent and _is_env(document, env) and history["finished"]:
                 yield run, document["is_standard"]
 
 
 def _by_names(given: AgentLike, env: str, pretrained: bool) -> Located:
-    agent = find_agent(given).name
+    agent = str(given) if given in list(choosers()) else find_agent(given).name
     changed_run = None
     for run, is_standard in () if pretrained else _finished_runs(agent, env):
         if is_standard:

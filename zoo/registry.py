@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.errors import UsageError, quoted, suggestion
-from zoo.settings import Settings
+from zoo.settings import Settings, declared
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,10 @@ class AgentSpec:
     """The same for a state.json alone, which holds the agent's `learning_state()`."""
     continues: tuple[str, ...] = ()
     """The algorithms whose imported models it can train further. Its policy then has the method `adopt`."""
+    methods: tuple[Path, ...] = ()
+    """TOML for the paragraph on methods in cards. `paper` names the method, `reported` lists the settings to quote,
+    and `always` how this agent differs from the paper. Under `[departures]`, a setting has its published value and
+    the words for any other."""
 
     def agent_class(self) -> Any:
         """Import the Agent subclass."""
@@ -98,6 +102,22 @@ class Importer:
     """A file as an agent's settings for an environment, or None if it is not a file of those libraries'."""
 
 
+@dataclass(frozen=True)
+class Chooser:
+    """What a `zoo.choosers` entry point names: it stands where an agent's name does, and picks one. No torch."""
+
+    summary: str
+    agents: tuple[str, ...]
+    """Those that it may pick, the likeliest first."""
+    planner: str
+    """`module:function`, which makes a `Plan` for a `Situation` (zoo/api/choosing.py)."""
+
+    def agents_with(self, names: Collection[str]) -> list[str]:
+        """Those that have all these settings. If none has, the first, whose error will name the one that it lacks."""
+        plain = {name.rpartition(".")[2].replace("-", "_") for name in names}
+        return [name for name in self.agents if plain <= declared(agent_spec(name).settings).keys()] or [self.agents[0]]
+
+
 _entry_points = cache(entry_points)
 
 
@@ -110,11 +130,17 @@ def agent_names() -> list[str]:
 
 
 def agent_spec(name: str) -> AgentSpec:
+    if name in choosers():
+        raise UsageError(f"{name} chooses an agent only as it trains. Here, name one of {', '.join(agent_names())}.")
     if name not in _agent_entries():
-        names = agent_names()
+        names = [*agent_names(), *choosers()]
         hint = f" Name the class too, as in {name}:MyAgent." if name.endswith(".py") else suggestion(name, names)
         raise UsageError(f"There is no agent {quoted(name)}.{hint} Installed: {', '.join(names)}.")
     return _agent_entries()[name].load()
+
+
+def choosers() -> dict[str, Chooser]:
+    return {entry.name: entry.load() for entry in _entry_points().select(group="zoo.choosers")}
 
 
 def importers() -> list[Importer]:

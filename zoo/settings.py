@@ -176,6 +176,7 @@ class EnvironmentSettings:
     one_copy: bool = setting(
         False, "The simulator exists only once. Its preset has a longer `horizon` and fewer evaluations."
     )
+    max_rows: int = setting(0, "Rows that a Sequence or Graph has room for; 0 goes by random play.", 0, 4096)
     masks: bool = setting(True, "Obey the environment's action masks, where it gives any.")
 
 
@@ -209,6 +210,14 @@ class EncodingSettings:
     encoding: str = setting(
         "own", "Read observations our way, or with an imported model's fixed statistics.",
         choices=("own", "imported"), for_imports=True,
+    )  # fmt: skip
+    structure: str = setting(
+        "auto", "Read tables as sets of rows, grids as boards, each as it seems to be, or neither.",
+        choices=("auto", "rows", "board", "none"),
+    )  # fmt: skip
+    row_actions: str = setting(
+        "auto", "Whether the actions that pick a row are the first ones, the last ones, or none; auto finds out.",
+        choices=("auto", "first", "last", "none"),
     )  # fmt: skip
     shrink_pictures: bool = setting(False, "Average large pictures down to under 64 pixels, for a far smaller network.")
     centre_pictures: bool = setting(False, "Subtract the average picture, so that what moves stands out.")
@@ -257,6 +266,11 @@ class Settings(SelfPlaySettings, PixelSettings, EnvironmentSettings, EvaluationS
         """The lowest and the highest discount."""
         gamma = vars(self).get("gamma", 1.0)
         return gamma, gamma
+
+    @property
+    def has_outputs_for_rows(self) -> bool:
+        """Whether the policy can give each row of a set its own part of a continuous action."""
+        return False
 
     @property
     def needs_seeded_episodes(self) -> bool:

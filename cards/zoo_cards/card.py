@@ -23,6 +23,7 @@ from zoo.settings import Settings, declared, typed
 from zoo.spaces.spaces import Spaces
 from zoo_cards.credit import credit, credit_metadata
 from zoo_cards.markdown import code_block, table, text
+from zoo_cards.methods import methods_paragraph
 from zoo_cards.retrain import for_imports, retrain
 
 TEMPLATE = Path(__file__).with_name("template.md")
@@ -180,6 +181,7 @@ def _facts(model: ModelFolder, spaces: Spaces) -> str:
         "Environment": " ".join([(model.env or "made in Python") + model.variant, *environment_flags(config)]),
         "Observations": _brief(spaces.observation),
         "Actions": _brief(spaces.action),
+        "Choice": " ".join(str(results.get("choice") or "").split()),
         **_steps(results),
         "Hardware": "hardware" in results and f"{results['hardware']}; device {results.get('device')}",
         "Training back end": results.get("backend"),
@@ -221,6 +223,7 @@ def render(model: ModelFolder, reference: str) -> str:
         watch=commands if model.env else "Its environment was made in Python, and you must supply it.",
         python=code_block("python", _python(model, reference, spaces)),
         retrain=_continue(model, reference) if is_imported(model.agent) else retrain(model, spaces),
+        methods=text(methods_paragraph(model) or ""),
         facts=_facts(model, spaces),
         settings=table(("Setting", "Value"), [(key, typed(value)) for key, value in _settings(model).items()]),
     )

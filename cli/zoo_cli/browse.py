@@ -10,9 +10,10 @@ from zoo.locate import pretrained_models
 from zoo.models.commands import environment_flags
 from zoo.models.folder import score_notes
 from zoo.models.variant import ENTRY, is_variant
-from zoo.registry import Foreign, agent_names, agent_spec
+from zoo.registry import Foreign, agent_names, agent_spec, choosers
 from zoo.settings import declared, typed
 from zoo.variants import find_agent
+from zoo_cards.methods import methods_paragraph
 from zoo_cli import options as o
 from zoo_cli.output import Report, score
 
@@ -24,7 +25,8 @@ def info(model: o.Model, pretrained: o.Pretrained = False, as_json: o.Json = Fal
         raise UsageError("This is another library's model, which must be read to be described. Run `zoo import` first.")
     config = folder.config
     results = {key: value for key, value in folder.results.items() if key not in ("curve", "figures")}
-    report.json({**results, **config, **folder.summary()})
+    methods = methods_paragraph(folder)
+    report.json({**results, **config, **folder.summary(), "methods": methods})
     episodes = f" over {results['episodes']} episodes" if "episodes" in results else ""
     report.facts(
         {
@@ -37,6 +39,8 @@ def info(model: o.Model, pretrained: o.Pretrained = False, as_json: o.Json = Fal
             "training": "steps" in results and f"{results['steps']:,} steps in {results.get('seconds', 0):,.0f} s",
             "weights": "best_step" in results and f"from step {results['best_step']:,}",
             "hardware": results.get("hardware"),
+            "choice": " ".join(str(results.get("choice") or "").split()),
+            "methods": methods,
             "began from": results.get("origin"),
             "source": config.get("source", {}).get("name"),
             "licence": config.get("source", {}).get("license"),
@@ -55,8 +59,9 @@ def list_all(as_json: o.Json = False) -> None:
     for model in models:
         model["extra"] = extra_by_name(model["env"] or "")
     models.sort(key=lambda model: (str(model["env"]).lower(), model["agent"], model["variant"]))
+    agents: dict[str, Any] = {name: agent_spec(name) for name in agent_names()}
     report.json({"agents": agent_names(), "pretrained": models})
-    report.table(("agent", ""), [(name, agent_spec(name).summary) for name in agent_names()])
+    report.table(("agent", ""), [(name, entry.summary) for name, entry in (choosers() | agents).items()])
     report.line("")
     rows = [
         (

@@ -32,7 +32,7 @@ def check(
         report.line(f"Note: {note}", "yellow")
     speed = found.steps_per_second and f"{found.steps_per_second:,.0f} steps/s, for one copy on one core"
     played = found.episodes and f"{found.episodes:,} episodes, with a mean return of {number(found.mean_return)}"
-    report.facts({**found.spaces, "speed": speed, "random play": played})
+    report.facts({**found.spaces, "speed": speed, "random play": played, **found.choices})
     if found.agents:
         report.line("")
         report.table(("agent", "fits"), [(name, f"no: {why}" if why else "yes") for name, why in found.agents.items()])

@@ -58,6 +58,8 @@ class Job:
     session: Session
     seed: int = 0
     start_from: Located | None = None
+    choice: str | None = None
+    """Why `auto` chose the agent and the settings, which every seed and rank then shares."""
     allowed: Sequence[str] = ()
     """In a resumed job, the modules that the user named with --import."""
     identity: Sequence[str] = ()
@@ -77,7 +79,12 @@ class Job:
         options = {"seed": self.seed, "start_from": self.start_from, "device": self.device, "backend": self.backend}
         agent = make(self.agent, task, **options, **self.settings)  # type: ignore[arg-type]
         self.require_same(agent)
+        agent.history.choice = self.choice
         return agent
+
+    def as_chosen(self, agent: Any) -> Self:
+        """With the agent and the settings that this one has."""
+        return replace(self, agent=agent.name, settings=agent.settings.to_json(), choice=agent.history.choice)
 
     def pinned(self) -> tuple[Self, Any]:
         """The job that refuses any other task than today's, and its agent."""
@@ -137,6 +144,7 @@ class Job:
             **{name: getattr(self, name) for name in _SAVED},
             **{name: getattr(self.session, name) for name in ("minutes", "stop_at", "processes")},
             "environment": agent.setup.environment,
+            "choice": self.choice,
             "origin": self.start_from and self.start_from.origin,
         }
 
@@ -160,6 +168,7 @@ class Job:
         environment = saved["environment"]
         task = trust.saved_task(environment, env_args, wrappers or trust.saved_wrappers(environment, allowed), allowed)
         kept: dict[str, Any] = {name: saved[name] for name in _SAVED} | {"device": device or saved["device"]}
+        kept["choice"] = saved.get("choice")
         return cls(
             **kept,
             agent=agent.name,

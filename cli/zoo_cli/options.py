@@ -8,6 +8,7 @@ from typer import Argument, BadParameter, Option
 from zoo.base.parsing import as_int, as_literal, assignments
 from zoo.errors import UsageError, quoted
 from zoo.locate import Located, locate
+from zoo.registry import choosers
 from zoo.variants import find_agent
 from zoo_cli.output import say, stdout_to_stderr
 
@@ -96,7 +97,8 @@ def given_settings(
     if pixels:
         typed["pixels"] = True
     with stdout_to_stderr():  # A variant's file may print as it is imported.
-        settings = find_agent(agent).spec.settings
+        chooser = choosers().get(agent)
+        settings = find_agent(chooser.agents_with(typed)[0] if chooser else agent).spec.settings
     if not config:
         return settings.read(typed)
     from zoo.models.foreign import read_config

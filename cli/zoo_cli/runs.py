@@ -57,6 +57,18 @@ def _imitate(agent: Any, demos: str) -> None:
         say(f"Cloned {cloned.episodes:,} episodes of {cloned.steps:,} steps, to a loss of {cloned.loss:.3g}.")
 
 
+def choose(agent: Any, minutes: float | None) -> str | None:
+    """If the agent is `auto`'s first guess, let it choose, and say why."""
+    try:
+        choice = agent.choose(minutes=minutes)
+    except Interrupted as stop:
+        say("Stopped in the trials, so there is nothing to resume.", "yellow")
+        sys.exit(128 + stop.signal_number)
+    for line in (choice or "").splitlines():
+        say(line, "")
+    return choice
+
+
 def _run(agent: Any, out: Path | None, session: Session, callbacks: list[Any], report: Report, started: float) -> None:
     if is_rank_zero():
         copies = ", one copy of it," if agent.settings.one_copy else ""
@@ -102,6 +114,8 @@ def start_job(job: Job, out: Path | None, as_json: bool, started: float) -> None
     callbacks = job.session.callbacks(agent)
     if job.demos is not None:
         _imitate(agent, job.demos)
+    if choose(agent, job.session.minutes):
+        callbacks = job.session.callbacks(agent)
     needs_folder = not out and is_rank_zero()
     with run_folder.new_run_folder(agent.name, agent.task.id) if needs_folder else nullcontext(out) as folder:
         _run(agent, folder, job.session, callbacks, report, started)
@@ -137,5 +151,5 @@ def continue_run(
         say("This run has finished. To go further, give a larger total with --steps.", "")
         results = ModelFolder(run / run_folder.MODEL).results
         outcome = {key: results.get(key) for key in ("steps", "seconds", "mean_reward", "std_reward")}
-        outcome |= {"run": run, "model": run / run_folder.MODEL, "reached": None}
+        outcome |= {"run": run, "model": run / run_folder.MODEL, "reached": None, "agent": agent.name}
         _conclude(outcome, results, agent.describe(), report)

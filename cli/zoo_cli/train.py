@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,12 +14,13 @@ from zoo.base.machine import is_rank_zero
 from zoo.errors import UsageError, quoted
 from zoo.locate import Located
 from zoo.models.folder import variant
+from zoo.registry import choosers
 from zoo.training import run_folder
 from zoo.variants import find_agent
 from zoo_cli import options as o
 from zoo_cli.jobs import Job, Session
 from zoo_cli.output import Report, stdout_to_stderr
-from zoo_cli.runs import continue_run, start_job, would_spread
+from zoo_cli.runs import choose, continue_run, start_job, would_spread
 
 STARTED = time.time()
 
@@ -50,6 +52,10 @@ def _checked(job: Job) -> tuple[Job, Any]:
     from zoo.training.cloning import read_demonstrations
 
     with stdout_to_stderr():
+        if job.agent in choosers():
+            with closing(job.make_agent()) as guess:
+                choose(guess, job.session.minutes)
+            job = job.as_chosen(guess)
         job, agent = job.pinned()
         job.session.callbacks(agent)
         if job.demos is not None:

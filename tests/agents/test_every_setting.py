@@ -16,7 +16,7 @@ SHOWN_ELSEWHERE = {
     "workers", "threads", "evaluations", "eval_episodes", "score_episodes", "keep_every", "log_info", "masks",
     "self_play", "promote_at", "promote_games", "opponents", "critic_only", "critic_state", "buffer_mb",
     "pixels", "pixel_size", "distractor", "one_copy", "stagger", "hindsight", "scouting", "final_margin",
-    "accelerate",
+    "accelerate", "exploration_help", "structure", "row_actions", "max_rows",
 }  # fmt: skip
 
 # Each is the new value, or a pair of it and whatever else must hold for it to matter.

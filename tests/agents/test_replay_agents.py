@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from scipy.stats import chisquare
 from torch import distributions, nn, tensor
 
 import zoo
@@ -56,6 +57,14 @@ def test_sequences_stay_inside_episodes_through_wrapping_and_restarts(stacked, v
             ends_for_good = (following[:, -1, 0] == following[:, -1, 1]) & (now[:, -1, 1] % 2 == 1)
             assert torch.equal((steps[TERMINATED] & steps[REAL]).any(1), ends_for_good)
     assert replay.heads.min() > 2 * replay.slots and replay.columns["observation"].shape == (70, 3, 2)
+
+
+def test_every_stored_step_is_equally_likely_to_be_replayed():
+    replay = trained("dqn", "Counting").replay
+    counts = replay.starts(200_000).bincount()
+    is_real = replay.take(REAL, torch.arange(len(counts)))
+    assert not counts[~is_real].any() and is_real.sum() > 400
+    assert chisquare(counts[is_real].numpy()).pvalue > 1e-3
 
 
 def test_the_buffer_keeps_frames_as_bytes_within_its_memory_cap():

@@ -8,6 +8,7 @@ import torch
 
 from support import AGENTS, metrics_of, small
 from zoo.nn.optimiser import FlatAdam
+from zoo.onpolicy.batch import Batch
 
 UNSCORED = {"evaluations": 0, "score_episodes": 0}
 
@@ -33,6 +34,15 @@ def test_a_short_cycle_trains_no_harder_for_each_step_than_a_whole_one(name, cha
     agent.train(64 + 2 * 256 + 8, callback=lambda cycle: moved.update({cycle.metrics["step"]: sum(rates)}))
     whole, short = (np.diff(list(moved.values())) / np.diff(list(moved)))[-2:]
     assert 0.2 * whole < short < 1.1 * whole and np.diff(list(moved))[-1] == 8
+
+
+@pytest.mark.parametrize(("steps", "sizes"), [(128, [64, 64]), (123, [64, 64]), (100, [50, 50]), (130, [65, 65])])
+def test_minibatches_that_fall_a_little_short_are_filled_up_and_hold_every_step(steps, sizes):
+    numbers = torch.arange(steps)
+    fields = dict.fromkeys(("actions", "log_probs", "advantages", "entropy_weight", "returns"), numbers)
+    pieces = list(Batch(inputs={}, memory={}, valid=None, values=None, **fields).minibatches(2, 64))
+    assert list(map(len, pieces)) == sizes
+    assert torch.equal(torch.cat([piece.actions for piece in pieces]).unique(), numbers)
 
 
 def with_settings(agent, **changes):

@@ -1,10 +1,12 @@
 """New agents."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from zoo.agent import AnyAgent
+from zoo.api.choosing import first_guess
 from zoo.api.fine_tuning import inherited_settings
 from zoo.api.loading import load, measured, with_weights
 from zoo.base.seeding import MAX_SEED
@@ -23,11 +25,24 @@ from zoo.models.foreign import read_config
 from zoo.models.model import Setup
 from zoo.models.tensors import fingerprint
 from zoo.models.variant import family_of
-from zoo.registry import Foreign, is_imported
+from zoo.registry import Chooser, Foreign, agent_spec, choosers, is_imported
 from zoo.settings import Settings
 from zoo.spaces.compatibility import adapted
 from zoo.spaces.spaces import Spaces
 from zoo.variants import AgentLike, NamedAgent, find_agent
+
+
+class _Request(NamedTuple):
+    """The arguments of `make` that do not depend on the agent."""
+
+    env: Any
+    task: Task
+    has_wrappers: bool
+    seed: int
+    device: str
+    backend: str
+    config: Path | str | None
+    start: Located | None
 
 
 def _with_spec(bare_task: Task, settings: Settings, trained: Spaces | None) -> tuple[Task, EnvironmentSpec]:
@@ -73,6 +88,7 @@ def make(
 
     Args:
         agent: Its name, such as `ppo`, or a variant: a subclass of an agent, an `AgentSpec`, or `file.py:Name`.
+            With `auto`, the first call of `train` chooses the agent and its settings.
         env: A Gymnasium id, `module:Name`, a class, a function that makes an environment, or one that is made.
         seed: On a CPU, the same seed gives the same weights.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
@@ -85,26 +101,58 @@ def make(
             its arguments and wrappers stay too. It may be imported.
         **settings: Any of those that `zoo settings AGENT` lists, or code of your own such as `encoder`.
     """
-    named = find_agent(agent)
-    spec = named.spec
-    agent_class = spec.agent_class()
     if isinstance(seed, bool) or not hasattr(seed, "__index__") or not 0 <= seed <= MAX_SEED:
         raise UsageError(f"The seed must be a whole number from 0 to {MAX_SEED}, not {quoted(seed)}.")
+    chooser = choosers().get(agent) if isinstance(agent, str) else None
+    named = None if chooser else find_agent(agent)
+    found = locate(start_from) if isinstance(start_from, Path | str) else start_from
+    task = Task.of(env, env_args, wrappers, imports)
+    request = _Request(env, task, wrappers is not None, int(seed), device, backend, config, found)
+    if not chooser:
+        return _made(request, named, settings)
+    if found:  # Its agent and its settings are chosen already.
+        return _made(request, find_agent(_agent_to_continue(found, chooser)), settings)
+    if config:
+        settings = read_config(config, agent_spec(chooser.agents[0]).settings, env) | settings
+    return first_guess(chooser, partial(_chosen, request._replace(config=None), settings), settings)
+
+
+def _agent_to_continue(found: Located, chooser: Chooser) -> str:
+    if isinstance(found.folder, Foreign) or is_imported(found.folder.agent):
+        raise UsageError(f"To go on from another library's model, name its agent: {', '.join(chooser.agents)}.")
+    return family_of(found.folder.config)
+
+
+def _chosen(
+    request: _Request, given: Mapping[str, Any], agent: str, chosen: Mapping[str, Any], **over: Any
+) -> AnyAgent:
+    return _made(request, find_agent(agent), given, chosen, over)
+
+
+def _made(
+    request: _Request,
+    named: Any,
+    settings: Mapping[str, Any],
+    choice: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Any] = {},
+) -> AnyAgent:
+    env, bare_task, has_wrappers, seed, device, backend, config, found = request
+    spec = named.spec
+    agent_class = spec.agent_class()
+    settings = dict(settings)
     given_parts = {name: settings.pop(name, None) for name in (*agent_class.policy_parts, *agent_class.training_parts)}
     parts = {name: part for name, part in given_parts.items() if part is not None}
     if not all(map(callable, parts.values())):
         raise UsageError(f"{' and '.join(parts)} must be Python functions.")
     from_file = read_config(config, spec.settings, env) if config else {}
-    given = spec.settings.read(from_file) | spec.settings.read(settings)
-    found = locate(start_from) if isinstance(start_from, Path | str) else start_from
+    given = spec.settings.read(from_file) | spec.settings.read(settings) | dict(overrides)
 
-    bare_task = Task.of(env, env_args, wrappers, imports)
     folder, imported = _starting_point(named, found, bare_task)
     inherited: dict[str, Any] = {}
     its_settings = None
     trained_spaces = None
     if folder:
-        bare_task = trust.continued_task(bare_task, folder.config, wrappers is not None or bool(bare_task.wrappers))
+        bare_task = trust.continued_task(bare_task, folder.config, has_wrappers or bool(bare_task.wrappers))
         its_settings = inherited_settings(folder.config, bare_task, spec)
         inherited = {key: folder.config[key] for key in ("reward_unit", "samples", "score_seed")}
         inherited["source"] = folder.config.get("source", {})
@@ -115,7 +163,7 @@ def make(
         bare_task = imported.setup.task()
         inherited = {"reward_unit": 1.0, "source": imported.setup.source}
         trained_spaces = imported.spaces
-    chosen = settings_for(spec, bare_task, given, its_settings, is_imported=imported is not None)
+    chosen = settings_for(spec, bare_task, given, its_settings, imported is not None, choice)
     task, env_spec = _with_spec(bare_task, chosen, trained_spaces)
     choose_backend(backend, task, chosen)
     spaces = spaces_to_learn(env_spec, "encoder" in parts)
@@ -128,7 +176,7 @@ def make(
         spaces=spaces,
         environment=trust.describe(task),
         task=lambda: task,
-        seed=int(seed),
+        seed=seed,
         device=device,
         backend=backend,
         parts=parts,

@@ -125,6 +125,8 @@ def as_batch(given: Any, spaces: Spaces) -> tuple[list[Any], tuple[int, ...]]:
         raise UsageError("There is no observation to inspect.")
     if isinstance(given, list) and leaf.path and isinstance(given[0], dict | tuple):
         return given, (len(given),)
+    if leaf.list_space is not None:
+        return [given], ()
     shape = as_array(leaf.pick(given)).shape  # If it is ragged, reading it as one observation will say what is wrong.
     own_shape = () if leaf.is_sentence else leaf.shape
     if own_shape == (1,) and shape[-1:] != (1,):  # A lone number will do for an array of one.

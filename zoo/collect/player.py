@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,23 +15,47 @@ from zoo.spaces.actions import ActionDecoder
 from zoo.spaces.arrays import as_array, holds_numbers
 from zoo.spaces.checks import ValueCheck, read_reward
 from zoo.spaces.masks import MASK, mask_in, without_mask
+from zoo.spaces.resizing import counts_in_observations, row_counts
 from zoo.spaces.spaces import Spaces
 
+KEPT_SIZES = 16
 RECALLED_STEPS = 200
 """Acting does not run a critic. When one with memory is inspected, it catches up on at most this many steps."""
 
 
 class Player:
-    def __init__(self, policy: Policy, accelerated: Callable[..., Decision] | None = None) -> None:
-        """`accelerated` stands in for the policy on one observation. A batch may have another size at each call."""
-        self.policy = policy
-        self.accelerated = accelerated or policy
-        self.spaces = policy.spaces
-        self.decoder = ActionDecoder(policy.spaces)
-        self.check = ValueCheck(policy.spaces.observation_leaves, checks_boxes=False)
+    def __init__(
+        self,
+        policy: Policy,
+        accelerated: Callable[..., Decision] | None = None,
+        with_rows: Callable[[Sequence[int]], Policy] | None = None,
+    ) -> None:
+        """`accelerated` stands in for the policy on one observation. A batch may have another size at each call.
+
+        `with_rows` gives the same policy for other numbers of rows in its sets.
+        """
+        self._own = policy, accelerated or policy
+        self._with_rows = with_rows and lru_cache(KEPT_SIZES)(with_rows)
+        self._use(*self._own)
         self.has_memory = bool(policy.initial_memory(1))
         self._told: set[str] = set()
         self.reset()
+
+    def _use(self, policy: Policy, accelerated: Callable[..., Decision]) -> None:
+        self.policy = policy
+        self.accelerated = accelerated
+        self.spaces = policy.spaces
+        self.decoder = ActionDecoder(policy.spaces)
+        self.check = ValueCheck(policy.spaces.observation_leaves, checks_boxes=False)
+
+    def _fit_rows(self, observations: Sequence[Any], masks: Sequence[Any] | None) -> None:
+        own = self._own[0].spaces
+        counts = counts_in_observations(own, observations, None if masks is None else masks[0])
+        if not self._with_rows or counts == row_counts(self.spaces):
+            return
+        self._uninspected.clear()
+        resized = None if counts == row_counts(own) else self._with_rows(counts)
+        self._use(*((resized, resized) if resized else self._own))
 
     def reset(self, rows: Sequence[int] | np.ndarray | None = None) -> None:
         if rows is None:
@@ -107,6 +132,8 @@ class Player:
         if masks is None and self.spaces.masked and mask_in(observations[0]) is not None:
             masks = [mask_in(observation) for observation in observations]
         try:
+            if self.spaces.row_sets:
+                self._fit_rows(observations, masks)
             arrays = self.spaces.stack(observations, masks)
         except UsageError as error:
             raise UsageError(f"{error}{_likely_cause(observations[0], self.spaces)}") from None

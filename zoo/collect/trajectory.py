@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Dict, Space, Tuple
 
 from zoo.spaces.arrays import as_array
+from zoo.spaces.lists import is_list_space
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,11 +44,11 @@ class Trajectory:
 
 
 def stacked(space: Space[Any], values: Sequence[Any]) -> Any:
-    """Members of a space, as one value whose arrays have a leading axis. Text stays a list."""
+    """Members of a space, as one value whose arrays have a leading axis. Text, a Sequence or a Graph is listed."""
     if isinstance(space, Dict):
         return {key: stacked(child, [value[key] for value in values]) for key, child in space.spaces.items()}
     if isinstance(space, Tuple):
         return tuple(stacked(child, [value[index] for value in values]) for index, child in enumerate(space.spaces))
-    if isinstance(values[0], str):
+    if isinstance(values[0], str) or is_list_space(space):
         return list(values)
     return np.stack([as_array(value).reshape(space.shape or ()) for value in values]).astype(space.dtype)

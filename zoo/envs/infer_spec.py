@@ -24,12 +24,13 @@ from zoo.envs.wrappers.misleading import (
 )
 from zoo.envs.wrappers.multiagent import ParallelGame, TwoPlayerGame
 from zoo.errors import UsageError, tell
-from zoo.settings import Settings
+from zoo.settings import EncodingSettings, Settings
 from zoo.spaces.arrays import as_rows
 from zoo.spaces.leaves import assemble
 from zoo.spaces.masks import bit_count, flat_mask
 from zoo.spaces.readings import with_readings
 from zoo.spaces.spaces import Spaces
+from zoo.spaces.structure import Played, needs_long_probe, with_list_rows, with_structure
 
 
 def infer_spec(task: Task, settings: Settings, act: Act | None = None, may_step: bool = True) -> EnvironmentSpec:
@@ -104,8 +105,24 @@ def _reward_size(env: Any, reward: Any = 0.0) -> int:
 
 def _as_seen(spaces: Spaces, probe: Probe, task: Task, settings: Settings) -> Spaces:
     """The spaces with what a probe showed of masks and values."""
+    spaces = with_list_rows(spaces, probe.observations, settings.max_rows)
     spaces.stack(probe.observations)  # Refuses an observation that does not fit.
     spaces = with_readings(spaces, probe.observations, trusts_space=task.is_trusted or task.pixels)
+    return _with_structure(_with_masks(spaces, probe, settings), probe, settings)
+
+
+def _with_structure(spaces: Spaces, probe: Probe, settings: Settings) -> Spaces:
+    """As far as the agent's networks can use it. Stacked frames are in order, and pixels are a picture."""
+    if not isinstance(settings, EncodingSettings) or settings.frame_stack > 1 or settings.pixels:
+        return spaces
+    played = Played(probe.observations, probe.masks if spaces.masked else [], probe.actions, probe.rewards)
+    spaces = with_structure(spaces, played, settings.structure, settings.row_actions)
+    if spaces.has_continuous_actions and not settings.has_outputs_for_rows:
+        return replace(spaces, row_sets=tuple(one for one in spaces.row_sets if one != spaces.pointed_set))
+    return spaces
+
+
+def _with_masks(spaces: Spaces, probe: Probe, settings: Settings) -> Spaces:
     if not (probe.masks and settings.masks):
         return spaces
     masks_bits = len(spaces.read_mask(probe.masks[0])) > spaces.mask_size
@@ -135,14 +152,16 @@ def _play(env: Any, task: Task, act: Act | None, steps: int, whole_episode: bool
 
 def _spec_of_single(env: Any, task: Task, settings: Settings, act: Act | None, steps: int) -> EnvironmentSpec:
     spaces = Spaces(env.observation_space, env.action_space)  # Refuses an unsupported space before playing.
+    first_steps = LONGEST_PROBE if steps and needs_long_probe(spaces) else steps
     # A wrapper may change only an episode's last reward.
-    first = _play(env, task, act, steps, whole_episode=not task.is_trusted and bool(own_wrappers(env)))
+    first = _play(env, task, act, first_steps, whole_episode=not task.is_trusted and bool(own_wrappers(env)))
     probe = first.shown
     spaces = replace(spaces, reward_size=_reward_size(env, *probe.rewards[:1]))
     env_spec = EnvironmentSpec(
         _as_seen(spaces, probe, task, settings),
         step_seconds=probe.step_seconds,
         start_seconds=probe.reset_seconds[0],
+        busy_share=probe.busy_share,
         has_opponent=isinstance(env.unwrapped, TwoPlayerGame),
         uses_global_random=first.uses_global_random,
         has_time_limit=has_time_limit(env),

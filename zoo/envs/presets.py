@@ -22,16 +22,19 @@ def settings_for(
     given: Mapping[str, Any],
     inherited: Mapping[str, Any] | None = None,
     is_imported: bool = False,
+    chosen: Mapping[str, Any] | None = None,
 ) -> Settings:
     """`given` is the user's, as `Settings.read` returns them. Of those, `pixels` and one copy say what the task is.
 
     In fine-tuning, the `inherited` settings of the starting model take the preset's place wherever it has them.
+    Those that `auto` has `chosen` take the place of a task's own table, and go over the tables for its kinds.
     """
     with seeded_globals(0):  # The first copy may draw its layout as it is built.
         kinds = task.kinds({**(inherited or {}), **given}.get("pixels", False))
         if is_imported:  # It brings a learning rate that is too low for that table's large minibatches.
             kinds = [kind for kind in kinds if kind != "discrete_control"]
-        preset = {**spec.settings.read(spec.preset(task.preset_id, kinds)), **(inherited or {})}
+        tables = spec.preset(task.preset_id, kinds) if chosen is None else {**spec.preset(None, kinds), **chosen}
+        preset = {**spec.settings.read(tables), **(inherited or {})}
         if _has_one_copy(task, given):
             preset |= _for_one_copy(spec, preset)
     settings = spec.settings(**preset | dict(given))

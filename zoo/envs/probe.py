@@ -19,6 +19,7 @@ from zoo.spaces.masks import mask_of, without_mask
 PROBE_STEPS = 16
 LONGEST_PROBE = 1000
 PROBE_SECONDS = 1.0
+SHORTEST_WAIT = 5e-4
 
 Act = Callable[[Any, Any, bool], Any]
 """(observation, mask or None, first step of the episode) -> action"""
@@ -29,8 +30,10 @@ class Probe:
     observations: list[Any] = field(default_factory=list)
     masks: list[Any] = field(default_factory=list)
     """Only those that were given."""
+    actions: list[Any] = field(default_factory=list)
     rewards: list[Any] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
+    processor_seconds: list[float] = field(default_factory=list)
     reset_seconds: list[float] = field(default_factory=list)
 
     def reset(self, env: Any) -> Any:
@@ -51,6 +54,13 @@ class Probe:
     def step_seconds(self) -> float:
         """With its share of the resets between episodes."""
         return float(np.median(self.seconds) + sum(self.reset_seconds[1:]) / len(self.seconds)) if self.seconds else 0.0
+
+    @property
+    def busy_share(self) -> float:
+        """Of a step's time, the share in which this process computes. Quick steps cannot be timed that finely."""
+        if not self.processor_seconds or np.median(self.seconds) < SHORTEST_WAIT:
+            return 1.0
+        return min(1.0, float(np.mean(self.processor_seconds) / np.median(self.seconds)))
 
     def see(self, observation: Any, mask: Any) -> None:
         self.observations.append(copied(observation))  # Some environments reuse one array.
@@ -79,9 +89,11 @@ def run_probe(env: Any, act: Act | None = None, steps: int = PROBE_STEPS, whole_
         if len(probe.rewards) >= (LONGEST_PROBE if awaits_end else steps) or probe.is_overdue:
             return probe
         action = act(observation, mask, is_first) if act else legal_action(env.action_space, mask, rng)
-        started = time.perf_counter()
+        started, processor_started = time.perf_counter(), time.process_time()
         observation, reward, terminated, truncated, info = env.step(action)
         probe.seconds.append(time.perf_counter() - started)
+        probe.processor_seconds.append(time.process_time() - processor_started)
+        probe.actions.append(action)
         probe.rewards.append(read_reward(reward))
         if isinstance(reward, bool | np.bool_) and isinstance(terminated, float):
             raise UsageError("The environment's step seems to swap two values. The reward comes before terminated.")

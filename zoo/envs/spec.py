@@ -34,6 +34,8 @@ class EnvironmentSpec(NamedTuple):
     identity: Identity = Identity()
     start_seconds: float = 0.0
     """To make a copy and reset it."""
+    busy_share: float = 1.0
+    """Of a step's time, the share in which it computes rather than waits."""
 
     @property
     def own_variables(self) -> frozenset[str]:
@@ -47,4 +49,6 @@ def spaces_to_learn(env_spec: EnvironmentSpec, has_own_encoder: bool, already_to
     for message in env_spec.warnings:
         if message not in already_told:
             tell(message)
-    return replace(env_spec.spaces, offsets={}) if has_own_encoder else env_spec.spaces  # It is promised raw values.
+    if has_own_encoder:  # It is promised raw values.
+        return replace(env_spec.spaces, offsets={}, row_sets=(), boards=())
+    return env_spec.spaces

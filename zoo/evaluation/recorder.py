@@ -39,8 +39,8 @@ class EpisodeRecorder(Observer):
         """It stays empty for a vector environment, whose observations are rebuilt from the policy's inputs."""
         if isinstance(batch, LocalBatch):
             batch.buffers.raw = self._raw
-        elif any(leaf.is_sentence for leaf in spaces.observation_leaves):
-            raise UsageError("Episodes with text cannot be kept from a vector environment. Give a single one.")
+        elif any(leaf.is_converted for leaf in spaces.observation_leaves):
+            raise UsageError("Episodes with text or lists can be kept only from a single environment, not a vector.")
         self._by_seed: dict[int, dict[int, _Steps]] = {}
         """For each seed that is being played, the episode of each row."""
         self._packed: dict[int, list[Trajectory]] = {}

@@ -9,6 +9,7 @@ from zoo.exploration.correlated_noise import CorrelatedNoise
 from zoo.exploration.curiosity import Curiosity
 from zoo.exploration.entropy_floor import EntropyFloor
 from zoo.exploration.go_explore.aid import GoExplore, suits
+from zoo.exploration.need import Need
 from zoo.exploration.stagger import Stagger
 from zoo.onpolicy.agent import ActorCriticAgent
 from zoo.onpolicy.aid import Aid
@@ -23,6 +24,8 @@ def exploration_aids(
     """
     settings = agent.settings
     aids: dict[str, Aid] = {}
+    if settings.exploration_help == "when_needed":
+        aids["need"] = Need(agent)
     if settings.noise_hold > 1:
         aids["noise_hold"] = CorrelatedNoise(agent)
     if settings.stagger and settings.collection == "horizon":

@@ -17,6 +17,7 @@ FEWEST_PHASES = 3
 
 class Stagger(Aid):
     helps_trained_policy = True
+    waits_for_need = False
     waiting: Sequence[list[int]] = ()
     """For each of the next rollouts, the copies to restart after it."""
 

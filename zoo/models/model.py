@@ -40,6 +40,8 @@ from zoo.nn.layers import copy_weights
 from zoo.policy import Policy, Readout, Tensors
 from zoo.settings import Settings, differences
 from zoo.spaces.compatibility import adapted
+from zoo.spaces.resizing import row_counts, with_rows
+from zoo.spaces.spaces import Spaces
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
@@ -162,7 +164,27 @@ class Model(Generic[SettingsT, PolicyT]):
                 f"This model was trained with the wrapper {', '.join(missing)}, which {self.task.name} lacks here, "
                 "so it may play badly. Add it with --wrapper (in Python, wrappers=[...])."
             )
-        return found._replace(spaces=adapted(self.spaces, found.spaces, self.task.name))
+        return found._replace(spaces=self._fit(found.spaces))
+
+    def _fit(self, given: Spaces) -> Spaces:
+        """Its spaces in an environment that has those. If that has other numbers of rows, the policy takes them on."""
+        spaces = adapted(self.spaces, given, self.task.name)
+        if row_counts(spaces) != row_counts(self.spaces):
+            self.policy = self._policy_with_rows(row_counts(spaces))
+            self.spaces = self.policy.spaces
+            self.setup = replace(self.setup, spaces=self.spaces)
+            vars(self).pop("_player", None)
+        return spaces
+
+    def _policy_with_rows(self, counts: Sequence[int]) -> Any:
+        """It shares this policy's weights."""
+        with initialising(0):
+            policy = self.build_policy(replace(self.setup, spaces=with_rows(self.spaces, counts)))
+        try:
+            policy.to(self.policy.device).load_state_dict(self.policy.state_dict(keep_vars=True), assign=True)
+        except RuntimeError as error:
+            raise UsageError("This model has weights for each of its rows, so their number cannot change.") from error
+        return policy
 
     def _first_look(self) -> EnvironmentSpec:
         """The environment may be a real device, so it gets no action that the policy did not choose."""
@@ -172,12 +194,12 @@ class Model(Generic[SettingsT, PolicyT]):
         found = infer_spec_without_steps(task, self.settings, self.spaces)
         if task.one_copy:
             return found
-        adapted(self.spaces, found.spaces, task.name)  # Refuses one that the policy cannot play.
+        self._fit(found.spaces)  # Refuses one that the policy cannot play.
         return self.env_spec_in_play(deterministic=True)
 
     def env_spec_in_play(self, deterministic: bool) -> EnvironmentSpec:
         """The spec from a probe in which this policy acts."""
-        player = Player(self.policy)
+        player = Player(self.policy, with_rows=self._policy_with_rows)
 
         def act(observation: Any, mask: Any, is_first: bool) -> Any:
             if is_first:
@@ -200,7 +222,7 @@ class Model(Generic[SettingsT, PolicyT]):
         """This same policy, for evaluating or recording in another environment."""
         other = copy.copy(self)
         other.setup = replace(self.setup, task=lambda: task, env_spec=None)
-        for name in ("task", "env_spec", "episode_limit"):
+        for name in ("task", "env_spec", "episode_limit", "_player"):
             vars(other).pop(name, None)
         return other
 
@@ -211,7 +233,7 @@ class Model(Generic[SettingsT, PolicyT]):
 
     @cached_property
     def _player(self) -> Player:
-        return Player(self.policy, self.accelerated("act", self.policy, warm_up=0))
+        return Player(self.policy, self.accelerated("act", self.policy, warm_up=0), self._policy_with_rows)
 
     def make_env(self, render_mode: str | None = None) -> Any:
         """A plain Gymnasium environment, wrapped as in training; for several agents, a PettingZoo parallel one.
@@ -252,8 +274,9 @@ class Model(Generic[SettingsT, PolicyT]):
         if not isinstance(observations, list):
             observations = self.spaces.unbatch(observations)
         actions = self._player.act(observations, rewards, masks, deterministic)
-        batch: Any = create_empty_array(self.spaces.action, len(actions))
-        return concatenate(self.spaces.action, actions, batch)
+        space = self._player.spaces.action
+        batch: Any = create_empty_array(space, len(actions))
+        return concatenate(space, actions, batch)
 
     def _is_by_name(self, observations: Any) -> bool:
         space = self.spaces.observation

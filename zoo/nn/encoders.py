@@ -10,10 +10,14 @@ from torch import Tensor, nn
 
 from zoo.base.team import Team
 from zoo.errors import UsageError, quoted
+from zoo.nn.boards import BoardNetwork, BoardReader
 from zoo.nn.normalisers import InputNormaliser
 from zoo.nn.pictures import AS_GIVEN, LightPicture, Picture, PictureOptions
+from zoo.nn.sets import Pointer, RowReader, SetNetwork
 from zoo.policy import Tensors
 from zoo.spaces.leaves import Leaf, assemble, choice_counts, image_layout, leaves
+from zoo.spaces.spaces import Spaces
+from zoo.spaces.structure import is_mask
 
 EncoderFactory = Callable[[Space[Any]], nn.Module]
 """Given the observation space, makes a module from raw observations (tensors, nested alike) to [batch, size]."""
@@ -98,6 +102,7 @@ class Encoder(nn.Module):
     """
 
     _precision: Tensor
+    pointer: Pointer | None = None
 
     def __init__(self, name: str, parts: Sequence[Leaf], normalise: bool, options: PictureOptions = AS_GIVEN) -> None:
         super().__init__()
@@ -145,6 +150,61 @@ class Encoder(nn.Module):
         vector = [prepared[self.vector_key]] if self._vector_keys else []
         pictures = [part(prepared[key]) for key, part in zip(self._prepared_picture_keys, self.pictures, strict=True)]
         return torch.cat(vector + pictures, -1)
+
+
+class StructuredEncoder(Encoder):
+    """Also reads sets of rows and boards. `prepare` appends their numbers to the vector, and `forward` takes them out.
+
+    With a `pointer`, its result goes on after `size` with the features of the rows that the action refers to.
+    """
+
+    def __init__(
+        self, name: str, parts: Sequence[Leaf], normalise: bool, options: PictureOptions, spaces: Spaces, points: bool
+    ) -> None:
+        by_key = {leaf.key: leaf for leaf in parts}
+        row_sets = {row_set: [by_key[key] for key in row_set.keys if key in by_key] for row_set in spaces.row_sets}
+        row_sets = {row_set: own for row_set, own in row_sets.items() if own}
+        boards = [board for board in spaces.boards if board.key in by_key]
+        taken = {key for row_set in row_sets for key in row_set.keys} | {board.key for board in boards}
+        if spaces.pointed_set:  # A mask has the order and the number of the rows.
+            taken |= {leaf.key for leaf in parts if is_mask(leaf)}
+        super().__init__(name, [leaf for leaf in parts if leaf.key not in taken], normalise, options)
+
+        row_readers = [RowReader(own, normalise) for own in row_sets.values()]
+        board_readers = [BoardReader(by_key[key], levels, normalise) for key, levels in boards]
+        self.readers = nn.ModuleList([*row_readers, *board_readers])
+        self.sets = nn.ModuleList(SetNetwork(reader, self.vector_size) for reader in row_readers)
+        self.boards = nn.ModuleList(map(BoardNetwork, board_readers))
+        self.sizes = [self.vector_size, *(reader.size for reader in [*row_readers, *board_readers])]
+        self.size += sum(network.size for network in [*self.sets, *self.boards])  # type: ignore[misc]
+        self.vector_size = sum(self.sizes)
+        self.prepared_keys = [self.vector_key, *self._prepared_picture_keys]
+        for index, (row_set, reader) in enumerate(zip(row_sets, row_readers, strict=True)):
+            if points and row_set.first_action is not None:
+                self.pointed_index = index
+                self.pointer = Pointer(reader.rows, max(1, spaces.mask_size // reader.rows), row_set.first_action)
+
+    def observe(self, inputs: Tensors, team: Team) -> None:
+        super().observe(inputs, team)
+        readers: Iterable[Any] = self.readers
+        for reader in readers:
+            reader.observe(inputs, team)
+
+    def prepare(self, inputs: Tensors) -> Tensors:
+        prepared = super().prepare(inputs)
+        pieces = [reader(inputs).to(self._precision.dtype) for reader in self.readers]
+        plain = [prepared[self.vector_key]] if self._vector_keys else []
+        return prepared | {self.vector_key: torch.cat(plain + pieces, -1)}
+
+    def forward(self, prepared: Tensors) -> Tensor:
+        vector, *pieces = prepared[self.vector_key].split(self.sizes, -1)
+        features = [super().forward(prepared | {self.vector_key: vector})] if self._parts() else []
+        sets = [network(piece, vector) for network, piece in zip(self.sets, pieces, strict=False)]
+        features += [summary for summary, _ in sets]
+        features += [network(piece) for network, piece in zip(self.boards, pieces[len(sets) :], strict=True)]
+        if self.pointer:
+            features.append(sets[self.pointed_index][1].flatten(-2))
+        return torch.cat(features, -1)
 
 
 class CustomEncoder(Encoder):

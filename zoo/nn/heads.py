@@ -141,12 +141,13 @@ class _Bernoulli(_Part):
 class _Gaussian(_Part):
     """Its spread is learned but does not depend on the state. Temperature multiplies the variance."""
 
-    def __init__(self, width: int, temperature: float, initial_std: float) -> None:
+    def __init__(self, width: int, temperature: float, initial_std: float, shares_std: bool) -> None:
         super().__init__(width, width, temperature)
-        self.log_std = nn.Parameter(torch.full((width,), math.log(initial_std)))
+        self.log_std = nn.Parameter(torch.full((1 if shares_std else width,), math.log(initial_std)))
 
     def _log_std(self) -> Tensor:
-        return self.log_std if self.temperature == 1 else self.log_std + math.log(self.temperature) / 2
+        log_std = self.log_std.expand(self.width)
+        return log_std if self.temperature == 1 else log_std + math.log(self.temperature) / 2
 
     def choose(self, outputs: Tensor, greedy: bool) -> Tensor:
         return outputs if greedy else self.sample(outputs, torch.randn_like(outputs))
@@ -253,7 +254,7 @@ class ActionHead(nn.Module):
             elif not isinstance(leaf.space, Box):
                 parts += [_Categorical(count, 1, temperature) for count in choice_counts(leaf.space)]
             elif continuous == "gaussian":
-                parts.append(_Gaussian(width, temperature, initial_std))
+                parts.append(_Gaussian(width, temperature, initial_std, shares_std=spaces.pointed_set is not None))
             elif continuous == "state_gaussian":
                 parts.append(_StateGaussian(width, temperature, initial_std))
             elif is_bounded(leaf.space):

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from zoo.base.team import Team
-from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory
+from zoo.nn.encoders import CustomEncoder, Encoder, EncoderFactory, StructuredEncoder
 from zoo.nn.layers import ACTIVATIONS, MLP
 from zoo.nn.pictures import PictureOptions
 from zoo.policy import Tensors
@@ -172,11 +172,17 @@ def state_encoder(spaces: Spaces, settings: EncodingSettings, normalise: bool, o
     """The one encoder of a policy whose networks all read the whole observation."""
     if own:
         return CustomEncoder("state", spaces.observation, (), own)
-    return make_encoder("state", spaces.observation_leaves, settings, normalise)
+    return make_encoder("state", spaces, spaces.observation_leaves, settings, normalise, points=True)
 
 
-def make_encoder(name: str, parts: Sequence[Leaf], settings: EncodingSettings, normalise: bool) -> Encoder:
+def make_encoder(
+    name: str, spaces: Spaces, parts: Sequence[Leaf], settings: EncodingSettings, normalise: bool, points: bool
+) -> Encoder:
+    """It reads these `parts` of the spaces. One that `points` serves a network that chooses the action."""
     if settings.encoding == "imported":
         picture_features = settings.picture_features if isinstance(settings, PictureEncodingSettings) else 0
         return ImportedEncoder(name, parts, picture_features)
-    return Encoder(name, parts, normalise, PictureOptions(settings.shrink_pictures, settings.centre_pictures))
+    options = PictureOptions(settings.shrink_pictures, settings.centre_pictures)
+    if spaces.row_sets or spaces.boards:
+        return StructuredEncoder(name, parts, normalise, options, spaces, points)
+    return Encoder(name, parts, normalise, options)

@@ -8,6 +8,7 @@ from zoo.settings import NUM_ENVS_HELP, OPTIMISER_HELP, OPTIMISER_NAMES, Encodin
 
 FALLBACKS = Path(__file__).with_name("fallbacks.toml")
 """Those of `TransitionSettings`."""
+METHODS = Path(__file__).with_name("methods.toml")
 
 
 @topic("replay")

@@ -32,8 +32,8 @@ class Features(NamedTuple):
 
 
 def _encode(encoder: Encoder, prepared: Tensors, rows: int) -> Tensor:
-    """Pictures go through a few steps at a time, which bounds the memory that convolutions take."""
-    if encoder.prepared_keys == [encoder.vector_key]:
+    """Pictures, boards and rows go through a few steps at a time, which bounds the memory that they take."""
+    if type(encoder) is Encoder and encoder.prepared_keys == [encoder.vector_key]:
         return encoder(prepared)
     steps = max(1, PICTURES_AT_ONCE // rows)
     pieces = zip(*(values.split(steps) for values in prepared.values()), strict=True)

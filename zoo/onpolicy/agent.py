@@ -67,7 +67,9 @@ class ActorCriticAgent(OnPolicyAgent[SettingsT, PolicyT]):
 
     @property
     def active_aids(self) -> list[Aid]:
-        return [aid for aid in self.aids.values() if self.origin is None or aid.helps_trained_policy]
+        aids = [aid for aid in self.aids.values() if self.origin is None or aid.helps_trained_policy]
+        is_needed = all(aid.sees_need for aid in aids)
+        return [aid for aid in aids if is_needed or not aid.waits_for_need]
 
     def collect_rollout(self, collector: Collector, budget: Budget, episodes: int, repeats: int = 1) -> Rollout:
         """A horizon or, with collection=episodes, that many episodes, each seed being played `repeats` times."""

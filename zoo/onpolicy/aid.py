@@ -19,9 +19,16 @@ class Aid:
 
     helps_trained_policy = False
     """Whether it also serves after fine-tuning or cloning. Most would only undo what such a policy starts with."""
+    waits_for_need = True
+    """Whether `exploration_help=when_needed` holds it back."""
 
     def __init__(self, agent: "ActorCriticAgent[Any, Any]") -> None:
         self.agent = agent
+
+    @property
+    def sees_need(self) -> bool:
+        """False holds back the aids that wait for a need."""
+        return True
 
     def before_rollout(self, collector: Collector, budget: Budget) -> None:
         """It may play in the environments, and change the policy."""

@@ -16,6 +16,7 @@ from zoo.nn.heads import ActionHead
 from zoo.nn.imported import ImportedNetworks, make_encoder
 from zoo.nn.layers import MLP, FiLMNetwork, RecurrentCore, full_precision, linear
 from zoo.nn.normalisers import RunningMoments
+from zoo.nn.sets import PointerOutput
 from zoo.nn.values import HistogramValue, ScalarValue
 from zoo.onpolicy.settings import NetworkSettings, OnPolicySettings
 from zoo.policy import FIRST, NOISE, Decision, Policy, Readout, Tensors
@@ -40,15 +41,21 @@ class Network(nn.Module):
         self.feature_size = encoder.size + (self.core.size if self.core else 0)
         body_class = FiLMNetwork if film and condition_size else MLP
         self.body = body_class(self.feature_size, settings.hidden, settings.activation, condition_size)
-        self.output = linear(self.body.size, outputs, gain)
+        self.points = encoder.pointer is not None
+        self.output = (
+            PointerOutput(self.body.size, outputs, gain, encoder.pointer)
+            if encoder.pointer
+            else linear(self.body.size, outputs, gain)
+        )
         self.reads_condition = condition_size > 0
         self.memory_key = f"{encoder.name}/state"
 
     def remember(self, encoded: Tensor, first: Tensor, memory: Tensor, time_axis: int) -> tuple[Tensor, Tensor]:
         """The features along a sequence of encoded observations, and the memory after each step."""
         assert self.core
+        encoded, *rows = encoded.tensor_split([self.encoder.size], -1) if self.encoder.pointer else [encoded]
         memories = self.core(encoded, first, memory, time_axis)
-        return torch.cat([encoded, memories[..., : self.core.size]], -1), memories
+        return torch.cat([encoded, memories[..., : self.core.size], *rows], -1), memories
 
     def features(self, inputs: Tensors, memory: Tensors) -> Tensor:
         """For a minibatch of single steps or, with memory, of sequences."""
@@ -66,8 +73,13 @@ class Network(nn.Module):
         features, memories = self.remember(encoded, inputs[FIRST], start, 1)
         return features, {self.memory_key: memories[:, -1]}
 
+    def without_rows(self, features: Tensor) -> Tensor:
+        """Where the action points at rows, the features go on with each row's own."""
+        return features[..., : self.feature_size] if self.encoder.pointer else features
+
     def forward(self, features: Tensor, condition: Tensor | None) -> Tensor:
-        return self.output(self.body(features, condition if self.reads_condition else None))
+        hidden = self.body(self.without_rows(features), condition if self.reads_condition else None)
+        return self.output(hidden, features) if self.points else self.output(hidden)
 
 
 class ValueBranch(Network):
@@ -78,6 +90,7 @@ class ValueBranch(Network):
         # Plain attributes rather than submodules, so that the trunk's weights are saved and trained once.
         trunk = ("encoder", "core", "body", "feature_size", "memory_key", "reads_condition")
         vars(self).update({name: getattr(actor, name) for name in trunk})
+        self.points = False
         self.output = linear(actor.body.size, outputs, 0.1)
 
 
@@ -109,7 +122,7 @@ class ActorCritic(Policy):
         def encoder_for(name: str, parts: list[Leaf], hidden_keys: Sequence[str]) -> Encoder:
             if encoder:
                 return CustomEncoder(name, spaces.observation, hidden_keys, encoder)
-            return make_encoder(name, parts, settings, settings.normalise_observations)
+            return make_encoder(name, spaces, parts, settings, settings.normalise_observations, name == "actor")
 
         self.condition_size = condition_size
         self.normalises_values = settings.normalise_values

@@ -10,6 +10,8 @@ from zoo.registry import Between
 from zoo.settings import OPTIMISER_HELP, OPTIMISER_NAMES, PictureEncodingSettings, Settings, setting, topic
 
 FALLBACKS = Path(__file__).with_name("fallbacks.toml")
+UPDATE_METHODS = Path(__file__).with_name("update_methods.toml")
+METHODS = (UPDATE_METHODS, Path(__file__).with_name("methods.toml"))
 MAX_ROLLOUT_STEPS = 1 << 24
 HEADS = ("gaussian", "state_gaussian", "beta")
 HEAD_HELP = "Distribution of continuous actions. A state_gaussian's deviation depends on the state."
@@ -76,6 +78,10 @@ class ReturnSettings:
 class ExplorationSettings:
     """Help in finding rewards that are far from the start."""
 
+    exploration_help: str = setting(
+        "always", "The help below is given from the start, or only once the rewards show a need for it.",
+        choices=("always", "when_needed"),
+    )  # fmt: skip
     curiosity: float = setting(
         0.0,
         "Share of the advantage for reaching rare observations. Not for pictures, --from or --demos.",
@@ -171,6 +177,10 @@ class OnPolicySettings(
         for name in ("critic_hidden", "critic_only", "slow_critic"):
             if self.shared_trunk and getattr(self, name):
                 raise UsageError(f"{name} needs a critic of its own: also set shared_trunk=false.")
+
+    @property
+    def has_outputs_for_rows(self) -> bool:
+        return self.head == "gaussian"
 
     @property
     def needs_seeded_episodes(self) -> bool:

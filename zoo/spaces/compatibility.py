@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, MultiBinary
 from zoo.errors import UsageError, tell
 from zoo.spaces.leaves import Leaf, brief, choice_counts
 from zoo.spaces.readings import LARGE_VALUE, SMALL_BOUND
+from zoo.spaces.resizing import counts_in_environment, with_rows
 from zoo.spaces.spaces import Spaces
 
 
@@ -38,7 +39,11 @@ def _has_other_values(trained: Leaf, given: Leaf) -> bool:
 
 
 def adapted(trained: Spaces, given: Spaces, env_name: str) -> Spaces:
-    """The trained spaces with the given environment's masks. Refuses one that the policy would misread."""
+    """The trained spaces with the given environment's masks and rows. Refuses one that the policy would misread."""
+    if trained.row_sets:
+        trained = with_rows(trained, counts_in_environment(trained, given))
+    given_lists = {leaf.key for leaf in given.observation_leaves if leaf.list_space is not None}
+    given = replace(given, list_rows={key: rows for key, rows in trained.list_rows.items() if key in given_lists})
     if _shapes(trained) != _shapes(given):
         raise UsageError(
             f"The model does not fit {env_name}: it maps {brief(trained.observation)} to {brief(trained.action)}, "

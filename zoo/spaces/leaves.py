@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
-from zoo.errors import UsageError, quoted
+from zoo.errors import UsageError, first_line, quoted, tell
 from zoo.spaces.arrays import as_array, as_rows, holds_numbers
+from zoo.spaces.lists import USUAL_ROWS, as_table, is_list_space, length, table_space
 from zoo.spaces.sentences import SENTENCE_SIZE, is_sentence_space, sentence_vector
 
 MIN_IMAGE_SIDE = 8
-
+MIN_BOARD_SIDE = 3
+MAX_BOARD_SIDE = 20
 
 Path = tuple[Any, ...]
 
@@ -31,6 +33,8 @@ class Leaf:
     space: Any
     is_sentence: bool = False
     """Whether the environment gives text here. `space` then describes the vector that the text becomes."""
+    list_space: Any = None
+    """The Sequence or Graph that the environment gives here. `space` then describes the table that it becomes."""
     offset: np.ndarray | None = field(default=None, compare=False)
     """Subtracted in double precision, from numbers so large that float32 would lose their differences."""
     has_small_bytes: bool = False
@@ -48,6 +52,11 @@ class Leaf:
     @cached_property
     def shape(self) -> tuple[int, ...]:
         return self.space.shape
+
+    @property
+    def is_converted(self) -> bool:
+        """Whether the environment gives something other than an array here."""
+        return self.is_sentence or self.list_space is not None
 
     @property
     def is_brightness(self) -> bool:
@@ -92,7 +101,7 @@ class Leaf:
         """This part of a nested value, as an array that can be stored in `dtype` without changing its meaning."""
         value = self.pick(whole) if self.path else whole
         is_ready = type(value) is np.ndarray and value.shape == self.shape and value.dtype == self.dtype
-        array = value if is_ready else self.convert(value)
+        array = value if is_ready and self.list_space is None else self.convert(value)
         return array if self.offset is None else array - self.offset
 
     def convert(self, value: Any) -> np.ndarray:
@@ -101,6 +110,8 @@ class Leaf:
             if not isinstance(value, str):
                 raise self.misfit(f"{quoted(value)} is not text")
             return sentence_vector(value)
+        if self.list_space is not None:
+            return self._as_table(value)
         array = as_array(value)
         if not holds_numbers(array):
             raise self.misfit(f"{quoted(value)} is not an array of numbers")
@@ -111,9 +122,24 @@ class Leaf:
         self._require_whole(array)
         return array
 
+    def rows_in(self, value: Any) -> int:
+        """How many rows a value of this part has."""
+        try:
+            return len(value) if self.list_space is None else length(self.list_space, value)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise self.misfit(first_line(error)) from None
+
+    def _as_table(self, value: Any) -> np.ndarray:
+        if self.rows_in(value) > self.shape[0]:
+            tell(f"The {self.name} has outgrown {self.shape[0]} rows, and the rest are not seen. Raise max_rows.")
+        try:
+            return as_table(self.list_space, value, self.shape)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise self.misfit(first_line(error)) from None
+
     def convert_all(self, column: Any) -> np.ndarray:
         """`convert` for each value of a column, stacked. It may share the column's memory."""
-        if not (isinstance(column, np.ndarray) and holds_numbers(column)):
+        if self.is_converted or not (isinstance(column, np.ndarray) and holds_numbers(column)):
             return np.stack([self.convert(value) for value in column])
         self.convert(column[0])  # The others have the same shape.
         self._require_whole(column)
@@ -130,7 +156,7 @@ class Leaf:
             raise self.misfit(f"{array[changed].flat[0]:g} is not {wanted}")
 
     def misfit(self, reason: str) -> UsageError:
-        return UsageError(f"The {self.name} does not fit the space {brief(self.space)}: {reason}.")
+        return UsageError(f"The {self.name} does not fit the space {brief(self.list_space or self.space)}: {reason}.")
 
 
 def brief(space: Space[Any]) -> str:
@@ -157,11 +183,14 @@ def leaves(space: Space[Any], role: str, path: Path = ()) -> Iterator[Leaf]:
             yield Leaf(key, path, space)
     elif role == "observation" and is_sentence_space(space):
         yield Leaf(key, path, MultiBinary(SENTENCE_SIZE), is_sentence=True)
+    elif role == "observation" and is_list_space(space):
+        yield Leaf(key, path, table_space(space, USUAL_ROWS), list_space=space)
     else:
         where = f" (at {key})" if path else ""
         raise UsageError(
             f"{type(space).__name__} is not a supported {role} space{where}. Wrap the environment so that it uses Box, "
-            "Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
+            "Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them. An observation may also be a "
+            "Sequence or a Graph."
         )
 
 
@@ -185,6 +214,20 @@ def image_layout(space: Space[Any]) -> tuple[int, int, int, bool] | None:
     channels_last = len(shape) > 2 and shape[-1] <= shape[-3]
     height, width = shape[-3:-1] if channels_last else shape[-2:]
     if min(height, width) < MIN_IMAGE_SIDE:
+        return None
+    return math.prod(shape) // (height * width), height, width, channels_last
+
+
+def board_layout(space: Space[Any]) -> tuple[int, int, int, bool] | None:
+    """The same for an array that is small enough to be a board, with or without channels, and is no photograph."""
+    shape = space.shape or ()
+    if isinstance(space, Discrete) or len(shape) not in (2, 3):
+        return None
+    # The sides of a board are usually closer to each other than to its number of channels.
+    channels_last = len(shape) == 3 and (abs(shape[0] - shape[1]), shape[2]) <= (abs(shape[1] - shape[2]), shape[0])
+    height, width = shape[:2] if channels_last else shape[-2:]
+    is_photograph = image_layout(space) and space.dtype == np.uint8 and np.max(getattr(space, "high", 0)) == 255
+    if is_photograph or min(height, width) < MIN_BOARD_SIDE or max(height, width) > MAX_BOARD_SIDE:
         return None
     return math.prod(shape) // (height * width), height, width, channels_last
 

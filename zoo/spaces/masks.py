@@ -11,6 +11,7 @@ from zoo.spaces.arrays import as_array
 from zoo.spaces.leaves import Leaf, choice_counts
 
 MASK = "mask"
+MASK_KEYS = ("action_mask", "action_masks")
 
 
 def flat_mask(mask: Any, space: Any = None) -> np.ndarray:

@@ -38,6 +38,8 @@ def with_readings(spaces: Spaces, observations: Sequence[Any], trusts_space: boo
     offsets = {}
     small_bytes = []
     for leaf in spaces.observation_leaves:
+        if leaf.is_converted:
+            continue
         values = None if trusts_space else np.stack([leaf.read(observation) for observation in observations])
         if _has_small_bytes(leaf, values):
             small_bytes.append(leaf.key)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, Sequence, Space, Tuple
 
 from zoo.errors import quoted
 from zoo.spaces.sentences import Sentence, is_sentence_space
@@ -48,6 +48,11 @@ def space_to_json(space: Space[Any]) -> dict[str, Any]:
         return {"type": "Dict", "spaces": [[key, space_to_json(child)] for key, child in space.spaces.items()]}
     if isinstance(space, Tuple):
         return {"type": "Tuple", "spaces": [space_to_json(child) for child in space.spaces]}
+    if isinstance(space, Sequence):
+        return {"type": "Sequence", "item": space_to_json(space.feature_space), "stack": space.stack}
+    if isinstance(space, Graph):
+        edge = None if space.edge_space is None else space_to_json(space.edge_space)
+        return {"type": "Graph", "node": space_to_json(space.node_space), "edge": edge}
     if is_sentence_space(space):
         return {"type": "Sentence"}
     if isinstance(space, Discrete):
@@ -67,6 +72,11 @@ def space_from_json(data: Mapping[str, Any], allowance: list[int]) -> Space[Any]
         return Dict([(key, space_from_json(child, allowance)) for key, child in data["spaces"]])
     if kind == "Tuple":
         return Tuple([space_from_json(child, allowance) for child in data["spaces"]])
+    if kind == "Sequence":
+        return Sequence(space_from_json(data["item"], allowance), stack=bool(data["stack"]))
+    if kind == "Graph":
+        parts: list[Any] = [data[name] and space_from_json(data[name], allowance) for name in ("node", "edge")]
+        return Graph(*parts)
     if kind == "Sentence":
         return Sentence()
     if kind == "Discrete":

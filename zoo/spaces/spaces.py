@@ -4,14 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium.spaces import Box, Space, Tuple
 
 from zoo.errors import UsageError, first_line, quoted
 from zoo.spaces.arrays import as_rows, holds_numbers
-from zoo.spaces.leaves import LARGEST_ONE_HOT, Leaf, assemble, brief, choice_counts, image_layout, leaves
+from zoo.spaces.leaves import LARGEST_ONE_HOT, Leaf, assemble, board_layout, brief, choice_counts, image_layout, leaves
+from zoo.spaces.lists import MOST_ROWS, table_space
 from zoo.spaces.masks import MASK, as_legal, bit_count, flat_mask, with_bits_last
 from zoo.spaces.serialise import space_from_json, space_to_json
 
@@ -21,6 +22,23 @@ WIDEST_RANGE = 1e38
 """Bounds further apart are a float's own limits, which stand for no bound."""
 UNRECORDED_WIDEST_RANGE = 1e6
 """That of a saved model which does not state its own."""
+MOST_LEVELS = 32
+
+
+class RowSet(NamedTuple):
+    """Parts of an observation that have a row for each of some entities, whose order means nothing."""
+
+    keys: tuple[str, ...]
+    first_action: int | None = None
+    """If the action has an element or a choice for each row: where those begin."""
+
+
+class Board(NamedTuple):
+    """A part of an observation whose elements lie on a small grid."""
+
+    key: str
+    levels: int = 0
+    """If its numbers stand for kinds of piece: how many there are, counting from its lower bound."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +61,10 @@ class Spaces:
     largest_one_hot: int = LARGEST_ONE_HOT
     widest_range: float = WIDEST_RANGE
     """A Box action is rescaled to its bounds unless they are further apart than this."""
+    list_rows: Mapping[str, int] = field(default_factory=dict)
+    """For each Sequence or Graph, the rows of its table."""
+    row_sets: tuple[RowSet, ...] = ()
+    boards: tuple[Board, ...] = ()
 
     def __post_init__(self) -> None:
         for found in (self.observation_leaves, self.action_leaves):
@@ -85,12 +107,22 @@ class Spaces:
 
     def _as_read(self, leaf: Leaf) -> Leaf:
         offset = self.offsets.get(leaf.key)
+        rows = self.list_rows.get(leaf.key)
         return replace(
             leaf,
+            space=table_space(leaf.list_space, rows) if rows else leaf.space,
             offset=None if offset is None else np.array(offset, np.float64).reshape(leaf.shape),
             has_small_bytes=leaf.key in self.small_bytes,
             largest_one_hot=self.largest_one_hot,
         )
+
+    def leaves_of(self, row_set: RowSet) -> list[Leaf]:
+        return [leaf for leaf in self.observation_leaves if leaf.key in row_set.keys]
+
+    @property
+    def pointed_set(self) -> RowSet | None:
+        """The rows that the action refers to."""
+        return next((row_set for row_set in self.row_sets if row_set.first_action is not None), None)
 
     def read_mask(self, mask: Any) -> np.ndarray:
         """An environment's mask as a policy gets it. None allows everything."""
@@ -115,7 +147,7 @@ class Spaces:
 
     def kinds(self, pixels: bool = False) -> list[str]:
         """Which of an agent's presets for kinds of spaces apply, from the least specific to the most."""
-        has_images = pixels or any(image_layout(leaf.space) for leaf in self.observation_leaves)
+        has_images = pixels or any(_is_picture(leaf.space) for leaf in self.observation_leaves)
         has_real_numbers = any(_holds_real_numbers(leaf.space) for leaf in self.observation_leaves)
         applies = {
             "continuous": self.has_continuous_actions,
@@ -150,13 +182,15 @@ class Spaces:
             raise UsageError("This is the pair that reset returns. Unpack it: observations, info = env.reset().")
         columns = [leaf.column(observations) for leaf in self.observation_leaves]
         for leaf, column in zip(self.observation_leaves, columns, strict=True):
-            if not leaf.is_sentence and np.shape(column) == leaf.shape and leaf.shape != (1,):
+            if not leaf.is_converted and np.shape(column) == leaf.shape and leaf.shape != (1,):
                 raise UsageError(f"The {leaf.name} has no axis for the batch. For one observation, use act.")
         return [assemble(self.observation, iter(parts)) for parts in zip(*columns, strict=True)]
 
     def to_json(self) -> dict[str, Any]:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
         fields["small_bytes"] = list(self.small_bytes)
+        fields["row_sets"] = [[list(keys), first_action] for keys, first_action in self.row_sets]
+        fields["boards"] = [list(board) for board in self.boards]
         return {key: space_to_json(value) if isinstance(value, Space) else value for key, value in fields.items()}
 
     @classmethod
@@ -173,7 +207,10 @@ class Spaces:
         seats = data["seats"]
         if not all(type(count) is int and 1 <= count <= MAX_LEAVES for count in (reward_size, seats)):
             raise ValueError("bad reward_size or seats")
-        return cls(
+        list_rows = {key: int(rows) for key, rows in dict(data.get("list_rows", {})).items()}
+        if not all(0 < rows <= MOST_ROWS for rows in list_rows.values()):
+            raise ValueError("bad list_rows")
+        spaces = cls(
             space_from_json(data["observation"], allowance),
             space_from_json(data["action"], allowance),
             bool(data["masked"]),
@@ -185,7 +222,25 @@ class Spaces:
             tuple(data["small_bytes"]),
             int(data["largest_one_hot"]),
             float(data.get("widest_range", UNRECORDED_WIDEST_RANGE)),
+            list_rows,
+            tuple(RowSet(tuple(keys), first) for keys, first in data.get("row_sets", ())),
+            tuple(Board(key, int(levels)) for key, levels in data.get("boards", ())),
         )
+        spaces._require_structure()
+        return spaces
+
+    def _require_structure(self) -> None:
+        by_key = {leaf.key: leaf for leaf in self.observation_leaves}
+        for keys, first in self.row_sets:
+            (rows,) = {by_key[key].shape[0] for key in keys}
+            if first is not None and not (type(first) is int and 0 <= first <= max(0, self.mask_size - rows)):
+                raise ValueError("bad row_sets")
+        if not all(board_layout(by_key[key].space) and 0 <= levels <= MOST_LEVELS for key, levels in self.boards):
+            raise ValueError("bad boards")
+
+
+def _is_picture(space: Space[Any]) -> bool:
+    return bool(image_layout(space) and not board_layout(space))
 
 
 def _holds_real_numbers(space: Space[Any]) -> bool:

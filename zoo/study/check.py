@@ -5,12 +5,13 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from gymnasium.spaces import Box
 from gymnasium.utils.env_checker import check_env
 
+from zoo.api.choosing import Situation, affordable_steps, plan_for
 from zoo.base import phases
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
@@ -24,14 +25,22 @@ from zoo.envs.wrappers.misleading import UNSAVED_STATISTICS
 from zoo.errors import UsageError, ZooError, first_line
 from zoo.nn.heads import ActionHead
 from zoo.policy import JOB, Decision, Policy, Tensors
-from zoo.registry import agent_names, agent_spec
-from zoo.settings import Settings
+from zoo.registry import Chooser, agent_names, agent_spec, choosers
+from zoo.settings import EncodingSettings, Settings
 from zoo.spaces.leaves import Leaf, brief, choice_counts, image_layout
 from zoo.spaces.masks import MASK, mask_of
 from zoo.spaces.spaces import Spaces
 
 STEPS_BETWEEN_CLOCK_READINGS = 8
+USUAL_MINUTES = 2
 _CHECKER_NOISE = ("infinity. This is probably", "symmetric and normalized", "different from the unwrapped")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _CheckSettings(EncodingSettings, Settings):
+    @property
+    def has_outputs_for_rows(self) -> bool:
+        return True
 
 
 @dataclass
@@ -47,6 +56,8 @@ class Findings:
     mean_return: float | None = None
     agents: dict[str, str | None] = field(default_factory=dict)
     """For each agent, why it does not fit, or None if it does."""
+    choices: dict[str, str] = field(default_factory=dict)
+    """What `auto` would choose."""
 
 
 class _RandomPolicy(Policy):
@@ -98,7 +109,15 @@ def _run_gymnasiums_checker(task: Task, findings: Findings) -> None:
         (findings.notes if is_excused else findings.faults).append(prefix + _plain(first_line(error)))
 
 
-def _how_read(leaf: Leaf) -> str:
+def _how_read(leaf: Leaf, spaces: Spaces) -> str:
+    given = brief(leaf.list_space or leaf.space)
+    for row_set in spaces.row_sets:
+        if leaf.key in row_set.keys:
+            first = row_set.first_action
+            pointing = "" if first is None else f", with the first one's action at {first}"
+            return f"{given}, read as a set of up to {leaf.shape[0]} rows{pointing}"
+    if leaf.key in dict(spaces.boards):
+        return f"{given}, read as a board"
     if leaf.is_sentence:
         return "text, read as hashed words"
     if counts := choice_counts(leaf.space):
@@ -110,11 +129,11 @@ def _how_read(leaf: Leaf) -> str:
     else:
         how = "numbers, standardised" if isinstance(leaf.space, Box) else "bits"
     shift = "" if leaf.offset is None else ", after a large offset is subtracted"
-    return f"{brief(leaf.space)}, read as {how}{shift}"
+    return f"{given}, read as {how}{shift}"
 
 
 def _describe_spaces(spaces: Spaces) -> dict[str, str]:
-    described = {leaf.name: _how_read(leaf) for leaf in spaces.observation_leaves + spaces.state_leaves}
+    described = {leaf.name: _how_read(leaf, spaces) for leaf in spaces.observation_leaves + spaces.state_leaves}
     described |= {leaf.name: brief(leaf.space) for leaf in spaces.action_leaves}
     return described | {"masks": "yes" if spaces.masked else "no"}
 
@@ -167,16 +186,25 @@ def _why_unfit(agent: str, task: Task, spaces: Spaces) -> str | None:
     try:
         with torch.device("meta"):
             spec.agent_class().policy_class(
-                spaces, spec.settings.layered(spec.preset(task.preset_id, kinds_of(spaces, task.id, task.pixels)))
+                replace(spaces, row_sets=()),
+                spec.settings.layered(spec.preset(task.preset_id, kinds_of(spaces, task.id, task.pixels))),
             )
     except UsageError as error:
         return str(error)
     return None
 
 
+def _would_choose(chooser: Chooser, env_spec: EnvironmentSpec, one_copy: bool) -> str:
+    steps = affordable_steps(env_spec, USUAL_MINUTES, one_copy)
+    plan = plan_for(chooser, Situation(env_spec, chooser.agents, steps, is_timed=True))
+    names = " and ".join(alternative.name for alternative in plan.alternatives)
+    trials = f" It would also try {names}." if names else ""
+    return f"with --minutes {USUAL_MINUTES} it would choose {plan.agent}: {'; '.join(plan.reasons)}.{trials}"
+
+
 def check(task: Task, seconds: float = 3.0, one_copy: bool = False) -> Findings:
     findings = Findings(task.name)
-    settings = Settings(one_copy=one_copy)
+    settings = _CheckSettings(one_copy=one_copy)
     try:
         with seeded_globals(0), torch.random.fork_rng(devices=[]):
             _run_gymnasiums_checker(task, findings)
@@ -187,6 +215,7 @@ def check(task: Task, seconds: float = 3.0, one_copy: bool = False) -> Findings:
                 (findings.faults if message == UNSAVED_STATISTICS else findings.notes).append(message)
             findings.spaces = _describe_spaces(env_spec.spaces)
             findings.agents = {name: _why_unfit(name, task, env_spec.spaces) for name in agent_names()}
+            findings.choices = {name: _would_choose(one, env_spec, one_copy) for name, one in choosers().items()}
             with _warnings_into(findings.notes if task.source.is_library else findings.faults):
                 _play(task, env_spec, seconds, findings)
                 _check_seeding(task, env_spec, findings)

@@ -30,16 +30,20 @@ class Budget(NamedTuple):
         return self.total - self.spent
 
 
+def require_budget(steps: int | None, minutes: float | None) -> None:
+    if minutes is not None and steps is not None:
+        raise UsageError("Give either steps or minutes, not both.")
+    if minutes is not None and not 0 < minutes < MAX_MINUTES:
+        raise UsageError(f"The minutes to train for must be above 0 and below {MAX_MINUTES:,}, not {minutes}.")
+
+
 def set_goal(
     history: History, usual_steps: int, steps: int | None, minutes: float | None, stop_at: float | None, now: float
 ) -> None:
     """Without `steps` or `minutes`, an interrupted run keeps its goal. `now` is on the clock of `history.seconds`."""
     if stop_at is not None and not math.isfinite(stop_at):
         raise UsageError("The score to stop at must be a finite number.")
-    if minutes is not None and steps is not None:
-        raise UsageError("Give either steps or minutes, not both.")
-    if minutes is not None and not 0 < minutes < MAX_MINUTES:
-        raise UsageError(f"The minutes to train for must be above 0 and below {MAX_MINUTES:,}, not {minutes}.")
+    require_budget(steps, minutes)
     is_interrupted = history.total and not history.finished
     if steps is not None or minutes is not None or not is_interrupted:
         # Steps that the last call took beyond its total count towards this one's.

@@ -52,6 +52,8 @@ class Outcome(NamedTuple):
     std_reward: float | None
     reached: bool | None
     """Whether `stop_at` was confirmed; None if there was no target."""
+    agent: str
+    """Its name, which `auto` chose if that was asked for."""
 
 
 class Training:
@@ -337,4 +339,5 @@ class Training:
             mean_reward=agent.results.get("mean_reward"),
             std_reward=agent.results.get("std_reward"),
             reached=None if history.stop_at is None else self.confirmation is not None,
+            agent=agent.name,
         )

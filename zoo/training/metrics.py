@@ -62,6 +62,7 @@ def run_facts(agent: "AnyAgent", backend: str) -> dict[str, Any]:
         "minutes": history.minutes,
         "stop_at": history.stop_at,
         "origin": agent.origin,
+        "choice": history.choice,
         "backend": backend,
         "device": agent.team.device.type,
         "processes": agent.team.size,

@@ -83,6 +83,8 @@ class History:
     """The checksum of the model that it began from."""
     dataset: int | None = None
     """A hash of the names of the datasets that it cloned. The names themselves may be private."""
+    choice: str | None = None
+    """If `auto` chose the agent and its settings: why."""
 
     @property
     def episode_return(self) -> float | None:

@@ -16,6 +16,7 @@ SPEC = AgentSpec(
     agent="zoo_agents.dpi.agent:DPI",
     presets=Path(__file__).with_name("presets.toml"),
     fallbacks=Path(__file__).with_name("fallbacks.toml"),
+    methods=(Path(__file__).with_name("methods.toml"),),
     search_space={
         "learning_rate": Between(2e-4, 3e-3, log=True),
         "actor_learning_rate": Between(5e-5, 2e-3, log=True),

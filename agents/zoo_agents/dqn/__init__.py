@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from zoo.offpolicy.settings import FALLBACKS
+from zoo.offpolicy.settings import FALLBACKS, METHODS
 from zoo.registry import AgentSpec, Between
 from zoo_agents.dqn.settings import DQNSettings
 
@@ -25,6 +25,7 @@ SPEC = AgentSpec(
     fallbacks=(FALLBACKS, Path(__file__).with_name("fallbacks.toml")),
     continues=("dqn", "qrdqn"),
     run_migrations={2: _rename_optimiser},
+    methods=(METHODS, Path(__file__).with_name("methods.toml")),
     search_space={
         "learning_rate": Between(1e-4, 5e-3, log=True),
         "gamma": (0.95, 0.98, 0.99, 0.995),

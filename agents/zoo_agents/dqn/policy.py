@@ -1,5 +1,6 @@
 import copy
 import math
+from typing import Any
 
 import torch
 from gymnasium.spaces import Discrete
@@ -10,6 +11,7 @@ from zoo.nn.encoders import EncoderFactory
 from zoo.nn.heads import ILLEGAL_LOGIT, epsilon_greedy
 from zoo.nn.imported import ImportedNetworks, state_encoder
 from zoo.nn.layers import MLP, linear
+from zoo.nn.sets import PointerOutput
 from zoo.policy import Decision, Policy, Readout, Tensors
 from zoo.spaces.masks import MASK
 from zoo.spaces.spaces import Spaces
@@ -27,10 +29,18 @@ class QNetwork(nn.Module):
         self.encoder = state_encoder(spaces, settings, settings.normalise_observations, encoder)
         self.body = MLP(self.encoder.size, settings.hidden, settings.activation)
         self.duelling = settings.duelling
-        self.output = linear(self.body.size, spaces.mask_size + settings.duelling, 0.1)
+        outputs = spaces.mask_size + settings.duelling
+        self.output: Any = linear(self.body.size, outputs, 0.1)
+        if pointer := self.encoder.pointer:
+            after_value = pointer._replace(first=pointer.first + settings.duelling)
+            self.output = PointerOutput(self.body.size, outputs, 0.1, after_value)
 
     def forward(self, prepared: Tensors) -> Tensor:
-        outputs = self.output(self.body(self.encoder(prepared)))
+        features = self.encoder(prepared)
+        if self.encoder.pointer:
+            outputs = self.output(self.body(features[..., : self.encoder.size]), features)
+        else:
+            outputs = self.output(self.body(features))
         if not self.duelling:
             return outputs
         value, advantages = outputs.split([1, outputs.shape[-1] - 1], -1)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from zoo.onpolicy.settings import FALLBACKS, SEARCH_SPACE, from_format_2
+from zoo.onpolicy.settings import FALLBACKS, METHODS, SEARCH_SPACE, from_format_2
 from zoo.registry import AgentSpec
 from zoo_agents.epo.settings import EPOSettings
 
@@ -29,5 +29,6 @@ SPEC = AgentSpec(
     presets=Path(__file__).with_name("presets.toml"),
     fallbacks=(FALLBACKS, Path(__file__).with_name("fallbacks.toml")),
     migrations={2: _from_format_2},
+    methods=(*METHODS, Path(__file__).with_name("methods.toml")),
     search_space={**SEARCH_SPACE, "gene_spread": (0.0, 0.5, 1.0, 2.0)},
 )

@@ -97,7 +97,8 @@ class EPO(ActorCriticAgent[EPOSettings, GenePolicy]):
         if settings.repulsion:
             loss = loss + settings.repulsion * repulsion(policy.genes)
         if policy.predictor:
-            hidden = policy.actor.body(policy.actor.features(batch.inputs, batch.memory), genes)
+            features = policy.actor.without_rows(policy.actor.features(batch.inputs, batch.memory))
+            hidden = policy.actor.body(features, genes)
             errors = policy.predictor(hidden, policy.head.features(batch.actions), batch.next_actor_features, genes)
             metrics["spr_loss"] = batch.mean(errors * ~batch.terminated)
             loss = loss + settings.spr * metrics["spr_loss"]
@@ -123,6 +124,7 @@ class EPO(ActorCriticAgent[EPOSettings, GenePolicy]):
         if self.diversity or policy.predictor:
             memory = rollout.memory[policy.actor.memory_key][0] if policy.actor.core else None
             actor = rollout_features(policy.actor, rollout, memory)
+            actor = actor._replace(now=policy.actor.without_rows(actor.now), next=policy.actor.without_rows(actor.next))
             if self.diversity:  # Fitness is taken from the episodes, so it never sees this bonus.
                 rewards[..., 0] += self.diversity.bonus(actor, genes) * self._is_follower(genes)
         steps, critic = self.make_batch(rollout, rewards, budget, torch.embedding(policy.genes, genes))

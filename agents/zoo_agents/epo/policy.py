@@ -90,8 +90,9 @@ class GenePolicy(ActorCritic):
         if self.gene_policies is None or condition is None:
             return super().outputs(features, condition, mask)
         # A fresh actor's outputs are near 0 for every gene, which would leave selection nothing to choose between.
-        each = functional.linear(features, self.gene_policies).unflatten(-1, (condition.shape[-1], -1))
-        own = (each * condition[..., None]).sum(-2) * (self.gene_spread / math.sqrt(features.shape[-1]))
+        shared = self.actor.without_rows(features)
+        each = functional.linear(shared, self.gene_policies).unflatten(-1, (condition.shape[-1], -1))
+        own = (each * condition[..., None]).sum(-2) * (self.gene_spread / math.sqrt(shared.shape[-1]))
         return self.head.restrict(full_precision(self.actor(features, condition) + own), mask)
 
     def forward(self, inputs: Tensors, memory: Tensors, deterministic: bool = True) -> Decision:

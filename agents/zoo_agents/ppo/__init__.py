@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from zoo.onpolicy.settings import FALLBACKS, SEARCH_SPACE, from_format_2
+from zoo.onpolicy.settings import FALLBACKS, METHODS, SEARCH_SPACE, from_format_2
 from zoo.registry import AgentSpec
 from zoo_agents.ppo.settings import PPOSettings
 
@@ -18,5 +18,6 @@ SPEC = AgentSpec(
     fallbacks=FALLBACKS,
     continues=("ppo", "a2c", "trpo"),
     migrations={2: from_format_2},
+    methods=(*METHODS, Path(__file__).with_name("methods.toml")),
     search_space=SEARCH_SPACE,
 )

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from zoo.offpolicy.settings import FALLBACKS
+from zoo.offpolicy.settings import FALLBACKS, METHODS
 from zoo.registry import AgentSpec, Between
 from zoo_agents.sac.settings import SACSettings
 
@@ -17,6 +17,7 @@ SPEC = AgentSpec(
     presets=Path(__file__).with_name("presets.toml"),
     fallbacks=(FALLBACKS, Path(__file__).with_name("fallbacks.toml")),
     continues=("sac", "tqc"),
+    methods=(METHODS, Path(__file__).with_name("methods.toml")),
     search_space={
         "learning_rate": Between(2e-4, 5e-3, log=True),
         "gamma": (0.95, 0.98, 0.99, 0.995),

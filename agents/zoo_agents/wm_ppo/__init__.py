@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from zoo.onpolicy.settings import UPDATE_METHODS
 from zoo.registry import AgentSpec, Between
 from zoo_agents.wm_ppo.settings import WorldModelSettings
 
@@ -29,6 +30,7 @@ SPEC = AgentSpec(
     presets=Path(__file__).with_name("presets.toml"),
     fallbacks=Path(__file__).with_name("fallbacks.toml"),
     run_migrations={1: _add_update_state, 2: _move_optimiser},
+    methods=(UPDATE_METHODS, Path(__file__).with_name("methods.toml")),
     search_space={
         "learning_rate": Between(2e-4, 5e-3, log=True),
         "gamma": (0.95, 0.98, 0.99, 0.995),

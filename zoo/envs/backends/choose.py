@@ -12,6 +12,9 @@ from zoo.settings import Settings
 BACKENDS = ("auto", "gymnasium", "envpool")
 SECONDS_WORTH_SHARING = 5e-4
 """Waking another core costs about a fifth of this, so less work than this is done in place."""
+MOSTLY_WAITING = 0.3
+MOST_WAITING_WORKERS = 16
+"""Each takes time to start, and memory."""
 
 
 def choose_backend(asked: str, task: Task, settings: Settings) -> str:
@@ -31,6 +34,14 @@ def choose_backend(asked: str, task: Task, settings: Settings) -> str:
     return "vector" if task.source.is_vector else "gymnasium"
 
 
+def useful_workers(env_spec: EnvironmentSpec, size: int, backend: str = "gymnasium") -> int:
+    """As many as the work in one step can keep busy. A simulator that waits leaves its core free for others."""
+    available = threads() if backend == "envpool" else cores()
+    if env_spec.busy_share < MOSTLY_WAITING:
+        available = max(available, min(MOST_WAITING_WORKERS, int(available / max(env_spec.busy_share, 1e-3))))
+    return max(1, min(available, size, round(size * env_spec.step_seconds / SECONDS_WORTH_SHARING)))
+
+
 def open_batch(
     task: Task,
     env_spec: EnvironmentSpec,
@@ -39,17 +50,15 @@ def open_batch(
     workers: int = 0,
     render_mode: str | None = None,
 ) -> EnvBatch:
-    """`workers` counts this process; 0 takes as many as the work in one step can keep busy."""
+    """`workers` counts this process; 0 takes the useful ones."""
     if task.source.is_vector:
         from zoo.envs.backends.vector import VectorBatch
 
         return VectorBatch(task, env_spec.spaces, render_mode)
     size = task.batch_size(size)
-    available = threads() if backend == "envpool" else cores()
-    useful_workers = max(1, min(available, round(size * env_spec.step_seconds / SECONDS_WORTH_SHARING)))
     # Each worker would change a copy of the program's variables. A module that is found by name may be meant for that.
     must_stay = env_spec.shared_variables and not (workers and task.is_text)
-    workers = 1 if must_stay else min(size, workers or useful_workers)
+    workers = 1 if must_stay else min(size, workers or useful_workers(env_spec, size, backend))
     if backend == "envpool":
         return pool.PoolBatch(task, env_spec.spaces, size, workers)
     if workers > 1:

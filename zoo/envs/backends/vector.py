@@ -81,7 +81,7 @@ class VectorBatch(EnvBatch):
     def _column(self, leaf: Leaf, observations: Any) -> Tensor:
         """One part of every environment's observation. It stays on its device unless something is wrong with it."""
         given = leaf.pick(observations)
-        values = _as_tensor([leaf.convert(text) for text in given] if leaf.is_sentence else given, leaf.name)
+        values = _as_tensor(leaf.convert_all(given) if leaf.is_converted else given, leaf.name)
         if len(values) != self.size:
             raise leaf.misfit(f"there are {len(values)} rows for {self.size} environments")
         stored = self._tensor(values if leaf.offset is None else _shifted(values, leaf), leaf.dtype)

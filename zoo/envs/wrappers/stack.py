@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector.utils import batch_space
 
+from zoo.errors import UsageError
 from zoo.spaces.leaves import assemble, leaves
 from zoo.spaces.masks import with_mask_of
 
@@ -24,6 +25,8 @@ class FrameStack(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         self.observation_space = batch_space(env.observation_space, size)
         self._size = size
         self._leaves = list(leaves(env.observation_space, "observation"))
+        if any(leaf.list_space is not None for leaf in self._leaves):
+            raise UsageError("frame_stack cannot stack a Sequence or a Graph. For memory, set core=gru.")
         self._frames: deque[list[Any]] = deque(maxlen=size)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
