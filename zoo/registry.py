@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.errors import UsageError, quoted, suggestion
-from zoo.settings import Settings, declared
+from zoo.settings import Settings, declared, plain_name
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class Chooser:
 
     def agents_with(self, names: Collection[str]) -> list[str]:
         """Those that have all these settings. If none has, the first, whose error will name the one that it lacks."""
-        plain = {name.rpartition(".")[2].replace("-", "_") for name in names}
+        plain = set(map(plain_name, names))
         return [name for name in self.agents if plain <= declared(agent_spec(name).settings).keys()] or [self.agents[0]]
 
 

@@ -101,6 +101,11 @@ def _declared(settings: type) -> dict[str, Declared]:
     return found
 
 
+def plain_name(key: str) -> str:
+    """Of a setting as a user wrote it, perhaps with its topic."""
+    return key.rpartition(".")[2].replace("-", "_")
+
+
 def _find(key: str, known: Mapping[str, Declared]) -> Declared:
     """A setting by its name, or by `topic.name`."""
     section, _, name = key.rpartition(".")

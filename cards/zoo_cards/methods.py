@@ -31,7 +31,7 @@ def _beside_settings(model: ModelFolder, settings: Mapping[str, Any]) -> Iterato
     if spaces.get("state") and settings.get("critic_state"):
         yield "a critic that reads the environment's whole state"
     if settings.get("gamma") == "auto":
-        yield f"a discount that follows the episodes' length from {settings['gamma_start']} to {settings['gamma_limit']}"
+        yield "a discount that follows the episodes' length from {gamma_start} to {gamma_limit}".format_map(settings)
     if settings.get("schedule") == "adaptive":
         yield "a learning rate that adapts to the KL divergence"
     if config["reward_unit"] not in (None, 1):

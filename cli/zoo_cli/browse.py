@@ -1,6 +1,6 @@
 """`zoo info`, `zoo list` and `zoo settings`. For installed agents, none of them imports torch."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 

@@ -8,9 +8,9 @@ import pytest
 
 import zoo
 from structured_envs import Cheapest
-from support import cli, same_weights, toy
+from support import cli, metrics_of, same_weights, toy
 from zoo.api import choosing
-from zoo.api.choosing import Situation, Trial, affordable_steps
+from zoo.api.choosing import Situation, Trial, affordable_steps, trial_of
 from zoo.envs.backends.choose import useful_workers
 from zoo.models.folder import ModelFolder
 from zoo.testing import probes
@@ -28,7 +28,7 @@ class Waiting(probes.Match):
 
 
 def plan_of(env, steps, agents=AGENTS, **args):
-    return plan(Situation(zoo.make("ppo", env, env_args=args).env_spec, agents, steps, is_timed=False))
+    return plan(Situation(zoo.make("ppo", env, env_args=args).env_spec, agents, steps))
 
 
 @pytest.mark.parametrize(
@@ -72,6 +72,16 @@ def test_trials_find_out_whether_it_needs_memory_and_are_paid_from_the_budget(en
 def test_a_lead_within_the_noise_wins_no_trial():
     leader = Trial(first=0, last=10, error=1)
     assert [Trial(0, last, 1).beats(leader) for last in (9, 12, 20)] == [False, False, True]
+
+
+def test_only_a_long_trial_with_rewards_to_learn_from_can_be_stuck(monkeypatch):
+    def is_stuck(env, **args):
+        agent = zoo.make("ppo", env, env_args=args, exploration_help="when_needed", **BRIEF)
+        return trial_of(agent, metrics_of(agent, steps=10_000)[-1]).is_stuck
+
+    assert not is_stuck(probes.Match, blind=True)
+    monkeypatch.setattr(choosing, "STEPS_TO_LEARN", 10_000)
+    assert is_stuck(probes.Match, blind=True) and not is_stuck(probes.Match) and not is_stuck(toy("Jackpot"))
 
 
 def test_it_learns_to_pick_a_row():

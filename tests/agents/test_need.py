@@ -1,7 +1,6 @@
 """With exploration_help=when_needed, the help with exploring waits for evidence."""
 
 import pytest
-import torch
 from gymnasium.spaces import Box
 
 import zoo
@@ -49,8 +48,7 @@ def test_a_dense_cost_is_learned_as_without_any_help(when, is_same):
 
 
 def test_a_resumed_run_keeps_its_verdict():
-    small("ppo", "CostlyLock", **HELP | UNSCORED).train(out="run")
-    torch.manual_seed(1)
-    resumed = zoo.resume("run", steps=1000, imports=["toy_envs"])
+    small("ppo", CostlyLock, **HELP | UNSCORED).train(out="run")
+    resumed = zoo.resume("run", env=CostlyLock, steps=1000)
     resumed.begin_learning()
     assert resumed.aids["need"].is_lasting

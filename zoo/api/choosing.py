@@ -5,7 +5,7 @@ import math
 import pkgutil
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,11 +17,12 @@ from zoo.envs.backends.choose import useful_workers
 from zoo.envs.spec import EnvironmentSpec
 from zoo.errors import Diverged, UsageError
 from zoo.registry import Chooser
-from zoo.settings import Settings
+from zoo.settings import Settings, plain_name
 
 TRIAL_SHARE = 0.04
 LONGEST_TRIAL_SECONDS = 60
 FEWEST_TRIAL_STEPS = 20_000
+STEPS_TO_LEARN = 100_000
 USUAL_COPIES = 16
 QUICKEST_STEP_SECONDS = 2e-5
 """With acting and learning."""
@@ -43,15 +44,15 @@ class Situation(NamedTuple):
     """Those that the user's own settings leave."""
     steps: int
     """That the budget should allow."""
-    is_timed: bool
-    """Whether the budget is in minutes, so that a costlier update means fewer steps."""
+    given: Mapping[str, Any] = {}
+    """The user's own settings, which go over any that are chosen."""
 
 
 class Alternative(NamedTuple):
     name: str
     settings: Mapping[str, Any]
     if_stuck: bool = False
-    """Whether to take it also if neither side of its trial learns."""
+    """Whether to take it also if the leader is stuck."""
 
 
 class Plan(NamedTuple):
@@ -66,10 +67,12 @@ class Trial(NamedTuple):
     first: float
     last: float
     error: float
+    had_its_chance: bool = False
+    """Whether it took enough steps to learn, and its rewards were not rare."""
 
     @property
-    def has_learned(self) -> bool:
-        return self.last - self.first > 2 * CLEAR * self.error
+    def is_stuck(self) -> bool:
+        return self.had_its_chance and self.last - self.first <= 2 * CLEAR * self.error
 
     def beats(self, leader: "Trial") -> bool:
         lead = self.last - leader.last
@@ -79,19 +82,21 @@ class Trial(NamedTuple):
 FAILED = Trial(-math.inf, -math.inf, 0)
 
 
-def trial_of(agent: AnyAgent) -> Trial:
+def trial_of(agent: AnyAgent, metrics: Mapping[str, Any]) -> Trial:
+    """`metrics` are those of its last cycle."""
     returns = [point[-1] for point in agent.curve.points]
     if len(returns) < 2:
         return Trial(0, 0, math.inf)
     recent = agent.history.recent_returns
     episodes = max(len(recent), agent.history.episodes / JUDGED_PART)
     last = statistics.fmean(returns[-math.ceil(len(returns) / JUDGED_PART) :])
-    return Trial(returns[0], last, statistics.pstdev(recent) / math.sqrt(episodes))
+    had_its_chance = agent.history.steps >= STEPS_TO_LEARN and not metrics.get("exploration_help")
+    return Trial(returns[0], last, statistics.pstdev(recent) / math.sqrt(episodes), had_its_chance)
 
 
 def affordable_steps(env_spec: EnvironmentSpec, minutes: float, one_copy: bool) -> int:
     seconds = env_spec.step_seconds / useful_workers(env_spec, 1 if one_copy else USUAL_COPIES)
-    return int(60 * minutes / (seconds + QUICKEST_STEP_SECONDS))
+    return int(float(f"{60 * minutes / (seconds + QUICKEST_STEP_SECONDS):.2g}")) or 1
 
 
 def plan_for(chooser: Chooser, situation: Situation) -> Plan:
@@ -119,14 +124,14 @@ class Choosing:
 
     chooser: Chooser
     build: Build
-    given: Mapping[str, Any]
+    given_names: Collection[str]
     spent_steps: int = 0
 
     def plan(self, env_spec: EnvironmentSpec, settings: Settings, steps: int | None, minutes: float | None) -> Plan:
         expected = affordable_steps(env_spec, minutes, settings.one_copy) if minutes else steps or settings.steps
-        names = [name for name, value in self.given.items() if not callable(value)]
-        plan = plan_for(self.chooser, Situation(env_spec, self.chooser.agents_with(names), expected, bool(minutes)))
-        open_questions = [one for one in plan.alternatives if not one.settings.keys() & self.given.keys()]
+        own = {name: getattr(settings, name, None) for name in self.given_names}
+        plan = plan_for(self.chooser, Situation(env_spec, self.chooser.agents_with(own), expected, own))
+        open_questions = [one for one in plan.alternatives if not one.settings.keys() & own.keys()]
         return plan._replace(alternatives=open_questions)
 
     def __call__(self, guess: AnyAgent, steps: int | None, minutes: float | None) -> tuple[AnyAgent, str]:
@@ -156,7 +161,7 @@ class Choosing:
             except UsageError:  # It does not go with the task, or with the user's own settings.
                 continue
             scores = f"({trial.last:.4g} against {leader.last:.4g})"
-            is_last_hope = if_stuck and trial != FAILED and not (leader.has_learned or leader.beats(trial))
+            is_last_hope = if_stuck and leader.is_stuck and not leader.beats(trial)
             if trial.beats(leader) or is_last_hope:
                 verdicts.append(f"{name} {'won' if trial.beats(leader) else 'was kept, as nothing learned'} {scores}")
                 settings |= changes
@@ -166,23 +171,25 @@ class Choosing:
         return settings, verdicts
 
     def _trial(self, name: str, settings: Mapping[str, Any], steps: int, minutes: float | None) -> Trial:
+        budget: dict[str, Any] = {"steps": int(TRIAL_SHARE * steps)}
+        if minutes:
+            budget = {"minutes": min(TRIAL_SHARE * minutes, LONGEST_TRIAL_SECONDS / 60)}
+        metrics: dict[str, Any] = {}
         with closing(self.build(name, settings, **IN_TRIALS)) as agent:
             try:
-                if minutes:
-                    agent.train(minutes=min(TRIAL_SHARE * minutes, LONGEST_TRIAL_SECONDS / 60), progress=False)
-                else:
-                    agent.train(int(TRIAL_SHARE * steps), progress=False)
+                agent.train(**budget, callback=lambda cycle: metrics.update(cycle.metrics), progress=False)
             except Diverged:
                 return FAILED
             finally:
                 self.spent_steps += agent.history.steps
-            return trial_of(agent)
+            return trial_of(agent, metrics)
 
 
 def first_guess(chooser: Chooser, build: Build, given: Mapping[str, Any]) -> AnyAgent:
     """An agent for the usual budget. It becomes the chosen one as it begins to train."""
-    choosing = Choosing(chooser, build, given)
-    first = chooser.agents_with([name for name, value in given.items() if not callable(value)])[0]
+    names = [plain_name(name) for name, value in given.items() if not callable(value) and value is not None]
+    choosing = Choosing(chooser, build, names)
+    first = chooser.agents_with(names)[0]
     with closing(build(first, {})) as plain:
         plan = choosing.plan(plain.env_spec, plain.settings, None, None)
     with _quietly():

@@ -17,6 +17,8 @@ LARGEST_BOOST = 10
 
 
 class EntropyFloor(Aid):
+    waits_for_need = False  # The low entropy is its evidence.
+
     def change_batch(self, batch: Batch, rollout: Rollout, budget: Budget) -> Batch:
         """Scale up the bonus if the discrete actions' entropy is under a falling share of a uniform choice's."""
         head, team = self.agent.policy.head, self.agent.team

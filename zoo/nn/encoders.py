@@ -173,10 +173,12 @@ class StructuredEncoder(Encoder):
         row_readers = [RowReader(own, normalise) for own in row_sets.values()]
         board_readers = [BoardReader(by_key[key], levels, normalise) for key, levels in boards]
         self.readers = nn.ModuleList([*row_readers, *board_readers])
-        self.sets = nn.ModuleList(SetNetwork(reader, self.vector_size) for reader in row_readers)
-        self.boards = nn.ModuleList(map(BoardNetwork, board_readers))
-        self.sizes = [self.vector_size, *(reader.size for reader in [*row_readers, *board_readers])]
-        self.size += sum(network.size for network in [*self.sets, *self.boards])  # type: ignore[misc]
+        set_networks = [SetNetwork(reader, self.vector_size) for reader in row_readers]
+        board_networks = list(map(BoardNetwork, board_readers))
+        self.sets = nn.ModuleList(set_networks)
+        self.boards = nn.ModuleList(board_networks)
+        self.sizes = [self.vector_size, *(one.size for one in row_readers), *(one.size for one in board_readers)]
+        self.size += sum(one.size for one in set_networks) + sum(one.size for one in board_networks)
         self.vector_size = sum(self.sizes)
         self.prepared_keys = [self.vector_key, *self._prepared_picture_keys]
         for index, (row_set, reader) in enumerate(zip(row_sets, row_readers, strict=True)):

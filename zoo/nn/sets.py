@@ -1,4 +1,4 @@
-"""Rows as a set (arXiv 1703.06114): the same weights read every row, so neither their order nor their number matters."""
+"""Rows as a set (arXiv 1703.06114): the same weights read every row, whatever their order and their number."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,8 @@ from zoo.spaces.lists import link_size
 from zoo.spaces.structure import is_padding
 
 WIDTH = 32
-ROUNDS = 2
+ROUNDS = 1
+GRAPH_ROUNDS = 2
 
 
 class RowReader(nn.Module):
@@ -71,10 +72,11 @@ class SetNetwork(nn.Module):
         self.rows = reader.rows
         self.link_size = reader.link_size
         self.row_size = 2 + reader.columns
+        rounds = GRAPH_ROUNDS if self.link_size else ROUNDS
         self.embed = linear(self.row_size, WIDTH)
         self.context = linear(context_size, WIDTH, 1.0) if context_size else None
-        self.own = nn.ModuleList(linear(WIDTH + 2 * self.link_size * WIDTH, WIDTH, 1.0) for _ in range(ROUNDS))
-        self.shared = nn.ModuleList(linear(2 * WIDTH, WIDTH, 0.5) for _ in range(ROUNDS))
+        self.own = nn.ModuleList(linear(WIDTH + 2 * self.link_size * WIDTH, WIDTH, 1.0) for _ in range(rounds))
+        self.shared = nn.ModuleList(linear(2 * WIDTH, WIDTH, 0.5) for _ in range(rounds))
         self.size = 2 * WIDTH
 
     def forward(self, prepared: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,9 +100,8 @@ class SetNetwork(nn.Module):
     def _mean_weights(self, links: Tensor) -> Tensor:
         """What averages over a node's edges, out and in, weighted by each number of an edge. [..., rows·kinds, rows]"""
         outward = links.unflatten(-1, (self.rows, self.link_size))
-        both = [
-            edges / edges[..., :1].sum(-2, keepdim=True).clamp(min=1) for edges in (outward, outward.transpose(-2, -3))
-        ]
+        inward = outward.transpose(-2, -3)
+        both = [edges / edges[..., :1].sum(-2, keepdim=True).clamp(min=1) for edges in (outward, inward)]
         return torch.cat(both, -1).mT.flatten(-3, -2)
 
 

@@ -50,7 +50,7 @@ def _hides_padding(is_padding: np.ndarray, masks: np.ndarray, first: int) -> boo
 
 
 def first_action_by_evidence(rows: np.ndarray, is_padding: np.ndarray, choices: Choices, others: int) -> int | None:
-    """The action that picks the first row: 0, or the one after the `others`. None if the steps do not show that any does.
+    """The action that picks the first row: 0, or the one after the `others`. None if the steps show no such thing.
 
     `rows` is [steps + 1, rows, columns].
     """

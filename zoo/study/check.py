@@ -184,11 +184,9 @@ def _check_seeding(task: Task, env_spec: EnvironmentSpec, findings: Findings) ->
 def _why_unfit(agent: str, task: Task, spaces: Spaces) -> str | None:
     spec = agent_spec(agent)
     try:
+        preset = spec.preset(task.preset_id, kinds_of(spaces, task.id, task.pixels))
         with torch.device("meta"):
-            spec.agent_class().policy_class(
-                replace(spaces, row_sets=()),
-                spec.settings.layered(spec.preset(task.preset_id, kinds_of(spaces, task.id, task.pixels))),
-            )
+            spec.agent_class().policy_class(replace(spaces, row_sets=()), spec.settings.layered(preset))
     except UsageError as error:
         return str(error)
     return None
@@ -196,7 +194,7 @@ def _why_unfit(agent: str, task: Task, spaces: Spaces) -> str | None:
 
 def _would_choose(chooser: Chooser, env_spec: EnvironmentSpec, one_copy: bool) -> str:
     steps = affordable_steps(env_spec, USUAL_MINUTES, one_copy)
-    plan = plan_for(chooser, Situation(env_spec, chooser.agents, steps, is_timed=True))
+    plan = plan_for(chooser, Situation(env_spec, chooser.agents, steps))
     names = " and ".join(alternative.name for alternative in plan.alternatives)
     trials = f" It would also try {names}." if names else ""
     return f"with --minutes {USUAL_MINUTES} it would choose {plan.agent}: {'; '.join(plan.reasons)}.{trials}"

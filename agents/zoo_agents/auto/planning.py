@@ -1,5 +1,117 @@
-from zoo.api.choosing import Plan, Situation
+"""What `auto` starts from, and what it tries instead. The README gives the evidence."""
+
+import math
+from typing import Any
+
+from gymnasium.spaces import Discrete
+
+from zoo.api.choosing import Alternative, Plan, Situation
+from zoo.spaces.actions import is_bounded
+from zoo.spaces.spaces import Spaces
+
+FEW_STEPS = 40_000
+"""With fewer, replaying each step many times is worth its cost."""
+CYCLES = 200
+ROLLOUTS = (128, 2048)
+HORIZON = 32
+MANY_INPUTS = 12
+
+PPO = {
+    "optimiser": "soap",
+    "learning_rate": 3e-3,
+    "gamma": "auto",
+    "gae_lambda": 0.9,
+    "entropy_schedule": "linear",
+    "stagger": True,
+    "exploration_help": "when_needed",
+    "curiosity": 0.5,
+    "curiosity_until": 0.4,
+    "scouting": 0.1,
+}
+DISCRETE = {"entropy": 0.02, "entropy_floor": 0.75, "noise_hold": 4.0}
+CONTINUOUS = {"entropy": 0.01, "bounds_loss": 0.001}
+PICTURES = {"num_envs": 16, "horizon": 64, "epochs": 3, "minibatch": 128, "learning_rate": 1e-3, "hidden": (128,)}
+SELECTION = {"evaluations": 4, "final_margin": 2.0}
+OWN_CRITIC = {"critic_hidden", "critic_only", "slow_critic", "critic"}
+"""Settings that rule out a shared trunk."""
+
+
+def _hidden(spaces: Spaces) -> tuple[int, ...]:
+    inputs = sum(math.prod(leaf.shape) for leaf in spaces.observation_leaves)
+    if spaces.boards:
+        return (128,)
+    return (128, 128) if inputs > MANY_INPUTS and not spaces.row_sets else (64, 64)
+
+
+def _network(spaces: Spaces) -> str:
+    parts = {
+        "reads rows as a set": spaces.row_sets,
+        "points at one of them": spaces.pointed_set,
+        "has convolutions for a board": spaces.boards,
+        "has convolutions for pictures": "images" in spaces.kinds(),
+    }
+    found = " and ".join(words for words, is_there in parts.items() if is_there)
+    return f"a network that {found}" if found else "a plain network"
+
+
+def _cycle(situation: Situation) -> dict[str, int]:
+    """Few steps must still give enough updates, and each of them is worth more passes."""
+    steps = situation.steps
+    rollout = min(max(2 ** round(math.log2(max(1, steps / CYCLES))), ROLLOUTS[0]), ROLLOUTS[1])
+    copies = situation.given.get("num_envs", rollout // HORIZON)
+    return {
+        "num_envs": copies,
+        "horizon": max(HORIZON, rollout // copies),
+        "minibatch": max(64, rollout // 4),
+        "epochs": 2 if steps > 1_000_000 else 4 if steps > 100_000 else 6,
+    }
+
+
+def _ppo(situation: Situation) -> Plan:
+    spaces = situation.env_spec.spaces
+    has_pictures = "images" in spaces.kinds()
+    settings: dict[str, Any] = PPO | SELECTION | _cycle(situation) | {"hidden": _hidden(spaces)}
+    settings |= CONTINUOUS if spaces.has_continuous_actions else DISCRETE
+    if has_pictures:
+        settings |= PICTURES | {"noise_hold": 1.0}
+
+    # Where the encoder is most of the cost, the critic shares it.
+    can_share = not (spaces.state_leaves or OWN_CRITIC & situation.given.keys())
+    shared = {"shared_trunk": True} if can_share and "shared_trunk" not in situation.given else {}
+    if has_pictures or spaces.row_sets or spaces.boards:
+        settings |= shared
+
+    alternatives = [
+        Alternative("memory", {"core": "gru"} | shared, if_stuck=True),
+        Alternative("a nearer horizon", {"gamma": 0.95, "gae_lambda": 0.7}),
+    ]
+    reasons = [f"the budget allows about {situation.steps:,} steps", _network(spaces)]
+    return Plan("ppo", settings, reasons, alternatives)
+
+
+def _replay(situation: Situation, agent: str, reason: str) -> Plan:
+    spaces = situation.env_spec.spaces
+    settings = SELECTION | {"hidden": _hidden(spaces), "minibatch": 128, "learning_rate": 2e-3, "updates_per_step": 0.5}
+    if situation.steps < FEW_STEPS:
+        settings |= {"num_envs": 4, "horizon": 4, "warmup": min(1000, situation.steps // 20), "updates_per_step": 1.0}
+    return Plan(agent, settings, [reason, _network(spaces)])
+
+
+def _replay_agent(spaces: Spaces) -> str:
+    """The one that takes these actions. Empty if neither does."""
+    if isinstance(spaces.action, Discrete):
+        return "dqn"
+    return "sac" if all(is_bounded(leaf.space) for leaf in spaces.action_leaves) else ""
 
 
 def plan(situation: Situation) -> Plan:
-    return Plan("ppo", {}, ["x"])
+    spaces = situation.env_spec.spaces
+    replay_agent = _replay_agent(spaces)
+    if "ppo" not in situation.agents:
+        agent = replay_agent if replay_agent in situation.agents else situation.agents[0]
+        return _replay(situation, agent, "your settings are its")
+    if replay_agent in situation.agents and spaces.goal_leaves:
+        return _replay(situation, replay_agent, "the task has goals, so replay can learn from hindsight")
+    if replay_agent == "sac" and "sac" in situation.agents and situation.steps < FEW_STEPS and not spaces.pointed_set:
+        return _replay(situation, "sac", f"the budget allows only about {situation.steps:,} steps")
+    return _ppo(situation)

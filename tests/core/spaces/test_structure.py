@@ -16,11 +16,11 @@ from zoo.spaces.spaces import Board, RowSet, Spaces
 
 QUICK = {"num_envs": 16, "workers": 1, "threads": 1, "evaluations": 0, "score_episodes": 200, "seed": 1}
 ON_POLICY = {"horizon": 16, "minibatch": 128, "epochs": 3, "learning_rate": 4e-3, "hidden": (32,), "steps": 5000}
+REPLAY = {"steps": 3000, "horizon": 4, "warmup": 200, "minibatch": 64, "hidden": (32,), "learning_rate": 4e-3}
 LEARNING = {
     "ppo": QUICK | ON_POLICY,
     "epo": QUICK | ON_POLICY,
-    "dqn": QUICK
-    | {"steps": 3000, "horizon": 4, "warmup": 200, "minibatch": 64, "hidden": (32,), "learning_rate": 4e-3},
+    "dqn": QUICK | REPLAY,
 }
 ROWS = ("observation",)
 

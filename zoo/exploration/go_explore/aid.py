@@ -46,7 +46,7 @@ def suits(agent: ActorCriticAgent[Any, Any]) -> bool:
 
 
 class GoExplore(Aid):
-    """A run searches once at most."""
+    """A search that finds nothing of use is made again, on another seed, while its share of the run lasts."""
 
     def __init__(self, agent: ActorCriticAgent[Any, Any]) -> None:
         super().__init__(agent)
@@ -55,6 +55,7 @@ class GoExplore(Aid):
         self.team = agent.team
         self.stage = "waiting"
         """Then "due", and then "done"."""
+        self.searched_steps = 0
         self.search: Search | None = None
         """While it is under way, which may be over several calls of `train`. A checkpoint does not keep it."""
         self.imitation: SelfImitation | None = None
@@ -83,8 +84,9 @@ class GoExplore(Aid):
             self.stage = "due" if all(self.team.gather(is_mappable(rollout, self.policy.spaces))) else "done"
 
     def _allowance(self, budget: Budget) -> int:
-        """The search's share of the whole run, whose length follows from how far its schedules have come."""
-        return min(round(self.settings.scouting * budget.spent / max(budget.progress, EARLIEST)), MOST_STEPS)
+        """What is left of its share of the whole run, whose length follows from how far the schedules have come."""
+        share = round(self.settings.scouting * budget.spent / max(budget.progress, EARLIEST))
+        return min(share - self.searched_steps, MOST_STEPS)
 
     def _search(self, collector: Collector, budget: Budget, recent: Sequence[float]) -> None:
         policy, team = self.policy, self.team
@@ -99,9 +101,12 @@ class GoExplore(Aid):
         search.run(collector, budget.remaining // team.size)
         if not all(team.gather(search.is_over)):
             return
-        self.stage, self.search = "done", None
+        self.search = None
+        self.searched_steps += sum(team.gather(search.steps))
         if finds := team.pool(search.finds):
             self._imitate_if_general(SelfImitation.of(finds, search.bar), search, collector, recent)
+        may_try_again = not self.imitation and self._allowance(budget) >= search.allowance * team.size
+        self.stage = "waiting" if may_try_again else "done"
 
     def _imitate_if_general(
         self, imitation: SelfImitation, search: Search, collector: Collector, recent: Sequence[float]
@@ -126,8 +131,10 @@ class GoExplore(Aid):
         return {"scouted_return": self.imitation.reward} if self.imitation else {}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"stage": self.stage, "lesson": self.imitation and dict(vars(self.imitation))}
+        lesson = self.imitation and dict(vars(self.imitation))
+        return {"stage": self.stage, "searched_steps": self.searched_steps, "lesson": lesson}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.stage = str(state["stage"])
+        self.searched_steps = int(state.get("searched_steps", 0))  # Formats 1 and 2 searched once.
         self.imitation = state["lesson"] and SelfImitation(**state["lesson"])
