@@ -12,6 +12,7 @@ from zoo.models.variant import family_of, is_variant
 from zoo.registry import agent_names, agent_spec
 from zoo.settings import declared, typed
 from zoo.spaces.spaces import Spaces
+from zoo.spaces.structure import may_have_structure
 from zoo_cards.markdown import code_block, text
 
 OF_ONE_COPY = ("one_copy", "num_envs", "horizon", "evaluations", "eval_episodes")
@@ -38,6 +39,8 @@ def for_imports(model: ModelFolder) -> set[str]:
 def _settings_to_give(model: ModelFolder, spaces: Spaces, has_start: bool) -> dict[str, Any]:
     """All of them where the preset or the defaults are unknown, or where another model's would take their place."""
     settings = dict(model.config["settings"]) if is_variant(model.agent) else saved_settings(model.config).to_json()
+    if settings.get("structure") == "none" and not may_have_structure(spaces):
+        del settings["structure"]
     if "total_steps" in model.results:
         settings["steps"] = model.results["total_steps"]
     if has_start or model.env is None or is_variant(model.agent):

@@ -24,6 +24,7 @@ CORE = {"steps": 700, "num_envs": 16, "episode_limit": 3, "training_limit": 2, "
 IMPORTED_PICTURES = {"encoding": "imported", "pixels": True, "pixel_size": 36, "steps": 160}
 PIXELS = {"pixels": True, "pixel_size": 10}
 PICTURES = {"shrink_pictures": (True, PIXELS | {"pixel_size": 64, "steps": 160}), "centre_pictures": (True, PIXELS)}
+HELPED = {"exploration_help": "always"}
 ON_POLICY = PICTURES | {
     "collection": "episodes", "horizon": 8, "episodes": (2, EPISODES), "epochs": 3, "critic_epochs": 5, "minibatch": 32,
     "critic_minibatch": 16, "learning_rate": 1e-4, "critic_learning_rate": 1e-4, "schedule": "constant",
@@ -38,7 +39,7 @@ ON_POLICY = PICTURES | {
     "value_bins": (11, {"critic": "hl_gauss"}), "value_clip": "improved",
     "value_clip_width": (1e-3, {"value_clip": "classic"}), "slow_critic": 0.9,
     "entropy_floor": (1.0, {"entropy_floor": 0, "learning_rate": 0.3, "steps": 1024}),
-    "noise_hold": 20.0, "curiosity": 1.0, "curiosity_until": (1.0, {"curiosity": 1.0}),
+    "noise_hold": (20.0, HELPED), "curiosity": (1.0, HELPED), "curiosity_until": (1.0, HELPED | {"curiosity": 1.0}),
     "gamma_start": (0.5, {"gamma": "auto"}), "gamma_limit": (0.5, {"gamma": "auto", "gamma_start": 0.5}),
     "weight_decay": 1.0,
     "optimiser": ("soap", {"optimiser": "adam"}),

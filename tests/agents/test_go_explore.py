@@ -194,7 +194,7 @@ def test_there_is_no_search_where_seeds_repeat_nothing_or_there_is_one_copy(env,
 
 
 def test_a_find_that_was_one_seeds_luck_is_not_cloned():
-    agent = small("ppo", Wager, {"odds": 0.3}, num_envs=8)
+    agent = small("ppo", Wager, {"odds": 0.3}, num_envs=8, scouting=0.1)
     agent.begin_learning()
     with closing(open_batch(agent.task, agent.env_spec, 8, "gymnasium", 1)) as batch:
         collector = Collector(batch, agent.policy)

@@ -11,7 +11,7 @@ from zoo.offpolicy.hindsight import GoalFunction
 from zoo.offpolicy.shifts import shifted
 from zoo.testing.probes import Bits
 
-LEARNING = {"steps": 8000, "hidden": (64,), "updates_per_step": 0.15, "gamma": 0.8}
+LEARNING = {"structure": "none", "steps": 8000, "hidden": (64,), "updates_per_step": 0.15, "gamma": 0.8}
 
 
 class Costly(Bits):

@@ -1,4 +1,4 @@
-"""What `ppo` and `epo` do on a task that has no preset: staggered episodes, a rising discount, curious genes."""
+"""What `epo` does without a preset, and `ppo` if asked: staggered episodes, a rising discount, curious genes."""
 
 import gymnasium
 import numpy as np
@@ -65,16 +65,14 @@ def test_the_discount_follows_the_length_of_episodes_between_its_limits(length, 
     assert agent.discount.gamma == pytest.approx(gamma)
 
 
-@pytest.mark.parametrize("name", ON_POLICY)
-def test_a_named_discount_and_a_preset_each_replace_what_is_for_untuned_tasks(name):
-    untuned = zoo.make(name, Clock).settings
+def test_a_named_discount_and_a_preset_each_replace_what_is_for_untuned_tasks():
+    untuned = zoo.make("epo", Clock).settings
     assert untuned.gamma_range == (0.99, 0.998) and untuned.curiosity and untuned.stagger
-    assert zoo.make(name, Clock, gamma=0.9).settings.gamma_range == (0.9, 0.9)
-    tuned = zoo.make(name, "CartPole-v1").settings
+    assert zoo.make("epo", Clock, gamma=0.9).settings.gamma_range == (0.9, 0.9)
+    tuned = zoo.make("epo", "CartPole-v1").settings
     assert not (tuned.gamma == "auto" or tuned.curiosity or tuned.stagger)
 
 
-@pytest.mark.parametrize("name", ON_POLICY)
 @pytest.mark.parametrize(
     ("env", "given", "optimiser"),
     [
@@ -85,9 +83,9 @@ def test_a_named_discount_and_a_preset_each_replace_what_is_for_untuned_tasks(na
         (Clock, {}, "adam"),
     ],
 )
-def test_soap_is_for_untuned_tasks_with_discrete_actions_and_real_numbers(name, env, given, optimiser):
-    task = zoo.make(name, env).task
-    assert settings_for(agent_spec(name), task, given).optimiser == optimiser
+def test_soap_is_for_untuned_tasks_with_discrete_actions_and_real_numbers(env, given, optimiser):
+    task = zoo.make("epo", env).task
+    assert settings_for(agent_spec("epo"), task, given).optimiser == optimiser
 
 
 @pytest.mark.parametrize("name", ON_POLICY)

@@ -11,8 +11,6 @@ from hypothesis import strategies as st
 import zoo
 from support import AGENTS, ROOT, cli
 from zoo.base.parsing import as_bool, as_int, read_settings_file
-from zoo.envs.presets import settings_for
-from zoo.envs.task import Task
 from zoo.models.migrations import migrate, saved_settings
 from zoo.registry import agent_spec
 
@@ -156,11 +154,6 @@ def test_a_stored_model_keeps_its_discounts(limit, discounts):
     config = json.loads(path.read_text())
     config["settings"] |= {"gamma": 0.9, "gamma_limit": limit}
     assert saved_settings(migrate(config, path)).gamma_range == discounts
-
-
-def test_an_imported_model_is_spared_the_large_minibatches_of_its_kind_of_task():
-    spec, task = agent_spec("ppo"), Task.of("Acrobot-v1")
-    assert settings_for(spec, task, {}, {}, is_imported=True).minibatch < settings_for(spec, task, {}).minibatch
 
 
 def test_a_table_that_no_task_would_get_is_refused():

@@ -61,18 +61,22 @@ class Plan(NamedTuple):
     reasons: Sequence[str]
     alternatives: Sequence[Alternative] = ()
     """Each is tried against the leader so far."""
+    for_rare_rewards: Alternative | None = None
+    """Taken if the first trial finds them rare. A short trial cannot tell what helps then."""
 
 
 class Trial(NamedTuple):
     first: float
     last: float
     error: float
-    had_its_chance: bool = False
-    """Whether it took enough steps to learn, and its rewards were not rare."""
+    steps: int = 0
+    has_rare_rewards: bool = False
 
     @property
     def is_stuck(self) -> bool:
-        return self.had_its_chance and self.last - self.first <= 2 * CLEAR * self.error
+        """It had the steps and the rewards to learn from, and did not."""
+        had_its_chance = self.steps >= STEPS_TO_LEARN and not self.has_rare_rewards
+        return had_its_chance and self.last - self.first <= 2 * CLEAR * self.error
 
     def beats(self, leader: "Trial") -> bool:
         lead = self.last - leader.last
@@ -85,13 +89,13 @@ FAILED = Trial(-math.inf, -math.inf, 0)
 def trial_of(agent: AnyAgent, metrics: Mapping[str, Any]) -> Trial:
     """`metrics` are those of its last cycle."""
     returns = [point[-1] for point in agent.curve.points]
+    facts = agent.history.steps, bool(metrics.get("exploration_help"))
     if len(returns) < 2:
-        return Trial(0, 0, math.inf)
+        return Trial(0, 0, math.inf, *facts)
     recent = agent.history.recent_returns
     episodes = max(len(recent), agent.history.episodes / JUDGED_PART)
     last = statistics.fmean(returns[-math.ceil(len(returns) / JUDGED_PART) :])
-    had_its_chance = agent.history.steps >= STEPS_TO_LEARN and not metrics.get("exploration_help")
-    return Trial(returns[0], last, statistics.pstdev(recent) / math.sqrt(episodes), had_its_chance)
+    return Trial(returns[0], last, statistics.pstdev(recent) / math.sqrt(episodes), *facts)
 
 
 def affordable_steps(env_spec: EnvironmentSpec, minutes: float, one_copy: bool) -> int:
@@ -103,6 +107,10 @@ def plan_for(chooser: Chooser, situation: Situation) -> Plan:
     """It has no alternatives if trials would be too short to tell them apart."""
     plan: Plan = pkgutil.resolve_name(chooser.planner)(situation)
     return plan if TRIAL_SHARE * situation.steps >= FEWEST_TRIAL_STEPS else plan._replace(alternatives=())
+
+
+def _leaving_alone(alternatives: Sequence[Alternative], decided: Mapping[str, Any]) -> list[Alternative]:
+    return [one for one in alternatives if not one.settings.keys() & decided.keys()]
 
 
 @contextmanager
@@ -131,8 +139,7 @@ class Choosing:
         expected = affordable_steps(env_spec, minutes, settings.one_copy) if minutes else steps or settings.steps
         own = {name: getattr(settings, name, None) for name in self.given_names}
         plan = plan_for(self.chooser, Situation(env_spec, self.chooser.agents_with(own), expected, own))
-        open_questions = [one for one in plan.alternatives if not one.settings.keys() & own.keys()]
-        return plan._replace(alternatives=open_questions)
+        return plan._replace(alternatives=_leaving_alone(plan.alternatives, own))
 
     def __call__(self, guess: AnyAgent, steps: int | None, minutes: float | None) -> tuple[AnyAgent, str]:
         """A new agent whose `steps` are those that the trials left, and two lines on why it was chosen."""
@@ -155,7 +162,12 @@ class Choosing:
             return settings, []
         verdicts = []
         leader = self._trial(plan.agent, settings, steps, minutes)
-        for name, changes, if_stuck in plan.alternatives:
+        alternatives = plan.alternatives
+        if leader.has_rare_rewards and (remedy := plan.for_rare_rewards):
+            verdicts.append(f"rewards were rare, so it took {remedy.name}")
+            settings |= remedy.settings
+            alternatives = _leaving_alone(alternatives, remedy.settings)
+        for name, changes, if_stuck in alternatives:
             try:
                 trial = self._trial(plan.agent, settings | dict(changes), steps, minutes)
             except UsageError:  # It does not go with the task, or with the user's own settings.

@@ -163,7 +163,7 @@ def _made(
         bare_task = imported.setup.task()
         inherited = {"reward_unit": 1.0, "source": imported.setup.source}
         trained_spaces = imported.spaces
-    chosen = settings_for(spec, bare_task, given, its_settings, imported is not None, choice)
+    chosen = settings_for(spec, bare_task, given, its_settings, choice)
     task, env_spec = _with_spec(bare_task, chosen, trained_spaces)
     choose_backend(backend, task, chosen)
     spaces = spaces_to_learn(env_spec, "encoder" in parts)

@@ -21,7 +21,6 @@ def settings_for(
     task: Task,
     given: Mapping[str, Any],
     inherited: Mapping[str, Any] | None = None,
-    is_imported: bool = False,
     chosen: Mapping[str, Any] | None = None,
 ) -> Settings:
     """`given` is the user's, as `Settings.read` returns them. Of those, `pixels` and one copy say what the task is.
@@ -31,8 +30,6 @@ def settings_for(
     """
     with seeded_globals(0):  # The first copy may draw its layout as it is built.
         kinds = task.kinds({**(inherited or {}), **given}.get("pixels", False))
-        if is_imported:  # It brings a learning rate that is too low for that table's large minibatches.
-            kinds = [kind for kind in kinds if kind != "discrete_control"]
         tables = spec.preset(task.preset_id, kinds) if chosen is None else {**spec.preset(None, kinds), **chosen}
         preset = {**spec.settings.read(tables), **(inherited or {})}
         if _has_one_copy(task, given):

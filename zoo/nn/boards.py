@@ -41,7 +41,7 @@ class BoardReader(nn.Module):
         return values if self.channels_last else values.movedim(-3, -1)
 
     def observe(self, inputs: Tensors, team: Team) -> None:
-        if self.moments is not None:
+        if self.moments is not None and self.key in inputs:
             self.moments.update(self._cells(inputs), team)
 
     def forward(self, inputs: Tensors) -> Tensor:

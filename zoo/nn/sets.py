@@ -47,6 +47,8 @@ class RowReader(nn.Module):
         return numbers, is_there[..., None].to(table.dtype), links
 
     def observe(self, inputs: Tensors, team: Team) -> None:
+        if not self.dimensions.keys() <= inputs.keys():  # Hindsight shows its goals alone.
+            return
         numbers, is_there, links = self._table(inputs)
         self.count_moments.update(is_there.sum(-2), team)
         if self.moments is not None:
@@ -81,9 +83,9 @@ class SetNetwork(nn.Module):
 
     def forward(self, prepared: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         """A summary of the set, and the features of each row: [..., size] and [..., rows, WIDTH]."""
-        table = prepared.unflatten(-1, (self.rows, -1))
+        table = prepared.reshape(*prepared.shape[:-1], self.rows, -1)
         is_there = table[..., :1]
-        shares = (is_there / is_there.sum(-2, keepdim=True).clamp(min=1)).mT
+        shares = (is_there / is_there.sum(-2, keepdim=True).clamp(min=1)).transpose(-1, -2)
         links = self._mean_weights(table[..., self.row_size :]) if self.link_size else None
 
         def pooled(rows: Tensor) -> Tensor:
@@ -99,10 +101,10 @@ class SetNetwork(nn.Module):
 
     def _mean_weights(self, links: Tensor) -> Tensor:
         """What averages over a node's edges, out and in, weighted by each number of an edge. [..., rows·kinds, rows]"""
-        outward = links.unflatten(-1, (self.rows, self.link_size))
+        outward = links.reshape(*links.shape[:-1], self.rows, self.link_size)
         inward = outward.transpose(-2, -3)
         both = [edges / edges[..., :1].sum(-2, keepdim=True).clamp(min=1) for edges in (outward, inward)]
-        return torch.cat(both, -1).mT.flatten(-3, -2)
+        return torch.cat(both, -1).transpose(-1, -2).reshape(*links.shape[:-2], -1, self.rows)
 
 
 class Pointer(NamedTuple):

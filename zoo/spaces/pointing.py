@@ -39,9 +39,11 @@ def _evidence(rows: np.ndarray, choices: Choices, first: int) -> float:
     by_change = _significance(np.sign(changes[index, chosen] - changes[index, chosen - 1]))
 
     features = np.concatenate([rows[steps], np.square(rows[steps])], -1)
-    unusual = _centred_by_action(features[index, chosen] - features.mean(1), chosen)
-    rewards = _centred_by_action(choices.rewards[steps], chosen)
-    by_reward = np.abs(_significance(unusual * rewards[:, None])).max()
+    rewards = _centred_by_action(choices.rewards[steps], chosen)[:, None]
+    own = _significance(_centred_by_action(features[index, chosen], chosen) * rewards)
+    relative = _significance(_centred_by_action(features[index, chosen] - features.mean(1), chosen) * rewards)
+    # The first alone may come from what all rows share, and the second from one row that always matters.
+    by_reward = np.minimum(np.abs(relative), own * np.sign(relative)).max()
     return float(max(by_change, by_reward))
 
 

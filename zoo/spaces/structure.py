@@ -63,6 +63,13 @@ def other_actions(spaces: Spaces, rows: int) -> int | None:
     return 0 if action.shape == (rows,) and has_equal_elements else None
 
 
+def may_have_structure(spaces: Spaces) -> bool:
+    """Whether the setting `structure` can make any difference to it."""
+    leaves = [list(filter(_may_be_rows, group)) for group in _row_groups(spaces)]
+    has_table = any(len(group) > 1 or len(leaf.shape) > 1 for group in leaves for leaf in group)
+    return has_table or any(board_layout(leaf.space) for leaf in spaces.observation_leaves)
+
+
 def needs_long_probe(spaces: Spaces) -> bool:
     """Whether more steps would show how long its lists get, or what its actions point at."""
     tables = [group[0] for group in _row_groups(spaces) if len(group) > 1 or len(group[0].shape) > 1]

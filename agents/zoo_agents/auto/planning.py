@@ -5,15 +5,17 @@ from typing import Any
 
 from gymnasium.spaces import Discrete
 
-from zoo.api.choosing import Alternative, Plan, Situation
+from zoo.api.choosing import USUAL_COPIES, Alternative, Plan, Situation
+from zoo.envs.backends.choose import useful_workers
 from zoo.spaces.actions import is_bounded
 from zoo.spaces.spaces import Spaces
 
 FEW_STEPS = 40_000
 """With fewer, replaying each step many times is worth its cost."""
 CYCLES = 200
-ROLLOUTS = (128, 2048)
-HORIZON = 32
+ROLLOUTS = (128, 4096)
+HORIZONS = (16, 64)
+FEWEST_COPIES = 4
 MANY_INPUTS = 12
 
 PPO = {
@@ -58,11 +60,12 @@ def _cycle(situation: Situation) -> dict[str, int]:
     """Few steps must still give enough updates, and each of them is worth more passes."""
     steps = situation.steps
     rollout = min(max(2 ** round(math.log2(max(1, steps / CYCLES))), ROLLOUTS[0]), ROLLOUTS[1])
-    copies = situation.given.get("num_envs", rollout // HORIZON)
+    wanted = max(rollout // HORIZONS[1], FEWEST_COPIES, useful_workers(situation.env_spec, USUAL_COPIES))
+    copies = situation.given.get("num_envs", wanted)
     return {
         "num_envs": copies,
-        "horizon": max(HORIZON, rollout // copies),
-        "minibatch": max(64, rollout // 4),
+        "horizon": max(HORIZONS[0], rollout // copies),
+        "minibatch": min(max(64, rollout // 4), 512),
         "epochs": 2 if steps > 1_000_000 else 4 if steps > 100_000 else 6,
     }
 
@@ -86,7 +89,7 @@ def _ppo(situation: Situation) -> Plan:
         Alternative("a nearer horizon", {"gamma": 0.95, "gae_lambda": 0.7}),
     ]
     reasons = [f"the budget allows about {situation.steps:,} steps", _network(spaces)]
-    return Plan("ppo", settings, reasons, alternatives)
+    return Plan("ppo", settings, reasons, alternatives, Alternative("a longer view", {"gae_lambda": 0.95}))
 
 
 def _replay(situation: Situation, agent: str, reason: str) -> Plan:

@@ -53,7 +53,7 @@ def test_it_runs_in_workers_with_the_same_result(form):
 def test_the_cost_of_a_step_chooses_the_workers(seconds, processes, monkeypatch):
     monkeypatch.setattr(choose, "cores", lambda: 2)
     clock = itertools.count(step=seconds)  # A real one would measure how busy the machine is.
-    monkeypatch.setattr(probe, "time", SimpleNamespace(perf_counter=clock.__next__))
+    monkeypatch.setattr(probe, "time", SimpleNamespace(perf_counter=clock.__next__, process_time=clock.__next__))
     agent = small("ppo", located([1.0]), workers=0, num_envs=4, **BRIEF)
     assert processes_in_each_cycle(agent)[-1] == processes
 

@@ -67,8 +67,8 @@ def test_the_settings_overrule_what_it_seems_to_be():
 
 @pytest.mark.parametrize("agent", LEARNING)
 def test_it_learns_to_choose_a_row_where_a_flat_network_does_not(agent):
-    assert learned(envs.Cheapest, agent).results["mean_reward"] > 0.8
-    assert learned(envs.Cheapest, agent, structure="none").results["mean_reward"] < 0.65
+    assert learned(envs.Cheapest, agent, {"rows": 30}).results["mean_reward"] > 0.8
+    assert learned(envs.Cheapest, agent, {"rows": 30}, structure="none").results["mean_reward"] < 0.65
 
 
 @pytest.fixture(scope="module")

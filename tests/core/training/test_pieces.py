@@ -237,6 +237,7 @@ def test_minutes_cover_a_simulator_that_is_slow_to_start(name, slow, monkeypatch
         return call
 
     clock = SimpleNamespace(now=1.0, time=lambda: clock.now, perf_counter=lambda: clock.now, monotonic=time.monotonic)
+    clock.process_time = clock.time
     for module in (loop, selection, probe, infer_spec):
         monkeypatch.setattr(module, "time", clock)
     kind = type("Slow", (Cue,), {slow: slowly(getattr(Cue, slow), 2), "step": slowly(Cue.step, 0.05)})
