@@ -162,6 +162,8 @@ class Choosing:
             return settings, []
         verdicts = []
         leader = self._trial(plan.agent, settings, steps, minutes)
+        if leader.error == math.inf:
+            return settings, ["too few episodes ended to compare anything"]
         alternatives = plan.alternatives
         if leader.has_rare_rewards and (remedy := plan.for_rare_rewards):
             verdicts.append(f"rewards were rare, so it took {remedy.name}")
