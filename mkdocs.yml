@@ -29,6 +29,7 @@ nav:
       - docs/training.md
       - docs/environments.md
       - docs/own-environment.md
+      - docs/exploring.md
       - docs/from-stable-baselines3.md
       - docs/models.md
       - docs/inspecting.md
@@ -37,6 +38,7 @@ nav:
       - docs/variants.md
       - docs/speed.md
   - Agents:
+      - agents/zoo_agents/auto/README.md
       - agents/zoo_agents/ppo/README.md
       - agents/zoo_agents/epo/README.md
       - agents/zoo_agents/wm_ppo/README.md

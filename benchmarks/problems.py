@@ -35,6 +35,7 @@ def plain_recipe(seed: int) -> dict:
 
 
 if __name__ == "__main__":
-    plain = ("The plain recipe on HalfCheetah-v5, at 100,000 steps", median_and_worst([plain_recipe(s) for s in SEEDS]))
+    scores = [plain_recipe(seed) for seed in SEEDS]
+    plain = ("The textbook recipe on HalfCheetah-v5, at 100,000 steps", median_and_worst(scores))
     rows = [spread(), tic_tac_toe(), plain]
     publish("agents/zoo_agents/ppo/README.md", "problems", table(("", "Median (worst) of three seeds"), rows))

@@ -34,7 +34,7 @@ def advice_on(agent: "AnyAgent") -> str | None:
     history = agent.run_state.history
     returns = [point[2] for point in agent.run_state.curve.points]
     score = agent.results.get("mean_reward")
-    explore = "a higher curiosity, " if "curiosity" in vars(agent.settings) else ""
+    explore = "" if history.choice else "the agent auto, "
     if agent.settings.score_episodes and score is None:
         return "No episode could be scored in the time. `zoo eval` scores the model."
     if agent.spaces.seats > 1 and any(history.recent_returns) and not any(returns):
