@@ -83,7 +83,6 @@ def test_noise_is_redrawn_once_in_a_hold_within_a_block_and_between_two(hold):
     assert redrawn.tolist() == pytest.approx([1 / hold] * 5, abs=0.02)
 
 
-@pytest.mark.parametrize("name", ["epo", "auto"])
-def test_noise_may_be_held_by_default_only_for_discrete_actions(name):
-    assert zoo.make(name, Repeats).settings.noise_hold > 1
-    assert zoo.make(name, Repeats, env_args={"continuous": True}).settings.noise_hold == 1
+def test_noise_may_be_held_by_default_only_for_discrete_actions():
+    assert zoo.make("epo", Repeats).settings.noise_hold > 1
+    assert zoo.make("epo", Repeats, env_args={"continuous": True}).settings.noise_hold == 1

@@ -30,7 +30,7 @@ PPO = {
     "curiosity_until": 0.4,
     "scouting": 0.1,
 }
-DISCRETE = {"entropy": 0.02, "entropy_floor": 0.75, "noise_hold": 4.0}
+DISCRETE = {"entropy": 0.02, "entropy_floor": 0.75}
 CONTINUOUS = {"entropy": 0.01, "bounds_loss": 0.001}
 PICTURES = {"num_envs": 16, "horizon": 64, "epochs": 3, "minibatch": 128, "learning_rate": 1e-3, "hidden": (128,)}
 SELECTION = {"evaluations": 4, "final_margin": 2.0}
@@ -76,7 +76,7 @@ def _ppo(situation: Situation) -> Plan:
     settings: dict[str, Any] = PPO | SELECTION | _cycle(situation) | {"hidden": _hidden(spaces)}
     settings |= CONTINUOUS if spaces.has_continuous_actions else DISCRETE
     if has_pictures:
-        settings |= PICTURES | {"noise_hold": 1.0}
+        settings |= PICTURES
 
     # Where the encoder is most of the cost, the critic shares it.
     can_share = not (spaces.state_leaves or OWN_CRITIC & situation.given.keys())
