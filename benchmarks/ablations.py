@@ -20,12 +20,11 @@ STEPS = 400_000
 """Too few for trials, so every run has the same plan."""
 SEEDS = (1, 2, 3)
 PARTS: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
-    "SOAP": ({"optimiser": "adam", "learning_rate": 2e-3}, ("stock", "battery")),
+    "SOAP": ({"optimiser": "adam", "learning_rate": 2e-3}, ("stock", "battery", "jobs", "flappy-bird")),
     "Staggered episodes": ({"stagger": False}, ("battery", "trading")),
     "A rising discount": ({"gamma": 0.99}, ("flappy-bird", "zigzag")),
     "Entropy floor": ({"entropy_floor": 0}, ("flappy-bird", "stock")),
     "Curiosity": ({"curiosity": 0}, ("flappy-bird", "MountainCar", "MountainCarContinuous")),
-    "Correlated noise": ({"noise_hold": 1}, ("rooms", "MountainCar")),
     "Scouts": ({"scouting": 0}, ("rooms", "zigzag")),
     "Waiting for a need": ({"exploration_help": "always"}, ("stock", "battery")),
 }
