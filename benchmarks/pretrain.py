@@ -40,6 +40,7 @@ LONGER = {
     ),
     ("ppo", "ALE/Pong-v5"): {"optimiser": "soap"},
     ("ppo", "Ant-v5"): {"stagger": True},
+    ("ppo", "FrozenLake-v1"): {"steps": 400_000, "evaluations": 4, "eval_episodes": 300},
     ("ppo", "Hopper-v5"): {"steps": 3_500_000, "num_envs": 64, "epochs": 5, "evaluations": 10},
     ("ppo", "Walker2d-v5"): {"steps": 5_000_000, "num_envs": 64, "epochs": 5, "evaluations": 10},
     ("sac", "HalfCheetah-v5"): {"steps": 1_500_000, "optimiser": "soap", "learning_rate": 3e-3, "evaluations": 4},
