@@ -4,6 +4,7 @@ While a call is recorded, each function that runs is noted with its variables. T
 its code names are then followed from those.
 """
 
+import gc
 import operator
 import sys
 from collections.abc import Iterator
@@ -53,11 +54,16 @@ class Observer:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
+        """Garbage collection waits, since the finalisers and callbacks that it runs would pass for part of the call."""
+        was_collecting = gc.isenabled()
+        gc.disable()
         sys.setprofile(self._note)
         try:
             yield
         finally:
             sys.setprofile(None)
+            if was_collecting:
+                gc.enable()
 
     @contextmanager
     def paused(self) -> Iterator[None]:

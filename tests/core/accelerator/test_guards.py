@@ -1,6 +1,7 @@
 """Whatever changes around a step, it goes on doing what its code says."""
 
 import copy
+import gc
 import random
 import time
 from types import SimpleNamespace
@@ -67,6 +68,22 @@ def test_a_change_takes_effect_at_the_very_next_call(change, monkeypatch):
     expected = losses(theirs.step)
     torch.testing.assert_close(losses(quick), expected, rtol=1e-3, atol=1e-6)
     assert not torch.allclose(expected, control, rtol=1e-2)
+
+
+def test_what_garbage_collection_runs_is_no_part_of_a_step():
+    times = []
+    thresholds = gc.get_threshold()
+    quick = accelerated(Learner().step)
+    gc.callbacks.append(lambda phase, facts: times.append(time.time()))
+    gc.set_threshold(1)
+    try:
+        collected = losses(quick)
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    assert times and gc.isenabled()
+    assert quick.status == "accelerated"
+    assert torch.equal(collected, losses(accelerated(Learner().step)))
 
 
 def test_other_shapes_and_copies_get_programs_of_their_own():
