@@ -57,6 +57,16 @@ def test_a_dead_worker_is_noticed_and_its_forked_simulator_is_killed(kind):
         wait_until(lambda: are_gone([simulator]), seconds=10)
 
 
+@needs_fork
+def test_a_busy_worker_that_misses_its_signal_still_closes():
+    steps = ["signal.pthread_sigmask(signal.SIG_BLOCK, [15])", "open('waiting', 'w').close()", "signal.sigwait([15])"]
+    steps += ["signal.pthread_sigmask(signal.SIG_UNBLOCK, [15])", "time.sleep(600)"]
+    with started() as worker:
+        worker.ask("evaluate", ", ".join(steps))
+        wait_until(Path("waiting").exists, seconds=10)
+    assert closed() == 3
+
+
 @pytest.mark.parametrize("state", ["suspended", pytest.param("busy", marks=needs_fork)])
 def test_a_worker_that_does_not_answer_still_closes(state):
     with started() as worker:

@@ -87,6 +87,7 @@ class Server:
     def _leave_call(self, number: int, frame: object) -> None:
         """A scheduler signals every process, and then the parent decides. A run replaces this handler, to save."""
         if self.must_stop and self.is_serving:
+            self.is_serving = False
             raise Interrupted(number)
 
     def _watch(self, patience: workers.Patience) -> None:
@@ -101,6 +102,9 @@ class Server:
         # With the parent gone, nobody else would end a worker that is stuck.
         while processes.is_alive(self.parent):
             time.sleep(PARENT_SECONDS)
+            # Python misses a signal that comes just before a blocking call.
+            if self.is_serving and signal.getsignal(signal.SIGTERM) == self._leave_call:
+                processes.signal_main_thread(signal.SIGTERM)
         seconds = patience.before_killing
         while self.has_progressed.wait(seconds):
             self.has_progressed.clear()
