@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from zoo.base.text import number
 from zoo.errors import quoted, tell
 from zoo.training.callbacks import Cycle
+from zoo.training.goal import is_piece
 
 if TYPE_CHECKING:
     from zoo.agent import AnyAgent
@@ -37,6 +38,8 @@ def advice_on(agent: "AnyAgent") -> str | None:
     explore = "" if history.choice else "the agent auto, "
     if agent.settings.score_episodes and score is None:
         return "No episode could be scored in the time. `zoo eval` scores the model."
+    if is_piece(history) and history.steps < agent.settings.steps:  # A loop of calls is not over yet.
+        return None
     if agent.spaces.seats > 1 and any(history.recent_returns) and not any(returns):
         return "The players' rewards cancel out, so their mean says nothing. For two players, set self_play=true."
     if not returns and history.cycles >= FEWEST_POINTS:

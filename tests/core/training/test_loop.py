@@ -1,6 +1,7 @@
 import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -318,6 +319,15 @@ def test_minutes_on_the_command_line():
     words = ["train", "ppo", "CartPole-v1", *flags("ppo", steps=10**9), "--backend", "gymnasium", "--minutes", 0.005]
     assert cli(*words, "--json").json["steps"] < 10**6
     assert cli("train", "ppo", "CartPole-v1", "--steps", 5, "--minutes", 1).refused("not both")
+
+
+def test_a_loop_of_short_calls_is_judged_only_once_its_planned_steps_are_taken(caplog):
+    with closing(small("ppo", "Match", {"blind": True}, steps=4000, seed=1)) as agent:
+        for _ in range(15):
+            agent.train(200)
+        assert "no gain" not in caplog.text
+        agent.train(1000)
+    assert "no gain" in caplog.text
 
 
 def test_a_run_that_learns_nothing_says_so(caplog):
