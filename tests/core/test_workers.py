@@ -59,8 +59,13 @@ def test_a_dead_worker_is_noticed_and_its_forked_simulator_is_killed(kind):
 
 @needs_fork
 def test_a_busy_worker_that_misses_its_signal_still_closes():
-    steps = ["signal.pthread_sigmask(signal.SIG_BLOCK, [15])", "open('waiting', 'w').close()", "signal.sigwait([15])"]
-    steps += ["signal.pthread_sigmask(signal.SIG_UNBLOCK, [15])", "time.sleep(600)"]
+    steps = [
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])",
+        "Path('waiting').touch()",
+        "signal.sigwait([signal.SIGTERM])",  # Takes the first signal away from the handler.
+        "signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])",
+        "time.sleep(600)",
+    ]
     with started() as worker:
         worker.ask("evaluate", ", ".join(steps))
         wait_until(Path("waiting").exists, seconds=10)

@@ -87,7 +87,7 @@ class Server:
     def _leave_call(self, number: int, frame: object) -> None:
         """A scheduler signals every process, and then the parent decides. A run replaces this handler, to save."""
         if self.must_stop and self.is_serving:
-            self.is_serving = False
+            self.is_serving = False  # So that a repeated signal does not interrupt the clean-up.
             raise Interrupted(number)
 
     def _watch(self, patience: workers.Patience) -> None:
