@@ -34,7 +34,7 @@ class SnapshotActor(Protocol):
 
     def __call__(self, inputs: Tensors, memory: Tensors) -> Decision: ...
 
-    def snapshot(self, inputs: Tensors) -> PolicySnapshot | None:
+    def for_workers(self, inputs: Tensors) -> PolicySnapshot | None:
         """What acts as this would without memory, for the horizon that starts with these inputs."""
 
 
@@ -116,7 +116,7 @@ class Collector:
         reads_only_observations = not (self._memory or self._rotates_jobs)
         if self.batch.acts_in_workers and reads_only_observations and isinstance(actor, SnapshotActor):
             with torch.inference_mode():
-                return actor.snapshot(self._inputs)
+                return actor.for_workers(self._inputs)
         return None
 
     def _in_workers(self, snapshot: PolicySnapshot, horizon: int) -> tuple[Rollout, Outcomes]:

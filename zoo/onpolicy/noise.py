@@ -30,7 +30,7 @@ class WithNoise:
     def __call__(self, inputs: Tensors, memory: Tensors) -> Decision:
         return self.actor(inputs | {NOISE: next(self._steps)}, memory)
 
-    def snapshot(self, inputs: Tensors) -> PolicySnapshot | None:
+    def for_workers(self, inputs: Tensors) -> PolicySnapshot | None:
         noise = self._first_block
         if not (snapshot := self.actor.snapshot(len(noise), inputs | {NOISE: noise[0]}, {})):
             return None

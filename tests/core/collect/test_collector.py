@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation
 
 import zoo
-from support import same_weights, small, toy, trained
+from support import AGENTS, same_weights, small, toy, trained
 from toy_envs import Counting
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import successors
@@ -192,3 +192,8 @@ def test_the_atari_preset_runs():
     }
     agent = zoo.make("ppo", "ALE/Pong-v5", **brief)
     assert agent.train(48).steps == 48 and agent.spaces.observation.shape == (4, 84, 84)
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_every_agent_learns_the_same_with_workers(name):
+    assert same_weights(trained(name, workers=1), trained(name, workers=2))
