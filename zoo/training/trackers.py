@@ -104,7 +104,9 @@ class WeightsAndBiases(Tracker):
             resuming = {"id": earlier_runs[-1].name.rpartition("-")[2], "resume": "allow"}
         name = f"{settings['agent']}-{settings['env'] or 'custom'}-seed-{settings['seed']}"
         privacy = wandb.Settings(**_WANDB_PRIVACY)
-        return wandb.init(project="policy-zoo", dir=folder, name=name, config=settings, settings=privacy, **resuming)
+        return wandb.init(
+            project="policy-zoo", dir=str(folder), name=name, config=settings, settings=privacy, **resuming
+        )
 
     def __exit__(self, *exception: object) -> None:
         if self.is_ours:
