@@ -72,7 +72,10 @@ def resolved(*words):
 def above_their_floors(requirements, versions):
     """The packages whose stated floor could not be had, with the version that was taken instead."""
     floors = {
-        canonicalize_name(one.name): floor.version for one in map(Requirement, requirements) for floor in one.specifier
+        canonicalize_name(one.name): bound.version
+        for one in map(Requirement, requirements)
+        for bound in one.specifier
+        if bound.operator != "<"
     }
     return {
         name: versions[name] for name in floors.keys() & versions if Version(versions[name]) != Version(floors[name])
