@@ -17,10 +17,17 @@ from zoo.training.run_folder import run_prefix
 from zoo_cards import PRETRAINED, write_card
 
 SEED = 1
-SCORED_ON_1000 = ("Acrobot", "FrozenLake", "LunarLanderContinuous", "MountainCar", "Pendulum", "Taxi")
+SCORED_ON_1000 = (
+    "Acrobot", "Blackjack", "CliffWalkingSlippery", "FrozenLake", "LunarLanderContinuous", "MountainCar", "Pendulum",
+    "Taxi",
+)  # fmt: skip
 """Luck moves a mean of 100 as much as skill does."""
 
+LONG_XQC = {
+    "hidden": (192, 192), "learning_rate": 1.5e-3, "num_envs": 16, "warmup": 5000, "evaluations": 8, "eval_episodes": 10,
+}  # fmt: skip
 LONGER = {
+    ("dqn", "LunarLander-v3"): {"steps": 700_000, "evaluations": 10},
     ("epo", "LunarLander-v3"): {
         "steps": 10_000_000, "num_envs": 64, "epochs": 5, "critic_epochs": 4, "critic_minibatch": 1024, "clip": 0.3,
         "gamma": 0.996, "gae_lambda": 0.97, "evaluations": 4, "eval_episodes": 200, "horizon": 128,
@@ -40,12 +47,38 @@ LONGER = {
     ),
     ("ppo", "ALE/Pong-v5"): {"optimiser": "soap"},
     ("ppo", "Ant-v5"): {"stagger": True},
+    ("ppo", "CarRacing-v3"): {
+        "steps": 1_500_000, "num_envs": 32, "horizon": 64, "epochs": 3, "minibatch": 256, "hidden": (128,),
+        "shrink_pictures": True, "centre_pictures": True, "shared_trunk": True, "optimiser": "soap",
+        "learning_rate": 1e-3, "gae_lambda": 0.95, "stagger": True, "bounds_loss": 0.001, "evaluations": 0,
+    },
     ("ppo", "FrozenLake-v1"): {"steps": 400_000, "evaluations": 4, "eval_episodes": 300},
     ("ppo", "Hopper-v5"): {"steps": 3_500_000, "num_envs": 64, "epochs": 5, "evaluations": 10},
     ("ppo", "Walker2d-v5"): {"steps": 5_000_000, "num_envs": 64, "epochs": 5, "evaluations": 10},
+    ("sac", "LunarLanderContinuous-v3"): {"steps": 350_000, "evaluations": 10},
+    ("xqc", "Ant-v5"): LONG_XQC | {"steps": 900_000, "n_step": 1, "gamma": 0.99},
+    ("xqc", "BipedalWalker-v3"): LONG_XQC | {"steps": 600_000, "hidden": (128, 128)},
+    ("xqc", "BipedalWalkerHardcore-v3"): LONG_XQC | {"steps": 2_400_000, "updates_per_step": 0.125, "gamma": 0.99},
+    ("xqc", "HalfCheetah-v5"): LONG_XQC | {"steps": 1_200_000, "n_step": 1, "gamma": 0.99},
+    ("xqc", "Hopper-v5"): LONG_XQC | {"steps": 600_000, "hidden": (128, 128), "evaluations": 12},
+    ("xqc", "Humanoid-v5"): LONG_XQC | {"steps": 1_000_000},
+    ("xqc", "HumanoidStandup-v5"): LONG_XQC | {"steps": 200_000, "hidden": (128, 128), "evaluations": 2},
+    ("xqc", "Walker2d-v5"): LONG_XQC | {"steps": 700_000},
     ("sac", "HalfCheetah-v5"): {"steps": 1_500_000, "optimiser": "soap", "learning_rate": 3e-3, "evaluations": 4},
 }  # fmt: skip
 """What a model changes in the usual settings, mostly because those are kept short for someone who is waiting."""
+
+BY_AUTO = {
+    "Blackjack-v1": 1_000_000, "CliffWalking-v1": 300_000, "CliffWalkingSlippery-v1": 600_000,
+    "FrozenLake8x8-v1": 1_000_000, "InvertedDoublePendulum-v5": 450_000, "InvertedPendulum-v5": 200_000,
+    "MinAtar/Asterix-v1": 3_000_000, "MinAtar/Breakout-v1": 3_000_000, "MinAtar/Freeway-v1": 1_500_000,
+    "MinAtar/Seaquest-v1": 3_000_000, "MinAtar/SpaceInvaders-v1": 3_000_000, "Pusher-v5": 1_500_000,
+    "Reacher-v5": 1_000_000,
+}  # fmt: skip
+"""Tasks whose model is what `auto` makes of this many steps."""
+
+ON_ENVPOOL = ("BipedalWalkerHardcore-v3", "CarRacing-v3")
+"""Its copies of these are far quicker. The score is still taken on Gymnasium's."""
 
 RL_ZOOS_BEST = {
     "Acrobot-v1": -69.1, "Ant-v5": 5813, "BipedalWalker-v3": 330, "FetchReach-v4": -1.7, "HalfCheetah-v5": 12090,
@@ -56,14 +89,16 @@ RL_ZOOS_BEST = {
 
 def pretrain(agent: str, env: str) -> None:
     name = run_prefix(agent, env)
-    if settings := LONGER.get((agent, env)):
-        run = train(WORK / "longer" / name, agent, env, SEED, settings)["run"]
+    if settings := {"steps": BY_AUTO[env]} if agent == "auto" else LONGER.get((agent, env)):
+        flags = ["--backend", "envpool"] if env in ON_ENVPOOL else []
+        run = train(WORK / "longer" / name, agent, env, SEED, settings, *flags)["run"]
     else:
         run = preset_run(agent, env, SEED)["run"]
-    model = ModelFolder(run / "model").copy_to(PRETRAINED / name)
+    trained = ModelFolder(run / "model")
+    model = trained.copy_to(PRETRAINED / run_prefix(trained.agent, env))
     if env.startswith(SCORED_ON_1000) and not model.variant:
         model.add_results(zoo.evaluate(zoo.load(model.path), 1000).as_score())
-    write_card(model.path, f"{agent} {env}", curve=True)
+    write_card(model.path, f"{model.agent} {env}", curve=True)
 
 
 def write_table() -> None:
@@ -94,5 +129,5 @@ if __name__ == "__main__":
     if (words := sys.argv[1:]) != ["--table"]:
         named = list(zip(words[::2], words[1::2], strict=True))
         for agent, env in named or [(model.agent, f"{model.env}{model.variant}") for model in pretrained_models()]:
-            pretrain(agent, env)
+            pretrain("auto" if env in BY_AUTO else agent, env)
     write_table()

@@ -35,6 +35,7 @@ _SMALL_REPLAY = {"horizon": 8, "warmup": 64, "minibatch": 16, "hidden": (16,), "
 SMALL = {
     "sac": BRIEF | _SMALL_REPLAY,
     "dqn": BRIEF | _SMALL_REPLAY | {"final_epsilon": 0.2},
+    "xqc": BRIEF | _SMALL_REPLAY | {"atoms": 21, "gamma": 0.99},
     "wm-ppo": BRIEF
     | {"horizon": 16, "sequence_length": 8, "minibatch": 64, "epochs": 1, "context": 4, "width": 8}
     | {"head_size": 4, "value_bins": 15},
@@ -94,6 +95,7 @@ def probe(agent, env, env_args=None, **changes):
             "hidden": (32,),
             "minibatch": 64,
             "learning_rate": 0.01,
+            "updates_per_step": 0.25,
         }
     return zoo.make(agent, toy(env), env_args=env_args, seed=1, **settings | changes).train().mean_reward
 

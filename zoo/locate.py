@@ -1,5 +1,6 @@
 """From what a user calls a model to its folder."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -36,16 +37,36 @@ def _is_env(config: Mapping[str, Any], asked: str) -> bool:
     return stored is not None and asked in (stored, re.sub(r"-v\d+$", "", stored))
 
 
-def _finished_runs(agent: str, env: str) -> Iterator[tuple[Path, bool]]:
+def _finished_runs(agent: str | None, env: str) -> Iterator[tuple[Path, bool]]:
     """Newest first, each with whether it trained on the task that the id alone means."""
     states = [*RUNS.glob(f"*/{STATE}"), *RUNS.glob(f"*/seed-*/{STATE}")]
     for state in sorted(states, key=lambda path: path.stat().st_mtime_ns, reverse=True):
         with suppress(UsageError, AttributeError, KeyError, TypeError):
             document = read_state(run := state.parents[1])
             history = document["state"]["history"]
-            is_of_agent = history.get("choice") if agent in choosers() else document["agent"] == agent
+            is_of_agent = history.get("choice") if agent in choosers() else agent in (None, document["agent"])
             if is_of_agent and _is_env(document, env) and history["finished"]:
                 yield run, document["is_standard"]
+
+
+def _as_pretrained(model: ModelFolder) -> Located:
+    task = f"{model.env}{model.variant}"
+    name = f"the pretrained {model.agent} model for {task}"
+    return Located(model, name, name, f"{model.agent} {task}")
+
+
+def _best_for(env: str, pretrained: bool) -> Located | None:
+    """Of any agent, by the stored scores. Among equals, it is the one that learned soonest."""
+    runs = [] if pretrained else [run for run, is_standard in _finished_runs(None, env) if is_standard]
+    found = [Located(ModelFolder(run / MODEL), f"your best finished run, {run}", LOCAL_MODEL) for run in runs]
+    found += [_as_pretrained(model) for model in pretrained_models() if _is_env(model.config, env)]
+
+    def rank(one: Located) -> tuple[bool, float, float]:
+        assert isinstance(one.folder, ModelFolder)
+        results = one.folder.results
+        return not one.folder.variant, results.get("mean_reward", -math.inf), -results.get("seconds", 0)
+
+    return max(found, key=rank, default=None)
 
 
 def _by_names(given: AgentLike, env: str, pretrained: bool) -> Located:
@@ -58,8 +79,7 @@ def _by_names(given: AgentLike, env: str, pretrained: bool) -> Located:
     models = [model for model in pretrained_models() if model.agent == agent]
     for model in sorted(models, key=lambda model: model.variant):
         if _is_env(model.config, env):
-            name = f"the pretrained {agent} model for {model.env}{model.variant}"
-            return Located(model, name, name, f"{agent} {model.env}{model.variant}")
+            return _as_pretrained(model)
     if changed_run:
         raise UsageError(
             f"{changed_run} trained on {quoted(env)} with arguments, wrappers or other changes, which make it another "
@@ -73,7 +93,7 @@ def _by_names(given: AgentLike, env: str, pretrained: bool) -> Located:
 
 
 def locate(model: Path | AgentLike, env: str | None = None, pretrained: bool = False) -> Located:
-    """`model` is a run folder, a model folder, another library's model, a Hub id or, with `env`, an agent."""
+    """`model` is a run folder, a model folder, another library's model, a task, a Hub id or, with `env`, an agent."""
     if env is not None:
         if isinstance(model, Path | str) and str(model) not in agent_names() and Path(model).exists():
             raise UsageError(
@@ -96,6 +116,8 @@ def locate(model: Path | AgentLike, env: str | None = None, pretrained: bool = F
         return locate(zipped)
     if path.suffix.lower() in (".zip", ".pkl"):
         raise UsageError(f"There is no file {model}.")
+    if not is_local and (best := _best_for(str(model), pretrained)):
+        return best
     if not is_local and re.fullmatch(r"[^/\s]+/[^/@\s]+(@\S+)?", str(model)):
         from zoo.models.hub.transfer import pull
 
@@ -104,5 +126,10 @@ def locate(model: Path | AgentLike, env: str | None = None, pretrained: bool = F
         where = "the cached copy; the Hub cannot be reached" if pulled.offline else "from the Hub"
         origin = name if pulled.is_public else PRIVATE_MODEL
         return Located(find_foreign(pulled.model) or ModelFolder(pulled.model), f"{name} ({where})", origin, str(model))
-    hint = f" Name the environment too, as in `{model} LunarLander-v3`." if model in agent_names() else ""
-    raise UsageError(f"There is no folder {model}.{hint or ' A model is a folder, a Hub id USER/NAME, or AGENT ENV.'}")
+    if model in agent_names():
+        raise UsageError(f"There is no folder {model}. Name the environment too, as in `{model} LunarLander-v3`.")
+    hint = suggestion(str(model), {f"{one.env}{one.variant}" for one in pretrained_models()})
+    raise UsageError(
+        f"There is no folder {model}, and no model for such a task.{hint} "
+        "A model is a folder, a Hub id USER/NAME, ENV or AGENT ENV."
+    )

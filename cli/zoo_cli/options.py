@@ -12,7 +12,10 @@ from zoo.registry import choosers
 from zoo.variants import find_agent
 from zoo_cli.output import say, stdout_to_stderr
 
-_MODEL_HELP = "A run or model folder, a Stable-Baselines3 zip or folder, a Hub id USER/NAME[@REVISION], or AGENT ENV."
+_MODEL_HELP = (
+    "A run or model folder, a Stable-Baselines3 zip or folder, a Hub id USER/NAME[@REVISION], AGENT ENV, "
+    "or ENV alone for its best model."
+)
 Model = Annotated[list[str], Argument(metavar="MODEL", help=_MODEL_HELP)]
 OptionalModel = Annotated[list[str] | None, Argument(metavar="[MODEL]", help=_MODEL_HELP)]
 AgentName = Annotated[str, Argument(metavar="AGENT", help="One of those in `zoo list`, or your own: FILE.py:Class.")]
@@ -21,7 +24,7 @@ EnvId = Annotated[
     Argument(metavar="ENV", help="A Gymnasium id, FILE.py:Class, MODULE:Class, MODULE:Name-v0, or pettingzoo:MODULE."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON value, and nothing else, on stdout.")]
-Pretrained = Annotated[bool, Option("--pretrained", help="With AGENT ENV, pass over your own runs.")]
+Pretrained = Annotated[bool, Option("--pretrained", help="With ENV or AGENT ENV, pass over your own runs.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda[:N] or mps.")]
 Backend = Annotated[str, Option(help="What steps the training environments: auto, gymnasium or envpool.")]
 Steps = Annotated[str | None, Option(metavar="N", help="Environment steps, such as 500k or 1e6.")]

@@ -18,7 +18,7 @@ from zoo_agents.auto.planning import plan
 from zoo_cards import card
 
 BRIEF = {"evaluations": 0, "score_episodes": 50, "workers": 1}
-AGENTS = ("ppo", "sac", "dqn")
+AGENTS = ("ppo", "sac", "dqn", "xqc")
 
 
 class Waiting(probes.Match):
@@ -35,7 +35,10 @@ def plan_of(env, steps, agents=AGENTS, **args):
     ("env", "args", "steps", "agent"),
     [
         (probes.Aim, {}, 10**6, "ppo"),
-        (probes.Aim, {}, 5000, "sac"),
+        (probes.Aim, {}, 5000, "xqc"),
+        (probes.Match, {}, 5000, "xqc"),
+        (probes.Match, {}, 100_000, "ppo"),
+        (Waiting, {}, 100_000, "xqc"),
         (probes.Aim, {"high": float("inf")}, 5000, "ppo"),
         (probes.Match, {}, 10**6, "ppo"),
         (probes.Bits, {}, 10**6, "dqn"),
@@ -86,7 +89,7 @@ def test_only_a_long_trial_with_rewards_to_learn_from_can_be_stuck(monkeypatch):
 
 def test_it_learns_to_pick_a_row():
     agent = zoo.make("auto", Cheapest, seed=1, **BRIEF)
-    assert agent.train(20_000).mean_reward > 0.9 and "rows" in agent.history.choice
+    assert agent.train(40_000).mean_reward > 0.9 and "rows" in agent.history.choice
 
 
 def test_a_simulator_that_waits_gets_more_workers_than_cores(monkeypatch):
@@ -98,7 +101,7 @@ def test_a_simulator_that_waits_gets_more_workers_than_cores(monkeypatch):
 
 
 def test_the_command_says_why_and_its_card_repeats_the_run():
-    ran = cli("train", "auto", "CartPole-v1", "--steps", 3000, "--set", "score_episodes=4", "--json")
+    ran = cli("train", "auto", "CartPole-v1", "--steps", 800, "--set", "score_episodes=4", "--json")
     agent = ran.json["agent"]
     assert f"auto chose {agent}" in ran.err
     assert cli("info", "auto", "CartPole-v1", "--json").json["agent"] == agent

@@ -19,6 +19,8 @@ VARIANTS = {
     "epo_spread": ("epo", {"gene_spread": 1, "learn_genes": True, "diversity": 0.1}, CONTINUOUS),
     "dqn_pictures": ("dqn", {}, PICTURES),
     "sac_crossq": ("sac", {"crossq": True}, CONTINUOUS),
+    "xqc_gru": ("xqc", {"core": "gru", "core_size": 8}, CONTINUOUS),
+    "xqc_pictures": ("xqc", {}, PICTURES),
     "wm_ppo_averaged": ("wm-ppo", {"depth": 2, "averaging": 0.9, "optimiser": "adopt_atan2"}, CONTINUOUS),
     "dpi_pixels": ("dpi", {"pixels": True, "pixel_size": 12, "action_repeat": 1, "sharpen": True}, CONTINUOUS),
     "dpi_saliency": ("dpi", {"pixels": True, "pixel_size": 12, "action_repeat": 1, "saliency": True}, CONTINUOUS),

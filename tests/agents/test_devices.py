@@ -24,6 +24,7 @@ VARIANTS = {
     "ppo-masks": ("ppo", {"env": "Masked", "slow_critic": 0.9, "schedule": "adaptive"}),
     "epo-learned": ("epo", {"learn_genes": True, "repulsion": 0.1, "diversity": 0.1, "spr": 1, "shrink_every": 1}),
     "sac-soap": ("sac", {"optimiser": "soap", "crossq": True, **CONTINUOUS}),
+    "xqc-gru": ("xqc", {"core": "gru", "core_size": 8, **CONTINUOUS}),
     "dqn-pictures": ("dqn", {"env": "Spot", "frame_stack": 2}),
     "wm-ppo-evolving": ("wm-ppo", {"evolve_every": 1, "evolve_pairs": 2, "optimiser": "adopt_atan2", **CONTINUOUS}),
     "dpi-pixels": ("dpi", {"pixels": True, "pixel_size": 12, "action_repeat": 1, "sharpen": True, **CONTINUOUS}),

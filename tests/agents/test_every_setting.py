@@ -67,6 +67,11 @@ CHANGES = {
         "double": False, "duelling": False, "final_epsilon": 0.9, "exploration": 1.0, "max_grad_norm": 0.01,
         "picture_features": (4, IMPORTED_PICTURES),
     },
+    "xqc": CORE | TRANSITIONS | {
+        "critic_hidden": [8], "atoms": 11, "pessimism": (0, CONTINUOUS), "actor_every": 1,
+        "exploration": (0.9, CONTINUOUS), "core": "gru", "core_size": (8, {"core": "lstm"}),
+        "sequence_length": (3, {"core": "gru"}),
+    },
     "wm-ppo": CORE | {
         "horizon": 8, "sequence_length": 4, "epochs": 2, "minibatch": 32, "optimiser": "adopt_atan2",
         "learning_rate": 1e-4, "regenerative_rate": (0.5, ADOPT), "cautious_factor": (1.0, ADOPT),
@@ -108,7 +113,7 @@ INITIAL_VALUES = {"initial_std", "initial_temperature", "genes_start_alike"}
 SIZES = {
     "frame_stack", "hidden", "core", "core_size", "head", "critic", "value_bins", "duelling", "width", "heads",
     "head_size", "latent", "history", "channels", "gene_size", "critic_hidden", "picture_features", "shrink_pictures",
-    "crossq", "saliency", "critic_reads_gene",
+    "crossq", "atoms", "saliency", "critic_reads_gene",
 }  # fmt: skip
 ROUNDING = 1e-6
 SHORT_RUN = {"steps": 384, "evaluations": 0, "score_episodes": 0}
@@ -199,6 +204,8 @@ EFFECTS = [
     ),
     ("sac", "target_entropy", (-5, 0.6), FAST, logged("temperature"), RISES),
     ("sac", "initial_temperature", (1e-3, 10), FAST, logged("entropy"), RISES),
+    ("xqc", "exploration", (0.01, 1), FAST | CONTINUOUS | {"updates_per_step": 0.5}, logged("temperature"), RISES),
+    ("xqc", "pessimism", (0, 1), FAST | CONTINUOUS | {"learning_rate": 0}, logged("value"), FALLS),
     ("wm-ppo", "world_loss", (0, 10), FAST | {"epochs": 4}, logged("world_error"), FALLS),
     ("dpi", "consistency", (0, 100), FAST_DPI, logged("kl"), FALLS),
     (

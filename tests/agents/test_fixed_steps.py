@@ -16,6 +16,7 @@ VARIANTS = [
     ("ppo", CONTINUOUS | {"head": "beta"}),
     ("epo", {"learn_genes": True, "repulsion": 1, "spr": 1}),
     ("sac", {"crossq": True}),
+    ("xqc", CONTINUOUS | {"core": "gru", "core_size": 4}),
     ("dpi", CONTINUOUS | {"pixels": True, "pixel_size": 12, "action_repeat": 1, "saliency": True, "shift": 1}),
 ]
 
@@ -35,7 +36,7 @@ class NoReading(TorchDispatchMode):
 @pytest.mark.parametrize(("name", "changes"), VARIANTS, ids=str)
 def test_no_branch_or_shape_depends_on_the_data(name, changes):
     agent = small(name, steps=256, optimiser="adam", evaluations=0, score_episodes=0, **changes)
-    if name in ("sac", "dqn", "dpi"):  # Their loss then has a term for cloning.
+    if name in ("sac", "dqn", "xqc", "dpi"):  # Their loss then has a term for cloning.
         agent.imitate(zoo.rollouts(agent, 2), epochs=1)
     step, steps = agent.gradient_step, []
 

@@ -1,6 +1,7 @@
 from contextlib import closing
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -77,6 +78,14 @@ def test_dqn_probes():
     assert probe("dqn", "Match", {"scale": 1e-5, "start": 3}) > 0.95 > 0.7 > probe("dqn", "Match", {"blind": True})
     assert (probe("dqn", "Patience", n_step=1), probe("dqn", "Patience", gamma=0.3)) == (1, 0.5)
     assert probe("dqn", "Masked", n_step=1) > 0.9 > 0.7 > probe("dqn", "Masked", learning_rate=0, steps=300)
+
+
+def test_dqn_counts_a_large_reward_as_one_and_leaves_a_small_one():
+    def unit(prize):
+        paying = [lambda env: gymnasium.wrappers.TransformReward(env, lambda reward: reward * prize)]
+        return trained("dqn", "Steady", wrappers=paying).reward_unit
+
+    assert (unit(40), unit(0.1)) == (40, 1)
 
 
 def test_sac_probes():

@@ -29,6 +29,8 @@ _PLUMBING = ("zoo.accelerator", "torch._library", "torch._ops", "torch.utils._py
 _CALLING_A_MODULE = {getattr(nn.Module, name).__code__ for name in ("__getattr__", "__call__", "_call_impl")}
 """Of all that these read, only hooks and `forward` matter."""
 _SIMPLE = (type(None), bool, int, float, complex, str, bytes, slice, range, frozenset, torch.dtype, torch.device)
+_HARMLESS = (np.generic, type(contextmanager(iter)([])))
+"""The code of a `@contextmanager`, such as `stop_gradient`, is observed like any other."""
 LONGEST_CONTAINER = 256
 """Only the length of a longer one is guarded."""
 
@@ -188,7 +190,7 @@ def _may_be_read(value: Any, home: str) -> bool:
     if isinstance(value, ModuleType):
         return package in _PURE_PACKAGES or is_users_module(home)
     is_opaque = package in sys.stdlib_module_names or package == "numpy"
-    return not is_opaque or package in _PURE_PACKAGES | {"builtins", "types"} or isinstance(value, np.generic)
+    return not is_opaque or package in _PURE_PACKAGES | {"builtins", "types"} or isinstance(value, _HARMLESS)
 
 
 class _Cell:

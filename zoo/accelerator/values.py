@@ -116,12 +116,13 @@ class Value:
         summed = [axis for axis in range(self.ndim) if shape[axis] != self.shape[axis]]
         rows, columns = self.size // math.prod(shape), math.prod(self.shape[summed[-1] + 1 :])
         is_run = math.prod(self.shape[summed[0] : summed[-1] + 1]) == rows
-        if operator == "ReduceSum" and self.dtype == np.float32 and is_run and columns > 1:
+        if operator in ("ReduceSum", "ReduceMean") and self.dtype == np.float32 and is_run and columns > 1:
             stack = [count for count in self.shape[: summed[0]] if count > 1]
-            ones = self.like(np.ones((1, rows)))  # A product sums the rows of a bias's gradient in half the time.
+            weight = 1 if operator == "ReduceSum" else 1 / rows
+            weights = self.like(np.full((1, rows), weight))  # A product combines rows in a fraction of the time.
             if math.prod(stack) < rows:
                 matrices = self.reshape([*stack, rows, columns])
-                return ones.apply("MatMul", matrices, shape=(*stack, 1, columns)).reshape(shape)
+                return weights.apply("MatMul", matrices, shape=(*stack, 1, columns)).reshape(shape)
         return self.apply(operator, axes, shape=shape)
 
     def where(self, chosen: Any, other: Any) -> "Value":

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
 from typing import Any, Protocol, runtime_checkable
 
@@ -62,6 +62,8 @@ class Collector:
         """Environments whose episodes are left out of `finished`, since the policy does not deserve the credit."""
         self.extra_batch: Callable[[], EnvBatch] = lambda: batch
         """Gives more copies of the environment, for `fork`."""
+        self.meanwhile: Callable[[], AbstractContextManager[Any]] = nullcontext
+        """Each step of the environments is taken inside this block, so that other work can go on beside it."""
         self._under_way = False
         self._rotates_jobs = False
         self._returns = np.zeros(self.rows)
@@ -229,13 +231,14 @@ class Collector:
         started = time.perf_counter()
         with torch.inference_mode():
             actions, self._memory, notes = actor(inputs, memory)
-        decided = time.perf_counter()
-        step = self.batch.step(actions, active)
-        if self._rotates_jobs and active is None:
-            self._jobs = self._jobs + self.batch.size * on_host(step.flags[FRESH])
-        self._set_inputs(step.inputs, step.flags[FRESH], step.rewards[:, 0])
-        self.seconds["inference"] += decided - started
-        self.seconds["env"] += time.perf_counter() - decided
+        self.seconds["inference"] += time.perf_counter() - started
+        with self.meanwhile():
+            started = time.perf_counter()
+            step = self.batch.step(actions, active)
+            if self._rotates_jobs and active is None:
+                self._jobs = self._jobs + self.batch.size * on_host(step.flags[FRESH])
+            self._set_inputs(step.inputs, step.flags[FRESH], step.rewards[:, 0])
+            self.seconds["env"] += time.perf_counter() - started
         return Timestep(inputs, memory, actions, notes, step, self._inputs)
 
     def _restart(self, seeds: dict[int, int]) -> None:

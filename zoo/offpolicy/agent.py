@@ -15,6 +15,7 @@ from zoo.nn.layers import PolyakAverage
 from zoo.nn.optimiser import FlatAdam
 from zoo.offpolicy.cloning import Cloning, CloningWeight
 from zoo.offpolicy.demonstrations import DemonstratedReplay, as_cycles
+from zoo.offpolicy.replay import MEMORY
 from zoo.offpolicy.settings import ReplaySettings
 from zoo.policy import Actor, Policy, Tensors
 from zoo.spaces.actions import ActionDecoder
@@ -54,7 +55,12 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         self.accelerated_step = self.accelerated("learning", self.gradient_step)
         width = ActionDecoder(self.spaces).width
         self.replay = DemonstratedReplay(
-            self.env_spec.spaces, width, settings.buffer_size, settings.buffer_mb, settings.frame_stack
+            self.env_spec.spaces,
+            width,
+            settings.buffer_size,
+            settings.buffer_mb,
+            settings.frame_stack,
+            memory_size=self.policy.initial_memory(1).get(MEMORY, torch.zeros(0)).numel(),
         )
         self._rows = self.task.batch_size(settings.environments) * self.spaces.seats
         self.replay.require_room(self._rows, settings.horizon)
@@ -63,9 +69,9 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
         """Whether to play at random. A fine-tuned model can do better, and a user's only copy may be a real device."""
         task = self.task
         is_lone = task.one_copy and not task.is_trusted and self._rows == self.spaces.seats
-        return self._is_too_early(budget) and self.origin is None and not is_lone
+        return self.is_too_early(budget) and self.origin is None and not is_lone
 
-    def _is_too_early(self, budget: Budget) -> bool:
+    def is_too_early(self, budget: Budget) -> bool:
         return budget.spent < self.settings.warmup and budget.progress < 0.5
 
     def shaped_rewards(self, rollout: Rollout) -> Tensor:
@@ -96,21 +102,27 @@ class ReplayAgent(Agent[SettingsT, PolicyT]):
     def collect_rollout(self, collector: Collector, budget: Budget) -> Rollout:
         return collector.collect(self.explorer(budget), self.affordable(collector, budget, self.settings.horizon))
 
-    def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
-        settings = self.settings
-        rollout = self.collect_rollout(collector, budget)
+    def remember(self, rollout: Rollout, budget: Budget) -> None:
         self.replay.add(rollout)
         self.update_reward_unit(rollout)
         self.observe(rollout)
         if self.replay.demonstrations:
             self.replay.cloning_weight.update([episode.reward for episode in rollout.episodes], budget.progress)
-        if self._is_too_early(budget):
+
+    def rate(self, budget: Budget) -> float:
+        return self.settings.learning_rate * (1 - budget.progress if self.settings.schedule == "linear" else 1)
+
+    def cycle(self, collector: Collector, budget: Budget) -> dict[str, Any]:
+        settings = self.settings
+        rollout = self.collect_rollout(collector, budget)
+        self.remember(rollout, budget)
+        if self.is_too_early(budget):
             return {}
         # The same in every process, and fractions carry over from one cycle to the next.
         spent = budget.spent // self.team.size
         taken = len(rollout.valid) * collector.batch.size * collector.repeat
         updates = int((spent + taken) * settings.updates_per_step) - int(spent * settings.updates_per_step)
-        rate = settings.learning_rate * (1 - budget.progress if settings.schedule == "linear" else 1)
+        rate = self.rate(budget)
         metrics = self.learn(updates, rate) if updates else {}
         return {name: value.item() for name, value in metrics.items()} | {"learning_rate": rate, "updates": updates}
 

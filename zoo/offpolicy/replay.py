@@ -28,6 +28,8 @@ REAL = "real"
 """Whether a step was taken from a slot's observation."""
 INFO = "info"
 """A step's `info` as text, padded with zeros. The column exists only once a rollout has had it among its notes."""
+MEMORY = "core/state"
+"""What the policy remembered before a step, if it keeps its memory under this name and gives it among its notes."""
 _AGE = "age"
 """How many frames of the same episode come before a slot, counted no further than a stack needs."""
 MIN_SLOTS = 64
@@ -48,7 +50,9 @@ class Replay:
     is_per_process = True
     """Each process of a run has its own, and saves it."""
 
-    def __init__(self, spaces: Spaces, action_width: int, size: int, megabytes: int, stacked: int = 1) -> None:
+    def __init__(
+        self, spaces: Spaces, action_width: int, size: int, megabytes: int, stacked: int = 1, memory_size: int = 0
+    ) -> None:
         self.stacked = stacked
         self.inputs = list(spaces.layout())
         self._stacked_keys = [key for key in self.inputs if key != MASK] if stacked > 1 else []
@@ -62,6 +66,8 @@ class Replay:
             TERMINATED: ((), np.bool_),
             REAL: ((), np.bool_),
         }
+        if memory_size:
+            self._layout[MEMORY] = ((memory_size,), np.float32)
         self._discrete_leaves = [leaf for leaf in spaces.observation_leaves if choice_counts(leaf.space)]
         self._slot_bytes = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in self._layout.values())
         self.size = min(size, megabytes * 2**20 // self._slot_bytes)
@@ -151,6 +157,8 @@ class Replay:
         self._write(positions + 1, valid, {**next_observations, REAL: np.zeros_like(valid), _AGE: ages + 1})
         steps = {ACTION: rollout.actions, REWARD: rollout.rewards.sum(-1), TERMINATED: rollout.terminated}
         steps |= self._infos_to_store(rollout)
+        if MEMORY in rollout.notes:
+            steps[MEMORY] = rollout.notes[MEMORY]
         self._write(positions, valid, {**observations, **steps, REAL: valid, _AGE: ages})
 
         touched = (old_heads + np.arange((heads - old_heads).max() + 1)[:, None]) % self.slots

@@ -1,8 +1,10 @@
 """What agents that learn action values share: minibatches of transitions, with hindsight and shifted pictures."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
+import torch
 from torch import Tensor
 
 from zoo.agent import Budget
@@ -14,15 +16,17 @@ from zoo.nn.encoders import Encoder
 from zoo.offpolicy.agent import PolicyT, ReplayAgent
 from zoo.offpolicy.cloning import Cloning
 from zoo.offpolicy.hindsight import Hindsight, as_info_column, computes_rewards
-from zoo.offpolicy.replay import ACTION, INFO, REAL, REWARD, TERMINATED
+from zoo.offpolicy.replay import ACTION, INFO, MEMORY, REAL, REWARD, TERMINATED
 from zoo.offpolicy.settings import TransitionSettings
 from zoo.offpolicy.shifts import shifted
-from zoo.policy import Tensors
+from zoo.policy import FIRST, Tensors
 from zoo.returns import n_step
 from zoo.spaces.leaves import image_layout
+from zoo.spaces.masks import MASK
 
 SettingsT = TypeVar("SettingsT", bound=TransitionSettings)
 
+PLACE = "place"
 SAMPLES_AT_ONCE = 1 << 12
 HEAVY_UPDATE = 40_000_000
 """Weights times minibatch. From here on, a second thread speeds up a gradient step by a third or more."""
@@ -41,8 +45,8 @@ class Transitions(NamedTuple):
     """If the agent began as a clone."""
 
 
-def _split(table: Tensors, size: int) -> list[Tensors]:
-    pieces = zip(*(column.split(size) for column in table.values()), strict=True)
+def _chunks(table: Tensors, count: int) -> list[Tensors]:
+    pieces = zip(*(column.chunk(count) for column in table.values()), strict=True)
     return [dict(zip(table, piece, strict=True)) for piece in pieces]
 
 
@@ -68,31 +72,77 @@ class TransitionAgent(ReplayAgent[SettingsT, PolicyT]):
         rollout.notes[INFO] = as_info_column(collector.batch.call("take_infos", (), {}), rollout.valid)
         return rollout
 
-    def transitions(self, batches: int, length: int, encoder: Encoder) -> Iterator[Transitions]:
-        """Minibatches of `length`-step transitions, prepared for `encoder`. Many are drawn at a time, for speed."""
-        replay = self.replay
-        size = self.settings.minibatch
-        device = self.team.device
+    @property
+    def gamma(self) -> float:
+        return self.settings.gamma
 
-        def seen(places: Tensor, goals: Tensors) -> Tensors:
-            raw = {key: value.to(device) for key, value in (replay.observations(places) | goals).items()}
-            raw |= self._shifted_pictures(raw)
-            return raw | encoder.prepare(raw)
+    def transitions(
+        self, batches: int, length: int, encoder: Encoder, sequence_length: int = 0
+    ) -> Iterator[Transitions]:
+        """Minibatches of `length`-step transitions, prepared for `encoder`. Many are drawn at a time, for speed.
 
-        at_once = max(1, SAMPLES_AT_ONCE // size)
+        For a policy with memory they come in runs of `sequence_length`, as `_sequences` describes.
+        """
+        at_once = max(1, SAMPLES_AT_ONCE // self.settings.minibatch)
         for done in range(0, batches, at_once):
-            starts = replay.starts(size * min(at_once, batches - done))
-            steps = replay.steps(starts, length)
-            goals = {}
-            if self.hindsight:
-                steps, goals[self.hindsight.desired.key] = self.hindsight.relabel(replay, starts, steps)
-            sums = n_step(steps[REWARD] / (self.reward_unit or 1), steps[TERMINATED], steps[REAL], self.settings.gamma)
-            columns = [column.to(device) for column in (steps[ACTION][:, 0], *sums)]
-            now = seen(starts, goals)
-            following = seen(replay.later(starts, steps[REAL].sum(1)), goals)
-            pieces = (_split(now, size), *(column.split(size) for column in columns), _split(following, size))
+            count = min(at_once, batches - done)
+            if sequence_length:
+                now, steps, following = self._sequences(count, length, encoder, sequence_length)
+            else:
+                now, steps, following = self._single_steps(count, length, encoder)
+            sums = n_step(steps[REWARD] / (self.reward_unit or 1), steps[TERMINATED], steps[REAL], self.gamma)
+            columns = [column.to(self.team.device).chunk(count) for column in (steps[ACTION][:, 0], *sums)]
+            pieces = (_chunks(now, count), *columns, _chunks(following, count))
             for before, action, reward, discount, after in zip(*pieces, strict=True):
-                yield Transitions(before, action, reward, discount, after, self.cloning(steps=1))
+                yield Transitions(before, action, reward, discount, after, self.cloning(max(1, sequence_length)))
+
+    def _single_steps(self, batches: int, length: int, encoder: Encoder) -> tuple[Tensors, Tensors, Tensors]:
+        replay = self.replay
+        starts = replay.starts(batches * self.settings.minibatch)
+        steps = replay.steps(starts, length)
+        goals = {}
+        if self.hindsight:
+            steps, goals[self.hindsight.desired.key] = self.hindsight.relabel(replay, starts, steps)
+        now = self._seen(starts, encoder, goals)
+        return now, steps, self._seen(replay.later(starts, steps[REAL].sum(1)), encoder, goals)
+
+    def _sequences(
+        self, batches: int, length: int, encoder: Encoder, sequence_length: int
+    ) -> tuple[Tensors, Tensors, Tensors]:
+        """`now` holds [sequences, steps] observations with FIRST, and the MEMORY before them. They may span episodes.
+
+        Its PLACE, and that of `following`, say which of them each transition starts from and leads to.
+        """
+        replay = self.replay
+        sequences = math.ceil(self.settings.minibatch / sequence_length)
+        span = sequence_length + length
+        indices = replay.later(replay.starts(batches * sequences)[:, None], torch.arange(span))
+        # A slot from which no step was taken gives its turn to the one before.
+        is_real = replay.take(REAL, indices[:, :sequence_length])
+        offsets = (torch.arange(sequence_length) * is_real).cummax(1).values
+        starts = indices.gather(1, offsets).flatten()
+        steps = replay.steps(starts, length)
+        lengths = steps[REAL].sum(1)
+        places = (offsets + span * (torch.arange(len(offsets)) % sequences)[:, None]).flatten()
+
+        seen = self._seen(indices.flatten(), encoder, {})
+        now = {key: values.unflatten(0, indices.shape) for key, values in seen.items()}
+        now[FIRST] = ~replay.take(REAL, replay.later(indices, torch.tensor(-1)))
+        now[MEMORY] = replay.take(MEMORY, indices[:, 0])
+        now[PLACE] = places[:, None]
+        following = {PLACE: (places + lengths)[:, None]}
+        if MASK in now:
+            now[MASK] = replay.take(MASK, starts)
+            following[MASK] = replay.take(MASK, replay.later(starts, lengths))
+        return self._on_device(now), steps, self._on_device(following)
+
+    def _on_device(self, table: Tensors) -> Tensors:
+        return {key: values.to(self.team.device) for key, values in table.items()}
+
+    def _seen(self, indices: Tensor, encoder: Encoder, goals: Tensors) -> Tensors:
+        raw = self._on_device(self.replay.observations(indices) | goals)
+        raw |= self._shifted_pictures(raw)
+        return raw | encoder.prepare(raw)
 
     def _shifted_pictures(self, observations: Tensors) -> Tensors:
         if not (max_shift := self.settings.shift):

@@ -4,6 +4,6 @@ from zoo.registry import Chooser
 
 CHOOSER = Chooser(
     summary="Chooses an agent, a network and settings for your task and budget",
-    agents=("ppo", "sac", "dqn"),
+    agents=("ppo", "sac", "dqn", "xqc"),
     planner="zoo_agents.auto.planning:plan",
 )

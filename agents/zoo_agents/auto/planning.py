@@ -7,11 +7,14 @@ from gymnasium.spaces import Discrete
 
 from zoo.api.choosing import USUAL_COPIES, Alternative, Plan, Situation
 from zoo.envs.backends.choose import useful_workers
+from zoo.offpolicy.waiting import SLOW_STEP_SECONDS
 from zoo.spaces.actions import is_bounded
 from zoo.spaces.spaces import Spaces
 
 FEW_STEPS = 40_000
 """With fewer, replaying each step many times is worth its cost."""
+FEW_SLOW_STEPS = 500_000
+"""The same where a step takes about as long as learning from it."""
 CYCLES = 200
 ROLLOUTS = (128, 4096)
 HORIZONS = (16, 64)
@@ -100,6 +103,13 @@ def _replay(situation: Situation, agent: str, reason: str) -> Plan:
     return Plan(agent, settings, [reason, _network(spaces)])
 
 
+def _xqc(situation: Situation, reason: str) -> Plan:
+    """Its own defaults follow the budget."""
+    copies = useful_workers(situation.env_spec, USUAL_COPIES)
+    settings = SELECTION | {"num_envs": max(FEWEST_COPIES, copies), "warmup": min(300, situation.steps // 10)}
+    return Plan("xqc", settings, [reason, _network(situation.env_spec.spaces)])
+
+
 def _replay_agent(spaces: Spaces) -> str:
     """The one that takes these actions. Empty if neither does."""
     if isinstance(spaces.action, Discrete):
@@ -110,11 +120,15 @@ def _replay_agent(spaces: Spaces) -> str:
 def plan(situation: Situation) -> Plan:
     spaces = situation.env_spec.spaces
     replay_agent = _replay_agent(spaces)
-    if "ppo" not in situation.agents:
-        agent = replay_agent if replay_agent in situation.agents else situation.agents[0]
-        return _replay(situation, agent, "your settings are its")
+    is_slow = situation.env_spec.step_seconds >= SLOW_STEP_SECONDS
+    has_few_steps = situation.steps < (FEW_SLOW_STEPS if is_slow else FEW_STEPS)
+    suits_xqc = "xqc" in situation.agents and replay_agent and not (replay_agent == "sac" and spaces.pointed_set)
+    if suits_xqc and has_few_steps:
+        return _xqc(situation, f"the budget allows only about {situation.steps:,} steps")
     if replay_agent in situation.agents and spaces.goal_leaves:
         return _replay(situation, replay_agent, "the task has goals, so replay can learn from hindsight")
-    if replay_agent == "sac" and "sac" in situation.agents and situation.steps < FEW_STEPS and not spaces.pointed_set:
-        return _replay(situation, "sac", f"the budget allows only about {situation.steps:,} steps")
+    if "ppo" not in situation.agents:
+        agent = "xqc" if suits_xqc else replay_agent if replay_agent in situation.agents else situation.agents[0]
+        reason = "your settings are its"
+        return _xqc(situation, reason) if agent == "xqc" else _replay(situation, agent, reason)
     return _ppo(situation)

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from zoo.agent import Budget
 from zoo.collect.collector import Collector
+from zoo.collect.rollout import Rollout
 from zoo.nn.gradients import with_the_rest
 from zoo.nn.layers import PolyakAverage
 from zoo.nn.soap import OPTIMISERS
@@ -40,6 +41,13 @@ class DQN(TransitionAgent[DQNSettings, QPolicy]):
         self.averages = [PolyakAverage(policy.slow_network, policy.network, settings.target_decay)]
         weights = with_the_rest(policy.network.parameters(), policy, but=[policy.slow_network])
         self.optimisers = {"critic": OPTIMISERS[settings.optimiser](weights, settings.max_grad_norm, self.team)}
+
+    def update_reward_unit(self, rollout: Rollout) -> float:
+        """A network takes long to grow to large values, so the largest reward before learning counts as 1 at most."""
+        unit = super().update_reward_unit(rollout)
+        if self.reward_unit and not (self.origin or self.optimisers["critic"].steps):
+            self.reward_unit = unit = max(unit, *self.team.gather(float(rollout.rewards.abs().max())))
+        return unit
 
     def explorer(self, budget: Budget) -> Actor:
         if not self.is_warming_up(budget):

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from zoo.accelerator import accelerated, plain, rules, step
+from zoo.nn.gradients import stop_gradient
 from zoo.nn.optimiser import FlatAdam
 
 OFFSET = 0.0
@@ -142,6 +143,20 @@ def test_what_a_replay_would_not_repeat_stays_in_torch(name):
     for _ in range(10):
         assert quick(torch.ones(2)).tolist() == [1, 1]
     assert quick.status.startswith("plain torch") and "often enough" not in quick.status
+
+
+def test_a_users_loss_may_stop_a_gradient():
+    network = nn.Linear(2, 1)
+
+    def slope(x):
+        x = x.clone().requires_grad_()
+        with stop_gradient(network):
+            return torch.autograd.grad(network(x).sum(), x)[0]
+
+    quick = accelerated(slope)
+    for _ in range(10):
+        torch.testing.assert_close(quick(torch.ones(2)), network.weight[0])
+    assert quick.status == "accelerated"
 
 
 def test_a_plain_method_runs_at_every_call_and_its_changes_are_seen():

@@ -6,7 +6,7 @@ import zoo
 from support import cli, small, trained
 
 
-@pytest.mark.parametrize("name", ["ppo", "epo", "sac", "dqn"])
+@pytest.mark.parametrize("name", ["ppo", "epo", "sac", "dqn", "xqc"])
 def test_the_graph_takes_raw_observations_and_gives_the_agents_actions(name):
     agent = trained(name, "Match" if name == "dqn" else "Aim", {"start": 5, "scale": 9} if name == "dqn" else {})
     agent.save("model")

@@ -21,6 +21,7 @@ LEARNING = {
     "ppo": QUICK | ON_POLICY,
     "epo": QUICK | ON_POLICY,
     "dqn": QUICK | REPLAY,
+    "xqc": QUICK | REPLAY | {"updates_per_step": 0.25},
 }
 ROWS = ("observation",)
 
@@ -138,6 +139,7 @@ def test_a_board_keeps_every_cell_and_what_is_learned_in_one_place_holds_in_othe
         ("ppo", envs.Touching, {"core": "lstm"}),
         ("epo", envs.CheapestInColumns, {"spr": 1, "diversity": 0.1, "gene_spread": 1}),
         ("dqn", envs.Touching, {}),
+        ("xqc", envs.Cheapest, {"core": "gru"}),
         ("wm-ppo", envs.CheapestInList, {}),
         ("dpi", envs.Crowd, {}),
     ],
