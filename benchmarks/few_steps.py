@@ -2,7 +2,7 @@
 
 python benchmarks/few_steps.py [NAME ...]     tasks of the suite, which needs the packages that run_suite.py names
 
-Each run is a process on one thread, with the defaults. Its time is the processor's, from its start until it has learned.
+Each run is a process on one thread, with the defaults. Its time is the processor's, until it has learned.
 """
 
 import json

@@ -24,7 +24,8 @@ SCORED_ON_1000 = (
 """Luck moves a mean of 100 as much as skill does."""
 
 LONG_XQC = {
-    "hidden": (192, 192), "learning_rate": 1.5e-3, "num_envs": 16, "warmup": 5000, "evaluations": 8, "eval_episodes": 10,
+    "hidden": (192, 192), "learning_rate": 1.5e-3, "num_envs": 16, "warmup": 5000, "evaluations": 8,
+    "eval_episodes": 10,
 }  # fmt: skip
 LONGER = {
     ("dqn", "LunarLander-v3"): {"steps": 700_000, "evaluations": 10},

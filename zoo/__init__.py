@@ -10,6 +10,7 @@ from zoo.errors import Interrupted, UsageError, ZooError
 if TYPE_CHECKING:
     from zoo.agent import Agent
     from zoo.api import evaluate, load, make, record, resume, rollouts
+    from zoo.api.learning import learn
     from zoo.collect.inspection import Inspection
     from zoo.collect.trajectory import Trajectory
     from zoo.evaluation.datasets import save_dataset
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from zoo.models.hub.transfer import pull
     from zoo.policy import Policy
     from zoo.study.compare import Comparison, compare
+    from zoo.study.explain import explain
     from zoo.study.plot import plot
     from zoo.training.callbacks import Cycle
 
@@ -29,8 +31,8 @@ os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 __all__ = [
     "Agent", "Comparison", "Cycle", "Evaluation", "Inspection", "Interrupted", "Policy", "Trajectory",
     "UsageError", "ZooError",
-    "compare", "evaluate", "export", "load", "make", "plot", "pull", "record", "resume", "rollouts",
-    "save_dataset", "search",
+    "compare", "evaluate", "explain", "export", "learn", "load", "make", "plot", "pull", "record", "resume",
+    "rollouts", "save_dataset", "search",
 ]  # fmt: skip
 
 # Looked up on first use, so that `import zoo` does not pay seconds for torch.
@@ -44,7 +46,9 @@ _HOMES = {
     "Trajectory": "collect.trajectory",
     "compare": "study.compare",
     "evaluate": "api",
+    "explain": "study.explain",
     "export": "models.export",
+    "learn": "api.learning",
     "load": "api",
     "make": "api",
     "plot": "study.plot",

@@ -153,6 +153,7 @@ class Agent(Model[SettingsT, PolicyT], ABC):
         Args:
             demonstrations: What `zoo.rollouts` returned, a Minari dataset, or one's id or folder. An episode of your
                 own is an object or dict with `observations` and `actions` and, if you have them, `rewards`.
+                A rule is played for about 20,000 steps.
             epochs: Passes over them. By default 50, or as many as come to between 300 and 10,000 gradient steps.
             learning_rate: Adam's first rate, which falls to 0. By default it suits the size of the network.
         """

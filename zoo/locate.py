@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from zoo.base.parsing import names_a_rule
 from zoo.errors import UsageError, quoted, suggestion
 from zoo.models.folder import CONFIG, ModelFolder, variant
 from zoo.models.foreign import find_foreign
@@ -16,8 +17,18 @@ from zoo.training.run_folder import MODEL, RUNS, STATE, read_state
 from zoo.variants import AgentLike, find_agent
 
 
+class RuleName(NamedTuple):
+    """`file.py:name` or `module:name` of a function of the user's."""
+
+    text: str
+
+
+def not_a_model(why: str) -> UsageError:
+    return UsageError(f"That is a rule, which {why}.")
+
+
 class Located(NamedTuple):
-    folder: ModelFolder | Foreign
+    folder: ModelFolder | Foreign | RuleName
     """Another library's model is converted as it is loaded."""
     source: str
     """Which model was taken, in words for the user."""
@@ -93,7 +104,7 @@ def _by_names(given: AgentLike, env: str, pretrained: bool) -> Located:
 
 
 def locate(model: Path | AgentLike, env: str | None = None, pretrained: bool = False) -> Located:
-    """`model` is a run folder, a model folder, another library's model, a task, a Hub id or, with `env`, an agent."""
+    """`model` is a folder, another library's model, a rule, a task, a Hub id or, with `env`, an agent."""
     if env is not None:
         if isinstance(model, Path | str) and str(model) not in agent_names() and Path(model).exists():
             raise UsageError(
@@ -118,6 +129,8 @@ def locate(model: Path | AgentLike, env: str | None = None, pretrained: bool = F
         raise UsageError(f"There is no file {model}.")
     if not is_local and (best := _best_for(str(model), pretrained)):
         return best
+    if names_a_rule(model):
+        return Located(RuleName(str(model)), f"the rule {model}", "a rule", str(model))
     if not is_local and re.fullmatch(r"[^/\s]+/[^/@\s]+(@\S+)?", str(model)):
         from zoo.models.hub.transfer import pull
 

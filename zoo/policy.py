@@ -65,6 +65,8 @@ class Policy(nn.Module, ABC):
     """Whether acting can be traced to ONNX."""
     reads_reward = False
     """Whether its actions depend on LAST_REWARD, so that `act` should be given the reward."""
+    plays_side_by_side = True
+    """Whether it can play several episodes at once."""
     can_dream = False
     """Whether `dream` is implemented."""
 
@@ -83,6 +85,10 @@ class Policy(nn.Module, ABC):
     def initial_memory(self, rows: int) -> Tensors:
         """Tensors whose first axis is the row; empty for a policy without memory."""
         return {}
+
+    def actor_for(self, batch: Any) -> Actor | None:
+        """What plays in that `EnvBatch` in place of `forward`, for a policy that needs more than tensors."""
+        return None
 
     def inspect(self, inputs: Tensors, memory: Tensors, actions: Tensor) -> Readout:
         """Read [rows, steps] raw inputs as if those `actions` were taken at them, drawing no random numbers.

@@ -51,6 +51,8 @@ class AgentSpec:
     """TOML for the paragraph on methods in cards. `paper` names the method, `reported` lists the settings to quote,
     and `always` how this agent differs from the paper. Under `[departures]`, a setting has its published value and
     the words for any other."""
+    offline: str | None = None
+    """`module:function` with which `zoo learn` trains it on a log. The first agent that has one is used."""
 
     def agent_class(self) -> Any:
         """Import the Agent subclass."""

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, NamedTuple, Self, TypeVar, dataclass_transform, get_type_hints
@@ -111,6 +111,8 @@ def _find(key: str, known: Mapping[str, Declared]) -> Declared:
     section, _, name = key.rpartition(".")
     if name not in known:
         theirs = advice(name, known)
+        if name == "limits":
+            raise UsageError("This agent cannot hold limits. Use ppo, epo or auto.")
         hint = f" That is Stable-Baselines3's name: {theirs}." if theirs else suggestion(name, known)
         raise UsageError(f"There is no setting {quoted(name)}.{hint} `zoo settings AGENT` lists them.")
     if section and section != known[name].topic:
@@ -246,6 +248,7 @@ class Settings(SelfPlaySettings, PixelSettings, EnvironmentSettings, EvaluationS
             object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
         if self.distractor != "none" and not self.pixels:
             raise UsageError("distractor replaces the background of pictures, so it needs --pixels.")
+        self.cost_limits  # noqa: B018  Reading them refuses a malformed one.
         self.check()
 
     def check(self) -> None:
@@ -273,6 +276,11 @@ class Settings(SelfPlaySettings, PixelSettings, EnvironmentSettings, EvaluationS
         return gamma, gamma
 
     @property
+    def cost_limits(self) -> dict[str, float]:
+        """For numbers in `info`, the most that an episode's sum of each may be on average."""
+        return read_limits(vars(self).get("limits", ()))
+
+    @property
     def has_outputs_for_rows(self) -> bool:
         """Whether the policy can give each row of a set its own part of a continuous action."""
         return False
@@ -295,6 +303,21 @@ class Settings(SelfPlaySettings, PixelSettings, EnvironmentSettings, EvaluationS
 
     def to_json(self) -> dict[str, Any]:
         return {key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()}
+
+
+def read_limits(given: Mapping[str, float] | Iterable[str]) -> dict[str, float]:
+    limits = {}
+    for text in as_items(dict(given) if isinstance(given, Mapping) else given):
+        name, _, value = str(text).rpartition("=")
+        try:
+            if not name.strip() or name.endswith(("<", ">")) or name.strip() in limits:
+                raise ValueError("no new name")
+            limits[name.strip()] = as_float(value)
+        except ValueError:
+            raise UsageError(
+                f"A limit is KEY=NUMBER, as in overtime=20, and each key has one. This is {quoted(text)}."
+            ) from None
+    return limits
 
 
 def differences(first: Settings, second: Settings) -> list[str]:

@@ -85,7 +85,7 @@ def _metadata(model: ModelFolder) -> str:
 def _score(model: ModelFolder) -> str:
     results = model.results
     if "mean_reward" not in results:
-        return "This model has not been scored."
+        return " ".join(["This model has not been scored.", *map(text, score_notes(results, sampled=False))])
     first, count = int(results["eval_seed"]), int(results["episodes"])
     seeds = "They played no part in training or in choosing the checkpoint."
     if results["method"] == "confirmation":
@@ -99,7 +99,7 @@ def _score(model: ModelFolder) -> str:
         f"deviation of the {'' if samples else 'greedy '}policy's return over {count:,} episodes of {task}, "
         f"on seeds {first} to {first + count - 1}. {seeds}"
     )
-    return " ".join([score, *score_notes(results, samples)])
+    return " ".join([score, *map(text, score_notes(results, samples))])
 
 
 def _python(model: ModelFolder, reference: str, spaces: Spaces) -> list[str]:

@@ -30,7 +30,9 @@ def _beside_settings(model: ModelFolder, settings: Mapping[str, Any]) -> Iterato
         yield "action masks"
     if spaces.get("state") and settings.get("critic_state"):
         yield "a critic that reads the environment's whole state"
-    if settings.get("gamma") == "auto":
+    if settings.get("limits"):
+        yield "limits held by a price on each cost, which a PI rule moves (arXiv 2007.03964)"
+    if settings.get("gamma") == "auto" and "gamma_start" in settings:
         yield "a discount that follows the episodes' length from {gamma_start} to {gamma_limit}".format_map(settings)
     if settings.get("schedule") == "adaptive":
         yield "a learning rate that adapts to the KL divergence"

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from zoo.envs.task import kinds_of
+from zoo.envs.trust import is_validation
 from zoo.models.commands import command, environment_flags, typed_agent
 from zoo.models.folder import ModelFolder
 from zoo.models.migrations import saved_settings
@@ -76,6 +77,18 @@ def _command(model: ModelFolder, settings: dict[str, Any], origin: str | None, c
         words += ["--set", f"{key}={typed(value)}"]
     for key, value in _options(model).items():
         words += [f"--{key.replace('_', '-')}", value]
+    validation: Any = config.get("validation")
+    if is_validation(validation):
+        words += ["--validate-on", validation["env"] or "ENV"] * validation["is_other_env"]
+        described: dict[str, Any] = {
+            "env": None,
+            "wrappers": [],
+            "imports": [],
+            "env_args": {},
+            "withheld_env_args": [],
+        }
+        flags = environment_flags(described | {key: validation[key] for key in ("env_args", "withheld_env_args")})
+        words += ["--validate-arg" if word == "--env-arg" else word for word in flags]
     if origin:
         words += ["--from", _start(model, origin)]
     for cloning in clonings:
@@ -105,6 +118,10 @@ def _python(model: ModelFolder, settings: dict[str, Any], origin: str | None, cl
 
 
 def retrain(model: ModelFolder, spaces: Spaces) -> str:
+    if "log" in model.results:
+        return (
+            code_block("sh", [command("learn", "LOG", "--seed", model.config["seed"])]) + "\n\nYou must supply the log."
+        )
     origin, clonings = split_origin(model.results.get("origin"))
     settings = _settings_to_give(model, spaces, has_start=origin is not None)
     notes = [f"It began from the weights of {text(origin)}."] if origin else []

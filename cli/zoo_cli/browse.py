@@ -8,9 +8,9 @@ from zoo.base.extras import extra_by_name
 from zoo.errors import UsageError
 from zoo.locate import pretrained_models
 from zoo.models.commands import environment_flags
-from zoo.models.folder import score_notes
+from zoo.models.folder import ModelFolder, score_notes
 from zoo.models.variant import ENTRY, is_variant
-from zoo.registry import Foreign, agent_names, agent_spec, choosers
+from zoo.registry import agent_names, agent_spec, choosers
 from zoo.settings import declared, typed
 from zoo.variants import find_agent
 from zoo_cards.methods import methods_paragraph
@@ -20,8 +20,8 @@ from zoo_cli.output import Report, score
 
 def info(model: o.Model, pretrained: o.Pretrained = False, as_json: o.Json = False) -> None:
     """Describe a model without loading it."""
-    report, folder = Report(as_json), o.find(model, pretrained).folder
-    if isinstance(folder, Foreign):
+    report, folder = Report(as_json), o.find_saved(model, pretrained).folder
+    if not isinstance(folder, ModelFolder):
         raise UsageError("This is another library's model, which must be read to be described. Run `zoo import` first.")
     config = folder.config
     results = {key: value for key, value in folder.results.items() if key not in ("curve", "figures")}

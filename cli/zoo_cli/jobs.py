@@ -56,6 +56,8 @@ class Job:
     backend: str
     demos: str | None
     session: Session
+    validate_on: Any = None
+    validate_args: dict[str, Any] = field(default_factory=dict)
     seed: int = 0
     start_from: Located | None = None
     choice: str | None = None
@@ -76,8 +78,14 @@ class Job:
         task = self.task()
         from zoo.api import make
 
-        options = {"seed": self.seed, "start_from": self.start_from, "device": self.device, "backend": self.backend}
-        agent = make(self.agent, task, **options, **self.settings)  # type: ignore[arg-type]
+        options: dict[str, Any] = {
+            "seed": self.seed,
+            "start_from": self.start_from,
+            "device": self.device,
+            "backend": self.backend,
+        }
+        options |= {"validate_on": self.validate_on, "validate_args": self.validate_args}
+        agent = make(self.agent, task, **options, **self.settings)
         self.require_same(agent)
         agent.history.choice = self.choice
         return agent
@@ -140,7 +148,7 @@ class Job:
     def to_json(self, agent: Any) -> dict[str, Any]:
         """The environment is described as a model describes it, so without the arguments that a model withholds."""
         return {
-            **{key: value for key, value in agent.describe().items() if key in ("agent", ENTRY)},
+            **{key: value for key, value in agent.describe().items() if key in ("agent", ENTRY, "validation")},
             **{name: getattr(self, name) for name in _SAVED},
             **{name: getattr(self.session, name) for name in ("minutes", "stop_at", "processes")},
             "environment": agent.setup.environment,
@@ -158,8 +166,11 @@ class Job:
         env_args: dict[str, Any],
         wrappers: Sequence[str] | None,
         device: str | None,
+        validate_on: str | None = None,
+        validate_args: dict[str, Any] | None = None,
     ) -> Self:
         """As with a model, the file causes no import. `start` is the copy of the starting model, if one is needed."""
+        from zoo.api.validating import saved_validation
         from zoo.envs import trust
         from zoo.envs.sources.modules import import_named
 
@@ -169,6 +180,10 @@ class Job:
         task = trust.saved_task(environment, env_args, wrappers or trust.saved_wrappers(environment, allowed), allowed)
         kept: dict[str, Any] = {name: saved[name] for name in _SAVED} | {"device": device or saved["device"]}
         kept["choice"] = saved.get("choice")
+        if validation := saved_validation(saved.get("validation"), lambda: task, validate_on, validate_args, allowed):
+            other = validation.task()
+            kept |= {"validate_on": other.id if validation.description["is_other_env"] else None}
+            kept |= {"validate_args": trust.saved_arguments(validation.description, validate_args or {})}
         return cls(
             **kept,
             agent=agent.name,

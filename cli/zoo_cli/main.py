@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import zoo
-from zoo_cli import browse, check, collect, play, share, study, train
+from zoo_cli import browse, check, collect, decisions, play, share, study, train
 from zoo_cli.doctor import doctor
 from zoo_cli.failures import ending_on_signal
 from zoo_cli.program import run_program
@@ -21,7 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 COMMANDS: dict[str, Callable[..., None]] = {
-    "train": train.train, "resume": train.resume,
+    "train": train.train, "resume": train.resume, "learn": decisions.learn, "explain": decisions.explain,
     "eval": play.evaluate, "enjoy": play.enjoy, "record": play.record, "collect": collect.collect,
     "check": check.check, "info": browse.info, "list": browse.list_all, "settings": browse.settings,
     "push": share.push, "pull": share.pull, "search": share.search, "export": share.export,

@@ -7,14 +7,14 @@ from typer import Argument, BadParameter, Option
 
 from zoo.base.parsing import as_int, as_literal, assignments
 from zoo.errors import UsageError, quoted
-from zoo.locate import Located, locate
+from zoo.locate import Located, RuleName, locate, not_a_model
 from zoo.registry import choosers
 from zoo.variants import find_agent
 from zoo_cli.output import say, stdout_to_stderr
 
 _MODEL_HELP = (
     "A run or model folder, a Stable-Baselines3 zip or folder, a Hub id USER/NAME[@REVISION], AGENT ENV, "
-    "or ENV alone for its best model."
+    "ENV alone for its best model, or a rule as FILE.py:function with --env."
 )
 Model = Annotated[list[str], Argument(metavar="MODEL", help=_MODEL_HELP)]
 OptionalModel = Annotated[list[str] | None, Argument(metavar="[MODEL]", help=_MODEL_HELP)]
@@ -58,6 +58,17 @@ Deterministic = Annotated[
     bool | None,
     Option("--greedy/--stochastic", help="Take the likeliest actions, or sample. By default, as the model does."),
 ]
+Limits = Annotated[
+    list[str] | None,
+    Option("--limit", metavar="KEY=VALUE", help="A limit on the mean of an episode's sum of info[KEY]."),
+]
+ValidateOn = Annotated[str | None, Option(metavar="ENV", help="Choose the best weights on this environment.")]
+ValidateArgs = Annotated[
+    list[str] | None,
+    Option(
+        "--validate-arg", metavar="KEY=VALUE", help="An argument for that environment, or a change to the run's own."
+    ),
+]
 Gene = Annotated[int | None, Option(metavar="N", help="Act with this gene of a population instead of the best.")]
 
 
@@ -84,8 +95,8 @@ def counted(meaning: str, most: int | None = None) -> Any:
     return Option(metavar="N", help=meaning, parser=parse)
 
 
-def env_arguments(texts: list[str] | None) -> dict[str, Any]:
-    return {key: as_literal(value) for key, value in assignments(texts or (), "--env-arg").items()}
+def env_arguments(texts: list[str] | None, flag: str = "--env-arg") -> dict[str, Any]:
+    return {key: as_literal(value) for key, value in assignments(texts or (), flag).items()}
 
 
 def given_settings(
@@ -114,6 +125,14 @@ def find(words: list[str], pretrained: bool = False) -> Located:
         raise UsageError("A model is one folder, one Hub id, or the two words AGENT ENV. Quote a name with spaces.")
     found = locate(words[0], words[1] if len(words) == 2 else None, pretrained)
     say(f"Model: {found.source}")
+    return found
+
+
+def find_saved(words: list[str], pretrained: bool = False) -> Located:
+    """For commands that need a model's files."""
+    found = find(words, pretrained)
+    if isinstance(found.folder, RuleName):
+        raise not_a_model("is code and has no files. `zoo train --demos` clones it into a model")
     return found
 
 

@@ -47,6 +47,7 @@ def evaluate(
     deterministic: o.Deterministic = None,
     gene: o.Gene = None,
     population: Annotated[bool, Option("--population", help="Rank every gene, on the same seeds.")] = False,
+    limits: o.Limits = None,
     device: o.Device = "auto",
     pretrained: o.Pretrained = False,
     imports: o.Imports = None,
@@ -64,7 +65,7 @@ def evaluate(
         return
     from zoo.api import evaluate as play
 
-    result = play(agent, episodes, seed=seed, deterministic=deterministic, gene=gene)
+    result = play(agent, episodes, seed=seed, deterministic=deterministic, gene=gene, limits=limits or ())
     report.json(result.to_json())
     report.line(f"Score: {score(result.mean_reward, result.std_reward)} over {episodes} episodes.", "bold")
     for note in score_notes(result.to_json(), result.sampled):

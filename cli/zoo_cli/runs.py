@@ -124,7 +124,13 @@ def start_job(job: Job, out: Path | None, as_json: bool, started: float) -> None
 def continue_job(job: Job, run: Path, as_json: bool, started: float) -> None:
     """The run itself holds its budget and its target."""
     session = replace(job.session, minutes=None, stop_at=None)
-    own = {"imports": job.allowed, "env_args": job.env_args, "wrappers": job.wrappers or None, "device": job.device}
+    own: dict[str, Any] = {
+        "imports": job.allowed,
+        "env_args": job.env_args,
+        "wrappers": job.wrappers or None,
+        "device": job.device,
+    }
+    own |= {"validate_on": job.validate_on, "validate_args": job.validate_args}
     continue_run(run, own | {"agent": job.agent}, session, as_json, started, job.require_same)
 
 

@@ -33,7 +33,7 @@ def push(
     """Publish a model on the Hugging Face Hub, with a score, a replay and a card."""
     from zoo_cards import push as publish
 
-    report, found = Report(as_json), o.find(model, pretrained)
+    report, found = Report(as_json), o.find_saved(model, pretrained)
     own = o.supplied(imports, env_args, wrappers)
     pushed = publish(found, repo, private=private, dry_run=dry_run, force=force, env=env, keep_wrappers=True, **own)
     for note in pushed.notes:
@@ -105,7 +105,7 @@ def import_model(
     """Convert a Stable-Baselines3 model or a Q-table, without running any of its code."""
     from zoo_cards import write_card
 
-    report, found = Report(as_json), o.find([source])
+    report, found = Report(as_json), o.find_saved([source])
     if not isinstance(found.folder, Foreign):
         raise UsageError(f"{source} is a policy-zoo model already, so it needs no import.")
     agent = o.loaded(found, "cpu", env, o.supplied(imports, env_args, wrappers))
@@ -133,7 +133,7 @@ def export(
     from zoo.models.export import export as write
 
     report = Report(as_json)
-    agent = o.loaded(o.find(model, pretrained), "cpu", env, {"imports": imports or ()})
+    agent = o.loaded(o.find_saved(model, pretrained), "cpu", env, {"imports": imports or ()})
     exported = write(agent, out, deterministic=deterministic)
     report.json(exported._asdict())
     report.line(f"Saved {out}, which maps {', '.join(exported.inputs)} to {', '.join(exported.outputs)}.")

@@ -16,7 +16,10 @@ from zoo_cli import options as o
 from zoo_cli.output import Report, say
 
 Runs = Annotated[
-    list[Path], Argument(metavar="RUN...", help="Runs, or folders of them. Seeds of one recipe are pooled.")
+    list[Path],
+    Argument(
+        metavar="RUN...", help="Runs, folders of them, or rules as FILE.py:function. Seeds of a recipe are pooled."
+    ),
 ]
 Labels = Annotated[
     list[str] | None, Option("--label", metavar="TEXT", help="A name for each RUN, in order. Give it once for each.")
@@ -36,13 +39,18 @@ def plot(
         float, Option(metavar="N", help="Average over this many logged points or, below 1, this share of each run.")
     ] = 0,
     band: Annotated[str, Option(help="Across seeds: range, std, or the 95% interval.")] = "range",
+    imports: o.Imports = None,
+    env: o.OtherEnv = None,
+    env_args: o.EnvArgs = None,
+    wrappers: o.Wrappers = None,
     as_json: o.Json = False,
 ) -> None:
     """Draw learning curves, with a band across seeds."""
     from zoo.study.plot import plot as draw
 
     report = Report(as_json)
-    draw(runs, out, x, metric, labels=labels, title=title, xlabel=xlabel, ylabel=ylabel, smooth=smooth, band=band)
+    texts: dict[str, Any] = {"labels": labels, "title": title, "xlabel": xlabel, "ylabel": ylabel}
+    draw(runs, out, x, metric, smooth=smooth, band=band, env=env, **texts, **o.supplied(imports, env_args, wrappers))
     report.json({"plot": out})
     report.line(f"Saved {out}")
 
@@ -52,20 +60,32 @@ def compare(
     labels: Labels = None,
     form: Annotated[str | None, Option("--format", help="Print the table as markdown, latex or csv.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Also write the table to a .md, .tex or .csv.")] = None,
+    episodes: Annotated[int | None, o.counted("Play this many episodes, the same for all.", most=1_000_000)] = None,
+    info: Annotated[
+        list[str] | None, Option(metavar="KEY", help="Show this number of the last info, or with KEY_sum its sum.")
+    ] = None,
+    limits: o.Limits = None,
+    imports: o.Imports = None,
+    env: o.OtherEnv = None,
+    env_args: o.EnvArgs = None,
+    wrappers: o.Wrappers = None,
     as_json: o.Json = False,
 ) -> None:
-    """Compare scores across seeds: interquartile means with 95% confidence intervals."""
-    from zoo.study.compare import HEADER, TEXT_COLUMNS
+    """Compare scores across seeds, or policies and rules on the same episodes, with 95% intervals."""
+    from zoo.study.compare import TEXT_COLUMNS
     from zoo.study.compare import compare as summarise
 
     report = Report(as_json)
-    comparison = summarise(runs, labels=labels)
+    comparison = summarise(
+        runs, labels=labels, episodes=episodes, info=info or (), limits=limits or (), env=env,
+        **o.supplied(imports, env_args, wrappers),
+    )  # fmt: skip
     formatted = comparison.table(form) if form else None
     if out:
         say(f"Saved {comparison.save(out, form)}")
     report.json({"groups": comparison})
     if formatted is None:
-        report.table(HEADER, comparison.cells(), right=HEADER[TEXT_COLUMNS:])
+        report.table(comparison.header, comparison.cells(), right=comparison.header[TEXT_COLUMNS:])
         report.line(comparison.caption, "dim")
     elif not as_json:
         print(formatted, end="")

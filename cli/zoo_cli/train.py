@@ -15,6 +15,7 @@ from zoo.errors import UsageError, quoted
 from zoo.locate import Located
 from zoo.models.folder import variant
 from zoo.registry import choosers
+from zoo.settings import read_limits
 from zoo.training import run_folder
 from zoo.variants import find_agent
 from zoo_cli import options as o
@@ -39,9 +40,9 @@ def _steps_or_minutes(steps: str | None, minutes: float | None) -> None:
 
 def _starting_point(text: str, job: Job) -> Located:
     if Path(text).expanduser().exists():
-        return o.find([text])
+        return o.find_saved([text])
     if text != "pretrained":
-        return o.find(text.split())
+        return o.find_saved(text.split())
     with stdout_to_stderr():
         name = f"{job.task().id}{variant({'settings': job.settings})}"
     return o.find([find_agent(job.agent).family, name], pretrained=True)
@@ -86,8 +87,11 @@ def train(
         str | None, Option("--from", metavar="MODEL", help='Fine-tune a folder, a Hub id, "AGENT ENV" or `pretrained`.')
     ] = None,
     demos: Annotated[
-        str | None, Option(metavar="DATASET", help="First clone a Minari dataset, named by its id or folder.")
+        str | None, Option(metavar="DATASET", help="First clone a Minari dataset's id or folder, or a rule.")
     ] = None,
+    limits: o.Limits = None,
+    validate_on: o.ValidateOn = None,
+    validate_args: o.ValidateArgs = None,
     processes: Processes = None,
     seeds: Annotated[str | None, Option(metavar="1-5", help="Train one run for each of these seeds.")] = None,
     track: Track = None,
@@ -99,6 +103,8 @@ def train(
 
     _steps_or_minutes(steps, minutes)
     out = out and out.expanduser()
+    if limits:
+        sets = [*(sets or ()), "limits=" + ",".join(f"{key}={value}" for key, value in read_limits(limits).items())]
     job = Job(
         agent=agent,
         env=env,
@@ -110,6 +116,8 @@ def train(
         device=device,
         backend=backend,
         demos=demos and os.path.expanduser(demos),
+        validate_on=validate_on,
+        validate_args=o.env_arguments(validate_args, "--validate-arg"),
         session=Session(minutes, stop_at, processes, track, video_every),
     )
     chosen_seeds = parse_seeds(seeds) if seeds else None
@@ -140,6 +148,8 @@ def resume(
     env: OwnEnv = None,
     env_args: o.EnvArgs = None,
     wrappers: o.Wrappers = None,
+    validate_on: o.ValidateOn = None,
+    validate_args: o.ValidateArgs = None,
     processes: Processes = None,
     track: Track = None,
     video_every: VideoEvery = None,
@@ -152,6 +162,7 @@ def resume(
     run = run.expanduser()
     session = Session(minutes, stop_at, processes, track, video_every)
     own = o.supplied(imports, env_args, wrappers) | {"device": device}
+    own |= {"validate_on": validate_on, "validate_args": o.env_arguments(validate_args, "--validate-arg")}
     if (run / PLAN).exists() and not (run / run_folder.STATE).exists():
         if any(change is not None for change in (steps, minutes, stop_at, env, processes)):
             raise UsageError("Seeds continue as they began. To change one, resume its own folder, such as seed-1.")

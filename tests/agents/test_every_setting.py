@@ -16,7 +16,7 @@ SHOWN_ELSEWHERE = {
     "workers", "threads", "evaluations", "eval_episodes", "score_episodes", "keep_every", "log_info", "masks",
     "self_play", "promote_at", "promote_games", "opponents", "critic_only", "critic_state", "buffer_mb",
     "pixels", "pixel_size", "distractor", "one_copy", "stagger", "hindsight", "scouting", "final_margin",
-    "accelerate", "exploration_help", "structure", "row_actions", "max_rows",
+    "accelerate", "exploration_help", "structure", "row_actions", "max_rows", "limits",
 }  # fmt: skip
 
 # Each is the new value, or a pair of it and whatever else must hold for it to matter.
@@ -64,7 +64,7 @@ CHANGES = {
     "sac": CORE | TRANSITIONS | {"initial_temperature": 1.0, "target_entropy": 0.6}
     | {"critic_hidden": [8], "mean_clip": 1e-3, "actor_every": 3, "crossq": True},
     "dqn": CORE | TRANSITIONS | {
-        "double": False, "duelling": False, "final_epsilon": 0.9, "exploration": 1.0, "max_grad_norm": 0.01,
+        "n_step": 3, "double": False, "duelling": False, "final_epsilon": 0.9, "exploration": 1.0, "max_grad_norm": 0.01,
         "picture_features": (4, IMPORTED_PICTURES),
     },
     "xqc": CORE | TRANSITIONS | {

@@ -29,7 +29,7 @@ _PLUMBING = ("zoo.accelerator", "torch._library", "torch._ops", "torch.utils._py
 _CALLING_A_MODULE = {getattr(nn.Module, name).__code__ for name in ("__getattr__", "__call__", "_call_impl")}
 """Of all that these read, only hooks and `forward` matter."""
 _SIMPLE = (type(None), bool, int, float, complex, str, bytes, slice, range, frozenset, torch.dtype, torch.device)
-_HARMLESS = (np.generic, type(contextmanager(iter)([])))
+_HARMLESS: Any = (np.generic, type(contextmanager(iter)([])))
 """The code of a `@contextmanager`, such as `stop_gradient`, is observed like any other."""
 LONGEST_CONTAINER = 256
 """Only the length of a longer one is guarded."""

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 from zoo.agent import Agent, AnyAgent
+from zoo.api.rules import as_rule, is_rule
+from zoo.api.validating import saved_validation
 from zoo.base.digest import are_alike
 from zoo.base.files import CHECKSUM, paired_tensors
 from zoo.envs import trust
@@ -17,7 +19,7 @@ from zoo.envs.sources.modules import import_named
 from zoo.envs.task import Task
 from zoo.envs.wrappers.named import Wrapper
 from zoo.errors import UsageError, printable, quoted, tell
-from zoo.locate import Located, locate
+from zoo.locate import Located, RuleName, locate
 from zoo.models.folder import WEIGHTS, ModelFolder, without_score
 from zoo.models.migrations import saved_settings
 from zoo.models.model import Setup
@@ -71,6 +73,8 @@ def _saved_setup(
     imports: Collection[str] = (),
     keep_wrappers: bool = False,
     agent: AgentLike | None = None,
+    validate_on: Any = None,
+    validate_args: Mapping[str, Any] | None = None,
     **parts: Callable[..., Any],
 ) -> tuple[type[AnyAgent], Setup]:
     allowed = [import_named(name) for name in imports]
@@ -118,6 +122,7 @@ def _saved_setup(
         wrapper_classes=_wrapper_classes(config),
         samples=config["samples"],
         score_seed=config["score_seed"],
+        validation=saved_validation(config.get("validation"), task, validate_on, validate_args, allowed),
     )
     return agent_class, setup
 
@@ -137,7 +142,7 @@ def _with_caution(agent: AnyAgent) -> AnyAgent:
 
 
 def load(
-    model: Path | AgentLike | Located,
+    model: Path | AgentLike | Located | Callable[..., Any],
     env_id: str | None = None,
     /,
     *,
@@ -150,13 +155,20 @@ def load(
     It may also be a model of Stable-Baselines3: a zip, an RL Zoo folder or their Hub id. That one acts, but only
     `make(..., start_from=)` trains it further.
 
+    It may be a rule too: a function from an observation to an action, or its `file.py:name`. That needs `env`.
+
     What only you can supply goes in `own`. `env`, `env_args` and `wrappers` replace the saved ones. The model's own
     class or function gets the saved arguments and wrappers; with `keep_wrappers=True` the wrappers go around any other
     `env` too. `imports` names modules or .py files that the model's environment or agent may use. `agent` is its
     variant's class, and `encoder` a custom one that it was made with.
     """
+    if is_rule(model):
+        return as_rule(model, **own)
+    assert isinstance(model, Path | AgentLike | Located)
     found = model if isinstance(model, Located) else locate(model, env_id, pretrained)
     folder = found.folder
+    if isinstance(folder, RuleName):
+        return as_rule(folder.text, **own)
     if isinstance(folder, Foreign):
         return _with_caution(folder.convert(device, **own))
     agent_class, setup = _saved_setup(folder.config, False, device, **own)

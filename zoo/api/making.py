@@ -9,6 +9,7 @@ from zoo.agent import AnyAgent
 from zoo.api.choosing import first_guess
 from zoo.api.fine_tuning import inherited_settings
 from zoo.api.loading import load, measured, with_weights
+from zoo.api.validating import new_validation
 from zoo.base.seeding import MAX_SEED
 from zoo.envs import trust
 from zoo.envs.backends.choose import choose_backend
@@ -19,7 +20,7 @@ from zoo.envs.spec import EnvironmentSpec, spaces_to_learn
 from zoo.envs.task import Task
 from zoo.envs.wrappers.named import Wrapper
 from zoo.errors import UsageError, quoted
-from zoo.locate import Located, locate
+from zoo.locate import Located, RuleName, locate, not_a_model
 from zoo.models.folder import ModelFolder
 from zoo.models.foreign import read_config
 from zoo.models.model import Setup
@@ -43,6 +44,8 @@ class _Request(NamedTuple):
     backend: str
     config: Path | str | None
     start: Located | None
+    validate_on: Any
+    validate_args: Mapping[str, Any] | None
 
 
 def _with_spec(bare_task: Task, settings: Settings, trained: Spaces | None) -> tuple[Task, EnvironmentSpec]:
@@ -57,6 +60,8 @@ def _starting_point(agent: NamedAgent, found: Located | None, task: Task) -> tup
     """A folder of the agent's own family, or else an imported model, loaded for the task."""
     if found is None:
         return None, None
+    if isinstance(found.folder, RuleName):
+        raise not_a_model("has no weights to start from. Clone it with --demos (in Python, imitate)")
     if isinstance(found.folder, Foreign) or is_imported(found.folder.agent):
         wrappers = task.wrappers or None
         imported = load(found, env=task.source.given, env_args=task.args, wrappers=wrappers, imports=task.imports)
@@ -80,6 +85,8 @@ def make(
     imports: Collection[str] = (),
     config: Path | str | None = None,
     start_from: Path | str | Located | None = None,
+    validate_on: Any = None,
+    validate_args: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> AnyAgent:
     """A new agent.
@@ -99,6 +106,8 @@ def make(
         config: A TOML, YAML or JSON file of settings, or one of RL Zoo's hyperparameter files.
         start_from: A model whose weights to take, with the settings that say how it learns. On its own id or class,
             its arguments and wrappers stay too. It may be imported.
+        validate_on: Another environment, on which to choose the best weights.
+        validate_args: Arguments for it or, without it, changes to `env_args`.
         **settings: Any of those that `zoo settings AGENT` lists, or code of your own such as `encoder`.
     """
     if isinstance(seed, bool) or not hasattr(seed, "__index__") or not 0 <= seed <= MAX_SEED:
@@ -107,7 +116,9 @@ def make(
     named = None if chooser else find_agent(agent)
     found = locate(start_from) if isinstance(start_from, Path | str) else start_from
     task = Task.of(env, env_args, wrappers, imports)
-    request = _Request(env, task, wrappers is not None, int(seed), device, backend, config, found)
+    request = _Request(
+        env, task, wrappers is not None, int(seed), device, backend, config, found, validate_on, validate_args
+    )
     if not chooser:
         return _made(request, named, settings)
     if found:  # Its agent and its settings are chosen already.
@@ -118,6 +129,8 @@ def make(
 
 
 def _agent_to_continue(found: Located, chooser: Chooser) -> str:
+    if isinstance(found.folder, RuleName):
+        return chooser.agents[0]  # Its refusal follows.
     if isinstance(found.folder, Foreign) or is_imported(found.folder.agent):
         raise UsageError(f"To go on from another library's model, name its agent: {', '.join(chooser.agents)}.")
     return family_of(found.folder.config)
@@ -136,7 +149,7 @@ def _made(
     choice: Mapping[str, Any] | None = None,
     overrides: Mapping[str, Any] = {},
 ) -> AnyAgent:
-    env, bare_task, has_wrappers, seed, device, backend, config, found = request
+    env, bare_task, has_wrappers, seed, device, backend, config, found, validate_on, validate_args = request
     spec = named.spec
     agent_class = spec.agent_class()
     settings = dict(settings)
@@ -182,6 +195,7 @@ def _made(
         parts=parts,
         env_spec=None if found and not task.is_trusted else env_spec._replace(spaces=spaces),
         wrapper_classes=env_spec.wrappers,
+        validation=new_validation(bare_task, validate_on, validate_args),
         **inherited,
     )
     if found and folder:

@@ -8,7 +8,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from zoo.base.untrusted import as_damage, read_text
@@ -57,12 +57,19 @@ def as_text(value: object) -> str:
 
 
 def as_items(value: object) -> list[Any]:
-    """A list, from a list, from one item, or from text such as `64,64` or `[64, 64]`."""
+    """A list, from a list, from one item, or from text such as `64,64` or `[64, 64]`. A dict gives `key=value`."""
     if isinstance(value, str):
         if re.search(r"\d,0\d", value):
             raise ValueError("a list with no thousands separators")
         return [item.strip(" '\"") for item in value.strip().strip("[]()").split(",") if item.strip()]
+    if isinstance(value, dict):
+        return [f"{key}={item}" for key, item in value.items()]
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def names_a_rule(given: object) -> bool:
+    """Whether it has the form `file.py:name` or `module:name`."""
+    return isinstance(given, str | PurePath) and bool(re.fullmatch(r"(.+\.py|\w\w[\w.]*):[^\W\d]\w*", str(given)))
 
 
 def as_literal(text: str) -> Any:

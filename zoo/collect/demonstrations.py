@@ -117,14 +117,19 @@ def _has_terminated(episode: Any) -> bool:
     return truncations is None or not as_array(truncations).flat[-1]
 
 
+def action_rows(taken: Any, spaces: Spaces, decoder: ActionDecoder) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Some actions as the rows that a policy would have chosen, and each of their parts in its own units."""
+    given = {leaf.key: leaf.convert_all(leaf.column(taken)).astype(float) for leaf in spaces.action_leaves}
+    parts = zip(spaces.action_leaves, decoder.parts, strict=True)
+    return np.concatenate([_action_columns(leaf, part, given[leaf.key]) for leaf, part in parts], 1), given
+
+
 def _read(episode: Any, spaces: Spaces, frame_stack: int) -> _Steps:
     observations = field_of(episode, "observations")
     taken = field_of(episode, "actions")
     if observations is None or taken is None:
         raise UsageError(f"An episode needs `observations` and `actions`, and this is {quoted(episode)}.")
-    given_actions = {leaf.key: leaf.convert_all(leaf.column(taken)).astype(float) for leaf in spaces.action_leaves}
-    parts = zip(spaces.action_leaves, ActionDecoder(spaces).parts, strict=True)
-    actions = np.concatenate([_action_columns(leaf, part, given_actions[leaf.key]) for leaf, part in parts], 1)
+    actions, given_actions = action_rows(taken, spaces, ActionDecoder(spaces))
     steps = len(actions)
 
     inputs = {}

@@ -9,6 +9,7 @@ import numpy as np
 
 from zoo.envs.backends.batch import GET_STATE, SET_STATE
 from zoo.envs.identity import identity_of
+from zoo.envs.names import with_known_names, with_names_of
 from zoo.envs.objects import blaming_environment, has_time_limit, innermost, is_named, layers, own_wrappers
 from zoo.envs.opened_files import OpenedFiles
 from zoo.envs.probe import LONGEST_PROBE, PROBE_STEPS, Act, Probe, run_game_probe, run_probe
@@ -157,6 +158,7 @@ def _spec_of_single(env: Any, task: Task, settings: Settings, act: Act | None, s
     first = _play(env, task, act, first_steps, whole_episode=not task.is_trusted and bool(own_wrappers(env)))
     probe = first.shown
     spaces = replace(spaces, reward_size=_reward_size(env, *probe.rewards[:1]))
+    spaces = with_known_names(with_names_of(env, spaces), task.id if task.is_trusted else None)
     env_spec = EnvironmentSpec(
         _as_seen(spaces, probe, task, settings),
         step_seconds=probe.step_seconds,

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -21,18 +21,22 @@ from zoo.envs.sources.choose import source_of
 from zoo.envs.sources.modules import import_named
 from zoo.envs.sources.python import require_environment
 from zoo.envs.vectors import vector_spaces
+from zoo.envs.wrappers.costs import KeepCosts, SumCosts
 from zoo.envs.wrappers.infos import KeepInfos
 from zoo.envs.wrappers.multiagent import ParallelGame, seat_players
 from zoo.envs.wrappers.named import Wrapper, apply_wrapper, importable, parts_of
 from zoo.envs.wrappers.non_closing import NonClosing
 from zoo.envs.wrappers.old_gym import FiveValues
+from zoo.envs.wrappers.options import ResetOptions
 from zoo.envs.wrappers.stack import FrameStack
-from zoo.errors import UsageError
+from zoo.errors import UsageError, quoted
 from zoo.settings import Settings
 from zoo.spaces.spaces import Spaces
 
 DISTRACTOR_FOLDER = "distractor_folder"
 """An argument of the environment rather than a setting, since a model must never hold or open a path."""
+RESET_OPTIONS = "reset_options"
+"""An argument that goes to every `reset` as its `options`, and not to the constructor."""
 SHAPING_SETTINGS = {
     "self_play",
     "frame_stack",
@@ -57,6 +61,9 @@ class Task:
     imports: tuple[str, ...] = ()
     """Modules that the user named because the environment needs them."""
     distractor_folder: str | None = None
+    reset_options: Mapping[str, Any] | None = field(default=None, hash=False)
+    limits: Mapping[str, float | None] = field(default_factory=dict, hash=False)
+    """The numbers in `info` to sum over each episode, with any limit on the mean of that sum."""
     episode_limit: int = LONGEST_EPISODE
     training_limit: int = 0
     frame_stack: int = 1
@@ -84,7 +91,10 @@ class Task:
         modules = tuple(map(import_named, [imports] if isinstance(imports, str) else imports))
         wrappers = [wrappers] if isinstance(wrappers, str) or callable(wrappers) else wrappers or ()
         folder = str(args.pop(DISTRACTOR_FOLDER) or "") if DISTRACTOR_FOLDER in args else None
-        return cls(source_of(env, args), tuple(map(importable, wrappers)), modules, folder)
+        options = args.pop(RESET_OPTIONS, None)
+        if not isinstance(options, Mapping | None):
+            raise UsageError(f'{RESET_OPTIONS} must be a dict, as in {{"year": 2024}}, not {quoted(options)}.')
+        return cls(source_of(env, args), tuple(map(importable, wrappers)), modules, folder, options)
 
     def with_changes(self, args: Mapping[str, Any], wrappers: Any) -> Self:
         """The same environment with these arguments and wrappers in place of its own."""
@@ -95,6 +105,7 @@ class Task:
         """This task with the wrapping that the settings ask for, and knowing whether it can be copied."""
         one_copy = settings.one_copy or not self.source.can_copy
         wrapping: dict[str, Any] = {name: getattr(settings, name) for name in SHAPING_SETTINGS} | {"one_copy": one_copy}
+        wrapping["limits"] = {**settings.cost_limits, **self.limits}
         episode_limit = settings.episode_limit or LONGEST_EPISODE
         task = replace(self, episode_limit=episode_limit, training_limit=settings.training_limit, **wrapping)
         if task._changed_by and self.source.is_vector:
@@ -123,7 +134,7 @@ class Task:
     @cached_property
     def is_standard(self) -> bool:
         """Whether it is the task that anyone means by its id: no argument, wrapper or patch makes it another."""
-        return self.source.is_standard and not self.wrappers
+        return self.source.is_standard and not (self.wrappers or self.reset_options)
 
     def contents(self) -> Contents:
         """All that decides which task it is, as it stands now: its id, registration, code, arguments and wrappers."""
@@ -144,7 +155,8 @@ class Task:
     def args(self) -> dict[str, Any]:
         """The environment's arguments, as the user gave them."""
         folder = {} if self.distractor_folder is None else {DISTRACTOR_FOLDER: self.distractor_folder}
-        return {**self.source.args, **folder}
+        options = {} if self.reset_options is None else {RESET_OPTIONS: self.reset_options}
+        return {**self.source.args, **folder, **options}
 
     @property
     def is_trusted(self) -> bool:
@@ -160,6 +172,7 @@ class Task:
     def _changed_by(self) -> str | None:
         """A setting that changes what a step or an observation is, if any does."""
         changes = {"pixels": self.pixels, "frame_stack": self.frame_stack > 1, "action_repeat": self.action_repeat > 1}
+        changes |= {"limits": bool(self.limits), RESET_OPTIONS: bool(self.reset_options)}
         return next((name for name, is_set in changes.items() if is_set), None)
 
     def batch_size(self, wanted: int) -> int:
@@ -235,12 +248,18 @@ class Task:
         require_environment(env)
         if not self.source.is_library:
             env = FiveValues(env)
+        if self.reset_options:
+            env = ResetOptions(env, self.reset_options)
+        if self.limits:
+            env = SumCosts(env, self.limits)
         if not has_time_limit(env):
             env = Cutoff(env, self.episode_limit)
         if self.training and self.training_limit:
             env = Cutoff(env, self.training_limit)
         if self.action_repeat > 1 or self.pixels:
             env = self._repeated_and_drawn(env, render_mode)
+        if self.training and self.limits:
+            env = KeepCosts(env, self.limits)
         if self.training and env.has_wrapper_attr("compute_reward"):
             env = KeepInfos(env)
         return FrameStack(env, self.frame_stack) if self.frame_stack > 1 else env
@@ -273,7 +292,7 @@ class Task:
         is_importable = self.source.is_found_by_name or bool(self.imports and self.id)
         is_named = is_importable and all(isinstance(wrapper, str) for wrapper in self.wrappers)
         try:
-            return is_named and json.loads(json.dumps(self.source.args)) == self.source.args
+            return is_named and json.loads(json.dumps(self.args)) == self.args
         except (TypeError, ValueError):
             return False
 

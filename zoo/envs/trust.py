@@ -107,6 +107,20 @@ def described_in(config: Mapping[str, Any]) -> dict[str, Any]:
     return environment | _arguments(config["env_args"], config["withheld_env_args"], AnyWords())
 
 
+def is_validation(value: Any) -> bool:
+    """Whether it has the form in which a config describes a validation task."""
+    kinds: dict[str, Any] = {
+        "is_other_env": bool,
+        "env": str | None,
+        "env_args": dict,
+        "imports": list,
+        "withheld_env_args": list,
+    }
+    if not (isinstance(value, dict) and all(isinstance(value.get(key, ...), kind) for key, kind in kinds.items())):
+        return False
+    return all(isinstance(name, str) for name in value["imports"] + value["withheld_env_args"])
+
+
 def is_same_task(config: Mapping[str, Any], environment: Mapping[str, Any]) -> bool:
     """As far as their descriptions tell."""
     saved = described_in(config)

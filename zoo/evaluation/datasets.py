@@ -163,8 +163,21 @@ def _data_folder(name: Path | str) -> Path:
     raise UsageError(f"There is no Minari dataset {quoted(str(name))}. {hint}")
 
 
-def read_dataset(name: Path | str) -> list[Any]:
-    """A dataset's episodes, as Minari gives them."""
+class Dataset(NamedTuple):
+    episodes: list[Any]
+    name: str
+    spaces: tuple[Any, Any] = (None, None)
+    """Of the observation and the action, if it says."""
+
+
+def _as_dataset(holder: Any, name: str) -> Dataset:
+    episodes = list(holder)
+    source = holder if hasattr(holder, "action_space") or not episodes else episodes[0]
+    return Dataset(episodes, name, (field_of(source, "observation_space"), field_of(source, "action_space")))
+
+
+def read_dataset(name: Path | str) -> Dataset:
+    """Its episodes are as Minari gives them."""
     minari = _minari()
     data = _data_folder(name)
     if not {"observation_space", "action_space"} <= read_json(data / METADATA).keys():
@@ -173,22 +186,17 @@ def read_dataset(name: Path | str) -> list[Any]:
             "If you trust it, open it with Minari in Python and pass that to imitate."
         )
     try:
-        return list(minari.MinariDataset(data))
+        return _as_dataset(minari.MinariDataset(data), str(name))
     except Exception as error:  # Minari, h5py and pyarrow each raise their own.
         raise UsageError(f"Minari cannot read the dataset in {data} ({first_line(error)}).") from error
-
-
-class Dataset(NamedTuple):
-    episodes: list[Any]
-    name: str
 
 
 def episodes_in(given: Any) -> Dataset:
     """Whatever `imitate` was given."""
     if isinstance(given, Path | str):
-        return Dataset(read_dataset(given), str(given))
+        return read_dataset(given)
     if field_of(given, "actions") is not None:
-        return Dataset([given], IN_MEMORY)
+        return _as_dataset([given], IN_MEMORY)
     if not isinstance(given, Iterable) or isinstance(given, Mapping):
         raise UsageError(f"Demonstrations are a list of episodes, a Minari dataset or its name, not {quoted(given)}.")
-    return Dataset(list(given), str(getattr(given, "id", IN_MEMORY)))
+    return _as_dataset(given, str(getattr(given, "id", IN_MEMORY)))

@@ -60,7 +60,7 @@ def play_episodes(
         for observer in observers:
             observer.before_step()
 
-    actor = accelerated(partial(policy, deterministic=deterministic), accelerate, WARM_UP)
+    actor = policy.actor_for(batch) or accelerated(partial(policy, deterministic=deterministic), accelerate, WARM_UP)
     under_way: dict[int, Seats] = defaultdict(list)
     for timestep in Collector(batch, policy, check=before_step).play(actor, seeds, longest):
         for observer in observers:
@@ -76,7 +76,7 @@ def mean_return(seats: Seats) -> float:
 
 def open_evaluation_batch(model: Model[Any, Any], episodes: int, workers: int = 0) -> EnvBatch:
     """Where a seed does not decide the episode, fresh copies may all begin with the same one. So one plays them all."""
-    size = min(EPISODES_AT_ONCE, episodes) if model.env_spec.is_repeatable else 1
+    size = min(EPISODES_AT_ONCE, episodes) if model.env_spec.is_repeatable and model.policy.plays_side_by_side else 1
     workers = workers or min(cores(), model.settings.workers)
     return open_batch(model.task, model.env_spec, size, "gymnasium", workers)
 

@@ -90,11 +90,19 @@ def _leaf_bars(leaf: Leaf, seen: Inspection, action: Any) -> Iterator[Bar]:
             yield from _choice_bars(f"{name}: ", *element)
 
 
+def _named(bars: list[Bar], spaces: Spaces) -> list[Bar]:
+    if len(bars) != len(spaces.action_names):
+        return bars
+    return [bar._replace(name=name) for bar, name in zip(bars, spaces.action_names, strict=True)]
+
+
 def bars_of(seen: Inspection, action: Any, spaces: Spaces) -> tuple[str, list[Bar]]:
     """A heading, and a bar for each choice or element of the action."""
     if seen.q_values is not None:
-        return "Q-values", list(_q_bars(seen.q_values, int(spaces.action_leaves[0].space.start), action))
-    bars = [bar for leaf in spaces.action_leaves for bar in _leaf_bars(leaf, seen, action)]
+        return "Q-values", _named(
+            list(_q_bars(seen.q_values, int(spaces.action_leaves[0].space.start), action)), spaces
+        )
+    bars = _named([bar for leaf in spaces.action_leaves for bar in _leaf_bars(leaf, seen, action)], spaces)
     if seen.mean is None:
         return "action probabilities", bars
     return "action: mean and deviation" if seen.probabilities is None and seen.std is not None else "action", bars

@@ -5,7 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from zoo.collect.rollout import Episode
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.randomness import seeded_globals
 from zoo.errors import UsageError
+from zoo.evaluation.costs import Cost, episode_costs
 from zoo.evaluation.episodes import EpisodePlayer, Observer, mean_return, open_evaluation_batch
 from zoo.models.model import Model
 
@@ -39,6 +40,13 @@ class Evaluation:
     cut_episodes: int = 0
     """How many did not end by themselves, and were cut off after `cut_at` steps."""
     cut_at: int = 0
+    costs: dict[str, Cost] = field(default_factory=dict)
+    """For each limit: its `sums` in each episode, their `mean`, and the `limit`."""
+
+    @property
+    def excess(self) -> float:
+        """0 if it surely meets all its limits."""
+        return sum(cost.excess for cost in self.costs.values())
 
     @property
     def episodes(self) -> int:
@@ -68,16 +76,19 @@ class Evaluation:
             info=self.info | later.info | means,
             cut_episodes=self.cut_episodes + later.cut_episodes,
             cut_at=max(self.cut_at, later.cut_at),
+            costs={name: cost._replace(sums=cost.sums + later.costs[name].sums) for name, cost in self.costs.items()},
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("mean_reward", "std_reward", "episodes")} | asdict(self)
+        summary = {name: getattr(self, name) for name in ("mean_reward", "std_reward", "episodes")}
+        return summary | asdict(self) | {"costs": {name: cost.to_json() for name, cost in self.costs.items()}}
 
     def as_score(self, method: str = "held_out") -> dict[str, Any]:
         """The entries of results.json."""
         spread = {"mean_reward": self.mean_reward, "std_reward": self.std_reward}
         cuts = {"cut_episodes": self.cut_episodes, "cut_at": self.cut_at} if self.cut_episodes else {}
-        return spread | cuts | {"episodes": self.episodes, "eval_seed": self.seed, "method": method}
+        costs = {"costs": self.to_json()["costs"]} if self.costs else {}
+        return spread | cuts | costs | {"episodes": self.episodes, "eval_seed": self.seed, "method": method}
 
 
 def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
@@ -130,6 +141,8 @@ def play(
     seed_torch(seeds[0], model.policy.device)
     player = EpisodePlayer(model, batch, deterministic, observers)
     played = list(player.play(seeds, allowance).values())
+    limits = model.task.limits
+    sums = episode_costs(limits, [seats[0].info for seats in played]) if limits else {}
     return Evaluation(
         returns=[mean_return(seats) for seats in played],
         lengths=[max(episode.length for episode in seats) for seats in played],
@@ -138,6 +151,7 @@ def play(
         sampled=not deterministic,
         cut_episodes=len(player.cuts),
         cut_at=max(player.cuts.values(), default=0),
+        costs={name: Cost(sums[name], limit) for name, limit in limits.items()},
     )
 
 

@@ -77,7 +77,7 @@ class _Inspector(Observer):
 
         self.model = model
         self.policy = policy
-        self.overlay = Overlay(policy.spaces)
+        self.overlay = Overlay(model.env_spec.spaces)
         self._decoder = ActionDecoder(policy.spaces)
         self._critic_memory: Tensors = {}
 

@@ -3,6 +3,8 @@
 import contextlib
 import copy
 import io
+import json
+import math
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,12 +16,14 @@ from torch import Tensor, nn
 from zoo.accelerator.runtime import onnx_runtime
 from zoo.base.files import write_bytes
 from zoo.envs.backends.vector import decode_tensor
+from zoo.envs.names import action_names, input_names, with_known_names
 from zoo.errors import UsageError, ZooError, first_line, import_extra
+from zoo.models.folder import SCORE_KEYS, SCORE_NOTES
 from zoo.models.model import Model
 from zoo.policy import FIRST, LAST_REWARD, Policy, Tensors
 from zoo.spaces.actions import ActionDecoder
 from zoo.spaces.masks import MASK
-from zoo.spaces.spaces import Spaces
+from zoo.spaces.spaces import MOST_NAMES, Spaces
 
 MEMORY = "memory/"
 NEXT = "next_"
@@ -108,6 +112,25 @@ def _traced(graph: _Graph, example: Tensors, outputs: list[str]) -> bytes:
     return data.getvalue()
 
 
+def _facts(agent: Model[Any, Any], sampled: bool) -> dict[str, Any]:
+    """The file's metadata. A score counts only for the way of acting that earned it."""
+    env = agent.setup.environment["env"]
+    spaces = with_known_names(agent.spaces, env)
+    stored = spaces.to_json()
+    is_short = sum(math.prod(leaf.shape) for leaf in spaces.observation_leaves) <= MOST_NAMES
+    score = {key: agent.results[key] for key in (*SCORE_KEYS, *SCORE_NOTES) if key in agent.results}
+    return {
+        "agent": agent.name,
+        "env": env,
+        "observation_names": input_names(spaces) if is_short else [],
+        "action_names": action_names(spaces),
+        "observation_space": stored["observation"],
+        "action_space": stored["action"],
+        "score": (score or None) if sampled == agent.samples else None,
+        **({"log": agent.results["log"]} if "log" in agent.results else {}),
+    }
+
+
 @torch.no_grad()
 def export(agent: Model[Any, Any], out: Path | str, *, deterministic: bool | None = None) -> Exported:
     """Write the policy, after checking it against onnxruntime. The first axis of everything is the batch.
@@ -119,7 +142,7 @@ def export(agent: Model[Any, Any], out: Path | str, *, deterministic: bool | Non
         raise UsageError(f"The file's name must end in .onnx, not {path.name}.")
     if not agent.policy.is_exportable:
         raise UsageError(f"{agent.name} cannot be exported to ONNX. Load it with zoo.load instead.")
-    import_extra("onnx", "onnx", "Exporting")
+    onnx = import_extra("onnx", "onnx", "Exporting")
     runtime = onnx_runtime()
     policy = copy.deepcopy(agent.policy).cpu().requires_grad_(False)
     memory = policy.initial_memory(2)
@@ -132,5 +155,7 @@ def export(agent: Model[Any, Any], out: Path | str, *, deterministic: bool | Non
         with torch.random.fork_rng(devices=[]):
             data = _traced(_Graph(policy, graph.names, deterministic=False), example, outputs)
         inputs = [node.name for node in runtime.InferenceSession(data, providers=PROVIDERS).get_inputs()]
-    write_bytes(path, data)
+    model = onnx.load_from_string(data)
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in _facts(agent, sampled).items()})
+    write_bytes(path, model.SerializeToString())
     return Exported(path, inputs, outputs, sampled)

@@ -9,6 +9,7 @@ from typing import Any
 
 from zoo.base.files import CHECKSUM, paired_tensors, read_json, write_bytes, write_json, write_pair
 from zoo.base.seeding import SCORE_SEED, SELECTION_SEED
+from zoo.base.text import number
 from zoo.errors import UsageError, quoted, tell
 from zoo.models.migrations import FORMAT_VERSION, migrate
 from zoo.models.origin import public_origin
@@ -24,8 +25,8 @@ RUN_STATE = "state/state.json"
 
 _SEAL = b"\n<!-- Generated; once edited, it is never replaced. "
 SCORE_KEYS = ("mean_reward", "std_reward", "episodes", "eval_seed", "method")
-SCORE_NOTES = ("cut_episodes", "cut_at")
-"""A score has these too if some of its episodes did not end by themselves."""
+SCORE_NOTES = ("cut_episodes", "cut_at", "costs", "validation")
+"""A score has these too if some episodes did not end by themselves, if it has limits, or if it was validated."""
 
 _CONFIG_TYPES: dict[str, Any] = {
     "agent": str, "env": str | None, "env_args": dict, "withheld_env_args": list, "wrappers": list, "spaces": dict,
@@ -36,7 +37,8 @@ _RESULT_NUMBERS = (
     "std_reward",
     "episodes",
     "eval_seed",
-    *SCORE_NOTES,
+    "cut_episodes",
+    "cut_at",
     "stretches",
     "minutes",
     "steps",
@@ -51,6 +53,8 @@ _SOURCE_NUMBERS = ("steps", "mean_reward", "std_reward")
 _SOURCE_TEXTS = (
     "name", "repo", "library", "version", "algorithm", "env", "license", "license_name", "license_link", "caution",
 )  # fmt: skip
+_COST_NUMBERS = ("mean", "standard_error", "limit", "share_over")
+_TABLES_OF_NUMBERS = {"validation": ("mean_reward", "std_reward", "episodes"), "log": ("logged_return", "episodes")}
 MAX_LICENCE = 100_000
 _OTHER_KINDS = {
     ".zip": "a Stable-Baselines3 model",
@@ -125,6 +129,11 @@ def is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) < 1e100 and math.isfinite(value)
 
 
+def _has_numbers(table: Any, names: Collection[str]) -> bool:
+    """Whether it is a table of numbers, with at least those."""
+    return isinstance(table, dict) and table.keys() >= set(names) and all(map(is_number, table.values()))
+
+
 def _is_points(value: Any, width: int) -> bool:
     return isinstance(value, list) and all(
         isinstance(point, list) and len(point) == width and all(map(is_number, point)) for point in value
@@ -146,6 +155,10 @@ def checked_results(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The entries of a results.json that have the expected type."""
     results = {key: stored[key] for key in _RESULT_NUMBERS if is_number(stored.get(key))}
     results |= {key: stored[key][:300] for key in _RESULT_TEXTS if isinstance(stored.get(key), str)}
+    costs = stored["costs"] if isinstance(stored.get("costs"), dict) else {}
+    if costs := {name[:100]: cost for name, cost in costs.items() if _has_numbers(cost, _COST_NUMBERS)}:
+        results["costs"] = costs
+    results |= {key: stored[key] for key, names in _TABLES_OF_NUMBERS.items() if _has_numbers(stored.get(key), names)}
     if not all(key in results for key in SCORE_KEYS):
         results = without_score(results)
     figures = stored["figures"][:8] if isinstance(stored.get("figures"), list) else []
@@ -161,7 +174,37 @@ def score_notes(results: Mapping[str, Any], sampled: bool) -> list[str]:
             f"{results['cut_episodes']:,} of the episodes did not end, and were cut off after "
             f"{results.get('cut_at', 0):,} steps."
         )
+    notes += [_cost_note(name, cost) for name, cost in results.get("costs", {}).items() if cost["limit"] is not None]
+    if validation := results.get("validation"):
+        gap = validation["mean_reward"] - results["mean_reward"]
+        notes.append(
+            f"On the validation task it scores {number(validation['mean_reward'])}, which is {number(abs(gap))} "
+            f"{'less' if gap < 0 else 'more'} than on the task that it trained on."
+        )
+    if log := results.get("log"):
+        notes.append(log_note(log))
     return notes
+
+
+def _cost_note(name: str, cost: Mapping[str, float]) -> str:
+    excess = cost["mean"] - cost["limit"]
+    verdict = "within its limit of"
+    if excess > 1e-9 * abs(cost["limit"]):
+        is_clear = excess > 2 * cost["standard_error"]
+        verdict = f"{number(excess)} over{'' if is_clear else ', within the noise of these episodes,'} its limit of"
+    return (
+        f"{name} averages {number(cost['mean'])} an episode, {verdict} {cost['limit']:g}. "
+        f"It is over that in {cost['share_over']:.0%} of the episodes."
+    )
+
+
+def log_note(log: Mapping[str, float]) -> str:
+    mean = number(log["logged_return"])
+    logged = f"It was learned from a log of {log['episodes']:,} episodes, whose mean return is {mean}."
+    if not log.keys() >= {"estimate", "low", "high"}:
+        return f"{logged} That log supports no estimate of its own return."
+    estimate, low, high = (number(log[key]) for key in ("estimate", "low", "high"))
+    return f"{logged} Its own is estimated at {estimate}, with an interval from {low} to {high}."
 
 
 def sealed_card(text: bytes) -> bytes:

@@ -328,6 +328,7 @@ class Model(Generic[SettingsT, PolicyT]):
             "samples": self.samples,
             "score_seed": self.score_seed,
             "custom_parts": sorted(self.parts),
+            **({"validation": self.setup.validation.description} if self.setup.validation else {}),
             **({"source": dict(self.setup.source)} if self.setup.source else {}),
             "versions": {
                 LIBRARY: __version__,

@@ -2,13 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from zoo.base.seeding import SCORE_SEED
 from zoo.envs.spec import EnvironmentSpec
 from zoo.envs.task import Task
 from zoo.models.variant import Variant
 from zoo.spaces.spaces import Spaces
+
+
+class Validation(NamedTuple):
+    """The task on which a run chooses its best weights, if that is not the one that it trains on."""
+
+    description: dict[str, Any]
+    task: Callable[[], Task]
 
 
 @dataclass
@@ -37,3 +44,4 @@ class Setup:
     score_seed: int = SCORE_SEED
     variant: Variant | None = None
     """None for an installed agent."""
+    validation: Validation | None = None

@@ -51,6 +51,8 @@ def _chunks(table: Tensors, count: int) -> list[Tensors]:
 
 
 class TransitionAgent(ReplayAgent[SettingsT, PolicyT]):
+    hindsight: Hindsight | None = None
+
     def prepare(self) -> None:
         super().prepare()
         self.hindsight = self._hindsight()

@@ -1,5 +1,6 @@
 """PPO with an actor and a critic: collect a rollout, make a batch of it, and learn from that."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from zoo.agent import Budget
 from zoo.base.seeding import training_seed
 from zoo.collect.collector import Collector
 from zoo.collect.rollout import Rollout
+from zoo.evaluation.costs import episodes_to_judge
 from zoo.losses import VALUE_CLIPS
 from zoo.models.origin import split_origin
 from zoo.nn.gradients import Rates
@@ -19,6 +21,7 @@ from zoo.onpolicy.advantages import AdvantageEstimator, Features
 from zoo.onpolicy.aid import Aid
 from zoo.onpolicy.batch import Batch
 from zoo.onpolicy.discount import Discount
+from zoo.onpolicy.lagrangian import Lagrangian
 from zoo.onpolicy.noise import WithNoise, uniform_noise
 from zoo.onpolicy.policy import ActorCritic
 from zoo.onpolicy.ppo import OnPolicyAgent, decay
@@ -47,6 +50,7 @@ class ActorCriticAgent(OnPolicyAgent[SettingsT, PolicyT]):
         self.critic_average = None
         if policy.slow_critic and policy.critic:
             self.critic_average = PolyakAverage(policy.slow_critic, policy.critic, settings.slow_critic)
+        self.lagrangian = Lagrangian(settings.cost_limits, self.team) if settings.limits else None
         self.aids: dict[str, Aid] = {}
         """Help with exploring. Without any, this is the published PPO."""
 
@@ -63,7 +67,8 @@ class ActorCriticAgent(OnPolicyAgent[SettingsT, PolicyT]):
     def learning_state(self) -> dict[str, Any]:
         aids = {name: aid for name, aid in self.aids.items() if hasattr(aid, "state_dict")}
         discount = {"discount": self.discount} if self.settings.gamma == "auto" else {}
-        return super().learning_state() | aids | discount
+        lagrangian = {"lagrangian": self.lagrangian} if self.lagrangian else {}
+        return super().learning_state() | aids | discount | lagrangian
 
     @property
     def active_aids(self) -> list[Aid]:
@@ -74,6 +79,8 @@ class ActorCriticAgent(OnPolicyAgent[SettingsT, PolicyT]):
     def collect_rollout(self, collector: Collector, budget: Budget, episodes: int, repeats: int = 1) -> Rollout:
         """A horizon or, with collection=episodes, that many episodes, each seed being played `repeats` times."""
         settings, policy = self.settings, self.policy
+        if self.lagrangian and not collector.is_under_way:
+            collector.batch.call("take_costs", (), {})
         if settings.normalise_observations and (first_steps := self.first_look(collector, budget, policy.explore)):
             policy.observe(first_steps.observed(), self.team)
         for aid in self.active_aids:
@@ -90,9 +97,21 @@ class ActorCriticAgent(OnPolicyAgent[SettingsT, PolicyT]):
             actor = self._sampling_actor(collector, budget, settings.horizon)
             rollout = collector.collect_episodes(actor, seeds, settings.training_sequence)
 
+        costs = self.lagrangian.step_costs(collector, rollout) if self.lagrangian else None
         for aid in self.active_aids:
             aid.after_rollout(collector, rollout, budget)
-        return rollout
+        return rollout if costs is None else self._charged(rollout, costs, collector, budget)
+
+    def _charged(self, rollout: Rollout, costs: Tensor, collector: Collector, budget: Budget) -> Rollout:
+        """With the price of its costs taken off its rewards, and off the returns that a population is ranked by."""
+        lagrangian = self.lagrangian
+        assert lagrangian
+        judged = episodes_to_judge(self.settings, budget.total, budget.spent / max(1, self.history.episodes))
+        lagrangian.update(rollout, costs, collector.finished, budget.progress, judged)
+        rewards = rollout.rewards.clone()
+        rewards[..., 0] -= lagrangian.charges(costs)
+        episodes = [episode._replace(reward=lagrangian.net_return(episode)) for episode in rollout.episodes]
+        return replace(rollout, rewards=rewards, episodes=episodes)
 
     def _sampling_actor(self, collector: Collector, budget: Budget, horizon: int) -> Actor:
         """`policy.explore` for one rollout."""
@@ -136,6 +155,8 @@ class ActorCriticAgent(OnPolicyAgent[SettingsT, PolicyT]):
 
         for aid in self.active_aids:
             metrics |= aid.after_update(budget)
+        if self.lagrangian:
+            metrics |= self.lagrangian.metrics()
         policy.observe(rollout.observed(), self.team)  # Last, so that learning saw what acting saw.
         return metrics
 

@@ -65,6 +65,7 @@ class ReturnSettings:
     reward_shift: float = setting(0.0, "Added to rewards for learning; reported returns never change.", -1e12)
     reward_scale: float = setting(1.0, "Multiplies shifted rewards.", 1e-12)
     reward_clip: float = setting(0.0, "Then clips them to plus or minus this; 0 does not clip.")
+    limits: tuple[str, ...] = setting((), "KEY=NUMBER holds the mean of an episode's sum of info[KEY] to that number.")
 
     @property
     def gamma_range(self) -> tuple[float, float]:

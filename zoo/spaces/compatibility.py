@@ -1,5 +1,6 @@
 """Whether a model that was trained on one environment can play another."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -38,8 +39,43 @@ def _has_other_values(trained: Leaf, given: Leaf) -> bool:
     return is_decided_by_values and trained.has_small_bytes != given.has_small_bytes
 
 
+def _require_same_columns(trained: Spaces, given: Spaces, env_name: str) -> None:
+    """A log shows how many numbers there are, and only those actions that were tried."""
+    (columns,), (tried,) = trained.observation_leaves, trained.action_leaves
+    sizes = [math.prod(leaf.shape) for leaf in given.observation_leaves]
+    is_flat = len(sizes) == 1 and len(given.observation_leaves[0].shape) <= 1 and not given.observation_leaves[0].path
+    if not is_flat or sizes != list(columns.shape):
+        raise UsageError(
+            f"The model does not fit {env_name}: it reads a flat array of {columns.shape[0]} numbers, and the "
+            f"environment has {brief(given.observation)}. Flatten that, or learn again with another --observation."
+        )
+    allowed = given.action_leaves[0]
+    is_within = allowed.shape == tried.shape and not allowed.path
+    if is_within:
+        margin = 1e-5 * (tried.bounds[1] - tried.bounds[0])
+        is_within = bool((allowed.bounds[0] <= tried.bounds[0] + margin).all())
+        is_within &= bool((tried.bounds[1] - margin <= allowed.bounds[1]).all())
+    if not is_within or (given.masked and allowed.space != tried.space):
+        raise UsageError(
+            f"The model does not fit {env_name}: its log's actions were {brief(tried.space)}, and the environment "
+            f"takes {brief(given.action)}."
+        )
+    for own, theirs in (
+        (trained.observation_names, given.observation_names),
+        (trained.action_names, given.action_names),
+    ):
+        if own != theirs and len(set(own) & set(theirs)) == len(own) > 0:
+            raise UsageError(
+                f"The model does not fit {env_name}: it has {', '.join(own)}, and the environment has them in the "
+                f"order {', '.join(theirs)}. Learn again, with that order in --observation or --choices."
+            )
+
+
 def adapted(trained: Spaces, given: Spaces, env_name: str) -> Spaces:
     """The trained spaces with the given environment's masks and rows. Refuses one that the policy would misread."""
+    if trained.is_from_table:
+        _require_same_columns(trained, given, env_name)
+        return replace(trained, masked=given.masked)
     if trained.row_sets:
         trained = with_rows(trained, counts_in_environment(trained, given))
     given_lists = {leaf.key for leaf in given.observation_leaves if leaf.list_space is not None}
@@ -66,4 +102,7 @@ def adapted(trained: Spaces, given: Spaces, env_name: str) -> Spaces:
             )
     if trained.masked and not given.masked:
         tell(f"The model was trained with action masks, and {env_name} gives none. It may choose illegal actions.")
-    return replace(trained, masked=given.masked, masks_bits=given.masks_bits)
+    names: dict[str, Any] = {
+        name: getattr(trained, name) or getattr(given, name) for name in ("observation_names", "action_names")
+    }
+    return replace(trained, masked=given.masked, masks_bits=given.masks_bits, **names)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium.spaces import Box, Space, Tuple
 
-from zoo.errors import UsageError, first_line, quoted
+from zoo.errors import UsageError, first_line, printable, quoted
 from zoo.spaces.arrays import as_rows, holds_numbers
 from zoo.spaces.leaves import LARGEST_ONE_HOT, Leaf, assemble, board_layout, brief, choice_counts, image_layout, leaves
 from zoo.spaces.lists import MOST_ROWS, table_space
@@ -23,6 +23,8 @@ WIDEST_RANGE = 1e38
 UNRECORDED_WIDEST_RANGE = 1e6
 """That of a saved model which does not state its own."""
 MOST_LEVELS = 32
+MOST_NAMES = 4096
+LONGEST_NAME = 60
 
 
 class RowSet(NamedTuple):
@@ -65,6 +67,11 @@ class Spaces:
     """For each Sequence or Graph, the rows of its table."""
     row_sets: tuple[RowSet, ...] = ()
     boards: tuple[Board, ...] = ()
+    observation_names: tuple[str, ...] = field(default=(), compare=False)
+    action_names: tuple[str, ...] = field(default=(), compare=False)
+    """For each choice of a Discrete, or else for each element."""
+    is_from_table: bool = False
+    """Whether they were guessed from a log's columns, so that an environment's own may be wider."""
 
     def __post_init__(self) -> None:
         for found in (self.observation_leaves, self.action_leaves):
@@ -188,7 +195,7 @@ class Spaces:
 
     def to_json(self) -> dict[str, Any]:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        fields["small_bytes"] = list(self.small_bytes)
+        fields |= {name: list(fields[name]) for name in ("small_bytes", "observation_names", "action_names")}
         fields["row_sets"] = [[list(keys), first_action] for keys, first_action in self.row_sets]
         fields["boards"] = [list(board) for board in self.boards]
         return {key: space_to_json(value) if isinstance(value, Space) else value for key, value in fields.items()}
@@ -225,6 +232,9 @@ class Spaces:
             list_rows,
             tuple(RowSet(tuple(keys), first) for keys, first in data.get("row_sets", ())),
             tuple(Board(key, int(levels)) for key, levels in data.get("boards", ())),
+            as_names(data.get("observation_names")),
+            as_names(data.get("action_names")),
+            bool(data.get("is_from_table")),
         )
         spaces._require_structure()
         return spaces
@@ -237,6 +247,14 @@ class Spaces:
                 raise ValueError("bad row_sets")
         if not all(board_layout(by_key[key].space) and 0 <= levels <= MOST_LEVELS for key, levels in self.boards):
             raise ValueError("bad boards")
+
+
+def as_names(given: Any, count: int | None = None) -> tuple[str, ...]:
+    """Nothing, unless it is a list of `count` names."""
+    is_list = hasattr(given, "__len__") and not isinstance(given, str | Mapping)
+    if not is_list or len(given) > MOST_NAMES or count not in (None, len(given)):
+        return ()
+    return tuple(" ".join(printable(str(name)).split())[:LONGEST_NAME] for name in given)
 
 
 def _is_picture(space: Space[Any]) -> bool:

@@ -1,7 +1,7 @@
 """Scores across seeds, as interquartile means with confidence intervals."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,12 @@ import numpy as np
 
 from zoo.base.files import write_bytes
 from zoo.base.markup import csv_table, latex_table, markdown_table
-from zoo.errors import UsageError, quoted
+from zoo.base.text import number
+from zoo.errors import UsageError, printable, quoted
 from zoo.models.folder import ModelFolder
-from zoo.study.groups import Group, Runs, group_runs
+from zoo.settings import read_limits
+from zoo.study.entries import is_runs, labelled_entries
+from zoo.study.groups import Group, group_runs
 from zoo.study.intervals import confidence_interval, interquartile_mean
 
 FORMATS = {".md": "markdown", ".tex": "latex", ".csv": "csv"}
@@ -24,17 +27,14 @@ _MODELS = {
 }
 
 
-def _cells(row: Mapping[str, Any]) -> tuple[Any, ...]:
+def _formatter(row: Mapping[str, Any]) -> Callable[[float], str]:
     largest = max(map(abs, row["scores"]))
     decimals = 2 if largest == 0 else min(12, max(2, 1 - math.floor(math.log10(largest))))
+    return lambda score: f"{score:,.{decimals}f}"
 
-    def shown(score: float) -> str:
-        return f"{score:,.{decimals}f}"
 
-    interval = " to ".join(map(shown, row["interval"])) if row["interval"] else "-"
-    counts = (f"{row['steps']:,.0f}", f"{row['seconds']:,.0f}")
-    summary = (shown(row["iqm"]), interval, shown(row["worst"]))
-    return (row["env"], row["name"], row["model"], len(row["scores"]), *summary, *counts)
+def _span(interval: Sequence[float] | None, shown: Callable[[float], str]) -> str:
+    return " to ".join(map(shown, interval)) if interval else "-"
 
 
 class Comparison(list[dict[str, Any]]):
@@ -49,25 +49,63 @@ class Comparison(list[dict[str, Any]]):
             f"Each score is a model's mean return. The model: {models}."
         )
 
+    @property
+    def header(self) -> tuple[str, ...]:
+        return (*self._own_header, *self._extras())
+
+    _own_header: tuple[str, ...] = HEADER
+    _csv_header: tuple[str, ...] = (
+        "environment",
+        "recipe",
+        "model",
+        "seeds",
+        "iqm",
+        "interval_low",
+        "interval_high",
+        *_CSV_NUMBERS,
+    )
+
+    def _own_cells(self, row: Mapping[str, Any]) -> tuple[Any, ...]:
+        shown = _formatter(row)
+        summary = (shown(row["iqm"]), _span(row["interval"], shown), shown(row["worst"]))
+        return (len(row["scores"]), *summary, f"{row['steps']:,.0f}", f"{row['seconds']:,.0f}")
+
+    def _csv_cells(self, row: Mapping[str, Any]) -> tuple[Any, ...]:
+        return (len(row["scores"]), row["iqm"], *(row["interval"] or (None, None)), *(row[key] for key in _CSV_NUMBERS))
+
+    def _extras(self) -> dict[str, list[float | None]]:
+        """A column for each cost, for the share of episodes over its limit, and for each number of `info`."""
+        tables = []
+        for row in self:
+            table: dict[str, float] = {}
+            for name, cost in row["costs"].items():
+                table |= {
+                    printable(name): cost["mean"],
+                    printable(f"% over {name}={cost['limit']:g}"): 100 * cost["share_over"],
+                }
+            tables.append(table | row.get("info", {}))
+        return {name: [table.get(name) for table in tables] for table in tables for name in table}
+
+    def _rows(self, cells: Callable[[Any], tuple[Any, ...]], shown: Callable[[Any], Any]) -> list[tuple[Any, ...]]:
+        extras = self._extras().values()
+        return [
+            (row["env"], row["name"], row["model"], *cells(row), *(shown(column[place]) for column in extras))
+            for place, row in enumerate(self)
+        ]
+
     def cells(self) -> list[tuple[Any, ...]]:
         """The rows as people read them."""
-        return [_cells(row) for row in self]
+        return self._rows(self._own_cells, number)
 
     def table(self, format: str = "markdown") -> str:
         """The table as `markdown`, `latex` or `csv`."""
         if format == "markdown":
-            return f"{markdown_table(HEADER, self.cells(), TEXT_COLUMNS)}\n\n{self.caption}\n"
+            return f"{markdown_table(self.header, self.cells(), TEXT_COLUMNS)}\n\n{self.caption}\n"
         if format == "latex":
-            return f"% {self.caption}\n{latex_table(HEADER, self.cells(), TEXT_COLUMNS)}\n"
+            return f"% {self.caption}\n{latex_table(self.header, self.cells(), TEXT_COLUMNS)}\n"
         if format != "csv":
             raise UsageError(f"The format must be one of {', '.join(FORMATS.values())}, not {quoted(format)}.")
-        header = ("environment", "recipe", "model", "seeds", "iqm", "interval_low", "interval_high", *_CSV_NUMBERS)
-        rows = [
-            (row["env"], row["name"], row["model"], len(row["scores"]), row["iqm"], *(row["interval"] or (None, None)))
-            for row in self
-        ]
-        numbers = [tuple(row[key] for key in _CSV_NUMBERS) for row in self]
-        return csv_table(header, [start + end for start, end in zip(rows, numbers, strict=True)])
+        return csv_table((*self._csv_header, *self._extras()), self._rows(self._csv_cells, lambda value: value))
 
     def save(self, out: Path | str, format: str | None = None) -> Path:
         """Write the table. Unless a format is named, the file's ending chooses it: .md, .tex or .csv."""
@@ -79,6 +117,51 @@ class Comparison(list[dict[str, Any]]):
 
     def _repr_markdown_(self) -> str:
         return self.table()
+
+
+class PairedComparison(Comparison):
+    """Of policies that played the same episodes."""
+
+    _own_header = (
+        "environment",
+        "policy",
+        "kind",
+        "score",
+        "95% interval",
+        "difference",
+        "its 95% interval",
+        "verdict",
+    )
+    _csv_header = (*_own_header[:4], "interval_low", "interval_high", "difference", "difference_low", "difference_high")
+
+    @property
+    def caption(self) -> str:
+        return (
+            f"Each score is the mean return of the same {self[0]['episodes']:,} episodes. A difference is taken "
+            "from the baseline's return in each of them, and intervals are Student's t."
+        )
+
+    def _own_cells(self, row: Mapping[str, Any]) -> tuple[Any, ...]:
+        shown = _formatter(row)
+        score = (shown(row["mean"]), _span(row["interval"], shown))
+        if row["difference"] is None:
+            return (*score, "-", "-", "baseline")
+        low, high = row["difference_interval"] or (0, 0)
+        verdict = "better" if low > 0 else "worse" if high < 0 else "not shown to differ"
+        return (*score, shown(row["difference"]), _span(row["difference_interval"], shown), verdict)
+
+    def _csv_cells(self, row: Mapping[str, Any]) -> tuple[Any, ...]:
+        difference = (row["difference"], *(row["difference_interval"] or (None, None)))
+        return (row["mean"], *(row["interval"] or (None, None)), *difference)
+
+
+def _mean_costs(results: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:
+    return {
+        name: {
+            key: float(np.mean([result.get("costs", {}).get(name, cost)[key] for result in results])) for key in cost
+        }
+        for name, cost in results[0].get("costs", {}).items()
+    }
 
 
 def _which_model(models: Sequence[ModelFolder]) -> str:
@@ -108,15 +191,43 @@ def _row(group: Group) -> dict[str, Any]:
         "worst": float(scores.min()),
         "steps": float(np.median([result.get("steps", 0) for result in results])),
         "seconds": float(np.median([result.get("seconds", 0) for result in results])),
+        "costs": _mean_costs(results),
     }
 
 
-def compare(paths: Runs, *, labels: Sequence[str] | None = None) -> Comparison:
+def compare(
+    paths: Any,
+    *,
+    labels: Sequence[str] | None = None,
+    episodes: int | None = None,
+    info: Sequence[str] = (),
+    limits: Mapping[str, float] | Sequence[str] = (),
+    **own: Any,
+) -> Comparison:
     """Compare the scores of runs. Seeds of one recipe make a row; rows go by environment, and then best first.
 
+    If there is anything but runs, or any argument after `labels`, they all play the same episodes instead. Each row
+    then has its difference from the first rule or, without a rule, from the first of them.
+
     Args:
-        paths: Run folders or folders of them, or a dict from labels to those.
+        paths: Run folders, folders of them, model folders, agents and rules, or a dict from labels to those.
         labels: A name for each of the paths.
+        episodes: How many to play; by default 100.
+        info: Numbers of each episode's last `info` to show. `KEY_sum` is the sum of KEY over the episode.
+        limits: Costs to show against these limits, beside those that any of the models has.
+        **own: As for `zoo.load`, such as `env`. Without it, a rule plays the first model's task.
     """
-    rows = map(_row, group_runs(paths, labels))
-    return Comparison(sorted(rows, key=lambda row: (row["env"], -row["iqm"])))
+    paths = list(paths) if isinstance(paths, Iterator) else paths
+    entries = labelled_entries(paths, labels)
+    own = {key: value for key, value in own.items() if value is not None and value not in ({}, (), [])}
+    if all(is_runs(entry) for entry, _ in entries) and not (episodes or info or limits or own):
+        rows = map(_row, group_runs(paths, labels))
+        return Comparison(sorted(rows, key=lambda row: (row["env"], -row["iqm"])))
+    from zoo.study.paired import contenders, paired_rows
+
+    if not entries or (labels and entries[0][1] is None):
+        raise UsageError("Give at least one policy, and a label for each or for none.")
+    keys = [info] if isinstance(info, str) else list(info)
+    return PairedComparison(
+        paired_rows(contenders(entries, own), episodes or 100, keys, read_limits(limits), "env" in own)
+    )

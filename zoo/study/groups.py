@@ -19,6 +19,7 @@ MAX_NAMED_DIFFERENCES = 3
 """A group that differs from the others in more settings is named after its folder."""
 BOOKKEEPING = ("workers", "accelerate", "keep_every", "log_info")
 """Settings that change nothing that is learned."""
+_PATTERNS = (METRICS, f"*/{METRICS}", f"*/*/{METRICS}")
 
 Runs = Path | str | Iterable[Path | str] | Mapping[str, Path | str | Iterable[Path | str]]
 """Run folders or folders of them, perhaps under labels."""
@@ -40,9 +41,12 @@ class _Run(NamedTuple):
     task: list[Any]
 
 
+def holds_runs(path: Path) -> bool:
+    return any(metrics for pattern in _PATTERNS for metrics in path.glob(pattern))
+
+
 def _runs_in(path: Path) -> list[Path]:
-    patterns = (METRICS, f"*/{METRICS}", f"*/*/{METRICS}")
-    found = sorted(metrics for pattern in patterns for metrics in path.glob(pattern))
+    found = sorted(metrics for pattern in _PATTERNS for metrics in path.glob(pattern))
     if not found:
         raise UsageError(f"There is no run in {path}. Give folders that `zoo train` made.")
     return [metrics.parent for metrics in found]
@@ -83,6 +87,7 @@ def _recipe(model: ModelFolder, history: Mapping[str, Any]) -> dict[str, Any]:
         **config["env_args"],
         **{key: config[key] for key in ("agent", "env", "wrappers", "custom_parts")},
         **{key: results.get(key) for key in ("backend", "origin", "stop_at", "processes")},
+        "validation": json.dumps(config["validation"]) if "validation" in config else None,
         **_budget(history, results),
     }
 

@@ -3,7 +3,7 @@
 import io
 import os
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from pathlib import Path, PosixPath, WindowsPath
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,7 +15,8 @@ from zoo.base.files import write_bytes
 from zoo.base.markup import csv_table
 from zoo.errors import UsageError, printable, quoted
 from zoo.study.curves import BANDS, on_common_x, read_curve, smoothed, summarised
-from zoo.study.groups import Group, Runs, group_runs
+from zoo.study.entries import is_rule_entry, labelled_entries
+from zoo.study.groups import Group, group_runs
 
 AXES = {"steps": "step", "seconds": "seconds"}
 AXIS_LABELS = {
@@ -69,6 +70,34 @@ def _line(group: Group, x: str, metric: str, smooth: float, kind: str) -> _Line:
     return _Line(group, xs, summarised(columns, kind), [len(column) for column in columns])
 
 
+def _level_lines(
+    rules: list[tuple[Any, str | None]], lines: list[_Line], metric: str, own: Mapping[str, Any]
+) -> list[_Line]:
+    """Each rule's score in each environment, as a line with no runs across the others."""
+    from zoo.api.playing import with_limits
+    from zoo.evaluation.scores import evaluate
+    from zoo.study.paired import contenders
+
+    kind, _, key = metric.removeprefix("eval_").partition("/")
+    if metric not in ("episode_return", "eval_return") and kind not in ("cost", "info"):
+        raise UsageError(f"A rule has a return, costs and info, but no {quoted(metric)}.")
+    levels = []
+    for env in dict.fromkeys(line.group.env for line in lines):
+        same = [line for line in lines if line.group.env == env]
+        span = np.array([min(line.x[0] for line in same), max(line.x[-1] for line in same)])
+        for name, (rule,) in contenders([(same[0].group.runs[0], None), *rules], own)[1:]:
+            played = evaluate(with_limits(rule, {key: None} if kind == "cost" else {}))
+            level = (
+                played.costs[key].mean
+                if kind == "cost"
+                else played.info.get(key, np.nan)
+                if key
+                else played.mean_reward
+            )
+            levels.append(_Line(Group(name, env, [], []), span, np.full((3, 2), level), [0, 0]))
+    return levels
+
+
 def _as_csv(lines: list[_Line], x: str, metric: str, kind: str) -> bytes:
     rows = [
         (line.group.env, line.group.name, place, middle, low, high, seeds, BANDS[kind].meaning)
@@ -86,19 +115,19 @@ def _meaning(seeds: int, kind: str) -> str:
 
 def _draw_panel(axes: Any, lines: list[_Line], places: dict[str, int], kind: str) -> None:
     """The legend says once what the bands are, unless the recipes have different numbers of seeds."""
-    meanings = [_meaning(len(line.group.runs), kind) for line in lines]
-    is_alike = len(set(meanings)) == 1
+    meanings = [_meaning(len(line.group.runs), kind) if line.group.runs else "" for line in lines]
+    is_alike = len(set(filter(None, meanings))) == 1
     handles = []
     names = []
     for line, meaning in zip(lines, meanings, strict=True):
         turn, place = divmod(places[line.group.name], len(COLOURS))
         low, middle, high = line.low_middle_high
         marker = "o" if line.x[0] == line.x[-1] else None
-        style = LINE_STYLES[turn % len(LINE_STYLES)]
+        style = LINE_STYLES[turn % len(LINE_STYLES)] if line.group.runs else "--"
         handles += axes.plot(line.x, middle, color=COLOURS[place], linestyle=style, marker=marker)
         axes.fill_between(line.x, low, high, color=COLOURS[place], alpha=0.2, linewidth=0)
         name = textwrap.fill(line.group.name, LEGEND_CHARACTERS)
-        names.append(name if is_alike else f"{name}\n{meaning}")
+        names.append(name if is_alike or not meaning else f"{name}\n{meaning}")
     legend = axes.legend(handles, ["."] * len(handles), title=meanings[0] if is_alike else None, alignment="left")
     legend.get_title().set(color="dimgrey", fontsize="small")
     for text, name in zip(legend.get_texts(), names, strict=True):
@@ -122,7 +151,7 @@ def _require_known(out: Path, x: str, smooth: float, kind: str) -> None:
 
 
 def plot(
-    paths: Runs,
+    paths: Any,
     out: Path | str,
     x: str = "steps",
     metric: str = "episode_return",
@@ -133,11 +162,12 @@ def plot(
     ylabel: str | None = None,
     smooth: float = 0,
     band: str = "range",
+    **own: Any,
 ) -> Plot:
     """Draw learning curves: a panel for each environment, and in it a line and a band for each recipe.
 
     Args:
-        paths: Run folders or folders of them, or a dict from labels to those.
+        paths: Run folders or folders of them, or a dict from labels to those. A rule is drawn as a level line.
         out: A .png, .svg or .pdf file, or a .csv file for the numbers.
         x: `steps` or `seconds`.
         metric: Any number in metrics.jsonl.
@@ -147,10 +177,18 @@ def plot(
         ylabel: In place of the name of the metric.
         smooth: Average each run over this many logged points or, below 1, over this share of it.
         band: `range` around the median, `std` around the mean, or the 95% `interval` around the interquartile mean.
+        **own: What `zoo.load` needs to make the runs' environment, for a rule to play in.
     """
     path = Plot(os.path.expanduser(out))
     _require_known(path, x, smooth, band)
+    paths = list(paths) if isinstance(paths, Iterator) else paths
+    entries = labelled_entries(paths, labels)
+    if rules := [(entry, name) for entry, name in entries if is_rule_entry(entry)]:
+        runs = [(entry, name) for entry, name in entries if not is_rule_entry(entry)]
+        paths = {name: entry for entry, name in runs} if runs and runs[0][1] else [entry for entry, _ in runs]
+        labels = None
     lines = [_line(group, x, metric, smooth, band) for group in group_runs(paths, labels)]
+    lines += _level_lines(rules, lines, metric, own) if rules else []
     if path.suffix.lower() == ".csv":
         write_bytes(path, _as_csv(lines, x, metric, band))
         return path

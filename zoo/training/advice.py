@@ -31,6 +31,16 @@ def _has_gained(returns: Sequence[float], recent: Sequence[float], results: Mapp
     return results["mean_reward"] > start + 3 * math.hypot(error, score_error)
 
 
+def _broken_limits(costs: Mapping[str, Mapping[str, float]], is_unconfirmed: bool) -> str:
+    """Weights that met a limit on many episodes may pass it on the score's fewer ones by chance."""
+    return "; ".join(
+        f"{name} is {number(cost['mean'] - cost['limit'])} over its limit of {cost['limit']:g}"
+        for name, cost in costs.items()
+        if cost["mean"] - cost["limit"]
+        > (0 if is_unconfirmed else 2 * cost["standard_error"]) + 1e-9 * abs(cost["limit"])
+    )
+
+
 def advice_on(agent: "AnyAgent") -> str | None:
     history = agent.run_state.history
     returns = [point[2] for point in agent.run_state.curve.points]
@@ -38,6 +48,11 @@ def advice_on(agent: "AnyAgent") -> str | None:
     explore = "" if history.choice else "the agent auto, "
     if agent.settings.score_episodes and score is None:
         return "No episode could be scored in the time. `zoo eval` scores the model."
+    if broken := _broken_limits(agent.results.get("costs", {}), is_unconfirmed=history.best_excess > 0):
+        return (
+            f"No weights of this run met the limits. The nearest are kept: {broken}. Try more steps, or see with a "
+            "rule whether the limits can be met at all."
+        )
     if is_piece(history) and history.steps < agent.settings.steps:  # A loop of calls is not over yet.
         return None
     if agent.spaces.seats > 1 and any(history.recent_returns) and not any(returns):
@@ -49,7 +64,12 @@ def advice_on(agent: "AnyAgent") -> str | None:
             f"This run saw no reward in {history.episodes:,} episodes, so it had nothing to learn from. Try {explore}"
             "more steps, or a reward for getting closer to the goal. `zoo check ENV` shows what random play earns."
         )
-    if agent.origin or len(returns) < FEWEST_POINTS or _has_gained(returns, history.recent_returns, agent.results):
+    if (
+        agent.origin
+        or agent.task.limits
+        or len(returns) < FEWEST_POINTS
+        or _has_gained(returns, history.recent_returns, agent.results)
+    ):
         return None
     return (
         f"This run shows no gain: its return went from {number(returns[0])} to {number(returns[-1])}. Try more steps, "

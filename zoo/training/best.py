@@ -63,16 +63,22 @@ class BestWeights:
         if evaluation is None:
             self.keep(None)
             return None
-        score = evaluation.mean_reward + self._benefit_of_doubt(evaluation)
-        if history.best_score is not None and score < history.best_score and self.is_stale:
+        if not self._is_best(evaluation) and self.is_stale:
             self._evaluate_best_again()
-        if history.best_score is None or score >= history.best_score:
+        if self._is_best(evaluation):
             self.keep(evaluation)
         return evaluation
+
+    def _is_best(self, evaluation: Evaluation) -> bool:
+        """Meeting the limits comes before any return."""
+        history = self.history
+        score = evaluation.mean_reward + self._benefit_of_doubt(evaluation)
+        return history.best_score is None or (-evaluation.excess, score) >= (-history.best_excess, history.best_score)
 
     def keep(self, evaluation: Evaluation | None) -> None:
         """Make these weights the best ones or, without an evaluation, let there be none."""
         self.history.best_score = evaluation.mean_reward if evaluation else None
+        self.history.best_excess = evaluation.excess if evaluation else 0.0
         self.history.best_step = self.history.steps if evaluation else None
         self.state.best_weights = self.agent.weights() if evaluation else None
         self.agent.samples = evaluation.sampled if evaluation else self.agent.samples
@@ -83,6 +89,7 @@ class BestWeights:
         weights = self.state.best_weights
         evaluation = self.evaluated(lambda evaluator: evaluator.compare_weights(weights)) if weights else None
         self.history.best_score = evaluation.mean_reward if evaluation else None
+        self.history.best_excess = evaluation.excess if evaluation else 0.0
         self.agent.samples = evaluation.sampled if evaluation else self.agent.samples
         self.is_stale = False
 

@@ -1,6 +1,7 @@
 """`Agent.imitate`: from a user's demonstrations to an agent that can train on from its clone."""
 
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral, Real
@@ -8,19 +9,26 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from zoo.base.seeding import derive, past_seeds
+from zoo.base.parsing import names_a_rule
+from zoo.base.seeding import derive, past_seeds, training_seed
 from zoo.collect.demonstrations import as_rollout, field_of
 from zoo.collect.rollout import Rollout
+from zoo.collect.trajectory import Trajectory
 from zoo.errors import UsageError, quoted
 from zoo.evaluation.datasets import Dataset, episodes_in
+from zoo.evaluation.rollouts import rollouts
+from zoo.evaluation.rules import Rule, is_rule
 from zoo.evaluation.scores import running, seed_torch
-from zoo.models.origin import with_demonstrations
+from zoo.models.origin import IN_MEMORY, with_demonstrations
 from zoo.policy import Policy
 from zoo.training.imitation import Demonstrations, Imitation, clone, demonstrated_returns, update_count
 
 if TYPE_CHECKING:
     from zoo.agent import AnyAgent
 
+FEWEST_TAUGHT_EPISODES = 5
+MOST_TAUGHT_EPISODES = 2000
+TAUGHT_STEPS = 20_000
 CLONING_RATE = 5e-3
 LARGE_CLONING_RATE = 1e-3
 NUMBERS_OBSERVED_AT_ONCE = 2**20
@@ -56,8 +64,20 @@ def read_demonstrations(agent: "AnyAgent", demonstrations: Any) -> tuple[Rollout
     """Check what `imitate` takes, and give it as a rollout too."""
     if type(agent.policy).inspect is Policy.inspect:
         raise UsageError(f"{agent.name} cannot imitate, because its policy has no `inspect` method.")
-    dataset = episodes_in(demonstrations)
+    is_teacher = is_rule(demonstrations) or (names_a_rule(demonstrations) and not os.path.exists(demonstrations))
+    dataset = Dataset(_taught_by(demonstrations, agent), IN_MEMORY) if is_teacher else episodes_in(demonstrations)
     return as_rollout(dataset.episodes, agent.env_spec.spaces, agent.settings.frame_stack), dataset
+
+
+def _taught_by(rule: Any, agent: "AnyAgent") -> list[Trajectory]:
+    """The rule's episodes in the agent's own task, on seeds that no score uses. It sees one frame at a time."""
+    agent.close_training_environments()
+    teacher = Rule.beside(rule, agent, frame_stack=1)
+    seed = training_seed(agent.seed, 0, 0)
+    episodes = rollouts(teacher, FEWEST_TAUGHT_EPISODES, seed=seed)
+    more = min(TAUGHT_STEPS * len(episodes) // sum(map(len, episodes)), MOST_TAUGHT_EPISODES) - len(episodes)
+    episodes += rollouts(teacher, more, seed=seed + FEWEST_TAUGHT_EPISODES) if more > 0 else []
+    return [replace(episode, seed=None) for episode in episodes]
 
 
 def _forget_best(agent: "AnyAgent") -> None:
@@ -76,10 +96,14 @@ def _shares(episodes: Rollout) -> Iterator[Rollout]:
         yield replace(episodes, valid=valid)
 
 
-def _take_in(agent: "AnyAgent", episodes: Rollout, has_rewards: bool) -> Demonstrations:
-    """Let the normalisers see the episodes, and give their steps with the returns that followed."""
+def observe_episodes(agent: "AnyAgent", episodes: Rollout) -> None:
     for share in _shares(episodes):
         agent.observe(share)
+
+
+def _take_in(agent: "AnyAgent", episodes: Rollout, has_rewards: bool) -> Demonstrations:
+    """Let the normalisers see the episodes, and give their steps with the returns that followed."""
+    observe_episodes(agent, episodes)
     returns = demonstrated_returns(episodes, agent.shaped_rewards(episodes), min(agent.settings.gamma_range))
     if has_rewards:
         agent.policy.expect_returns(returns)

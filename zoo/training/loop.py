@@ -203,6 +203,7 @@ class Training:
             comparison = self.best.keep_if_best() if is_due else None
             if comparison:
                 metrics["eval_return"] = comparison.mean_reward
+                metrics |= {f"eval_cost/{name}": cost.mean for name, cost in comparison.costs.items()}
             if history.stop_at is not None:
                 self.confirmation = self._evaluated(lambda evaluator: evaluator.confirm(comparison))
             self._call_back(cycle)
@@ -320,6 +321,9 @@ class Training:
         if evaluation:
             agent.samples = evaluation.sampled
             agent.results = evaluation.as_score("confirmation" if self.confirmation else "held_out")
+            if validation := self._evaluated(Evaluator.validation_score):
+                scored = validation.to_json()
+                agent.results["validation"] = {key: scored[key] for key in ("mean_reward", "std_reward", "episodes")}
             agent.results[CHECKSUM] = fingerprint(agent.weights())
         if not self.team.is_rank_zero:
             self.team.gather(None)  # No process may save "finished" before rank 0 has.

@@ -5,11 +5,11 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from zoo.base.seeding import SELECTION_SEED, derive
 from zoo.envs.backends.batch import EnvBatch
+from zoo.evaluation.costs import episodes_to_judge
 from zoo.evaluation.episodes import Observer, open_evaluation_batch
 from zoo.evaluation.scores import Evaluation, play
 from zoo.policy import Tensors
@@ -66,7 +66,9 @@ class _Guard(Observer):
 
 
 def is_clearly_better(candidate: Evaluation, other: Evaluation) -> bool:
-    """On the episodes that both played."""
+    """By the limits, and then by the returns of the episodes that both played."""
+    if candidate.excess != other.excess:
+        return candidate.excess < other.excess
     gains = [ours - theirs for ours, theirs in zip(candidate.returns, other.returns, strict=False)]
     if len(gains) < FEWEST_EPISODES:
         return False
@@ -87,20 +89,25 @@ class Evaluator:
         self.episode_seconds = 0.0
         self.can_compare = True
         """False once too few episodes have fitted in the time."""
+        validation = model.setup.validation
+        self.validated = model.playing(validation.task()) if validation else model
+        """The model in the task on which its best weights are chosen."""
+        self._batches: dict[int, EnvBatch] = {}
         if model.settings.evaluations or model.settings.score_episodes:
-            self.batch  # noqa: B018  Its workers start beside those of training.
+            for one in (self.validated, model):  # Their workers start beside those of training.
+                self._batch_of(one)
 
-    @cached_property
-    def batch(self) -> EnvBatch:
-        settings = self.model.settings
-        wanted = max(settings.eval_episodes, settings.score_episodes)
-        copies = affordable_copies(self.history, self.model.env_spec.start_seconds, wanted)
-        return open_evaluation_batch(self.model, copies)
+    def _batch_of(self, model: "AnyAgent") -> EnvBatch:
+        if id(model) not in self._batches:
+            wanted = max(model.settings.eval_episodes, model.settings.score_episodes)
+            copies = affordable_copies(self.history, model.env_spec.start_seconds, wanted)
+            self._batches[id(model)] = open_evaluation_batch(model, copies)
+        return self._batches[id(model)]
 
     @property
     def batches(self) -> list[EnvBatch]:
         """Those that are open."""
-        return [self.batch] if "batch" in vars(self) else []
+        return list(self._batches.values())
 
     def close(self) -> None:
         for batch in self.batches:
@@ -119,17 +126,22 @@ class Evaluator:
         """The seconds that a timer must leave for the last evaluation and the score."""
         model, settings = self.model, self.model.settings
         guess = 0.2 + model.env_spec.step_seconds * model.episode_limit.longest
-        episodes = settings.score_episodes + settings.eval_episodes * bool(settings.evaluations)
+        scores = 1 if self.validated is model else 2
+        episodes = scores * settings.score_episodes + settings.eval_episodes * bool(settings.evaluations)
         return min(self._share_of_time(SCORE_SHARE), 2 * episodes * (self.episode_seconds or guess))
 
-    def _play(self, seeds: range, greedy: bool, parts: int = 1, seconds: float = math.inf) -> Evaluation | None:
+    def _play(
+        self, seeds: range, greedy: bool, parts: int = 1, seconds: float = math.inf, validates: bool = False
+    ) -> Evaluation | None:
         """Episodes that do not end may take half the run's budget, in that many `parts`.
 
         Under a timer it plays the first episodes that fit in the time, or gives None if none does.
         """
         allowance = self.history.total // (2 * parts)
+        model = self.validated if validates else self.model
+        batch = self._batch_of(model)
         if not self.history.timer:
-            return self._counted(play(self.model, self.batch, seeds, greedy, [_Guard(self.check)], allowance))
+            return self._counted(play(model, batch, seeds, greedy, [_Guard(self.check)], allowance))
         started = time.time()
         deadline = min(started + seconds, self.zero_time + self.history.timer[2])
         guard = _Guard(self.check, deadline)
@@ -137,7 +149,7 @@ class Evaluator:
         chunk = seeds[:1]
         with suppress(_OutOfTime):  # A whole chunk is dropped, or short episodes would be favoured.
             while chunk:
-                more = self._counted(play(self.model, self.batch, chunk, greedy, [guard], allowance))
+                more = self._counted(play(model, batch, chunk, greedy, [guard], allowance))
                 evaluation = evaluation.followed_by(more) if evaluation else more
                 played = evaluation.episodes
                 self.episode_seconds = (time.time() - started) / played
@@ -152,20 +164,36 @@ class Evaluator:
     def _may_gain_by_sampling(self, greedy: Evaluation) -> bool:
         """Training samples its actions, so its return tells when the question is worth the episodes."""
         recent = self.history.episode_return
+        if greedy.costs:  # It is the sampled actions that training holds to the limits.
+            return True
         return self.model.samples or (recent is not None and recent > greedy.mean_reward + greedy.standard_error)
 
     def compare(self) -> Evaluation | None:
         """The policy as it acts best. Always on the same seeds, so that luck is the same for every candidate."""
         settings = self.model.settings
-        seeds = range(SELECTION_SEED, SELECTION_SEED + settings.eval_episodes)
         parts = max(1, settings.evaluations)
+        seeds = range(SELECTION_SEED, SELECTION_SEED + self._episodes_to_compare())
         seconds = self._share_of_time(SELECTION_SHARE / parts)
-        greedy = self._play(seeds, True, parts, seconds) if self.can_compare else None
+        greedy = self._play(seeds, True, parts, seconds, validates=True) if self.can_compare else None
         if greedy is None or (self.history.timer and greedy.episodes < min(FEWEST_EPISODES, len(seeds))):
             self.can_compare = False
             return None
-        sampled = self._play(seeds, False, parts, seconds) if self._may_gain_by_sampling(greedy) else None
+        if not self._may_gain_by_sampling(greedy):
+            return greedy
+        sampled = self._play(seeds, False, parts, seconds, validates=True)
         return sampled if sampled and is_clearly_better(sampled, greedy) else greedy
+
+    def _episodes_to_compare(self) -> int:
+        model, history = self.model, self.history
+        if not model.task.limits:
+            return model.settings.eval_episodes
+        return episodes_to_judge(model.settings, history.total, history.steps / max(1, history.episodes))
+
+    def validation_score(self) -> Evaluation | None:
+        """On other episodes than chose the weights."""
+        model = self.model
+        seeds = range(model.score_seed, model.score_seed + model.settings.score_episodes)
+        return self._play(seeds, not model.samples, validates=True) if self.validated is not model and seeds else None
 
     def compare_weights(self, weights: Tensors) -> Evaluation | None:
         """The same for other weights than the policy holds."""
@@ -224,7 +252,7 @@ class Evaluator:
             final_error = evaluation.standard_error * math.sqrt(look / episodes)
             if evaluation.mean_reward - MARGIN * final_error < target:
                 return None
-        return evaluation
+        return None if evaluation and evaluation.excess else evaluation
 
     def _is_worth_testing(self, target: float) -> bool:
         history = self.history

@@ -69,6 +69,8 @@ class History:
     finished: bool = False
     best_score: float | None = None
     best_step: int | None = None
+    best_excess: float = 0.0
+    """How far the best weights are from meeting their limits."""
     compared_step: int = 0
     """When the weights were last evaluated against the best."""
     checked_step: int = 0

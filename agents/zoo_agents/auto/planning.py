@@ -87,6 +87,9 @@ def _ppo(situation: Situation) -> Plan:
     if has_pictures or spaces.row_sets or spaces.boards:
         settings |= shared
 
+    if situation.given.get("limits"):  # A trial is judged by its return, and would favour breaking them.
+        return Plan("ppo", settings | {"evaluations": 8, "scouting": 0}, ["it has limits to hold", _network(spaces)])
+
     alternatives = [
         Alternative("memory", {"core": "gru"} | shared, if_stuck=True),
         Alternative("a nearer horizon", {"gamma": 0.95, "gae_lambda": 0.7}),

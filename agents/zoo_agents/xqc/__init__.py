@@ -18,6 +18,7 @@ SPEC = AgentSpec(
     presets=Path(__file__).with_name("presets.toml"),
     fallbacks=(FALLBACKS, Path(__file__).with_name("fallbacks.toml")),
     methods=(METHODS, Path(__file__).with_name("methods.toml")),
+    offline="zoo_agents.xqc.offline:learn_offline",
     search_space={
         "learning_rate": Between(5e-4, 6e-3, log=True),
         "n_step": (1, 3, 5),

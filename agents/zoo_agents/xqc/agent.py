@@ -24,6 +24,9 @@ from zoo_agents.xqc.networks import Tower
 from zoo_agents.xqc.policy import XQCPolicy
 from zoo_agents.xqc.settings import XQCSettings
 
+SUPPORT = "support"
+"""In a batch from a log: whether each choice is supported, or the lowest and the highest Box actions that are."""
+STRAYING_COST = 10.0
 RANDOM_SHARE = 0.02
 """Of discrete choices in training."""
 
@@ -59,10 +62,15 @@ class XQC(TransitionAgent[XQCSettings, XQCPolicy]):
 
     def prepare(self) -> None:
         super().prepare()
-        policy, settings = self.policy, self.settings
-        self.tally = Tally()
         self._returns = self._lengths = np.zeros(self._rows)
         self.explore = self.accelerated("exploring", self._explore)
+        self.prepare_updates()
+
+    def prepare_updates(self) -> None:
+        """All that `update` needs, which has nothing to do with an environment."""
+        policy, settings = self.policy, self.settings
+        self.tally = Tally()
+        self.accelerated_step = self.accelerated("learning", self.gradient_step)
         self.averages = [PolyakAverage(policy.slow_critics, policy.critics, settings.target_decay)]
         reading = [part for part in (policy.critics, policy.encoder, policy.core) if part]
         acting = [*policy.actor.parameters(), policy.log_temperature]
@@ -141,10 +149,13 @@ class XQC(TransitionAgent[XQCSettings, XQCPolicy]):
         policy, settings = self.policy, self.settings
         sequence_length = settings.sequence_length if policy.core else 0
         for batch in self.transitions(count, settings.n_step, policy.encoder, sequence_length):
-            has_actor = self.tally.updates % settings.actor_every == 0
-            metrics |= self.accelerated_step(batch, {"critic": rate, "actor": rate} if has_actor else {"critic": rate})
-            self.tally.updates += 1
+            metrics |= self.update(batch, rate)
             yield
+
+    def update(self, batch: Transitions, rate: float) -> Tensors:
+        has_actor = self.tally.updates % self.settings.actor_every == 0
+        self.tally.updates += 1
+        return self.accelerated_step(batch, {"critic": rate, "actor": rate} if has_actor else {"critic": rate})
 
     def learn(self, updates: int, rate: float) -> Tensors:
         metrics: Tensors = {}
@@ -231,7 +242,12 @@ class XQC(TransitionAgent[XQCSettings, XQCPolicy]):
         value = values.mean().lerp(torch.minimum(*values).mean(), pessimism)
         entropy = -log_probs.mean()
         wanted_entropy = policy.width * math.log(self.settings.exploration * math.sqrt(2 * math.pi * math.e))
-        return Terms(critic_loss, -value - temperature * entropy, value, entropy, wanted_entropy)
+        actor_loss = -value - temperature * entropy
+        if SUPPORT in batch.now:
+            lowest, highest = batch.now[SUPPORT].chunk(2, -1)
+            straying = (lowest - actions).relu() + (actions - highest).relu()
+            actor_loss = actor_loss + STRAYING_COST * straying.square().mean()
+        return Terms(critic_loss, actor_loss, value, entropy, wanted_entropy)
 
     def _discrete_terms(self, batch: Transitions, states: Tensor, next_states: Tensor, temperature: Tensor) -> Terms:
         """Every choice has its value, so means over the policy are exact."""
@@ -250,7 +266,9 @@ class XQC(TransitionAgent[XQCSettings, XQCPolicy]):
         value = (odds * values).sum(-1).mean()
         entropy = -(odds * log_probs).sum(-1).mean()
         # Unlike the usual loss, the cross-entropy still has a gradient for a choice that the actor has given up.
-        wanted_odds = policy.restricted(values / temperature, mask).softmax(-1)
+        wanted_odds = policy.restricted(policy.restricted(values / temperature, batch.now.get(SUPPORT)), mask).softmax(
+            -1
+        )
         actor_loss = -(wanted_odds * log_probs).sum(-1).mean()
         uniform_entropy = math.log(policy.choices) if mask is None else mask.float().sum(-1).clamp(min=1).log().mean()
         return Terms(critic_loss, actor_loss, value, entropy, self.settings.exploration * uniform_entropy)

@@ -21,18 +21,33 @@ from zoo_agents.xqc.networks import BatchNorm, RowNorm, Tower
 from zoo_agents.xqc.settings import XQCSettings
 
 INITIAL_TEMPERATURE = 0.01
+MANY_CHOICES = 8
+NEIGHBOURHOOD = 0.15
+OWN_SHARE = float(__import__("os").environ.get("OWN", 0.1))
 LARGEST_RETURN = 0.8 * SUPPORT
 """Where the largest return so far lies among the atoms. The rest is room for a better policy's."""
 
 
+def _neighbours(choices: int) -> Tensor:
+    """Many choices are often in order. With this mixed in, neighbours learn from each other, and can still differ."""
+    places = torch.linspace(0, 1, choices, device="cpu")
+    kernel = (-(((places[:, None] - places) / NEIGHBOURHOOD) ** 2) / 2).softmax(1)
+    return kernel + OWN_SHARE * torch.eye(choices, device="cpu")
+
+
 class Critics(nn.Module):
     """Two that read a Box action, or one that has an output for each discrete choice."""
+
+    mixing: Tensor | None
 
     def __init__(self, inputs: int, choices: int, settings: XQCSettings, pointer: Pointer | None) -> None:
         super().__init__()
         self.choices = choices
         self.atoms = atoms = settings.atoms
         self.entry = BatchNorm(inputs, learns=False)
+        self.register_buffer(
+            "mixing", None if pointer or choices < MANY_CHOICES else _neighbours(choices), persistent=False
+        )
         pointer = pointer and Pointer(pointer.rows, pointer.per_row * atoms, (1 + pointer.first) * atoms)
         hidden = settings.critic_hidden or settings.hidden
         self.towers = nn.ModuleList(
@@ -47,7 +62,8 @@ class Critics(nn.Module):
         if not self.choices:
             return torch.stack(outputs)
         logits = outputs[0].unflatten(-1, (-1, self.atoms))
-        return logits[:, :1] + logits[:, 1:]  # What every choice shares is learned from them all.
+        own = logits[:, 1:] if self.mixing is None else self.mixing @ logits[:, 1:]
+        return logits[:, :1] + own  # What every choice shares is learned from them all.
 
 
 class XQCPolicy(Policy):

@@ -111,7 +111,7 @@ class Chatty(Cue):
 def test_a_dataset_keeps_only_the_infos_that_are_plainly_harmless():
     episodes = zoo.rollouts(learner(Chatty, env_args={"client": "Acme"}), 1)
     with pytest.warns(UserWarning, match="client"):
-        infos = read_dataset(zoo.save_dataset(episodes, "chat"))[0].infos
+        infos = read_dataset(zoo.save_dataset(episodes, "chat")).episodes[0].infos
     assert episodes[0].infos[1]["client"] == "Acme" and not files_that_say("chat", "Acme")
     assert infos.keys() == {"phase", "login", "time"} and infos["login"].keys() == {"tries"}
     assert infos["phase"][1].decode() == "late"

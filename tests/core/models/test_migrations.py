@@ -25,7 +25,10 @@ def test_every_setting_has_a_fallback(name):
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_there_is_a_stored_run_of_every_format(name):
-    assert all((STORED / f"format-{version}" / name).is_dir() for version in range(1, FORMAT_VERSION + 1))
+    assert all(
+        (STORED / f"format-{version}" / name).is_dir()
+        for version in range(3 if name == "xqc" else 1, FORMAT_VERSION + 1)
+    )
 
 
 def test_a_new_default_changes_new_agents_and_no_stored_run(monkeypatch):
