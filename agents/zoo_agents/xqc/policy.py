@@ -23,7 +23,7 @@ from zoo_agents.xqc.settings import XQCSettings
 INITIAL_TEMPERATURE = 0.01
 MANY_CHOICES = 8
 NEIGHBOURHOOD = 0.15
-OWN_SHARE = float(__import__("os").environ.get("OWN", 0.1))
+OWN_SHARE = 0.1
 LARGEST_RETURN = 0.8 * SUPPORT
 """Where the largest return so far lies among the atoms. The rest is room for a better policy's."""
 
