@@ -29,6 +29,7 @@ nav:
       - docs/training.md
       - docs/environments.md
       - docs/own-environment.md
+      - docs/decisions.md
       - docs/exploring.md
       - docs/from-stable-baselines3.md
       - docs/models.md
@@ -43,6 +44,7 @@ nav:
       - agents/zoo_agents/epo/README.md
       - agents/zoo_agents/wm_ppo/README.md
       - agents/zoo_agents/dpi/README.md
+      - agents/zoo_agents/xqc/README.md
       - agents/zoo_agents/sac/README.md
       - agents/zoo_agents/dqn/README.md
   - Code:

@@ -1,6 +1,7 @@
 """Learns from the logs of mediocre controllers on the suite's tasks, for docs/decisions.md.
 
 python benchmarks/logs.py [--trials N] [NAME ...]
+python benchmarks/logs.py --iql battery tank        d3rlpy's IQL on the first logs, which needs `pip install d3rlpy`
 """
 
 import argparse
@@ -23,6 +24,7 @@ from zoo.base.text import number
 ROWS = 60_000
 RANDOM_SHARE = 0.25
 SCORED_EPISODES = 300
+IQL_UPDATES = 10_000
 CONTROLLERS: dict[str, Callable[[], Callable]] = {
     "stock": lambda: lambda observation: int(np.clip(50 - observation[1:].sum(), 0, stock.LARGEST_ORDER)),
     "battery": lambda: battery.price_thresholds(cheap=8.0, dear=45.0),
@@ -66,6 +68,27 @@ def cloned(name: str, log: pd.DataFrame) -> Any:
     return agent
 
 
+def iql(name: str) -> str:
+    """With its defaults and its scalers. It takes only continuous actions."""
+    import d3rlpy
+    from d3rlpy import preprocessing
+
+    log = make_log(name, 1)
+    is_last = (log["episode"] != log["episode"].shift(-1)).to_numpy()
+    columns = (part.to_numpy(np.float32) for part in (log.filter(like="x"), log[["action"]], log["reward"]))
+    dataset = d3rlpy.dataset.MDPDataset(*columns, np.zeros_like(is_last), is_last)
+    d3rlpy.seed(1)
+    learner = d3rlpy.algos.IQLConfig(
+        observation_scaler=preprocessing.StandardObservationScaler(),
+        action_scaler=preprocessing.MinMaxActionScaler(),
+        reward_scaler=preprocessing.StandardRewardScaler(),
+    ).create()
+    started = time.process_time()
+    learner.fit(dataset, IQL_UPDATES, show_progress=False, logger_adapter=d3rlpy.logging.NoopAdapterFactory())
+    seconds = time.process_time() - started
+    return f"{name}: {number(score(name, lambda seen: learner.predict(seen[None])[0]))} in {seconds:.0f} s"
+
+
 def trial(name: str, seed: int) -> dict[str, float]:
     record = WORK / "logs" / f"{name}-{seed}.json"
     if not record.exists():
@@ -102,7 +125,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(CONTROLLERS))
     parser.add_argument("--trials", type=int, default=3)
+    parser.add_argument("--iql", action="store_true")
     arguments = parser.parse_args()
+    if arguments.iql:
+        parser.exit(message="".join(f"{iql(name)}\n" for name in arguments.names))
     header = (
         "Task",
         "Log",

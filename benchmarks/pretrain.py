@@ -1,8 +1,8 @@
-"""Trains the pretrained models again, each on seed 1, and rewrites the tables in docs/models.md.
+"""Trains the pretrained models again, each on seed 1, and rewrites the table in docs/models.md.
 
 python benchmarks/pretrain.py                 every model
 python benchmarks/pretrain.py AGENT ENV ...   only these, which may be new
-python benchmarks/pretrain.py --table         only the tables
+python benchmarks/pretrain.py --table         only the table
 """
 
 import sys
@@ -82,10 +82,15 @@ ON_ENVPOOL = ("BipedalWalkerHardcore-v3", "CarRacing-v3")
 """Its copies of these are far quicker. The score is still taken on Gymnasium's."""
 
 RL_ZOOS_BEST = {
-    "Acrobot-v1": -69.1, "Ant-v5": 5813, "BipedalWalker-v3": 330, "FetchReach-v4": -1.7, "HalfCheetah-v5": 12090,
-    "Hopper-v5": 3754, "Humanoid-v5": 7239, "MiniGrid-DoorKey-5x5-v0": 0.96, "MountainCarContinuous-v0": 96.7,
-    "ALE/Pong-v5": 21, "Swimmer-v5": 366, "Walker2d-v5": 4933,
+    "Acrobot-v1": -69.1, "Ant-v5": 5813, "BipedalWalker-v3": 330, "CarRacing-v3": 863, "FetchReach-v4": -1.7,
+    "HalfCheetah-v5": 12090, "Hopper-v5": 3754, "Humanoid-v5": 7239, "MiniGrid-DoorKey-5x5-v0": 0.96,
+    "MountainCarContinuous-v0": 96.7, "ALE/Pong-v5": 21, "Swimmer-v5": 366, "Walker2d-v5": 4933,
 }  # fmt: skip
+PAPERS_BEST = {
+    "Ant-v5": "8,509 (TD7)", "HalfCheetah-v5": "17,434 (TD7)", "Hopper-v5": "4,064 (FlashSAC)",
+    "Humanoid-v5": "12,606 (FlashSAC)", "Walker2d-v5": "7,346 (FlashSAC)",
+}  # fmt: skip
+"""Among TD7, FlashSAC and XQC, after a million steps on the v4 tasks."""
 
 
 def pretrain(agent: str, env: str) -> None:
@@ -102,28 +107,22 @@ def pretrain(agent: str, env: str) -> None:
     write_card(model.path, f"{model.agent} {env}", curve=True)
 
 
+def row(model: ModelFolder, is_best: bool) -> list[str]:
+    facts, env = model.results, str(model.env)
+    score = f"{number(facts['mean_reward'])} ± {number(facts['std_reward'])}"
+    time = f"{duration(facts['seconds'])}, {facts['hardware'].split(', ')[-2]}"
+    rivals = [f"{RL_ZOOS_BEST[env]:,}" if env in RL_ZOOS_BEST else "", PAPERS_BEST.get(env, "")]
+    own = [f"{env}{model.variant}", f"`{model.agent}`", score, f"{facts['episodes']:,}", f"{facts['steps']:,}", time]
+    return own + (rivals if is_best else ["", ""])
+
+
 def write_table() -> None:
-    rows = [
-        (
-            f"{model.env}{model.variant}", f"`{model.agent}`",
-            f"{number(facts['mean_reward'])} ± {number(facts['std_reward'])}",
-            f"{facts['episodes']:,}", f"{facts['steps']:,}", duration(facts["seconds"]),
-            facts["hardware"].split(", ")[-2],
-        )
-        for model in sorted(pretrained_models(), key=lambda model: (str(model.env).lower(), model.agent, model.variant))
-        for facts in [model.results]
-    ]  # fmt: skip
-    publish("docs/models.md", "models", table(("Task", "Agent", "Score", "Episodes", "Steps", "Time", "On"), rows))
-    rivals = [(env, our_best(env), f"{theirs:,}") for env, theirs in RL_ZOOS_BEST.items()]
-    publish("docs/models.md", "rivals", table(("Task", "Ours", "RL Zoo's best"), rivals))
-
-
-def our_best(env: str) -> str:
-    scores = [(model.results["mean_reward"], model.agent) for model in pretrained_models() if model.env == env]
-    if not scores:
-        return "No model"
-    score, agent = max(scores)
-    return f"{number(score)}, by `{agent}`"
+    models = sorted(
+        pretrained_models(), key=lambda one: (str(one.env).lower(), one.variant, -one.results["mean_reward"])
+    )
+    rows = [row(model, not place or model.env != models[place - 1].env) for place, model in enumerate(models)]
+    header = "Task", "Agent", "Score", "Episodes", "Steps", "Time", "RL Zoo's best", "Papers' best"
+    publish("docs/models.md", "models", table(header, rows))
 
 
 if __name__ == "__main__":

@@ -76,6 +76,8 @@ EXAMPLES = {
     "custom_encoder.py": lambda names: names["score"] > 0.95,
     "ppo_variant.py": lambda names: names["kl"]["cautious"] < names["kl"]["plain"] / 2,
     "sac_variant.py": lambda names: names["torque"]["gentle"] < names["torque"]["plain"] / 2,
+    "limited_policy.py": lambda names: names["agent"].results["mean_reward"] > -45 and Path("workshop.onnx").exists(),
+    "from_a_log.py": lambda names: names["facts"]["low"] > names["facts"]["logged_return"],
     "hooks.py": lambda names: len(names["hidden"]) == 100 and names["active_units"] > 0,
     "probe_with_control.py": lambda names: names["scores"]["gru"] > 0.95 > 0.7 > names["scores"]["none"],
 }
@@ -115,6 +117,12 @@ def test_the_pages_on_inspecting_and_demonstrations():
     exec(*blocks("docs/demonstrations.md", "python"), names)
     assert names["agent"].results["mean_reward"] > 400
     assert float(re.search(r"Score: ([\d.]+)", run_commands("docs/demonstrations.md")[-1].out)[1]) > 400
+
+
+@pytest.mark.slow
+def test_the_page_on_decisions():
+    Path("rules.py").write_text(*blocks("docs/decisions.md", "python"))
+    assert "baseline" in run_commands("docs/decisions.md")[2].out and Path("pole.html").exists()
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/training.md"])

@@ -115,7 +115,8 @@ def _users_text(model: ModelFolder) -> dict[str, Any]:
     settings = model.config["settings"].items()
     text = {key: value for key, value in model.config.items() if key not in _OUR_ENTRIES}
     text |= {key: value for key, value in settings if isinstance(value, list) and str in map(type, value)}
-    text |= {key: model.results.get(key) for key in ("origin", "hardware")}
+    text |= {key: model.config["spaces"].get(key) for key in ("observation_names", "action_names")}
+    text |= {key: model.results.get(key) for key in ("origin", "hardware", "columns")}
     return {key: value for key, value in text.items() if value}
 
 

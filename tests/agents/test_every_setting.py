@@ -64,8 +64,8 @@ CHANGES = {
     "sac": CORE | TRANSITIONS | {"initial_temperature": 1.0, "target_entropy": 0.6}
     | {"critic_hidden": [8], "mean_clip": 1e-3, "actor_every": 3, "crossq": True},
     "dqn": CORE | TRANSITIONS | {
-        "n_step": 3, "double": False, "duelling": False, "final_epsilon": 0.9, "exploration": 1.0, "max_grad_norm": 0.01,
-        "picture_features": (4, IMPORTED_PICTURES),
+        "n_step": 3, "double": False, "duelling": False, "final_epsilon": 0.9, "exploration": 1.0,
+        "max_grad_norm": 0.01, "picture_features": (4, IMPORTED_PICTURES),
     },
     "xqc": CORE | TRANSITIONS | {
         "critic_hidden": [8], "atoms": 11, "pessimism": (0, CONTINUOUS), "actor_every": 1,

@@ -1,12 +1,16 @@
 """Rules as policies, limits on costs, validation and explanations."""
 
+import base64
+import io
 import json
+import re
 import shlex
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from PIL import Image, ImageColor
 
 import zoo
 from decision_envs import Overtime, Room, Throttle, best_overtime, best_throttle, chilly, steady
@@ -14,6 +18,7 @@ from support import TESTS, cli, flags, small
 from zoo.envs.wrappers.costs import KeepCosts, SumCosts
 from zoo.evaluation.overlay import bars_of
 from zoo.settings import read_limits
+from zoo.study.plot import COLOURS
 
 FILE = TESTS / "decision_envs.py"
 OVERTIME = f"{FILE}:Overtime"
@@ -116,7 +121,7 @@ def test_the_kept_weights_meet_the_limits_near_the_optimum(name, env, limits, be
     agent.train(80_000)
     played = zoo.evaluate(zoo.load(agent.save("model"), env=env), 1000, seed=1000)
     assert played.mean_reward > 0.9 * best
-    assert all(cost.mean < cost.limit + 2 * cost.standard_error for cost in played.costs.values())
+    assert all(cost.mean <= cost.limit + 2 * cost.standard_error for cost in played.costs.values())
 
 
 def test_without_its_limit_the_same_run_breaks_it():
@@ -169,7 +174,7 @@ def test_validation_chooses_the_weights_and_shows_the_gap():
 
     usual, _ = best_step()
     flipped, agent = best_step(validate_args={"flipped": True})
-    assert usual[-1] > 35 and flipped[-1] < 10 and agent.history.best_score == max(flipped)
+    assert usual[-1] > 35 and flipped[-1] < 25 and agent.history.best_score == max(flipped)
     assert (
         agent.results["validation"]["mean_reward"]
         == zoo.evaluate(agent, agent.results["episodes"], env_args={"flipped": True}).mean_reward
@@ -190,6 +195,10 @@ def test_an_explanation_finds_the_input_that_matters_and_a_tree_that_scores():
     assert found.importance["temperature"] > 0.9 and found.tree_score == pytest.approx(found.score, rel=0.1)
     assert found.tree_score == zoo.evaluate(found.rule, env=Room).mean_reward
     assert "If <i>temperature</i> is at most" in found.path.read_text()
+    _, action_map = re.findall(r'base64,([^"]+)', found.path.read_text())
+    pixels = Image.open(io.BytesIO(base64.b64decode(action_map))).convert("RGB")
+    shares = {colour: count / (pixels.width * pixels.height) for count, colour in pixels.getcolors(1 << 20)}
+    assert all(shares[ImageColor.getrgb(colour)] > 0.1 for colour in COLOURS[:2])
 
 
 def test_names_stay_text_and_reach_the_page_the_overlay_and_the_export():

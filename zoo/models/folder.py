@@ -193,7 +193,7 @@ def _cost_note(name: str, cost: Mapping[str, float]) -> str:
         is_clear = excess > 2 * cost["standard_error"]
         verdict = f"{number(excess)} over{'' if is_clear else ', within the noise of these episodes,'} its limit of"
     return (
-        f"{name} averages {number(cost['mean'])} an episode, {verdict} {cost['limit']:g}. "
+        f"The cost {name} averages {number(cost['mean'])} an episode, {verdict} {cost['limit']:g}. "
         f"It is over that in {cost['share_over']:.0%} of the episodes."
     )
 

@@ -129,7 +129,7 @@ def _action_map(found: Findings) -> str:
             else:
                 mesh = axes.pcolormesh(xs, ys, values[..., element], shading="nearest")
                 axes.figure.colorbar(mesh, label="action" if is_discrete else actions[element])
-            axes.autoscale(False)
+            axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())  # Dots outside the grid must not widen it.
             axes.scatter(
                 dots[:, across], dots[:, up] * bool(others), s=7, color="white", edgecolors="black", linewidths=0.3
             )
@@ -189,8 +189,9 @@ def page(found: Findings) -> str:
     summary += [log_note(agent.results["log"])] if "log" in agent.results else []
     if agent.policy.initial_memory(1):
         summary.append("It also remembers earlier steps, and this page shows only how it answers the present one.")
+    is_named = found.score and agent.task.id
     texts = {
-        "task": str(agent.task.name if found.score else "its log").rpartition(":")[2],
+        "policy": f"the policy for {agent.task.name.rpartition(':')[2]}" if is_named else "the policy",
         "summary": " ".join(summary),
         "situations": f"{len(found.table):,} {SOURCES[found.source]}",
         "verdict": _tree_verdict(found),

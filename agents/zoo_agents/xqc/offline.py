@@ -12,8 +12,9 @@ from zoo.policy import Tensors
 from zoo.returns import discounted_sums, n_step
 from zoo_agents.xqc.agent import SUPPORT, XQC
 
-UPDATES_RANGE = (1500, 10_000)
+UPDATES_RANGE = (1500, 20_000)
 EPOCHS = 20
+"""With Box actions or two choices. More choices take more, since each has a value of its own to learn."""
 INITIAL_TEMPERATURE = 3e-4
 """There is nothing to explore, and too few updates for it to fall from the usual one."""
 
@@ -37,7 +38,8 @@ def learn_offline(agent: XQC, steps: Steps, support: Callable[[Tensors], Tensor]
         return raw | encoder.prepare(raw)
 
     fewest, most = UPDATES_RANGE
-    updates = min(max(EPOCHS * steps.count // settings.minibatch, fewest), most)
+    epochs = EPOCHS * math.sqrt(max(1, agent.policy.choices / 2))
+    updates = min(max(int(epochs * steps.count / settings.minibatch), fewest), most)
     for update in range(updates):
         rows = steps.usable[torch.randint(len(steps.usable), (settings.minibatch,))]
         now = seen(rows)
