@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from zoo.agent import Agent
     from zoo.api import evaluate, load, make, record, resume, rollouts
     from zoo.api.learning import learn
+    from zoo.browser.page import enjoy
     from zoo.collect.inspection import Inspection
     from zoo.collect.trajectory import Trajectory
     from zoo.evaluation.datasets import save_dataset
@@ -31,8 +32,8 @@ os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 __all__ = [
     "Agent", "Comparison", "Cycle", "Evaluation", "Inspection", "Interrupted", "Policy", "Trajectory",
     "UsageError", "ZooError",
-    "compare", "evaluate", "explain", "export", "learn", "load", "make", "plot", "pull", "record", "resume",
-    "rollouts", "save_dataset", "search",
+    "compare", "enjoy", "evaluate", "explain", "export", "learn", "load", "make", "plot", "pull", "record",
+    "resume", "rollouts", "save_dataset", "search",
 ]  # fmt: skip
 
 # Looked up on first use, so that `import zoo` does not pay seconds for torch.
@@ -45,6 +46,7 @@ _HOMES = {
     "Policy": "policy",
     "Trajectory": "collect.trajectory",
     "compare": "study.compare",
+    "enjoy": "browser.page",
     "evaluate": "api",
     "explain": "study.explain",
     "export": "models.export",

@@ -13,7 +13,7 @@ from zoo.models.folder import CONFIG, ModelFolder, variant
 from zoo.models.foreign import find_foreign
 from zoo.models.origin import LOCAL_MODEL, PRIVATE_MODEL
 from zoo.registry import Foreign, agent_names, choosers, pretrained_folders
-from zoo.training.run_folder import MODEL, RUNS, STATE, read_state
+from zoo.training.run_folder import MODEL, RUNS, read_state, run_folders
 from zoo.variants import AgentLike, find_agent
 
 
@@ -50,10 +50,9 @@ def _is_env(config: Mapping[str, Any], asked: str) -> bool:
 
 def _finished_runs(agent: str | None, env: str) -> Iterator[tuple[Path, bool]]:
     """Newest first, each with whether it trained on the task that the id alone means."""
-    states = [*RUNS.glob(f"*/{STATE}"), *RUNS.glob(f"*/seed-*/{STATE}")]
-    for state in sorted(states, key=lambda path: path.stat().st_mtime_ns, reverse=True):
+    for run in run_folders():
         with suppress(UsageError, AttributeError, KeyError, TypeError):
-            document = read_state(run := state.parents[1])
+            document = read_state(run)
             history = document["state"]["history"]
             is_of_agent = history.get("choice") if agent in choosers() else agent in (None, document["agent"])
             if is_of_agent and _is_env(document, env) and history["finished"]:

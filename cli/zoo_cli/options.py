@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from zoo.base.parsing import as_int, as_literal, assignments
+from zoo.base.parsing import as_int, as_literal, assignments, names_a_rule
 from zoo.errors import UsageError, quoted
 from zoo.locate import Located, RuleName, locate, not_a_model
 from zoo.registry import choosers
@@ -69,6 +69,10 @@ ValidateArgs = Annotated[
         "--validate-arg", metavar="KEY=VALUE", help="An argument for that environment, or a change to the run's own."
     ),
 ]
+Opponent = Annotated[
+    str | None,
+    Option(metavar="MODEL", help="In a game of two: a model, 'AGENT ENV' in quotes, a rule, or random."),
+]
 Gene = Annotated[int | None, Option(metavar="N", help="Act with this gene of a population instead of the best.")]
 
 
@@ -126,6 +130,15 @@ def find(words: list[str], pretrained: bool = False) -> Located:
     found = locate(words[0], words[1] if len(words) == 2 else None, pretrained)
     say(f"Model: {found.source}")
     return found
+
+
+def find_opponent(text: str | None) -> Located | str | None:
+    if text is None or text == "random":
+        return text
+    words = [text] if Path(text).exists() or names_a_rule(text) else text.split(" ", 1)
+    found = locate(words[0], words[1] if len(words) == 2 else None)
+    say(f"Opponent: {found.source}")
+    return found.folder.text if isinstance(found.folder, RuleName) else found
 
 
 def find_saved(words: list[str], pretrained: bool = False) -> Located:

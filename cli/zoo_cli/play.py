@@ -1,6 +1,8 @@
 """`zoo eval`, `zoo enjoy` and `zoo record`."""
 
 import itertools
+import sys
+import webbrowser
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +11,7 @@ from typer import Option
 from zoo.base.machine import has_display
 from zoo.base.text import number
 from zoo.errors import UsageError
+from zoo.locate import Located
 from zoo.models.folder import score_notes
 from zoo.training.run_folder import run_prefix
 from zoo_cli import options as o
@@ -21,6 +24,13 @@ Episodes = Annotated[int, o.counted("Episodes to play.", most=1_000_000)]
 def _one_or_all(gene: int | None, population: bool) -> None:
     if gene is not None and population:
         raise UsageError("Choose either --gene or --population.")
+
+
+def _player(found: Located, opponent: str | None, device: str, env: str | None, own: dict[str, Any]) -> Any:
+    other = o.find_opponent(opponent)
+    from zoo.api.opponents import against
+
+    return against(o.loaded(found, device, env, own), other)
 
 
 def _rank_genes(agent: Any, report: Report, episodes: int, seed: int | None, deterministic: bool | None) -> None:
@@ -48,6 +58,7 @@ def evaluate(
     gene: o.Gene = None,
     population: Annotated[bool, Option("--population", help="Rank every gene, on the same seeds.")] = False,
     limits: o.Limits = None,
+    opponent: o.Opponent = None,
     device: o.Device = "auto",
     pretrained: o.Pretrained = False,
     imports: o.Imports = None,
@@ -59,7 +70,7 @@ def evaluate(
     """Score a model on Gymnasium's own environment."""
     _one_or_all(gene, population)
     report = Report(as_json)
-    agent = o.loaded(o.find(model, pretrained), device, env, o.supplied(imports, env_args, wrappers))
+    agent = _player(o.find(model, pretrained), opponent, device, env, o.supplied(imports, env_args, wrappers))
     if population:
         _rank_genes(agent, report, episodes, seed, deterministic)
         return
@@ -86,12 +97,29 @@ def _record(agent: Any, out: Path, report: Report, episodes: int, **how: Any) ->
     report.line(f"Saved {out}: {recording.frames:,} frames, returns {returns}.")
 
 
+def _serve(found: Located | None, report: Report, **how: Any) -> None:
+    from zoo.browser.page import enjoy as serve
+
+    page = serve(found, **how)
+    report.json({"url": page.url})
+    report.line(f"The page is at {page.url} until you press Ctrl-C.", "bold")
+    sys.stdout.flush()
+    if has_display():
+        webbrowser.open(page.url)
+    page.wait()
+
+
 def enjoy(
     model: o.OptionalModel = None,
+    browser: Annotated[
+        bool, Option("--browser", help="Play in a local page. Without a MODEL, it is a gallery of them all.")
+    ] = False,
+    port: Annotated[int, Option(min=0, max=65_535, metavar="N", help="That page's port; 0 takes a free one.")] = 0,
     episodes: Episodes = 3,
     seed: o.EpisodeSeed = None,
     deterministic: o.Deterministic = None,
     gene: o.Gene = None,
+    opponent: o.Opponent = None,
     device: o.Device = "auto",
     pretrained: o.Pretrained = False,
     imports: o.Imports = None,
@@ -100,12 +128,18 @@ def enjoy(
     wrappers: o.Wrappers = None,
     as_json: o.Json = False,
 ) -> None:
-    """Watch a model in a window, or record it if there is no display. Bare, it shows EPO landing the lander."""
+    """Watch a model in a window or a browser, or record it if there is no display. Bare, it shows EPO landing the lander."""
     report = Report(as_json)
-    found = o.find(model or SHOWCASE, pretrained or not model)
-    agent = o.loaded(found, device, env, o.supplied(imports, env_args, wrappers))
+    own = o.supplied(imports, env_args, wrappers)
+    if browser:
+        how = {"seed": seed, "deterministic": deterministic, "gene": gene, "opponent": o.find_opponent(opponent)}
+        _serve(o.find(model, pretrained) if model else None, report, port=port, env=env, **how, **own)
+        return
+    if port:
+        raise UsageError("--port needs --browser.")
+    agent = _player(o.find(model or SHOWCASE, pretrained or not model), opponent, device, env, own)
     if not has_display():
-        say("There is no display, so this is recorded instead.")
+        say("There is no display, so this is recorded instead. With --browser, it plays in a page.")
         stem = run_prefix(agent.name, agent.setup.environment["env"])
         names = (Path(f"{stem}{f'-{count}' if count > 1 else ''}.mp4") for count in itertools.count(1))
         out = next(name for name in names if not name.exists())
@@ -131,6 +165,7 @@ def record(
     population: Annotated[bool, Option("--population", help="Show up to 16 genes side by side.")] = False,
     dream: Annotated[bool, Option("--dream", help="Show frames as seen, reconstructed and imagined.")] = False,
     overlay: Annotated[bool, Option("--overlay", help="Show the value and the action's odds beside it.")] = False,
+    opponent: o.Opponent = None,
     device: o.Device = "auto",
     pretrained: o.Pretrained = False,
     imports: o.Imports = None,
@@ -142,6 +177,6 @@ def record(
     """Record a model to a video."""
     _one_or_all(gene, population)
     report = Report(as_json)
-    agent = o.loaded(o.find(model, pretrained), device, env, o.supplied(imports, env_args, wrappers))
+    agent = _player(o.find(model, pretrained), opponent, device, env, o.supplied(imports, env_args, wrappers))
     views = {"population": population, "dream": dream, "overlay": overlay}
     _record(agent, out, report, episodes, seed=seed, deterministic=deterministic, gene=gene, **views)

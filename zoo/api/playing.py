@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.agent import Agent, AnyAgent
+from zoo.api.opponents import against
 from zoo.api.rules import as_rule, stands_for_rule
 from zoo.collect.trajectory import Trajectory
 from zoo.envs.objects import is_made
@@ -58,6 +59,7 @@ def evaluate(
     env: Any = None,
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Wrapper] | None = None,
+    opponent: Any = None,
     limits: Mapping[str, float] | Sequence[str] = (),
 ) -> Evaluation:
     """Score an agent.
@@ -71,9 +73,10 @@ def evaluate(
         env: Another environment to play, in any form that `make` takes.
         env_args: Arguments for it or, without `env`, changes to those of the agent's own.
         wrappers: In place of the agent's own. An `env` that is already made is taken to be wrapped already.
+        opponent: In a game of two: a model, its name or a rule. By default the other player moves at random.
         limits: Numbers in `info` whose sums to report against these limits, beside any that the model has.
     """
-    agent = with_limits(in_task(agent, env, env_args, wrappers), read_limits(limits))
+    agent = against(with_limits(in_task(agent, env, env_args, wrappers), read_limits(limits)), opponent)
     return scores.evaluate(agent, episodes, seed=seed, deterministic=deterministic, member=gene)
 
 
@@ -87,12 +90,13 @@ def rollouts(
     env: Any = None,
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Wrapper] | None = None,
+    opponent: Any = None,
 ) -> list[Trajectory]:
     """Play the episodes that `evaluate` would with these arguments, and keep every step of them.
 
     In an environment of several agents, each has a `Trajectory` of its own, with its name in `infos[0]["agent"]`.
     """
-    agent = in_task(agent, env, env_args, wrappers)
+    agent = against(in_task(agent, env, env_args, wrappers), opponent)
     return play_and_keep(agent, episodes, seed=seed, deterministic=deterministic, member=gene)
 
 
@@ -110,6 +114,7 @@ def record(
     env: Any = None,
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Wrapper] | None = None,
+    opponent: Any = None,
 ) -> video.Recording:
     """Record an agent to a video.
 
@@ -126,8 +131,9 @@ def record(
         env: Another environment to play, as for `evaluate`.
         env_args: Arguments for it, or changes to those of the agent's own.
         wrappers: In place of the agent's own.
+        opponent: In a game of two, as for `evaluate`.
     """
-    agent = in_task(agent, env, env_args, wrappers)
+    agent = against(in_task(agent, env, env_args, wrappers), opponent)
     if dream and (population or overlay):
         raise UsageError(f"Choose either --dream or {'--population' if population else '--overlay'}.")
     if dream and not agent.policy.can_dream:

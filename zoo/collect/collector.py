@@ -108,7 +108,7 @@ class Collector:
         steps_before = self.steps
         timesteps = []
         for index in range(horizon):
-            timesteps.append(thinned(self._step(actor), index, memory_every))
+            timesteps.append(thinned(self.step(actor), index, memory_every))
             self.steps += self.repeat * self.batch.size  # An estimate for the progress line, until they are counted.
         self.steps = steps_before
         outcomes = self.batch.gather([timestep.step for timestep in timesteps])
@@ -168,7 +168,7 @@ class Collector:
                     active[index] = True
                 self._restart(starts)
 
-            timestep = self._step(actor, active)
+            timestep = self.step(actor, active)
             flags = on_host(timestep.step.flags)
             episodes = self._count(on_host(timestep.step.rewards), flags, self._jobs, iter(timestep.step.infos))
             is_over = flags[FRESH, :: self.seats]
@@ -202,7 +202,7 @@ class Collector:
         It tells whose episodes ended. The caller restarts those.
         """
         unseen = {key: self._inputs[key] for key in (FIRST, LAST_REWARD) if key in self._inputs}
-        timestep = self._step(actor, active)
+        timestep = self.step(actor, active)
         self._inputs |= unseen
         self._memory = timestep.memory
         flags = on_host(timestep.step.flags)
@@ -225,7 +225,13 @@ class Collector:
 
     # One step
 
-    def _step(self, actor: Actor, active: np.ndarray | None = None) -> Timestep:
+    @property
+    def situation(self) -> tuple[Tensors, Tensors]:
+        """The inputs and the memory that the actor will be handed next."""
+        return self._inputs, self._memory
+
+    def step(self, actor: Actor, active: np.ndarray | None = None) -> Timestep:
+        """It counts nothing. With `active`, only those environments move, and none starts again by itself."""
         self.check()
         inputs, memory = self._inputs, self._memory
         started = time.perf_counter()

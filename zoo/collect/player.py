@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Dict
 from torch import Tensor
 
 from zoo.errors import UsageError, quoted, tell
@@ -126,9 +127,18 @@ class Player:
             self._told.add(message)
             tell(message)
 
+    def unpacked(self, observations: Sequence[Any], masks: Any) -> tuple[Sequence[Any], Any]:
+        """PettingZoo gives the mask and the observation in one dict."""
+        first, space = observations[0], self.spaces.observation
+        if without_mask(first, {})[0] is first or (isinstance(space, Dict) and "action_mask" in space.spaces):
+            return observations, masks
+        plain, own_masks = zip(*(without_mask(one, {}) for one in observations), strict=True)
+        return plain, own_masks if masks is None and self.spaces.masked else masks
+
     def _read(self, observations: Sequence[Any], masks: Sequence[Any] | None) -> dict[str, np.ndarray]:
         if not len(observations):
             raise UsageError("The batch holds no observation.")
+        observations, masks = self.unpacked(observations, masks)
         if masks is None and self.spaces.masked and mask_in(observations[0]) is not None:
             masks = [mask_in(observation) for observation in observations]
         try:

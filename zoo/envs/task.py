@@ -23,7 +23,7 @@ from zoo.envs.sources.python import require_environment
 from zoo.envs.vectors import vector_spaces
 from zoo.envs.wrappers.costs import KeepCosts, SumCosts
 from zoo.envs.wrappers.infos import KeepInfos
-from zoo.envs.wrappers.multiagent import ParallelGame, seat_players
+from zoo.envs.wrappers.multiagent import Opponent, ParallelGame, seat_players
 from zoo.envs.wrappers.named import Wrapper, apply_wrapper, importable, parts_of
 from zoo.envs.wrappers.non_closing import NonClosing
 from zoo.envs.wrappers.old_gym import FiveValues
@@ -64,6 +64,8 @@ class Task:
     reset_options: Mapping[str, Any] | None = field(default=None, hash=False)
     limits: Mapping[str, float | None] = field(default_factory=dict, hash=False)
     """The numbers in `info` to sum over each episode, with any limit on the mean of that sum."""
+    opponent: Opponent | None = field(default=None, compare=False)
+    """In a game of two, who takes the other seat. It lives in this process. Without one, the moves are random."""
     episode_limit: int = LONGEST_EPISODE
     training_limit: int = 0
     frame_stack: int = 1
@@ -243,6 +245,7 @@ class Task:
             env = seat_players(env, self.self_play)
             if isinstance(env, ParallelGame):
                 return env
+            env.opponent = self.opponent
         elif self.self_play:
             raise UsageError("self_play needs a PettingZoo environment with two players.")
         require_environment(env)

@@ -20,6 +20,7 @@ from zoo.envs.infer_spec import infer_spec_without_steps
 from zoo.envs.sources.modules import import_named
 from zoo.envs.spec import EnvironmentSpec
 from zoo.envs.task import SHAPING_SETTINGS, Task
+from zoo.envs.wrappers.multiagent import Mover, TwoPlayerGame
 from zoo.errors import UsageError, ZooError, first_line, quoted, suggestion
 from zoo.models.model import Model, Setup
 from zoo.policy import FIRST, Actor, Decision, Policy, Tensors
@@ -102,6 +103,7 @@ class RulePolicy(Policy):
         raw = batch.buffers.raw = {} if batch.buffers.raw is None else batch.buffers.raw
         controllers: dict[int, Controller] = {}
         decoder = ActionDecoder(self.spaces)
+        game = getattr(batch.first_env(), "unwrapped", None)
 
         def act(inputs: Tensors, memory: Tensors) -> Decision:
             if inputs[FIRST].any():
@@ -109,10 +111,23 @@ class RulePolicy(Policy):
             rows = np.zeros((len(inputs[FIRST]), decoder.width), np.float32)
             with torch.inference_mode(False):
                 for row, (observation, info) in raw.items():
-                    rows[row] = self._row(controllers[row](copied(observation), info), decoder)
+                    seen = game.seen if isinstance(game, TwoPlayerGame) else observation
+                    rows[row] = self._row(controllers[row](copied(seen), info), decoder)
             return Decision(torch.from_numpy(rows), memory, {})
 
         return act
+
+    def mover(self) -> Mover:
+        """The rule as the opponent in one game."""
+        controller, decoder = self.start(), ActionDecoder(self.spaces)
+
+        def move(observation: Any, info: Mapping[str, Any]) -> Any:
+            row = self._row(action := controller(copied(observation), info), decoder)
+            if self.spaces.masked and row.size == 1 and not info["action_mask"][int(row[0])]:
+                raise UsageError(f"The rule {self.name} gave {quoted(action)}, which is not a legal move.")
+            return decoder.each(row[None])[0]
+
+        return move
 
     def _row(self, action: Any, decoder: ActionDecoder) -> np.ndarray:
         try:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from zoo.base import phases
+from zoo.base.elo import elo
 from zoo.base.machine import keep_freed_memory
 from zoo.base.seeding import MAX_SEED
 from zoo.base.shortage import naming_shortage
@@ -19,6 +20,7 @@ from zoo.base.team import using_threads
 from zoo.collect.rollout import Episode
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.randomness import seeded_globals
+from zoo.envs.wrappers.multiagent import RANDOM_PLAY
 from zoo.errors import UsageError
 from zoo.evaluation.costs import Cost, episode_costs
 from zoo.evaluation.episodes import EpisodePlayer, Observer, mean_return, open_evaluation_batch
@@ -42,6 +44,8 @@ class Evaluation:
     cut_at: int = 0
     costs: dict[str, Cost] = field(default_factory=dict)
     """For each limit: its `sums` in each episode, their `mean`, and the `limit`."""
+    opponent: str | None = None
+    """In a game of two, the other player's name."""
 
     @property
     def excess(self) -> float:
@@ -81,14 +85,21 @@ class Evaluation:
 
     def to_json(self) -> dict[str, Any]:
         summary = {name: getattr(self, name) for name in ("mean_reward", "std_reward", "episodes")}
-        return summary | asdict(self) | {"costs": {name: cost.to_json() for name, cost in self.costs.items()}}
+        costs = {name: cost.to_json() for name, cost in self.costs.items()}
+        return summary | asdict(self) | {"costs": costs} | self._game()
+
+    def _game(self) -> dict[str, Any]:
+        wins, losses = sum(one > 0 for one in self.returns), sum(one < 0 for one in self.returns)
+        game = {"won": wins / self.episodes, "lost": losses / self.episodes, "rating": elo(wins, losses, self.episodes)}
+        return {"game": game} if self.opponent else {}
 
     def as_score(self, method: str = "held_out") -> dict[str, Any]:
         """The entries of results.json."""
         spread = {"mean_reward": self.mean_reward, "std_reward": self.std_reward}
         cuts = {"cut_episodes": self.cut_episodes, "cut_at": self.cut_at} if self.cut_episodes else {}
         costs = {"costs": self.to_json()["costs"]} if self.costs else {}
-        return spread | cuts | costs | {"episodes": self.episodes, "eval_seed": self.seed, "method": method}
+        how = {"episodes": self.episodes, "eval_seed": self.seed, "method": method}
+        return spread | cuts | costs | self._game() | how
 
 
 def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
@@ -128,6 +139,12 @@ def seed_range(episodes: int, seed: int) -> range:
     return range(seed, seed + episodes)
 
 
+def opponent_name(model: Model[Any, Any]) -> str | None:
+    if not model.env_spec.has_opponent:
+        return None
+    return model.task.opponent.name if model.task.opponent else RANDOM_PLAY
+
+
 @phases.EVALUATING
 def play(
     model: Model[Any, Any],
@@ -152,6 +169,7 @@ def play(
         cut_episodes=len(player.cuts),
         cut_at=max(player.cuts.values(), default=0),
         costs={name: Cost(sums[name], limit) for name, limit in limits.items()},
+        opponent=opponent_name(model),
     )
 
 

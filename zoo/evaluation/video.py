@@ -15,22 +15,20 @@ import torch
 from zoo.base.seeding import SCORE_SEED
 from zoo.collect.inspection import row_of
 from zoo.collect.timesteps import Timestep, on_host, stacked_rollout
-from zoo.envs.backends.choose import open_batch
-from zoo.envs.rendering import CannotRender, follow_robot, picture_of
 from zoo.envs.task import Task
 from zoo.envs.wrappers.pixels import enlarged
-from zoo.errors import UsageError, ZooError
+from zoo.errors import UsageError
+from zoo.evaluation.camera import Camera, captioned, open_drawn, outcome
 from zoo.evaluation.episodes import Observer, mean_return, play_episodes, task_as_played
-from zoo.evaluation.scores import running, seed_range, seed_torch
+from zoo.evaluation.scores import opponent_name, running, seed_range, seed_torch
 from zoo.evaluation.video_files import side_by_side, write_video
 from zoo.models.model import Model
 from zoo.policy import Policy, Tensors
 from zoo.spaces.actions import ActionDecoder
 
-DEFAULT_FPS = 30
 MAX_TILES = 16
-SMALLEST_WATCHABLE = 32
-"""A picture with no side this long has a pixel for each cell of a grid, and is enlarged."""
+RESULT_FRAMES = 3
+"""For which the end of a game is shown."""
 
 
 @dataclass
@@ -52,21 +50,6 @@ class Recording:
         if self.path.suffix.lower() == ".gif":
             return f'<img src="data:image/gif;base64,{data}">'
         return f'<video controls autoplay loop muted src="data:video/mp4;base64,{data}"></video>'
-
-
-class _Camera(Observer):
-    """Takes a picture of each state that the policy answers."""
-
-    def __init__(self, env: Any, name: str) -> None:
-        self.env = env
-        self.name = name
-
-    def picture(self) -> np.ndarray:
-        picture = picture_of(self.env, self.name)
-        return enlarged(picture) if max(picture.shape[:2]) < SMALLEST_WATCHABLE else picture
-
-    def before_step(self) -> None:
-        self.latest = self.picture()
 
 
 class _Inspector(Observer):
@@ -104,15 +87,8 @@ class _Stage:
         self.model = model
         self.policy = copy.deepcopy(model.policy)
         self.policy.select(self.policy.member if member is None else member)
-        try:
-            self.batch = open_batch(task, model.env_spec, 1, "gymnasium", 1, render_mode)
-        except ZooError as error:
-            raise CannotRender(task.name, str(error)) from error
-        env = self.batch.first_env()
-        if not model.settings.pixels:  # Or the policy would be shown other pictures than it learned from.
-            follow_robot(env)
-        self.camera = _Camera(env, task.name)
-        self.fps = float(getattr(env, "metadata", {}).get("render_fps") or DEFAULT_FPS)
+        self.batch = open_drawn(model, task, render_mode)
+        self.camera = Camera(self.batch.first_env(), task.name)
         self.returns: list[float] = []
 
     def close(self) -> None:
@@ -126,9 +102,20 @@ class _Stage:
 
     def frames(self, seed: int, deterministic: bool, *observers: Observer) -> Iterator[np.ndarray]:
         """The first state, and the state after every step. Each but the last comes once the policy has answered it."""
+        self.camera.follow_moves()
         for _ in self.steps(seed, deterministic, self.camera, *observers):
-            yield self.camera.latest
-        yield self.camera.picture()
+            for picture, seat in self.camera.take():
+                yield self._with_caption(picture, seat)
+        last = self.camera.picture()
+        yield from [self._with_caption(last, None, is_over=True)] * (RESULT_FRAMES if self.camera.game else 1)
+
+    def _with_caption(self, picture: np.ndarray, seat: int | None, is_over: bool = False) -> np.ndarray:
+        if not (game := self.camera.game):
+            return picture
+        own, other = f"the agent, {self.model.name}", str(opponent_name(self.model))
+        players = f"{own} ({game.names[game.seat]}), against {other}"
+        event = "" if seat is None else f"{'the agent' if seat == game.seat else other} moved"
+        return captioned(picture, players, outcome(self.returns[-1], "the agent", other) if is_over else event)
 
     def overlaid_frames(self, seed: int, deterministic: bool) -> Iterator[np.ndarray]:
         inspector = _Inspector(self.model, self.policy)
@@ -188,7 +175,7 @@ def record(
                 yield from side_by_side(streams, labels) if population else streams[0]
 
         seed_torch(seed, policy.device)
-        count = write_video(frames(), path, stages[0].fps)
+        count = write_video(frames(), path, stages[0].camera.fps)
     return Recording(path, count, [value for stage in stages for value in stage.returns])
 
 

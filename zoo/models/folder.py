@@ -25,8 +25,8 @@ RUN_STATE = "state/state.json"
 
 _SEAL = b"\n<!-- Generated; once edited, it is never replaced. "
 SCORE_KEYS = ("mean_reward", "std_reward", "episodes", "eval_seed", "method")
-SCORE_NOTES = ("cut_episodes", "cut_at", "costs", "validation")
-"""A score has these too if some episodes did not end by themselves, if it has limits, or if it was validated."""
+SCORE_NOTES = ("cut_episodes", "cut_at", "costs", "validation", "game")
+"""A score has these too if some episodes did not end by themselves, if it has limits, was validated or is of a game."""
 
 _CONFIG_TYPES: dict[str, Any] = {
     "agent": str, "env": str | None, "env_args": dict, "withheld_env_args": list, "wrappers": list, "spaces": dict,
@@ -54,7 +54,11 @@ _SOURCE_TEXTS = (
     "name", "repo", "library", "version", "algorithm", "env", "license", "license_name", "license_link", "caution",
 )  # fmt: skip
 _COST_NUMBERS = ("mean", "standard_error", "limit", "share_over")
-_TABLES_OF_NUMBERS = {"validation": ("mean_reward", "std_reward", "episodes"), "log": ("logged_return", "episodes")}
+_TABLES_OF_NUMBERS = {
+    "validation": ("mean_reward", "std_reward", "episodes"),
+    "log": ("logged_return", "episodes"),
+    "game": ("won", "lost", "rating"),
+}
 MAX_LICENCE = 100_000
 _OTHER_KINDS = {
     ".zip": "a Stable-Baselines3 model",
@@ -175,6 +179,12 @@ def score_notes(results: Mapping[str, Any], sampled: bool) -> list[str]:
             f"{results.get('cut_at', 0):,} steps."
         )
     notes += [_cost_note(name, cost) for name, cost in results.get("costs", {}).items() if cost["limit"] is not None]
+    if game := results.get("game"):
+        notes.append(
+            f"Against {results.get('opponent', 'random play')} it won {game['won']:.0%} of the games and lost "
+            f"{game['lost']:.0%}, which makes it {abs(game['rating']):.0f} Elo points "
+            f"{'weaker' if game['rating'] < 0 else 'stronger'}."
+        )
     if validation := results.get("validation"):
         gap = validation["mean_reward"] - results["mean_reward"]
         notes.append(

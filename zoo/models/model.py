@@ -29,7 +29,7 @@ from zoo.envs.infer_spec import infer_spec, infer_spec_without_steps
 from zoo.envs.spec import EnvironmentSpec
 from zoo.envs.task import SHAPING_SETTINGS, Task
 from zoo.envs.wrappers.masks import MaskInInfo
-from zoo.envs.wrappers.multiagent import ParallelGame
+from zoo.envs.wrappers.multiagent import Opponent, ParallelGame
 from zoo.errors import UsageError, quoted, tell
 from zoo.models.folder import LIBRARY
 from zoo.models.migrations import FORMAT_VERSION
@@ -226,6 +226,16 @@ class Model(Generic[SettingsT, PolicyT]):
             vars(other).pop(name, None)
         return other
 
+    def facing(self, opponent: Opponent) -> Self:
+        """This same policy, in its game against that opponent."""
+        if not self.env_spec.has_opponent:
+            raise UsageError(
+                f"An opponent needs a PettingZoo game of two with self-play, and {self.task.name} is none."
+            )
+        other = self.playing(replace(self.task, opponent=opponent))
+        other.env_spec = self.env_spec
+        return other
+
     def close(self) -> None:
         """Close any environment that was kept open. It is opened again when it is needed."""
         if "task" in vars(self):
@@ -300,6 +310,8 @@ class Model(Generic[SettingsT, PolicyT]):
             readout = self._player.inspect(*self._player.rows_by_name(everyone, reward, mask))
             rows = {name: row for row, name in enumerate(everyone)}
             return {name: self.described(row_of(readout, rows[name])) for name in observation}
+        (observation,), masks = self._player.unpacked([observation], None if mask is None else [mask])
+        mask = masks and masks[0]
         observations, shape = as_batch(observation, self.spaces)
         return self.described(self._player.inspect(observations, reward, batch_masks(mask, shape)), shape)
 

@@ -67,6 +67,7 @@ def advice_on(agent: "AnyAgent") -> str | None:
     if (
         agent.origin
         or agent.task.limits
+        or agent.opponents.get("promotions")  # They have grown stronger with it.
         or len(returns) < FEWEST_POINTS
         or _has_gained(returns, history.recent_returns, agent.results)
     ):

@@ -52,7 +52,7 @@ class BestWeights:
         self.history = agent.history
         self.evaluated = evaluated
         self.is_stale = True
-        """Whether the task may have changed since they were evaluated."""
+        """Whether the task may have changed since they were evaluated. In self-play, the opponents always may."""
         self.is_saved = True
 
     def keep_if_best(self) -> Evaluation | None:
@@ -63,7 +63,7 @@ class BestWeights:
         if evaluation is None:
             self.keep(None)
             return None
-        if not self._is_best(evaluation) and self.is_stale:
+        if not self._is_best(evaluation) and (self.is_stale or self.agent.env_spec.has_opponent):
             self._evaluate_best_again()
         if self._is_best(evaluation):
             self.keep(evaluation)

@@ -45,9 +45,10 @@ class TrainingEnvironments:
     def _open(self, agent: "AnyAgent", backend: str, stack: ExitStack) -> None:
         settings, env_spec, state = agent.settings, agent.env_spec, agent.run_state
         self.episode_limit = agent.episode_limit.steps
-        task = replace(agent.task.for_training(), episode_limit=self.episode_limit)
-        workers = 1 if env_spec.has_opponent else settings.workers  # Opponents live in this process.
-        opened = partial(_opened, stack, task, env_spec, workers)
+        self.league = League(agent.policy, settings, state.opponents) if env_spec.has_opponent else None
+        opponent = self.league.opponent if self.league else None
+        task = replace(agent.task.for_training(), episode_limit=self.episode_limit, opponent=opponent)
+        opened = partial(_opened, stack, task, env_spec, settings.workers)
         batch = opened(_copies(agent), backend)
         is_same_environment = task.one_copy and state.is_environment_restored
         if env_spec.keeps_state and state.environments and not is_same_environment:
@@ -55,7 +56,6 @@ class TrainingEnvironments:
         seed = training_seed(agent.seed, agent.team.rank, state.history.steps)
         self.collector = Collector(batch, agent.policy, seed, repeat=settings.action_repeat)
         self.collector.extra_batch = cache(partial(opened, min(EPISODES_AT_ONCE, batch.size), "gymnasium"))
-        self.league = League(agent.policy, settings, state.opponents, batch) if env_spec.has_opponent else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the agent opens environments of its own."""

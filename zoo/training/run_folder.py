@@ -25,6 +25,12 @@ def run_prefix(agent: str, env: str | None) -> str:
     return f"{slug(agent)}-{slug(env or 'custom')}"
 
 
+def run_folders() -> list[Path]:
+    """Those under runs/, with the one that was saved last first."""
+    states = [*RUNS.glob(f"*/{STATE}"), *RUNS.glob(f"*/seed-*/{STATE}")]
+    return [state.parents[1] for state in sorted(states, key=lambda path: path.stat().st_mtime_ns, reverse=True)]
+
+
 def claim_new(agent: str, env: str | None) -> Path:
     """Create runs/<agent>-<env>-<n>. Only one `mkdir` can succeed, so runs started together get different folders."""
     prefix = run_prefix(agent, env)

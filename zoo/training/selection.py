@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from zoo.base.seeding import SELECTION_SEED, derive
+from zoo.collect.selfplay import League
 from zoo.envs.backends.batch import EnvBatch
 from zoo.evaluation.costs import episodes_to_judge
 from zoo.evaluation.episodes import Observer, open_evaluation_batch
@@ -43,6 +44,8 @@ SAMPLING_MARGIN = 3
 FEWEST_EPISODES = 4
 """Fewer cannot tell two policies apart."""
 
+GAMES_SHARE = 20
+"""A game is only won or lost, so it takes many to compare weights. They may take one step in this many."""
 SELECTION_SHARE = 0.15
 """Under a timer, the evaluations that choose the best weights may take this share of the time."""
 SCORE_SHARE = 0.15
@@ -91,10 +94,15 @@ class Evaluator:
         """False once too few episodes have fitted in the time."""
         validation = model.setup.validation
         self.validated = model.playing(validation.task()) if validation else model
-        """The model in the task on which its best weights are chosen."""
+        """The model in its validation task."""
+        self.judged = self.validated
+        """The model as its best weights are chosen. In a game, random play is too weak to tell them apart."""
+        if model.env_spec.has_opponent:
+            league = League(model.policy, model.settings, model.run_state.opponents)
+            self.judged = self.validated.facing(league.opponent)
         self._batches: dict[int, EnvBatch] = {}
         if model.settings.evaluations or model.settings.score_episodes:
-            for one in (self.validated, model):  # Their workers start beside those of training.
+            for one in (self.judged, model):  # Their workers start beside those of training.
                 self._batch_of(one)
 
     def _batch_of(self, model: "AnyAgent") -> EnvBatch:
@@ -131,14 +139,14 @@ class Evaluator:
         return min(self._share_of_time(SCORE_SHARE), 2 * episodes * (self.episode_seconds or guess))
 
     def _play(
-        self, seeds: range, greedy: bool, parts: int = 1, seconds: float = math.inf, validates: bool = False
+        self, seeds: range, greedy: bool, parts: int = 1, seconds: float = math.inf, model: "AnyAgent | None" = None
     ) -> Evaluation | None:
         """Episodes that do not end may take half the run's budget, in that many `parts`.
 
         Under a timer it plays the first episodes that fit in the time, or gives None if none does.
         """
         allowance = self.history.total // (2 * parts)
-        model = self.validated if validates else self.model
+        model = model or self.model
         batch = self._batch_of(model)
         if not self.history.timer:
             return self._counted(play(model, batch, seeds, greedy, [_Guard(self.check)], allowance))
@@ -174,26 +182,28 @@ class Evaluator:
         parts = max(1, settings.evaluations)
         seeds = range(SELECTION_SEED, SELECTION_SEED + self._episodes_to_compare())
         seconds = self._share_of_time(SELECTION_SHARE / parts)
-        greedy = self._play(seeds, True, parts, seconds, validates=True) if self.can_compare else None
+        greedy = self._play(seeds, True, parts, seconds, self.judged) if self.can_compare else None
         if greedy is None or (self.history.timer and greedy.episodes < min(FEWEST_EPISODES, len(seeds))):
             self.can_compare = False
             return None
         if not self._may_gain_by_sampling(greedy):
             return greedy
-        sampled = self._play(seeds, False, parts, seconds, validates=True)
+        sampled = self._play(seeds, False, parts, seconds, self.judged)
         return sampled if sampled and is_clearly_better(sampled, greedy) else greedy
 
     def _episodes_to_compare(self) -> int:
         model, history = self.model, self.history
-        if not model.task.limits:
+        if not (model.task.limits or model.env_spec.has_opponent):
             return model.settings.eval_episodes
-        return episodes_to_judge(model.settings, history.total, history.steps / max(1, history.episodes))
+        steps = history.total if model.task.limits else history.total // GAMES_SHARE
+        return episodes_to_judge(model.settings, steps, history.steps / max(1, history.episodes))
 
     def validation_score(self) -> Evaluation | None:
         """On other episodes than chose the weights."""
         model = self.model
         seeds = range(model.score_seed, model.score_seed + model.settings.score_episodes)
-        return self._play(seeds, not model.samples, validates=True) if self.validated is not model and seeds else None
+        is_wanted = self.validated is not model and seeds
+        return self._play(seeds, not model.samples, model=self.validated) if is_wanted else None
 
     def compare_weights(self, weights: Tensors) -> Evaluation | None:
         """The same for other weights than the policy holds."""

@@ -58,7 +58,7 @@ def open_batch(
     size = task.batch_size(size)
     # Each worker would change a copy of the program's variables. A module that is found by name may be meant for that.
     must_stay = env_spec.shared_variables and not (workers and task.is_text)
-    workers = 1 if must_stay else min(size, workers or useful_workers(env_spec, size, backend))
+    workers = 1 if must_stay or task.opponent else min(size, workers or useful_workers(env_spec, size, backend))
     if backend == "envpool":
         return pool.PoolBatch(task, env_spec.spaces, size, workers)
     if workers > 1:

@@ -1,7 +1,7 @@
 """PettingZoo environments: several agents with one policy, or one player against an opponent."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -10,8 +10,16 @@ from gymnasium.spaces import Dict, Space
 from zoo.errors import UsageError
 from zoo.spaces.masks import without_mask
 
-Opponent = Callable[[Any, Any, bool], Any]
-"""(observation, mask or None, first move of the game) -> action"""
+Mover = Callable[[Any, Mapping[str, Any]], Any]
+"""A player during one game: (the observation as PettingZoo gives it, the info with its mask) -> action"""
+RANDOM_PLAY = "random play"
+AGAINST_RANDOM = "against_random"
+
+
+class Opponent(NamedTuple):
+    name: str
+    begin: Callable[[np.random.Generator], Mover | None]
+    """Gives the player for a new game, or None for random moves. The generator is that game's."""
 
 
 def seat_players(env: Any, self_play: bool) -> "ParallelGame | TwoPlayerGame":
@@ -53,6 +61,15 @@ class ParallelGame:
         self.env.close()
 
 
+def _without_checks(game: Any) -> Any:
+    """They take a third of a simple game's time, to catch mistakes that `TwoPlayerGame` does not make."""
+    from pettingzoo.utils.wrappers import AssertOutOfBoundsWrapper, OrderEnforcingWrapper
+
+    while type(game) in (AssertOutOfBoundsWrapper, OrderEnforcingWrapper):
+        game = game.env
+    return game
+
+
 class TwoPlayerGame(gymnasium.Env[Any, Any]):
     """A two-player game as one player sees it. The other moves inside `step`, at random until given an opponent.
 
@@ -62,52 +79,58 @@ class TwoPlayerGame(gymnasium.Env[Any, Any]):
     def __init__(self, game: Any) -> None:
         if len(game.possible_agents) != 2:
             raise UsageError(f"Self-play needs two players, and this game has {len(game.possible_agents)}.")
-        self.game = game
+        self.game = _without_checks(game)
+        self.names = list(game.possible_agents)
         self.observation_space, self.action_space = _shared_spaces(game)
         self.metadata = game.metadata
         self.render_mode = getattr(game.unwrapped, "render_mode", None)
         self.seat = 0
-        self._opponent: Opponent | None = None
-        self._next_opponent: Opponent | None = None
-        self._opponent_has_moved = False
-
-    def set_opponent(self, opponent: Opponent | None) -> None:
-        """Takes effect from the next game."""
-        self._next_opponent = opponent
+        self.opponent: Opponent | None = None
+        self.after_move: Callable[[int | None], None] = lambda seat: None
+        """Is told the seat that has moved, or None at the start."""
+        self.seen: Any = None
+        """The latest observation, as PettingZoo gave it."""
+        self._reply: Mover | None = None
+        self._total = 0.0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.seat = (self.seat + 1 if seed is None else seed) % 2
-        self._opponent = self._next_opponent
-        self._opponent_has_moved = False
+        self._total = 0.0
+        self._reply = self.opponent.begin(self.np_random) if self.opponent else None
+        if self._reply is None:
+            self.action_space.seed(int(self.np_random.integers(1 << 31)))
         self.game.reset(seed=seed, options=options)
+        self.after_move(None)
         observation, *_, info = self._await_turn()
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self.game.step(action)
+        self._move(self.seat, action)
         return self._await_turn()
+
+    def _move(self, seat: int, action: Any) -> None:
+        self.game.step(action)
+        self.after_move(seat)
 
     def _await_turn(self) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         while True:
-            seen, reward, terminated, truncated, info = self.game.last()
-            observation, mask = without_mask(seen, info)
-            if self.game.agent_selection == self.game.possible_agents[self.seat]:
+            self.seen, reward, terminated, truncated, info = self.game.last()
+            observation, mask = without_mask(self.seen, info)
+            info = dict(info) if mask is None else {**info, "action_mask": mask}
+            if self.game.agent_selection == self.names[self.seat]:
                 break
-            self.game.step(None if terminated or truncated else self._reply(observation, mask))
-        info = dict(info) if mask is None else {**info, "action_mask": mask}
+            if terminated or truncated:
+                self.game.step(None)
+            elif self._reply:
+                self._move(1 - self.seat, self._reply(self.seen, info))
+            else:
+                self._move(1 - self.seat, self.action_space.sample(None if mask is None else np.asarray(mask, np.int8)))
+        self._total += float(reward)
         if terminated or truncated:
-            info |= {"won": reward > 0, "lost": reward < 0, "seat": self.seat}
+            info |= {"won": self._total > 0, "lost": self._total < 0, "seat": self.seat}
+            info[AGAINST_RANDOM] = self._reply is None
         return observation, float(reward), terminated, truncated, info
-
-    def _reply(self, observation: Any, mask: Any) -> Any:
-        first_move = not self._opponent_has_moved
-        self._opponent_has_moved = True
-        if self._opponent:
-            return self._opponent(observation, mask, first_move)
-        if first_move:
-            self.action_space.seed(int(self.np_random.integers(1 << 31)))
-        return self.action_space.sample(None if mask is None else np.asarray(mask, np.int8))
 
     def render(self) -> Any:
         return self.game.render()
