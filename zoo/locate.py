@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from zoo.base.parsing import names_a_rule
+from zoo.base.text import short_name
 from zoo.errors import UsageError, quoted, suggestion
 from zoo.models.folder import CONFIG, ModelFolder, variant
 from zoo.models.foreign import find_foreign
@@ -43,9 +44,12 @@ def pretrained_models() -> list[ModelFolder]:
 
 
 def _is_env(config: Mapping[str, Any], asked: str) -> bool:
-    """The version and the variant may be left out."""
+    """The version and the variant may be left out, and a game may have its short name."""
     stored, asked = config["env"], asked.removesuffix(variant(config))
-    return stored is not None and asked in (stored, re.sub(r"-v\d+$", "", stored))
+    if stored is None:
+        return False
+    is_game = stored.startswith("pettingzoo:") and not re.search(r"[./:]", asked)
+    return asked in (stored, re.sub(r"-v\d+$", "", stored)) or (is_game and short_name(asked) == short_name(stored))
 
 
 def _finished_runs(agent: str | None, env: str) -> Iterator[tuple[Path, bool]]:

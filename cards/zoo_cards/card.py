@@ -11,8 +11,9 @@ from typing import Any
 import yaml
 
 from zoo.base.files import write_bytes
-from zoo.base.text import duration, is_of_ordinary_size, number
+from zoo.base.text import duration, is_of_ordinary_size, number, short_name
 from zoo.envs.sources.families import extra_for
+from zoo.envs.sources.pettingzoo import PETTINGZOO
 from zoo.errors import printable
 from zoo.models.commands import agent_file, command, environment_flags, flags_to_play, needed_modules, permissions
 from zoo.models.folder import CARD, CURVE, LIBRARY, REPLAY, ModelFolder, is_own_card, score_notes, sealed_card
@@ -68,6 +69,7 @@ def _metadata(model: ModelFolder) -> str:
     """The Hub's conventions for reinforcement learning, which its preview and leaderboards read."""
     env, results = printable(_task_name(model)), model.results
     tags = [env, "reinforcement-learning", "deep-reinforcement-learning", LIBRARY, _algorithm(model)]
+    tags += [short_name(env)] * (env.startswith(PETTINGZOO) and model.config["is_standard"])
     metadata: dict[str, Any] = {"library_name": LIBRARY, "pipeline_tag": "reinforcement-learning", "tags": tags}
     metadata |= credit_metadata(model.config.get("source", {}))
     if "mean_reward" in results:
@@ -204,7 +206,7 @@ def _brief(space: Any) -> str:
     return f"Box of shape {space.shape}, {space.dtype}" if hasattr(space, "low") else " ".join(str(space).split())[:200]
 
 
-def render(model: ModelFolder, reference: str) -> str:
+def render(model: ModelFolder, reference: str, space: bool = False) -> str:
     """`reference` is what a reader types to name the model: a Hub id, `AGENT ENV`, or `.` inside its folder."""
     spaces = Spaces.from_json(model.config["spaces"])
     named = [*reference.split(" ", 1), *["--pretrained"] * (" " in reference), *flags_to_play(model.config, here=False)]
@@ -217,6 +219,7 @@ def render(model: ModelFolder, reference: str) -> str:
         credit=credit(model.config.get("source", {}), is_conversion=is_imported(model.agent)),
         score=_score(model),
         replay=f'<video src="{video}" controls autoplay loop muted></video>' * (model.path / REPLAY).exists(),
+        space=f"**[Play it in your browser](https://huggingface.co/spaces/{reference})**" * space,
         description=_description(model),
         curve=f"![Learning curve]({CURVE})" * (model.path / CURVE).exists(),
         requirements=_requirements(model),
@@ -251,12 +254,12 @@ def draw_curve(results: Mapping[str, Any], path: Path) -> None:
             label(axes, figure["title"], figure["x_label"], figure["y_label"])
 
 
-def write_card(folder: Path | str, reference: str = ".", *, curve: bool = False) -> bool:
+def write_card(folder: Path | str, reference: str = ".", *, curve: bool = False, space: bool = False) -> bool:
     """Write README.md, and curve.png if asked. Returns False, leaving it alone, if the README is somebody's own."""
     model = ModelFolder(folder)
     if curve:
         draw_curve(model.results, model.path / CURVE)
     if is_own_card(model.path / CARD):
         return False
-    write_bytes(model.path / CARD, sealed_card(render(model, reference).encode()))
+    write_bytes(model.path / CARD, sealed_card(render(model, reference, space).encode()))
     return True

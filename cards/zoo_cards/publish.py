@@ -14,6 +14,7 @@ from zoo.base.untrusted import as_damage
 from zoo.errors import UsageError, printable
 from zoo.locate import Located, locate
 from zoo.models.folder import CARD, FILES, REPLAY, ModelFolder, is_own_card, sealed_card
+from zoo.models.hub.space import check_space, upload_space
 from zoo.models.hub.transfer import require_repo_id
 from zoo.models.hub.upload import CARD_CHECKSUM, Remote, card_checksum, check_can_push, upload
 from zoo.registry import is_imported
@@ -39,6 +40,8 @@ class Pushed(NamedTuple):
     """The size in bytes of each file that is published."""
     text: dict[str, Any]
     """What those files say that came from the user or their machine."""
+    space: Path | str | None = None
+    """The Space's name or, after a dry run, its folder."""
 
 
 def _environment(agent: Any) -> dict[str, Any]:
@@ -57,7 +60,7 @@ def _save_for_sharing(agent: Any, folder: Path) -> None:
     shared.save(folder)
 
 
-def _build(folder: Path, agent: Any, repo: str, in_place: bool) -> list[str]:
+def _build(folder: Path, agent: Any, repo: str, in_place: bool, space: bool) -> list[str]:
     """Make `folder` hold all that is to be published, and give notes for the user."""
     from zoo.envs.rendering import CannotRender
     from zoo.evaluation.scores import evaluate
@@ -71,9 +74,11 @@ def _build(folder: Path, agent: Any, repo: str, in_place: bool) -> list[str]:
     try:
         record(agent, folder / REPLAY)
     except CannotRender as error:
+        if space:
+            raise
         (folder / REPLAY).unlink(missing_ok=True)
         notes.append(f"There is no video. {error}")
-    if not write_card(folder, repo, curve=True):
+    if not write_card(folder, repo, curve=True, space=space):
         model.add_results({CARD_CHECKSUM: card_checksum(folder / CARD)})
         notes.append("README.md is your own, so it was kept in place of a generated card.")
     return notes
@@ -89,9 +94,9 @@ def _card_to_keep(remote: Remote, own_card: Path | None) -> Path | None:
     return card
 
 
-def _keep_licence(folder: Path, repo: str, replaced: Path) -> None:
+def _keep_licence(folder: Path, repo: str, replaced: Path, space: bool) -> None:
     """A generated card that states no licence takes the repository's."""
-    card = render(ModelFolder(folder), repo).encode()
+    card = render(ModelFolder(folder), repo, space).encode()
     if not _LICENCE_LINE.search(card):
         licence = b"".join(_LICENCE_LINE.findall(replaced.read_bytes().partition(b"\n---")[0] + b"\n"))
         write_bytes(folder / CARD, sealed_card(card.replace(b"---\n", b"---\n" + licence, 1)))
@@ -120,19 +125,41 @@ def _users_text(model: ModelFolder) -> dict[str, Any]:
     return {key: value for key, value in text.items() if value}
 
 
+def _with_space(pushed: Pushed, files: Mapping[str, bytes], force: bool) -> Pushed:
+    sizes = pushed.files | {f"space/{name}": len(data) for name, data in files.items()}
+    if pushed.revision:
+        upload_space(files, pushed.repo, force)
+        return pushed._replace(files=sizes, space=pushed.repo)
+    folder = RUNS / "hub" / f"{slug(pushed.repo)}-space"
+    for name, data in files.items():
+        write_bytes(folder / name, data)
+    return pushed._replace(files=sizes, space=folder)
+
+
 def push(
-    model: Any, repo: str, *, private: bool = False, dry_run: bool = False, force: bool = False, **own: Any
+    model: Any,
+    repo: str,
+    *,
+    private: bool = False,
+    dry_run: bool = False,
+    force: bool = False,
+    space: bool = False,
+    **own: Any,
 ) -> Pushed:
     """Publish an agent, or any model that `zoo.load` takes with the keyword arguments `own`.
 
     A local model folder is completed in place if it describes all of its environment. For anything else a dry run
     builds under runs/hub/. A README that was edited on the Hub is replaced only with `force`.
+    With `space`, a Space of the same name lets visitors play it.
     """
     require_repo_id(repo)
     remote = Remote() if dry_run else check_can_push(repo, private)
+    if space and not dry_run:
+        check_space(repo, private or remote.is_private)
     from zoo import load
     from zoo.envs.trust import withholds_values
     from zoo.models.model import Model
+    from zoo_cards.space import require_servable, space_files
 
     found = None if isinstance(model, Model) else model if isinstance(model, Located) else locate(model)
     # A pretrained, cached or foreign model is not ours to write in.
@@ -141,6 +168,8 @@ def push(
         if local and ((run := local.path.resolve().parent) / STATE).exists():
             stack.enter_context(locked(run))  # Training would replace the model in mid-upload.
         agent = load(found, **own) if found else model
+        if space:
+            require_servable(agent)
         # Other arguments make it a model of another environment, and an earlier release saved more of the user's text.
         is_same = local and all(local.config[key] == value for key, value in _environment(agent).items())
         in_place = bool(local and is_same and local.is_current and not withholds_values(local.config))
@@ -152,7 +181,7 @@ def push(
                 write_bytes(folder / CARD, (local.path / CARD).read_bytes())
         own_card = folder / CARD if is_own_card(folder / CARD) else None
         kept_card = None if force else _card_to_keep(remote, own_card)
-        notes = _check_credit(kept_card or own_card, agent.setup.source) + _build(folder, agent, repo, in_place)
+        notes = _check_credit(kept_card or own_card, agent.setup.source) + _build(folder, agent, repo, in_place, space)
 
         files = {name: folder / name for name in FILES if (folder / name).is_file()}
         if kept_card:
@@ -162,10 +191,11 @@ def push(
                 "model. Update it there, or replace it with --force (in Python, force=True)."
             )
         elif remote.card and not own_card:
-            _keep_licence(folder, repo, remote.card)
+            _keep_licence(folder, repo, remote.card, space)
         built = ModelFolder(folder)
         what = "a conversion" if is_imported(agent.name) else agent.name
         message = printable(f"Upload {what} on {built.env or 'a custom environment'}")
         revision = None if dry_run else upload(files, repo, remote, private, message)
         sizes = {name: path.stat().st_size for name, path in files.items()}
-        return Pushed(repo, revision, folder if in_place or dry_run else None, notes, sizes, _users_text(built))
+        pushed = Pushed(repo, revision, folder if in_place or dry_run else None, notes, sizes, _users_text(built))
+        return _with_space(pushed, space_files(built, repo), force) if space else pushed

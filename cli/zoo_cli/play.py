@@ -128,7 +128,7 @@ def enjoy(
     wrappers: o.Wrappers = None,
     as_json: o.Json = False,
 ) -> None:
-    """Watch a model in a window or a browser, or record it if there is no display. Bare, it shows EPO landing the lander."""
+    """Watch a model in a window or a browser. With no display, it is recorded. Bare, it shows EPO's lander."""
     report = Report(as_json)
     own = o.supplied(imports, env_args, wrappers)
     if browser:

@@ -23,6 +23,7 @@ def push(
     private: Annotated[bool, Option("--private", help="Create it as private.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Build the folder and stop; no network.")] = False,
     force: Annotated[bool, Option("--force", help="Replace a README that was edited on the Hub.")] = False,
+    space: Annotated[bool, Option("--space", help="Also publish a Space, where visitors can play it.")] = False,
     pretrained: o.Pretrained = False,
     imports: o.Imports = None,
     env: o.OtherEnv = None,
@@ -35,7 +36,8 @@ def push(
 
     report, found = Report(as_json), o.find_saved(model, pretrained)
     own = o.supplied(imports, env_args, wrappers)
-    pushed = publish(found, repo, private=private, dry_run=dry_run, force=force, env=env, keep_wrappers=True, **own)
+    how = {"private": private, "dry_run": dry_run, "force": force, "space": space}
+    pushed = publish(found, repo, **how, env=env, keep_wrappers=True, **own)
     for note in pushed.notes:
         say(note, "yellow")
     report.json(pushed._asdict())
@@ -43,11 +45,13 @@ def push(
     report.line("They hold this about you and your task:")
     report.table(("", ""), [(key, json.dumps(value, ensure_ascii=False)) for key, value in pushed.text.items()])
     if dry_run:
-        report.line(f"Built {pushed.folder}. Nothing was uploaded.")
+        report.line(f"Built {pushed.folder}{f' and {pushed.space}' * space}. Nothing was uploaded.")
     else:
         from huggingface_hub.constants import ENDPOINT
 
         report.line(f"Pushed to {ENDPOINT}/{repo} as {pushed.revision}.", "bold")
+        if space:
+            report.line(f"Its Space is {ENDPOINT}/spaces/{repo}. The Hub takes some minutes to build it.")
         report.line(f"Watch it with: {command('enjoy', repo)}")
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from zoo.accelerator import accelerated
 from zoo.api.loading import load
 from zoo.api.rules import stands_for_rule
-from zoo.collect.selfplay import mover
+from zoo.collect.selfplay import PolicyMover
 from zoo.envs.wrappers.multiagent import RANDOM_PLAY, Opponent
 from zoo.evaluation.rules import Rule
 from zoo.models.model import Model
@@ -23,7 +23,7 @@ def as_opponent(given: Any, beside: Model[Any, Any], deterministic: bool = False
         return Opponent(model.name, lambda generator: model.policy.mover())
     adapted(model.spaces, beside.env_spec.spaces, beside.task.name)  # Refuses a model of another game.
     quick = accelerated(model.policy, model.settings.accelerate, 0)
-    return Opponent(f"the {model.name} model", lambda generator: mover(model.policy, quick, deterministic))
+    return Opponent(f"the {model.name} model", lambda generator: PolicyMover(model.policy, quick, deterministic))
 
 
 def against(agent: Any, opponent: Any) -> Any:

@@ -40,3 +40,8 @@ def _quoted_for_windows(word: str) -> str:
 def shell_line(words: Iterable[str]) -> str:
     """A command line to paste into this system's shell."""
     return " ".join(map(_quoted_for_windows, words)) if sys.platform == "win32" else shlex.join(words)
+
+
+def short_name(game: str) -> str:
+    """`connectfour`, from `Connect Four`, `connect_four_v3` or the game's whole id."""
+    return re.sub(r"_v\d+$|[\W_]", "", re.split(r"[.:]", game)[-1].lower())

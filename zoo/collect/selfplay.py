@@ -11,23 +11,41 @@ from zoo.accelerator import accelerated
 from zoo.base.elo import elo
 from zoo.collect.player import Player
 from zoo.collect.rollout import Episode
-from zoo.envs.wrappers.multiagent import AGAINST_RANDOM, Mover, Opponent
+from zoo.envs.wrappers.multiagent import AGAINST_RANDOM, Mover, Opponent, TwoPlayerGame
 from zoo.nn.layers import copy_weights
 from zoo.policy import Decision, Policy, Tensors
 from zoo.settings import Settings
+from zoo.spaces.masks import mask_in
 
 RATED_GAMES = 500
 
 
-def mover(policy: Policy, quick: Callable[..., Decision], deterministic: bool = False) -> Mover:
+class PolicyMover:
     """A policy during one game. `quick` is the same, accelerated."""
-    player = Player(policy, quick)
 
-    def move(observation: Any, info: Mapping[str, Any]) -> Any:
-        mask = info.get("action_mask") if policy.spaces.masked else None
-        return player.act([observation], 0.0, None if mask is None else [mask], deterministic)[0]
+    def __init__(self, policy: Policy, quick: Callable[..., Decision], deterministic: bool = False) -> None:
+        self.player = Player(policy, quick)
+        self.deterministic = deterministic
 
-    return move
+    def __call__(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        return self.moves([observation], [info])[0]
+
+    def moves(self, observations: Sequence[Any], infos: Sequence[Mapping[str, Any]]) -> list[Any]:
+        has_masks = self.player.spaces.masked and mask_in(infos[0]) is not None
+        masks = list(map(mask_in, infos)) if has_masks else None
+        return self.player.act(observations, 0.0, masks, self.deterministic)
+
+
+def _answer_all(games: Sequence[TwoPlayerGame]) -> None:
+    """Games that share a mover take one pass through its network."""
+    shared: dict[PolicyMover, list[TwoPlayerGame]] = {}
+    for game in games:
+        if isinstance(game.mover, PolicyMover):
+            shared.setdefault(game.mover, []).append(game)
+    for mover, own in shared.items():
+        observations, *_, infos = zip(*(game.game.last() for game in own), strict=True)
+        for game, action in zip(own, mover.moves(observations, infos), strict=True):
+            game.move(1 - game.seat, action)
 
 
 class League:
@@ -41,8 +59,8 @@ class League:
         self.policy = policy
         self.settings = settings
         self.state = state
-        self.opponent = Opponent("past selves", self._begin)
-        self._selves: dict[str, tuple[Policy, Callable[..., Decision]]] = {}
+        self.opponent = Opponent("past selves", self._begin, _answer_all)
+        self._selves: dict[str, PolicyMover] = {}
         self._loaded: dict[str, Tensors] = {}
         if not state:
             state |= {"promotions": 0, "results": [], "weights": {}}
@@ -53,11 +71,12 @@ class League:
             return None
         if slot not in self._selves:
             policy = copy.deepcopy(self.policy)
-            self._selves[slot] = policy, accelerated(policy, self.settings.accelerate, 0)
+            self._selves[slot] = PolicyMover(policy, accelerated(policy, self.settings.accelerate, 0))
+        player = self._selves[slot].player
         if self._loaded.get(slot) is not weights:
-            self._selves[slot][0].load_state_dict(weights)
+            player.policy.load_state_dict(weights)
             self._loaded[slot] = weights
-        return mover(*self._selves[slot])
+        return PolicyMover(player.policy, player.accelerated) if player.has_memory else self._selves[slot]
 
     def record(self, games: Sequence[Episode]) -> dict[str, float | None]:
         """Take in finished games, and give metrics. If the latest are good enough, the policy becomes an opponent."""

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from zoo.base.team import Team
-from zoo.nn.layers import linear, orthogonal
+from zoo.nn.layers import linear, normal, orthogonal
 from zoo.nn.normalisers import InputNormaliser
+from zoo.nn.sets import WIDTH
 from zoo.policy import Tensors
 from zoo.spaces.leaves import Leaf, board_layout
 
@@ -67,3 +68,28 @@ class BoardNetwork(nn.Module):
             maps = convolution(maps).relu()
         cells = maps.permute(0, 2, 3, 1).reshape(*prepared.shape[:-1], -1)
         return self.summary(cells).relu()
+
+
+class MoveNetwork(nn.Module):
+    """For a board whose cells or columns are the moves. Each gets features, so a pattern is learned for them all."""
+
+    def __init__(self, reader: BoardReader, moves: str) -> None:
+        super().__init__()
+        self.shape = height, width, channels = reader.shape
+        self.has_columns = moves == "columns"
+        self.moves = width if self.has_columns else height * width
+        layers = nn.Conv2d(channels, WIDTH, 5, padding=2), nn.Conv2d(WIDTH, WIDTH, 3, padding=1)
+        self.convolutions = nn.ModuleList(map(orthogonal, layers))
+        self.places = nn.Parameter(0.1 * normal(self.moves, WIDTH))
+        """They tell the moves apart, also if the action numbers them in another order."""
+        self.summary = linear(self.moves * WIDTH, SIZE)
+        self.size = SIZE
+
+    def forward(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
+        """A summary, and the features of the moves, end to end."""
+        maps = prepared.reshape(-1, *self.shape).permute(0, 3, 1, 2)
+        for convolution in self.convolutions:
+            maps = convolution(maps).relu()
+        cells = maps.permute(0, 2, 3, 1)
+        moves = (cells.amax(1) if self.has_columns else cells).reshape(*prepared.shape[:-1], -1)
+        return self.summary(moves).relu(), moves + self.places.flatten()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from zoo.base.team import Team
 from zoo.errors import UsageError, quoted
-from zoo.nn.boards import BoardNetwork, BoardReader
+from zoo.nn.boards import BoardNetwork, BoardReader, MoveNetwork
 from zoo.nn.normalisers import InputNormaliser
 from zoo.nn.pictures import AS_GIVEN, LightPicture, Picture, PictureOptions
 from zoo.nn.sets import Pointer, RowReader, SetNetwork
@@ -174,13 +174,18 @@ class StructuredEncoder(Encoder):
         board_readers = [BoardReader(by_key[key], levels, normalise) for key, levels in boards]
         self.readers = nn.ModuleList([*row_readers, *board_readers])
         set_networks = [SetNetwork(reader, self.vector_size) for reader in row_readers]
-        board_networks = list(map(BoardNetwork, board_readers))
+        has_moves = points and spaces.board_moves and spaces.boards[0] in boards
+        self.moves = MoveNetwork(board_readers[0], spaces.board_moves) if has_moves else None
+        board_networks = list(map(BoardNetwork, board_readers[bool(self.moves) :]))
         self.sets = nn.ModuleList(set_networks)
         self.boards = nn.ModuleList(board_networks)
         self.sizes = [self.vector_size, *(one.size for one in row_readers), *(one.size for one in board_readers)]
         self.size += sum(one.size for one in set_networks) + sum(one.size for one in board_networks)
         self.vector_size = sum(self.sizes)
         self.prepared_keys = [self.vector_key, *self._prepared_picture_keys]
+        if self.moves:
+            self.size += self.moves.size
+            self.pointer = Pointer(self.moves.moves, 1, 0)
         for index, (row_set, reader) in enumerate(zip(row_sets, row_readers, strict=True)):
             if points and row_set.first_action is not None:
                 self.pointed_index = index
@@ -203,8 +208,11 @@ class StructuredEncoder(Encoder):
         features = [super().forward(prepared | {self.vector_key: vector})] if self._parts() else []
         sets = [network(piece, vector) for network, piece in zip(self.sets, pieces, strict=False)]
         features += [summary for summary, _ in sets]
-        features += [network(piece) for network, piece in zip(self.boards, pieces[len(sets) :], strict=True)]
-        if self.pointer:
+        boards = pieces[len(sets) :]
+        features += [network(piece) for network, piece in zip(self.boards, boards[bool(self.moves) :], strict=True)]
+        if self.moves:
+            features += self.moves(boards[0])
+        elif self.pointer:
             features.append(sets[self.pointed_index][1].flatten(-2))
         return torch.cat(features, -1)
 

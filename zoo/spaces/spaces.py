@@ -72,6 +72,8 @@ class Spaces:
     """For each choice of a Discrete, or else for each element."""
     is_from_table: bool = False
     """Whether they were guessed from a log's columns, so that an environment's own may be wider."""
+    board_moves: str = ""
+    """`cells` or `columns`, if the first choices of the action are those of the first board."""
 
     def __post_init__(self) -> None:
         for found in (self.observation_leaves, self.action_leaves):
@@ -235,6 +237,7 @@ class Spaces:
             as_names(data.get("observation_names")),
             as_names(data.get("action_names")),
             bool(data.get("is_from_table")),
+            data.get("board_moves", ""),
         )
         spaces._require_structure()
         return spaces
@@ -247,6 +250,15 @@ class Spaces:
                 raise ValueError("bad row_sets")
         if not all(board_layout(by_key[key].space) and 0 <= levels <= MOST_LEVELS for key, levels in self.boards):
             raise ValueError("bad boards")
+        if self.board_moves and not 0 < self.board_places[self.board_moves] <= self.mask_size:
+            raise ValueError("bad board_moves")
+
+    @property
+    def board_places(self) -> dict[str, int]:
+        """How many cells and columns the first board has."""
+        leaf = next((leaf for leaf in self.observation_leaves if self.boards and leaf.key == self.boards[0].key), None)
+        layout = board_layout(leaf.space) if leaf else None
+        return {"cells": layout[1] * layout[2], "columns": layout[2]} if layout else {}
 
 
 def as_names(given: Any, count: int | None = None) -> tuple[str, ...]:

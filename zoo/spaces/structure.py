@@ -184,7 +184,16 @@ def with_structure(spaces: Spaces, played: Played, structure: str, row_actions: 
             row_sets.append(row_set)
     if structure != "auto" and not (boards or row_sets):
         raise UsageError(f"structure={structure} fits no part of this observation. Leave it at auto.")
-    return replace(spaces, row_sets=tuple(row_sets), boards=tuple(boards))
+    spaces = replace(spaces, row_sets=tuple(row_sets), boards=tuple(boards))
+    return spaces if row_actions == "none" or spaces.pointed_set else replace(spaces, board_moves=_board_moves(spaces))
+
+
+def _board_moves(spaces: Spaces) -> str:
+    """A few choices may match a board's width by chance, so columns also need the masks that a full one brings."""
+    places = spaces.board_places if isinstance(spaces.action, Discrete) else {}
+    if places and other_actions(spaces, places["cells"]) is not None:
+        return "cells"
+    return "columns" if spaces.masked and places.get("columns") == spaces.mask_size else ""
 
 
 def _may_be_rows(leaf: Leaf) -> bool:

@@ -38,6 +38,7 @@ class Shard:
         self.is_trusted = task.is_trusted
         # With a stream of seeds for each environment, neither the others nor the number of workers affects its draws.
         self.seed_streams = [random.Random(0) for _ in indices] if uses_global_random else []
+        self.answer_all = task.opponent.answer_all if task.opponent and not self.seed_streams else None
         self.envs: list[Any] = []
         try:
             for index in indices:
@@ -71,7 +72,11 @@ class Shard:
         actions = self.decoder.each(buffers.actions[self.rows])
         infos: Infos = {}
         with blaming_environment():
-            for place in buffers.active[start:stop].nonzero()[0].tolist():
+            places = buffers.active[start:stop].nonzero()[0].tolist()
+            if self.answer_all:
+                games = [(self.envs[place].unwrapped, actions[place]) for place in places]
+                self.answer_all([game for game, action in games if game.begin_step(action)])
+            for place in places:
                 driver = self.drivers[place]
                 if self.seed_streams:
                     seed_globals(self.seed_streams[place].getrandbits(32))

@@ -1,6 +1,6 @@
 """PettingZoo environments: several agents with one policy, or one player against an opponent."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -20,6 +20,8 @@ class Opponent(NamedTuple):
     name: str
     begin: Callable[[np.random.Generator], Mover | None]
     """Gives the player for a new game, or None for random moves. The generator is that game's."""
+    answer_all: Callable[[Sequence["TwoPlayerGame"]], None] | None = None
+    """May make its move in many games at once, which is much quicker for a network."""
 
 
 def seat_players(env: Any, self_play: bool) -> "ParallelGame | TwoPlayerGame":
@@ -90,15 +92,17 @@ class TwoPlayerGame(gymnasium.Env[Any, Any]):
         """Is told the seat that has moved, or None at the start."""
         self.seen: Any = None
         """The latest observation, as PettingZoo gave it."""
-        self._reply: Mover | None = None
+        self.mover: Mover | None = None
         self._total = 0.0
+        self._has_moved = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.seat = (self.seat + 1 if seed is None else seed) % 2
         self._total = 0.0
-        self._reply = self.opponent.begin(self.np_random) if self.opponent else None
-        if self._reply is None:
+        self._has_moved = False
+        self.mover = self.opponent.begin(self.np_random) if self.opponent else None
+        if self.mover is None:
             self.action_space.seed(int(self.np_random.integers(1 << 31)))
         self.game.reset(seed=seed, options=options)
         self.after_move(None)
@@ -106,10 +110,19 @@ class TwoPlayerGame(gymnasium.Env[Any, Any]):
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self._move(self.seat, action)
+        if not self._has_moved:
+            self.move(self.seat, action)
+        self._has_moved = False
         return self._await_turn()
 
-    def _move(self, seat: int, action: Any) -> None:
+    def begin_step(self, action: Any) -> bool:
+        """Make the move of the coming `step` now, and tell whether the opponent is to answer it."""
+        self.move(self.seat, action)
+        self._has_moved = True
+        turn = self.game.agent_selection
+        return turn != self.names[self.seat] and not (self.game.terminations[turn] or self.game.truncations[turn])
+
+    def move(self, seat: int, action: Any) -> None:
         self.game.step(action)
         self.after_move(seat)
 
@@ -122,14 +135,14 @@ class TwoPlayerGame(gymnasium.Env[Any, Any]):
                 break
             if terminated or truncated:
                 self.game.step(None)
-            elif self._reply:
-                self._move(1 - self.seat, self._reply(self.seen, info))
+            elif self.mover:
+                self.move(1 - self.seat, self.mover(self.seen, info))
             else:
-                self._move(1 - self.seat, self.action_space.sample(None if mask is None else np.asarray(mask, np.int8)))
+                self.move(1 - self.seat, self.action_space.sample(None if mask is None else np.asarray(mask, np.int8)))
         self._total += float(reward)
         if terminated or truncated:
             info |= {"won": self._total > 0, "lost": self._total < 0, "seat": self.seat}
-            info[AGAINST_RANDOM] = self._reply is None
+            info[AGAINST_RANDOM] = self.mover is None
         return observation, float(reward), terminated, truncated, info
 
     def render(self) -> Any:

@@ -2,12 +2,14 @@
 
 import itertools
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from huggingface_hub import constants, hf_hub_url
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff, paginate
 
+from zoo.base.text import short_name
 from zoo.base.untrusted import MAX_TEXT_BYTES, require_size
 from zoo.errors import printable
 from zoo.models.folder import LIBRARY, RESULTS, checked_results
@@ -85,7 +87,11 @@ def _listed(library: str, env: str | None) -> list[dict[str, Any]]:
 def search(env: str | None = None, limit: int = 20) -> list[dict[str, Any]]:
     """Models on the Hub, best first for each environment. Scores are their authors' claims."""
     libraries = [library for importer in importers() for library in importer.libraries]
-    queries = [(LIBRARY, env), *itertools.product(libraries, _tags_for(env) if env else [None])]
+    own_tags = [env, short_name(env)] if env and not re.search(r"-v\d+$|:", env) else [env]
+    queries = [
+        *((LIBRARY, tag) for tag in dict.fromkeys(own_tags) if tag != ""),
+        *itertools.product(libraries, _tags_for(env) if env else [None]),
+    ]
     found: dict[str, dict[str, Any]] = {}
     with talking_to_hub("the model list"), ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
         for library, tag in queries:

@@ -26,6 +26,7 @@ class Remote(NamedTuple):
     card: Path | None = None
     is_card_as_pushed: bool = False
     """Whether that is a README of the user's own, which nobody has edited on the Hub."""
+    is_private: bool = False
 
 
 def card_checksum(path: Path) -> str:
@@ -54,7 +55,8 @@ def _inspect(api: HfApi, repo: str, info: ModelInfo) -> Remote:
         if sign := info.library_name or theirs:
             raise UsageError(f"{repo} seems to hold another library's model ({quoted(sign)}). Choose another name.")
     card = fetch(CARD)
-    return Remote(info.sha, card, card is not None and table(RESULTS).get(CARD_CHECKSUM) == card_checksum(card))
+    is_card_as_pushed = card is not None and table(RESULTS).get(CARD_CHECKSUM) == card_checksum(card)
+    return Remote(info.sha, card, is_card_as_pushed, bool(info.private))
 
 
 def check_can_push(repo: str, private: bool) -> Remote:
