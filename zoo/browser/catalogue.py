@@ -115,7 +115,9 @@ def _load_run(run: Path, own: Mapping[str, Any]) -> Any:
 
 
 def gallery(own: Mapping[str, Any]) -> Callable[[], list[Entry]]:
-    """The user's runs as they are at each call, and then the pretrained models."""
+    """The user's runs as they are at each call, and then the pretrained models, with each task's best first."""
     shipped = [named(Located(model, "", ""), {}) for model in pretrained_models()]
     shipped.sort(key=lambda entry: (entry.facts["env"].lower(), -entry.facts["mean_reward"]))
+    best = {entry.facts["env"]: entry for entry in reversed(shipped)}
+    shipped.sort(key=lambda entry: entry is not best[entry.facts["env"]])
     return lambda: [*_runs(own), *shipped]

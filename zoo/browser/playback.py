@@ -65,7 +65,8 @@ class Playback:
         labels = [f"{policy.member_noun} {stage.policy.member}" for stage in self.stages]
         facts = {"view": self.view, "views": views, "seed": self.seed, "arguments": usual | given, "labels": labels}
         facts |= {"controls": self.controls, "fps": self.stages[0].camera.fps / model.settings.action_repeat}
-        return _as_json(facts | {"is_game": model.env_spec.has_opponent, "frame": self._frame()})
+        facts |= {"is_game": model.env_spec.has_opponent, "has_columns": model.spaces.board_moves == "columns"}
+        return _as_json(facts | {"frame": self._frame()})
 
     def _replay(self, actions: list[list[float] | None]) -> None:
         seed_torch(self.seed, torch.device("cpu"))

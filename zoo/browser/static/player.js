@@ -45,6 +45,7 @@ function setPlaying(value) {
 function setManual(value) {
   isManual = value;
   $("pad").hidden = !value;
+  $("screens").classList.toggle("takes-clicks", value && Boolean(episode?.has_columns));
   $("take-over").textContent = value ? "Hand back" : "Take over";
   $("take-over").ariaPressed = value;
   $("thinker").textContent = value ? "What it would do in your place" : "What the policy thinks";
@@ -205,6 +206,10 @@ $("take-over").onclick = (event) => {
   event.target.blur(); // The space bar is now the visitor's.
   setManual(!isManual);
   setPlaying(true);
+};
+$("screens").onclick = ({ target, offsetX }) => {
+  if (!target.matches(".takes-clicks img")) return;
+  pad.buttons[Math.floor((pad.buttons.length * offsetX) / target.clientWidth)]?.click();
 };
 $("episode").onchange = () => $("episode").reportValidity() && reopen();
 $("episode").onsubmit = (event) => event.preventDefault();
