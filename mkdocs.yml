@@ -27,6 +27,7 @@ nav:
       - docs/tutorial.md
       - docs/installing.md
       - docs/training.md
+      - docs/browser.md
       - docs/environments.md
       - docs/own-environment.md
       - docs/decisions.md

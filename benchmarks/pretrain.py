@@ -74,7 +74,8 @@ BY_AUTO = {
     "FrozenLake8x8-v1": 1_000_000, "InvertedDoublePendulum-v5": 450_000, "InvertedPendulum-v5": 200_000,
     "MinAtar/Asterix-v1": 3_000_000, "MinAtar/Breakout-v1": 3_000_000, "MinAtar/Freeway-v1": 1_500_000,
     "MinAtar/Seaquest-v1": 3_000_000, "MinAtar/SpaceInvaders-v1": 3_000_000, "Pusher-v5": 1_500_000,
-    "Reacher-v5": 1_000_000,
+    "Reacher-v5": 1_000_000, "pettingzoo:pettingzoo.classic.connect_four_v3": 2_000_000,
+    "pettingzoo:pettingzoo.classic.tictactoe_v3": 300_000,
 }  # fmt: skip
 """Tasks whose model is what `auto` makes of this many steps."""
 

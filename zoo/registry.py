@@ -36,7 +36,7 @@ class AgentSpec:
     presets: Path | None = None
     """TOML. A tuned task has a table of its own, `[env."ID"]`, or `[pixels."ID"]` under `--pixels`. Any other gets
     `[kind.any]` and then, as they apply, `[kind.continuous]`, `[kind.discrete_control]`, `[kind.goals]`,
-    `[kind.images]`, `[kind.pixels]` and `[kind.atari]`."""
+    `[kind.images]`, `[kind.pixels]`, `[kind.atari]` and `[kind.turns]`."""
     search_space: Mapping[str, Between | tuple[Any, ...]] = field(default_factory=dict)
     """What `zoo tune` may vary: for each setting, a range or some choices."""
     fallbacks: Path | tuple[Path, ...] = ()

@@ -32,7 +32,7 @@ def arguments_of(task: Task) -> dict[str, Any]:
     except (TypeError, ValueError):  # It is written in C.
         usual = {}
     registered = {} if callable(task.source.given) else getattr(getattr(simulator, "spec", None), "kwargs", {})
-    values = usual | registered | task.source.args
+    values = {**usual, **registered, **task.source.args}
     plain = {name: value for name, value in values.items() if isinstance(value, bool) or is_number(value)}
     return {name: value for name, value in plain.items() if not _OF_DRAWING.search(name)}
 

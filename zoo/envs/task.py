@@ -23,7 +23,7 @@ from zoo.envs.sources.python import require_environment
 from zoo.envs.vectors import vector_spaces
 from zoo.envs.wrappers.costs import KeepCosts, SumCosts
 from zoo.envs.wrappers.infos import KeepInfos
-from zoo.envs.wrappers.multiagent import Opponent, ParallelGame, seat_players
+from zoo.envs.wrappers.multiagent import Opponent, ParallelGame, TwoPlayerGame, seat_players
 from zoo.envs.wrappers.named import Wrapper, apply_wrapper, importable, parts_of
 from zoo.envs.wrappers.non_closing import NonClosing
 from zoo.envs.wrappers.old_gym import FiveValues
@@ -195,10 +195,11 @@ class Task:
             if self.source.is_vector:
                 observation, action = vector_spaces(env)
             else:
-                game = seat_players(env, False) if is_pettingzoo(env) else env
-                observation = game.observation_space
-                action = game.action_space
-        return kinds_of(Spaces(action if pixels else observation, action), self.id, pixels)
+                env = seat_players(env, False) if is_pettingzoo(env) else env
+                observation = env.observation_space
+                action = env.action_space
+        kinds = kinds_of(Spaces(action if pixels else observation, action), self.id, pixels)
+        return [*kinds, "turns"] if isinstance(env, TwoPlayerGame) else kinds
 
     def make(self, render_mode: str | None = None) -> Any:
         """One Gymnasium environment or `ParallelGame`, wrapped as in training. The caller closes it."""

@@ -8,6 +8,7 @@ from gymnasium.spaces import Discrete
 from zoo.api.choosing import USUAL_COPIES, Alternative, Plan, Situation
 from zoo.envs.backends.choose import useful_workers
 from zoo.offpolicy.waiting import SLOW_STEP_SECONDS
+from zoo.registry import agent_spec
 from zoo.spaces.actions import is_bounded
 from zoo.spaces.spaces import Spaces
 
@@ -36,9 +37,6 @@ PPO = {
 DISCRETE = {"entropy": 0.02, "entropy_floor": 0.75}
 CONTINUOUS = {"entropy": 0.01, "bounds_loss": 0.001}
 PICTURES = {"num_envs": 16, "horizon": 64, "epochs": 3, "minibatch": 128, "learning_rate": 1e-3, "hidden": (128,)}
-GAME = {"entropy": 0.2, "entropy_schedule": "constant", "gamma": 0.9, "gae_lambda": 0.7}
-GAME |= {"num_envs": 64, "horizon": 16, "minibatch": 256, "epochs": 4}
-"""For self-play with legal moves. The entropy keeps both sides trying the moves that a stranger would."""
 SELECTION = {"evaluations": 4, "final_margin": 2.0}
 OWN_CRITIC = {"critic_hidden", "critic_only", "slow_critic", "critic"}
 """Settings that rule out a shared trunk."""
@@ -95,7 +93,8 @@ def _ppo(situation: Situation) -> Plan:
         return Plan("ppo", settings | {"evaluations": 8, "scouting": 0}, ["it has limits to hold", _network(spaces)])
 
     if situation.env_spec.has_opponent:  # The return says little where the opponents learn too, so no trials.
-        settings |= {"curiosity": 0, "scouting": 0, "stagger": False} | (GAME if spaces.masked else {})
+        settings |= {"curiosity": 0, "scouting": 0, "stagger": False}
+        settings |= agent_spec("ppo").preset(None, ["turns"]) if spaces.masked else {}
         return Plan("ppo", settings, ["it is a game, to be learned by self-play", _network(spaces)])
 
     alternatives = [

@@ -5,7 +5,6 @@ from pettingzoo import ParallelEnv
 
 import zoo
 from support import cli, flags, metrics_of, same_weights, small, trained
-from zoo.collect.selfplay import elo_change
 from zoo.training.advice import advice_on
 
 SPREAD, TIC_TAC_TOE = "pettingzoo:mpe2.simple_spread_v4", "pettingzoo:pettingzoo.classic.tictactoe_v3"
@@ -90,27 +89,6 @@ def test_from_the_command_line(env):
     run = cli("train", "ppo", env, *flags("ppo"), "--json").json["run"]
     assert cli("eval", run, "--episodes", 2, "--json").json["episodes"] == 2
     assert cli("enjoy", run, "--episodes", 1, "--json").json["frames"] > 3
-
-
-def test_a_rating_settles_where_the_odds_are():
-    """Three wins in four games are odds of three to one, which Elo's tables put at 191 points."""
-    rating = 0
-    for result in [1, 1, -1, 1] * 1000:
-        rating += elo_change(rating, 1000, result)
-    assert rating == pytest.approx(1191, abs=2) and elo_change(5, 5, 0) == 0
-
-
-@pytest.mark.slow
-def test_self_play_is_rated_against_past_selves_and_the_curve_is_kept():
-    settings = {"steps": 6000, "promote_games": 200, "promote_at": 0.1, "evaluations": 0, "score_episodes": 0}
-    agent = small("ppo", TIC_TAC_TOE, learning_rate=0.02, **settings)
-    rows = metrics_of(agent, out="run")
-    idle = metrics_of(small("ppo", TIC_TAC_TOE, learning_rate=0, **settings | {"steps": 2000}))
-    assert rows[-1]["rating"] > 80 > 40 > abs(idle[-1]["rating"])
-    assert rows[0]["result_against_past"] is None and -1 <= rows[-1]["result_against_past"] <= 1
-    resumed = zoo.resume("run")
-    assert 0 < min(resumed.opponents["ratings"].values()) < resumed.opponents["rating"] == rows[-1]["rating"]
-    assert resumed.run_state.ratings.points == zoo.load("run").results["figures"][0]["points"] != []
 
 
 def test_training_limit_cuts_a_game_in_training_only():

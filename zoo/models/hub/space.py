@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, errors
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, errors
 
 from zoo.errors import UsageError
 from zoo.models.folder import CARD, LIBRARY, is_own_card
@@ -48,7 +48,8 @@ def upload_space(files: Mapping[str, bytes], repo: str, force: bool) -> None:
     stale = [name for name in remote.names if name.startswith("policy_zoo-") and name not in files]
 
     def commit() -> None:
-        changes = [*(CommitOperationAdd(name, data) for name, data in sent.items()), *map(CommitOperationDelete, stale)]
+        changes: list[CommitOperation] = [CommitOperationAdd(name, data) for name, data in sent.items()]
+        changes += map(CommitOperationDelete, stale)
         api.create_commit(repo, changes, commit_message="Upload the page", repo_type=SPACE, parent_commit=remote.commit)
 
     with talking_to_hub(repo) as api:
