@@ -30,7 +30,7 @@ def test_a_rating_is_where_the_odds_are():
 
 
 def test_promotions_do_not_raise_the_rating_of_a_policy_that_learns_nothing():
-    settings = {"steps": 3000, "promote_games": 20, "opponents": 2, "evaluations": 0, "score_episodes": 0}
+    settings = {"steps": 3000, "promote_games": 20, "structure": "none", "evaluations": 0, "score_episodes": 0}
     idle = metrics_of(small("ppo", TIC_TAC_TOE, learning_rate=0, **settings))[-1]
     learning = metrics_of(small("ppo", TIC_TAC_TOE, learning_rate=0.01, entropy=0.01, **settings | {"steps": 6000}))[-1]
     assert idle["promotions"] > 10 and abs(idle["rating"]) < 60 < learning["rating"]

@@ -4,6 +4,7 @@ from zoo.base.machine import cores, threads
 from zoo.envs.backends import pool
 from zoo.envs.backends.batch import EnvBatch
 from zoo.envs.backends.local import LocalBatch
+from zoo.envs.sources.variants import BATCHED
 from zoo.envs.spec import EnvironmentSpec
 from zoo.envs.task import Task
 from zoo.errors import UsageError, quoted
@@ -31,7 +32,8 @@ def choose_backend(asked: str, task: Task, settings: Settings) -> str:
     pays = task.id in pool.COMPARED and settings.environments > 1  # Waking its thread costs more than one step.
     if asked == "envpool" or (asked == "auto" and possible and pays and pool.is_installed()):
         return "envpool"
-    return "vector" if task.source.is_vector else "gymnasium"
+    is_batched = asked == "auto" and possible and task.id in BATCHED and not settings.training_limit
+    return "vector" if task.source.is_vector or is_batched else "gymnasium"
 
 
 def useful_workers(env_spec: EnvironmentSpec, size: int, backend: str = "gymnasium") -> int:
@@ -51,10 +53,10 @@ def open_batch(
     render_mode: str | None = None,
 ) -> EnvBatch:
     """`workers` counts this process; 0 takes the useful ones."""
-    if task.source.is_vector:
+    if task.source.is_vector or backend == "vector":
         from zoo.envs.backends.vector import VectorBatch
 
-        return VectorBatch(task, env_spec.spaces, render_mode)
+        return VectorBatch(task, env_spec.spaces, size, render_mode)
     size = task.batch_size(size)
     # Each worker would change a copy of the program's variables. A module that is found by name may be meant for that.
     must_stay = env_spec.shared_variables and not (workers and task.is_text)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 from gymnasium.spaces import Box
@@ -55,11 +56,16 @@ class VectorBatch(EnvBatch):
     backend = "vector"
     restarts_singly = False
 
-    def __init__(self, task: Task, spaces: Spaces, render_mode: str | None = None) -> None:
-        self.env, self._give_back = task.make_vector(render_mode)
-        self.shared = task.source.hold()
+    def __init__(self, task: Task, spaces: Spaces, size: int = 0, render_mode: str | None = None) -> None:
+        """The user's vector or, for an id, its own vector form with `size` copies."""
+        self.size = task.batch_size(size)
+        if task.source.is_vector:
+            self.env, self._give_back = task.make_vector(render_mode)
+            self.shared = task.source.hold()
+        else:
+            self.env = gymnasium.make_vec(str(task.id), self.size, "vector_entry_point")
+            self._give_back = self.env.close
         self.spaces = spaces
-        self.size = task.batch_size(0)
         self.episode_limit = task.episode_limit
         self.watches_for_masks = task.masks
         self.decoder = ActionDecoder(spaces)

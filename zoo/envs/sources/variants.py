@@ -1,4 +1,4 @@
-"""Variants of public tasks, registered under `zoo/`."""
+"""Our own tasks, registered under `zoo/`."""
 
 from typing import Any
 
@@ -7,6 +7,10 @@ import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.spaces import Box
 from gymnasium.wrappers import TransformObservation
+
+PICK_AND_PLACE = "zoo/PickAndPlace-v0"
+BATCHED = (PICK_AND_PLACE,)
+"""These have a vector form with the same rules, which is far quicker to train on."""
 
 
 def cartpole_without_velocity(**args: Any) -> gymnasium.Env[Any, Any]:
@@ -24,4 +28,9 @@ def register() -> None:
             f"{__name__}:cartpole_without_velocity",
             max_episode_steps=500,
             reward_threshold=475,
+        )
+    if PICK_AND_PLACE not in gymnasium.registry:
+        home = "zoo.envs.pick_and_place"
+        gymnasium.register(
+            PICK_AND_PLACE, f"{home}:PickAndPlace", vector_entry_point=f"{home}:Arms", max_episode_steps=200
         )
