@@ -53,6 +53,8 @@ class AgentSpec:
     the words for any other."""
     offline: str | None = None
     """`module:function` with which `zoo learn` trains it on a log. The first agent that has one is used."""
+    by_episode: Callable[[int], Mapping[str, Any]] | None = None
+    """From the longest episode of some random play, settings that neither the preset nor the user has chosen."""
 
     def agent_class(self) -> Any:
         """Import the Agent subclass."""

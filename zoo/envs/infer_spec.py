@@ -34,13 +34,12 @@ from zoo.spaces.spaces import Spaces
 from zoo.spaces.structure import Played, needs_long_probe, with_list_rows, with_structure
 
 
-def infer_spec(task: Task, settings: Settings, act: Act | None = None, may_step: bool = True) -> EnvironmentSpec:
+def infer_spec(task: Task, settings: Settings, act: Act | None = None, steps: int = PROBE_STEPS) -> EnvironmentSpec:
     """Play a few steps, since masks, the reward's shape and the range of values show only in play.
 
     Without `act` the actions are random. A real device must get none of those, so it may only be reset.
     """
     task = task.for_training()
-    steps = PROBE_STEPS if may_step else 0
     unplayed = task.contents()
     opened = OpenedFiles()
     with blaming_environment(), nullcontext() if task.is_trusted else opened.watching():
@@ -59,7 +58,7 @@ def infer_spec(task: Task, settings: Settings, act: Act | None = None, may_step:
 
 def infer_spec_without_steps(task: Task, settings: Settings, trained: Spaces | None = None) -> EnvironmentSpec:
     """It only resets. For what only steps could show, it takes the word of a model's `trained` spaces."""
-    env_spec = infer_spec(task, settings, may_step=False)
+    env_spec = infer_spec(task, settings, steps=0)
     if trained is None or task.source.is_vector:
         return env_spec
     spaces = replace(env_spec.spaces, reward_size=trained.reward_size, small_bytes=trained.small_bytes)
@@ -167,6 +166,7 @@ def _spec_of_single(env: Any, task: Task, settings: Settings, act: Act | None, s
         has_opponent=isinstance(env.unwrapped, TwoPlayerGame),
         uses_global_random=first.uses_global_random,
         has_time_limit=has_time_limit(env),
+        longest_episode=probe.longest_episode,
     )
     if task.is_trusted:
         return env_spec

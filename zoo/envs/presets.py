@@ -6,6 +6,7 @@ from typing import Any
 
 from zoo.envs.infer_spec import infer_spec
 from zoo.envs.objects import is_pettingzoo
+from zoo.envs.probe import LONGEST_PROBE
 from zoo.envs.randomness import seeded_globals
 from zoo.envs.task import Task
 from zoo.errors import tell
@@ -35,6 +36,12 @@ def settings_for(
         if _has_one_copy(task, given):
             preset |= _for_one_copy(spec, preset)
     settings = spec.settings(**preset | dict(given))
+    if (
+        spec.by_episode
+        and spec.by_episode(0).keys() - {*preset, *given}
+        and (length := _longest_episode(task, settings))
+    ):
+        settings = spec.settings(**{**spec.by_episode(length), **preset, **given})
     if inherited is None and "self_play" not in given and _is_zero_sum(task, settings):
         tell("One player's gain is the other's loss, so self_play is on. It is scored against a random player.")
         return replace(settings, self_play=True)
@@ -62,9 +69,19 @@ def with_copies(kind: type[Settings], usual: Mapping[str, Any], copies: int) -> 
     return values
 
 
+def _may_play(task: Task, settings: Settings) -> bool:
+    """At random, which a user's only copy must not: it may be a real device."""
+    return task.is_trusted or not settings.one_copy
+
+
+def _longest_episode(task: Task, settings: Settings) -> int:
+    if not _may_play(task, settings):
+        return 0
+    return infer_spec(task.under(settings), settings, steps=LONGEST_PROBE).longest_episode
+
+
 def _is_zero_sum(task: Task, settings: Settings) -> bool:
-    """Finding out takes random actions, and a user's only copy may be a real device."""
     with seeded_globals(0):
-        if (settings.one_copy and not task.is_trusted) or not is_pettingzoo(task.first_copy()):
+        if not (_may_play(task, settings) and is_pettingzoo(task.first_copy())):
             return False
     return infer_spec(task.under(settings), settings).is_zero_sum

@@ -35,6 +35,8 @@ class Probe:
     seconds: list[float] = field(default_factory=list)
     processor_seconds: list[float] = field(default_factory=list)
     reset_seconds: list[float] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)
+    """The steps at which episodes began."""
 
     def reset(self, env: Any) -> Any:
         """Only the first episode is seeded, and so only its files are the same whoever plays."""
@@ -44,7 +46,12 @@ class Probe:
         started = time.perf_counter()
         outcome = env.reset(seed=0) if is_first else env.reset()
         self.reset_seconds.append(time.perf_counter() - started)
+        self.starts.append(len(self.rewards))
         return outcome
+
+    @property
+    def longest_episode(self) -> int:
+        return int(np.diff([*self.starts, len(self.rewards)]).max())
 
     @property
     def is_overdue(self) -> bool:

@@ -36,6 +36,8 @@ class EnvironmentSpec(NamedTuple):
     """To make a copy and reset it."""
     busy_share: float = 1.0
     """Of a step's time, the share in which it computes rather than waits."""
+    longest_episode: int = 0
+    """As far as the probe played it. 0 if it played none."""
 
     @property
     def own_variables(self) -> frozenset[str]:

@@ -64,7 +64,7 @@ class EPO(ActorCriticAgent[EPOSettings, GenePolicy]):
         batch = self._gene_batch(rollout, budget)
         metrics: dict[str, Any] = self.diversity.update(batch) if self.diversity else {}
         if settings.master:
-            batch = with_borrowed(batch, self.policy, self.discount.gamma, self.normalised)
+            batch = with_borrowed(batch, self.policy, self.discount.gamma, self.normalised, settings.pull)
         metrics |= self.learn(for_update(batch, settings), rollout, budget)
 
         # The genetic algorithm selects the genes.

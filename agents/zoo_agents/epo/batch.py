@@ -15,6 +15,9 @@ from zoo_agents.epo.settings import EPOSettings
 
 MAX_IMPORTANCE = 5.0
 """One action that another policy found very unlikely must not outweigh a whole minibatch."""
+IMITATION_TEMPERATURE = 0.2
+PUPILS = 8
+"""How many followers imitate each of the master's steps."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,11 +47,34 @@ def _followers_samples(batch: GeneBatch) -> GeneBatch:
     return batch.take(candidates[chosen])
 
 
+def _masters_samples(batch: GeneBatch) -> GeneBatch:
+    """Each of the master's steps, several times."""
+    by_master = batch.genes == MASTER
+    if batch.valid is not None:
+        batch = replace(batch, valid=batch.valid & by_master)
+    return batch.take(by_master.reshape(len(batch), -1).any(1).nonzero()[:, 0].repeat(PUPILS))
+
+
+def _as_taken_by(genes: Tensor, steps: GeneBatch, policy: GenePolicy, gamma: float) -> GeneBatch:
+    """The steps as these genes judge them, with one-step targets and advantages."""
+    assert steps.rewards is not None
+    assert steps.critic_features is not None and steps.next_critic_features is not None
+    conditions = torch.embedding(policy.genes, genes)
+    features = policy.actor.features(steps.inputs, steps.memory)
+    outputs = policy.outputs(features, conditions, steps.inputs.get(MASK))
+    log_probs, _ = policy.head.score(outputs, steps.actions)
+    values = policy.value(steps.critic_features, conditions)
+    next_values = policy.value(steps.next_critic_features, conditions)
+    returns = one_step_targets(steps.rewards, next_values, steps.terminated[..., None], gamma)
+    judged = replace(steps, genes=genes, conditions=conditions, log_probs=log_probs, values=values, returns=returns)
+    return replace(judged, advantages=(returns - values).sum(-1))
+
+
 @torch.no_grad()
 def with_borrowed(
-    batch: GeneBatch, policy: GenePolicy, gamma: float, normalise: Callable[[Tensor], Tensor]
+    batch: GeneBatch, policy: GenePolicy, gamma: float, normalise: Callable[[Tensor], Tensor], pull: float = 0.0
 ) -> GeneBatch:
-    """Add some of the followers' steps as if the master had taken them, with one-step targets.
+    """Add some of the followers' steps as if the master had taken them and, with a `pull`, the other way round.
 
     The paper's loss is −min(ρA, clip(ρ, μ(1 ± ε))·A) with ρ = π_m/π_j,old and μ = π_m,old/π_j,old. That is μ times
     the ordinary loss on π_m/π_m,old, so the steps join the others with their normalised advantages times μ.
@@ -56,29 +82,20 @@ def with_borrowed(
     borrowed = _followers_samples(batch)
     if not len(borrowed):
         return batch
-    assert borrowed.rewards is not None
-    assert borrowed.critic_features is not None and borrowed.next_critic_features is not None
-    genes = torch.full_like(borrowed.genes, MASTER)
-    master = torch.embedding(policy.genes, genes)
+    as_master = _as_taken_by(torch.full_like(borrowed.genes, MASTER), borrowed, policy, gamma)
+    importance = (as_master.log_probs - borrowed.log_probs).exp().clamp(max=MAX_IMPORTANCE)
+    joined = batch.followed_by(replace(as_master, advantages=importance * normalise(as_master.advantages)))
+    if not pull:
+        return joined
 
-    features = policy.actor.features(borrowed.inputs, borrowed.memory)
-    outputs = policy.outputs(features, master, borrowed.inputs.get(MASK))
-    log_probs, _ = policy.head.score(outputs, borrowed.actions)
-    values = policy.value(borrowed.critic_features, master)
-    next_values = policy.value(borrowed.next_critic_features, master)
-    returns = one_step_targets(borrowed.rewards, next_values, borrowed.terminated[..., None], gamma)
-    importance = (log_probs - borrowed.log_probs).exp().clamp(max=MAX_IMPORTANCE)
-
-    as_master = replace(
-        borrowed,
-        genes=genes,
-        conditions=master,
-        log_probs=log_probs,
-        values=values,
-        returns=returns,
-        advantages=importance * normalise((returns - values).sum(-1)),
+    # CPO's weighted imitation. At a ratio of 1, PPO's loss has its gradient, with the weight as the advantage.
+    lessons = _masters_samples(batch)
+    pupils = torch.randint(1, policy.members, (len(lessons), 1), device=lessons.genes.device)
+    as_pupils = _as_taken_by(
+        pupils.expand(-1, lessons.genes[0].numel()).reshape_as(lessons.genes), lessons, policy, gamma
     )
-    return batch.followed_by(as_master)
+    weights = (normalise(as_pupils.advantages) / IMITATION_TEMPERATURE).exp().clamp(max=MAX_IMPORTANCE)
+    return joined.followed_by(replace(as_pupils, advantages=pull * weights))
 
 
 def for_update(batch: GeneBatch, settings: EPOSettings) -> GeneBatch:

@@ -20,6 +20,7 @@ class PopulationSettings:
     learn_genes: bool = setting(False, "Genes also follow the actor's gradient.")
     repulsion: float = setting(0.0, "Weight of the loss that pushes learned genes apart.", 0, 1e3)
     master: bool = setting(True, "Gene 0 is never replaced, and also learns from the others' transitions.")
+    pull: float = setting(0.0, "Weight with which followers imitate the master's good actions (CPO).", 0, 100)
     follower_entropy: float = setting(0.0, "The last gene's entropy bonus is 1 + this times the first's.", 0, 1e3)
 
 
@@ -67,6 +68,8 @@ class EPOSettings(AuxiliarySettings, EvolutionSettings, PopulationSettings, OnPo
             raise UsageError(f"{self.islands} islands need a population at least as large, not {self.population}.")
         if self.repulsion and not self.learn_genes:
             raise UsageError("repulsion acts through the genes' gradient: also set learn_genes=true.")
+        if self.pull and not self.master:
+            raise UsageError("pull draws the followers towards the master: also set master=true.")
         if self.master and self.population > 1 and self.critic == "none":
             raise UsageError("The master needs a critic to judge the others' transitions: also set master=false.")
 

@@ -18,6 +18,11 @@ def _move_optimiser(run: dict[str, Any]) -> None:
     run["state"]["learner"]["actor_optimiser"] = run["state"].pop("optimiser")
 
 
+def _context_for(longest_episode: int) -> dict[str, int]:
+    """A whole episode, as far as that is affordable. Within it, the heads learn which distances matter."""
+    return {"context": min(max(longest_episode, 16), 128)}
+
+
 SPEC = AgentSpec(
     summary="PPO on a transformer world model, with evolution strategies",
     description=(
@@ -31,11 +36,12 @@ SPEC = AgentSpec(
     fallbacks=Path(__file__).with_name("fallbacks.toml"),
     run_migrations={1: _add_update_state, 2: _move_optimiser},
     methods=(UPDATE_METHODS, Path(__file__).with_name("methods.toml")),
+    by_episode=_context_for,
     search_space={
         "learning_rate": Between(2e-4, 5e-3, log=True),
         "gamma": (0.95, 0.98, 0.99, 0.995),
         "entropy": Between(1e-4, 0.05, log=True),
         "world_loss": Between(0.01, 1, log=True),
-        "context": (4, 8, 32),
+        "context": (4, 32, 128),
     },
 )

@@ -40,7 +40,8 @@ class OptimiserSettings:
 class TransformerSettings:
     """The shape of the three stacks and their heads."""
 
-    context: int = setting(16, "Steps that each layer attends to, the present one included.", 1, 4096)
+    context: int = setting(64, "Steps that each layer attends to. Without a preset, it follows the episodes.", 1, 4096)
+    distance_bias: bool = setting(True, "Each head learns how much each distance back matters.")
     width: int = setting(32, "Size of a token.", 2, 4096)
     depth: int = setting(1, "Layers in each of the backbone, the actor and the critic.", 1, 32)
     heads: int = setting(2, "Attention heads.", 1, 64)

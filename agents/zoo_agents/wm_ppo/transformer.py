@@ -12,6 +12,11 @@ from x_transformers.x_transformers import Attention, FeedForward, PolarEmbedding
 
 from zoo_agents.wm_ppo.settings import WorldModelSettings
 
+BIAS_GAIN = 30.0
+"""A score must move by several units, where the optimiser moves a weight by thousandths."""
+FARTHEST = 255
+"""Greater distances share its score."""
+
 
 def ages(first: Tensor, initial_age: Tensor) -> Tensor:
     """Steps since each token's episode began. [B, n], [B] -> [B, n]
@@ -25,12 +30,35 @@ def ages(first: Tensor, initial_age: Tensor) -> Tensor:
     return steps - episode_starts
 
 
+def _distances(tokens: int, cached: int, device: torch.device) -> Tensor:
+    key_positions = torch.arange(cached + tokens, device=device)
+    return key_positions[cached:, None] - key_positions
+
+
 def attention_mask(age: Tensor, cached: int) -> Tensor:
     """Which keys each token may read: its own episode's, at most `cached` steps back. -> [B, 1, n, cached + n]"""
-    key_positions = torch.arange(cached + age.shape[1], device=age.device)
-    distance = key_positions[cached:, None] - key_positions
+    distance = _distances(age.shape[1], cached, age.device)
     max_distance = age.clamp(max=cached)[..., None]
     return ((distance >= 0) & (distance <= max_distance))[:, None]
+
+
+class DistanceBias(nn.Module):
+    """For each head, a learned score for each distance back. By content and angles alone, one far step is not found.
+
+    The first head starts by preferring the latest steps, and the last has no preference.
+    """
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        slopes = 2 * torch.arange(heads).flip(0) / max(1, heads - 1)
+        scores = -torch.arange(FARTHEST + 1).log1p()[:, None] * slopes
+        self.scores = nn.Parameter(scores.flatten() / BIAS_GAIN)
+        """Flat, since the optimisers would decay and rotate a matrix."""
+
+    def forward(self, tokens: int, keys: int) -> Tensor:
+        """[1, heads, tokens, keys]"""
+        distances = _distances(tokens, keys - tokens, self.scores.device).clamp(0, FARTHEST)
+        return torch.embedding(BIAS_GAIN * self.scores.view(FARTHEST + 1, -1), distances).permute(2, 0, 1)[None]
 
 
 class _Block(nn.Module):
@@ -44,6 +72,7 @@ class _Block(nn.Module):
             flash=True, zero_init_output=True,
         )  # fmt: skip
         self.feed_forward = FeedForward(width, mult=2, custom_activation=nn.ReLU())
+        self.distance_bias = DistanceBias(settings.heads) if settings.distance_bias else None
 
 
 class Stack(nn.Module):
@@ -69,6 +98,7 @@ class Stack(nn.Module):
             attended, intermediates = block.attention(
                 block.attention_norm(tokens),
                 attn_mask=mask,
+                attn_bias=block.distance_bias and block.distance_bias(*mask.shape[-2:]),
                 polar_pos_emb=positions,
                 cache=Intermediates(cached_kv=cache[:, layer].unbind(1)),
                 value_residual=first_layer_values,

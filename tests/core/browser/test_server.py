@@ -89,7 +89,9 @@ def test_it_answers_only_its_own_origin(pendulum):
     own = pendulum.rstrip("/")
     assert request(pendulum, "/api/models", Origin=own, Sec_Fetch_Site="same-origin")[0] == 200
     for headers in ({"Host": "example.org"}, {"Origin": "http://example.org"}, {"Sec_Fetch_Site": "cross-site"}):
-        assert request(pendulum, "/api/models", **headers)[0] == request(pendulum, "/api/begin", {}, **headers)[0] == 403
+        assert (
+            request(pendulum, "/api/models", **headers)[0] == request(pendulum, "/api/begin", {}, **headers)[0] == 403
+        )
     assert request(pendulum, "/", Sec_Fetch_Site="cross-site")[0] == 200  # A notebook's frame.
     assert request(pendulum, "/../page.py")[0] == request(pendulum, "/api/preview/..")[0] == 404
 

@@ -1,0 +1,46 @@
+"""wm-ppo beside a GRU on POPGym (`pip install --no-deps popgym`), at equal time. Rewrites the table in its README.
+
+python benchmarks/memory.py [SEED ...]
+"""
+
+import sys
+from contextlib import closing
+from typing import Any
+
+import zoo
+from harness import WORK, publish, table
+
+MINUTES = 1
+TASKS = (
+    "RepeatPreviousMedium", "RepeatPreviousHard", "RepeatFirstEasy", "CountRecallEasy", "AutoencodeEasy",
+    "NoisyPositionOnlyCartPoleHard",
+)  # fmt: skip
+GRU = {
+    "core": "gru", "shared_trunk": True, "sequence_length": 64, "optimiser": "soap", "learning_rate": 3e-3,
+    "epochs": 2, "gae_lambda": 0.8,
+}  # fmt: skip
+"""With the update of wm-ppo's defaults, and gradients that reach as far back as any of the tasks asks."""
+CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "`wm-ppo`": ("wm-ppo", {}),
+    "`world_loss=0`": ("wm-ppo", {"world_loss": 0}),
+    "`ppo` with a GRU": ("ppo", GRU),
+}
+
+
+def score(task: str, name: str, seed: int) -> str:
+    agent, settings = CONTENDERS[name]
+    record = WORK / "memory" / f"{task}-{list(CONTENDERS).index(name)}-{seed}"
+    if not record.exists():
+        own = {"workers": 1, "threads": 1, "evaluations": 0, "score_episodes": 0} | settings
+        with closing(zoo.make(agent, f"popgym:popgym-{task}-v0", seed=seed, **own)) as made:
+            made.train(minutes=MINUTES)
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.write_text(f"{zoo.evaluate(made).mean_reward:.2f}")
+            print(task, name, seed, record.read_text(), f"after {made.history.steps:,} steps", flush=True)
+    return record.read_text()
+
+
+if __name__ == "__main__":
+    seeds = list(map(int, sys.argv[1:])) or [2, 3]
+    rows = [[task, *(", ".join(score(task, name, seed) for seed in seeds) for name in CONTENDERS)] for task in TASKS]
+    publish("agents/zoo_agents/wm_ppo/README.md", "memory", table(("Task", *CONTENDERS), rows))
