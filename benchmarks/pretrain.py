@@ -59,7 +59,7 @@ LONGER = {
     ("sac", "LunarLanderContinuous-v3"): {"steps": 350_000, "evaluations": 10},
     ("xqc", "Ant-v5"): LONG_XQC | {"steps": 900_000, "n_step": 1, "gamma": 0.99},
     ("xqc", "BipedalWalker-v3"): LONG_XQC | {"steps": 600_000, "hidden": (128, 128)},
-    ("xqc", "BipedalWalkerHardcore-v3"): LONG_XQC | {"steps": 2_400_000, "updates_per_step": 0.125, "gamma": 0.99},
+    ("xqc", "BipedalWalkerHardcore-v3"): LONG_XQC | {"steps": 1_600_000, "updates_per_step": 0.125, "gamma": 0.99},
     ("xqc", "HalfCheetah-v5"): LONG_XQC | {"steps": 1_200_000, "n_step": 1, "gamma": 0.99},
     ("xqc", "Hopper-v5"): LONG_XQC | {"steps": 600_000, "hidden": (128, 128), "evaluations": 12},
     ("xqc", "Humanoid-v5"): LONG_XQC | {"steps": 1_000_000},
@@ -74,7 +74,7 @@ BY_AUTO = {
     "FrozenLake8x8-v1": 1_000_000, "InvertedDoublePendulum-v5": 450_000, "InvertedPendulum-v5": 200_000,
     "MinAtar/Asterix-v1": 3_000_000, "MinAtar/Breakout-v1": 3_000_000, "MinAtar/Freeway-v1": 1_500_000,
     "MinAtar/Seaquest-v1": 3_000_000, "MinAtar/SpaceInvaders-v1": 3_000_000, "Pusher-v5": 1_500_000,
-    "Reacher-v5": 1_000_000, "pettingzoo:pettingzoo.classic.connect_four_v3": 2_000_000,
+    "Reacher-v5": 1_000_000, "pettingzoo:pettingzoo.classic.connect_four_v3": 1_500_000,
     "pettingzoo:pettingzoo.classic.tictactoe_v3": 300_000,
 }  # fmt: skip
 """Tasks whose model is what `auto` makes of this many steps."""

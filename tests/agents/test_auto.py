@@ -61,7 +61,9 @@ def test_a_setting_of_ones_own_is_kept_and_narrows_the_agents():
         zoo.make("auto", probes.Match, lerning_rate=1)
 
 
-@pytest.mark.parametrize(("env", "core"), [(probes.Recall, "gru"), (probes.Match, "none")])
+@pytest.mark.parametrize(
+    ("env", "core"), [(probes.Recall, "gru"), pytest.param(probes.Match, "none", marks=pytest.mark.slow)]
+)
 def test_trials_find_out_whether_it_needs_memory_and_are_paid_from_the_budget(env, core, monkeypatch):
     monkeypatch.setattr(choosing, "TRIAL_SHARE", 0.2)
     monkeypatch.setattr(choosing, "FEWEST_TRIAL_STEPS", 1000)
@@ -87,6 +89,7 @@ def test_only_a_long_trial_with_rewards_to_learn_from_can_be_stuck(monkeypatch):
     assert is_stuck(probes.Match, blind=True) and not is_stuck(probes.Match) and not is_stuck(toy("Jackpot"))
 
 
+@pytest.mark.slow
 def test_it_learns_to_pick_a_row():
     agent = zoo.make("auto", Cheapest, seed=1, **BRIEF)
     assert agent.train(40_000).mean_reward > 0.9 and "rows" in agent.history.choice

@@ -10,6 +10,7 @@ from zoo.collect.rollout import Episode
 from zoo.policy import JOB
 from zoo.testing.probes import Probe, floats
 from zoo_agents.epo.agent import repulsion
+from zoo_agents.epo.batch import PUPILS
 from zoo_agents.epo.genetics import MASTER, NEW, cross, mutation_sizes, next_generation, pick_parents
 from zoo_agents.epo.settings import EPOSettings
 
@@ -209,6 +210,16 @@ def test_a_borrowed_samples_importance_is_the_masters_probability_over_the_follo
     )
     importance = borrowed.advantages / (borrowed.returns - borrowed.values)[:, 0]
     torch.testing.assert_close(importance, (master / follower).clamp(max=5).detach())
+
+
+def test_with_a_pull_the_followers_imitate_the_masters_better_steps_most():
+    agent = small("epo", "Match", pull=0.5, steps=200, evolve_every=0)
+    own, added = own_and_borrowed(agent)
+    is_lesson = added.genes != MASTER
+    assert is_lesson.sum() == PUPILS * (own.genes == MASTER).sum()
+    weights, returns = added.advantages[is_lesson], added.returns[is_lesson][:, 0]
+    assert weights.min() >= 0 and weights[returns > 0.5].min() > 10 * weights[returns < 0.5].max()
+    assert trained("epo", pull=0.5, core="gru").history.steps
 
 
 def distinct_policies(policy):

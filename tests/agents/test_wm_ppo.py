@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import zoo
-from support import metrics_of, probe, small, trained
+from support import metrics_of, probe, small, toy, trained
 from zoo.collect.collector import Collector
 from zoo.envs.backends.choose import open_batch
 from zoo.policy import FIRST, LAST_REWARD
@@ -91,6 +91,14 @@ def test_a_time_limit_is_not_a_termination(terminates, low, high):
 def test_it_learns_for_any_scale_and_either_kind_of_action():
     assert probe(NAME, "Match", {"scale": 1e-5}, steps=1500) > 0.95 and probe(NAME, "Aim", steps=4000) > 0.8
     assert probe(NAME, "Match", {"blind": True}, steps=1000) < 0.7
+
+
+def test_the_context_follows_the_episodes_unless_it_is_chosen():
+    def context(delay, **given):
+        return zoo.make(NAME, toy("Recall"), env_args={"delay": delay}, **given).settings.context
+
+    assert [context(delay) for delay in (2, 40, 500)] == [16, 41, 128]
+    assert context(40, context=5) == 5 and context(40, num_envs=1) == 64  # A single copy may be a real device.
 
 
 @pytest.mark.parametrize(("context", "solves"), [(32, True), (1, False)])

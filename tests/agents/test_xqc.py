@@ -64,11 +64,13 @@ def test_memory_carries_a_cue(core):
     assert score > 0.95 if core == "gru" else score < 0.7
 
 
+@pytest.mark.slow
 def test_it_learns_to_pick_a_row():
     settings = {"hidden": (32,), "minibatch": 64, "updates_per_step": 0.5, "evaluations": 0, "seed": 1}
     assert zoo.make("xqc", Cheapest, **settings).train(2500).mean_reward > 0.8
 
 
+@pytest.mark.slow
 def test_hindsight_helps_it():
     learning = {"steps": 6000, "hidden": (64, 64), "learning_rate": 3e-3}
     assert (

@@ -149,7 +149,12 @@ def test_a_pretrained_cards_command_follows_todays_defaults(model):
     assert retrain(model, Spaces.from_json(model.config["spaces"])) in (model.path / "README.md").read_text("utf-8")
 
 
-@pytest.mark.parametrize("model", pretrained_models(), ids=lambda model: model.path.name)
+def slow_if_it_plays_from_pictures(model):
+    has_pictures = model.variant or model.env.startswith(("ALE/", "MinAtar/", "CarRacing"))
+    return pytest.param(model, id=model.path.name, marks=pytest.mark.slow if has_pictures else ())
+
+
+@pytest.mark.parametrize("model", [slow_if_it_plays_from_pictures(model) for model in pretrained_models()])
 def test_a_pretrained_model_plays_well(model):
     # A few episodes tell only a working model from a broken one. The next test takes the whole score again.
     mean, spread = score_on_the_card(model)

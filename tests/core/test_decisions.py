@@ -166,7 +166,15 @@ def test_reset_options_reach_every_episode():
 def test_validation_chooses_the_weights_and_shows_the_gap():
     def best_step(**validation):
         agent = small(
-            "ppo", Overtime, steps=4000, evaluations=8, eval_episodes=20, learning_rate=0.003, seed=1, **validation
+            "ppo",
+            Overtime,
+            steps=4000,
+            evaluations=8,
+            eval_episodes=20,
+            learning_rate=0.003,
+            seed=1,
+            score_episodes=100,
+            **validation,
         )
         seen = []
         agent.train(callback=lambda cycle: seen.append(cycle.metrics.get("eval_return")))
@@ -175,10 +183,8 @@ def test_validation_chooses_the_weights_and_shows_the_gap():
     usual, _ = best_step()
     flipped, agent = best_step(validate_args={"flipped": True})
     assert usual[-1] > 35 and flipped[-1] < 25 and agent.history.best_score == max(flipped)
-    assert (
-        agent.results["validation"]["mean_reward"]
-        == zoo.evaluate(agent, agent.results["episodes"], env_args={"flipped": True}).mean_reward
-    )
+    again = zoo.evaluate(agent, 200, env_args={"flipped": True}).mean_reward
+    assert agent.results["validation"]["mean_reward"] == pytest.approx(again, abs=2.5)  # It may sample.
 
 
 def test_a_validated_run_says_the_gap_resumes_and_repeats_from_its_card():

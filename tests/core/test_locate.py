@@ -22,7 +22,7 @@ def test_a_task_alone_takes_the_best_model_of_any_agent():
     scores = [model.results["mean_reward"] for model in pretrained_models() if model.env == "LunarLander-v3"]
     assert len(scores) > 2 and locate("LunarLander").folder.results["mean_reward"] == max(scores)
     assert [locate(name).folder.variant for name in ("Pendulum-v1", "Pendulum-v1+video")] == ["", "+video"]
-    assert cli("eval", "MinAtar/Breakout-v1", "--episodes", 2, "--json").json["mean_reward"] > 3
+    assert cli("eval", "Taxi", "--episodes", 9, "--json").json["mean_reward"] > 3
     with pytest.raises(zoo.UsageError, match="Did you mean Hopper-v5"):
         locate("Hopper-v4")
 

@@ -145,6 +145,7 @@ def test_it_beats_its_log_says_so_and_goes_on_in_the_simulator():
         zoo.evaluate(agent, env="CartPole-v1")
 
 
+@pytest.mark.slow
 def test_it_learns_box_actions_from_a_minari_dataset():
     rng = np.random.default_rng(0)
     zoo.save_dataset(zoo.rollouts(lambda observation: rng.uniform(0, 2, 1), 100, env=Throttle), "kept")

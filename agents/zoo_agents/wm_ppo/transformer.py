@@ -51,14 +51,15 @@ class DistanceBias(nn.Module):
     def __init__(self, heads: int) -> None:
         super().__init__()
         slopes = 2 * torch.arange(heads).flip(0) / max(1, heads - 1)
-        scores = -torch.arange(FARTHEST + 1).log1p()[:, None] * slopes
+        scores = -slopes[:, None] * torch.arange(FARTHEST + 1).log1p()
         self.scores = nn.Parameter(scores.flatten() / BIAS_GAIN)
         """Flat, since the optimisers would decay and rotate a matrix."""
 
     def forward(self, tokens: int, keys: int) -> Tensor:
         """[1, heads, tokens, keys]"""
         distances = _distances(tokens, keys - tokens, self.scores.device).clamp(0, FARTHEST)
-        return torch.embedding(BIAS_GAIN * self.scores.view(FARTHEST + 1, -1), distances).permute(2, 0, 1)[None]
+        scores = BIAS_GAIN * self.scores.view(-1, FARTHEST + 1)
+        return scores.gather(1, distances.flatten().expand(len(scores), -1)).view(1, -1, tokens, keys)
 
 
 class _Block(nn.Module):

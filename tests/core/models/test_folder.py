@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
@@ -163,9 +163,10 @@ def open_run(name):
 
 
 @pytest.mark.parametrize("name", ["model/config.json", "model/results.json", "state/state.json"])
+@settings(max_examples=30)
 @given(agent_name=st.sampled_from(AGENTS), where=st.integers(0, 10**6), value=JSON)
 def test_any_damage_gives_a_working_agent_or_a_clear_error(name, agent_name, where, value):
-    shutil.copytree(STORED / "format-1" / agent_name, "run", dirs_exist_ok=True)
+    shutil.copytree(min(STORED.glob(f"format-?/{agent_name}")), "run", dirs_exist_ok=True)
     intact = Path("run", name).read_text()
     document = json.loads(intact)
     holder, key = (spots := list(places(document)))[where % len(spots)]

@@ -270,7 +270,7 @@ def test_mistakes_in_act_are_named():
 def test_rewards_of_any_scale(name, prize):
     agent = learner(Cue, name, env_args={"prize": prize})
     assert agent.train().mean_reward == pytest.approx(4 * prize)
-    assert zoo.load(agent.save("model")).reward_unit == prize
+    assert zoo.load(agent.save("model")).reward_unit == pytest.approx(prize)
 
 
 def test_a_tiny_score_is_printed_and_one_overwhelming_reward_is_named():
