@@ -1,4 +1,4 @@
-"""wm-ppo with and without its evolution strategies, where the reward misleads or is late. Rewrites a table in its README."""
+"""wm-ppo's evolution strategies, where the reward misleads or is late. Rewrites a table in its README."""
 
 from contextlib import closing
 from typing import Any

@@ -86,7 +86,8 @@ CHANGES = {
     },
     "dpi": CORE | REPLAY | {
         "sequence_length": 2, "actor_learning_rate": 1e-4, "max_grad_norm": 1e-3, "precision": "bfloat16", "latent": 3,
-        "history": 4, "width": 6, "channels": (3, PIXELS), "shift": (2, PIXELS), "momentum": (0.0, PIXELS | {"learning_rate": 0.05}),
+        "history": 4, "width": 6, "channels": (3, PIXELS), "shift": (2, PIXELS),
+        "momentum": (0.0, PIXELS | {"learning_rate": 0.05}),
         "consistency": 1.0, "kl_balance": 0.5, "free_nats": 1000, "compression": 0, "prediction": 0,
         "reward_weight": 1.0, "reward_gradient": False, "reconstruction": 0, "imagination": 3, "dreams": 4,
         "return_lambda": 0.1, "entropy": (1.0, {"actor_learning_rate": 0.5}), "negatives": "steps",

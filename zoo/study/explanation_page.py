@@ -153,7 +153,7 @@ def _outline(found: Findings, node: Branch | Leaf) -> str:
         return f'<b>{escape(_action_text(found.spaces, node.row))}</b> <span class="share">{node.share:.0%}</span>'
     values = found.table[:, node.column]
     decimals = 0 if _is_whole(values) else max(0, 2 - int(np.floor(np.log10(values.std() or 1))))
-    threshold = f"{np.floor(node.threshold) if _is_whole(values) else node.threshold:,.{decimals}f}"
+    threshold = f"{np.floor(node.threshold) if _is_whole(values) else node.threshold:z,.{decimals}f}"
     name = escape(input_names(found.spaces)[node.column])
     return (
         f"<ul><li>If <i>{name}</i> is at most {threshold}: {_outline(found, node.below)}</li>"
