@@ -59,7 +59,7 @@ LONGER = {
     ("sac", "LunarLanderContinuous-v3"): {"steps": 350_000, "evaluations": 10},
     ("xqc", "Ant-v5"): LONG_XQC | {"steps": 900_000, "n_step": 1, "gamma": 0.99},
     ("xqc", "BipedalWalker-v3"): LONG_XQC | {"steps": 600_000, "hidden": (128, 128)},
-    ("xqc", "BipedalWalkerHardcore-v3"): LONG_XQC | {"steps": 1_600_000, "updates_per_step": 0.125, "gamma": 0.99},
+    ("xqc", "BipedalWalkerHardcore-v3"): LONG_XQC | {"steps": 3_000_000, "updates_per_step": 0.125, "gamma": 0.99},
     ("xqc", "HalfCheetah-v5"): LONG_XQC | {"steps": 1_200_000, "n_step": 1, "gamma": 0.99},
     ("xqc", "Hopper-v5"): LONG_XQC | {"steps": 600_000, "hidden": (128, 128), "evaluations": 12},
     ("xqc", "Humanoid-v5"): LONG_XQC | {"steps": 1_000_000},
