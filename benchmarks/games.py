@@ -1,6 +1,6 @@
 """Trains Connect Four by self-play for five minutes, and plays it against a bot that it has never met.
 
-python benchmarks/games.py [AGENT ...]     rewrites the table in docs/environments.md
+python benchmarks/games.py [AGENT ...]     by default `auto`; rewrites the table in docs/environments.md
 """
 
 import sys
@@ -34,7 +34,7 @@ def row(name: str, model: Any) -> list[str]:
 
 if __name__ == "__main__":
     rows = []
-    for agent in sys.argv[1:] or ("auto", "ppo"):
+    for agent in sys.argv[1:] or ["auto"]:
         run = train(WORK / "games" / agent, agent, CONNECT_FOUR, SEED, {}, "--minutes", MINUTES)["run"]
         rows.append(row(f"`{agent}`, {MINUTES} minutes", zoo.load(run)))
     rows.append(row("The pretrained model", zoo.load("ppo", CONNECT_FOUR, pretrained=True)))

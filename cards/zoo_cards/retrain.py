@@ -25,7 +25,8 @@ def _possible_presets(model: ModelFolder, spaces: Spaces, pixels: bool) -> list[
     spec = agent_spec(model.agent)
     preset_id = model.env if model.config["is_standard"] else None
     is_stacked = model.config["settings"].get("frame_stack", 1) > 1 and not pixels
-    kinds = kinds_of(spaces, model.env, pixels)
+    has_turns = "game" in model.results and not model.config["settings"].get("self_play")
+    kinds = kinds_of(spaces, model.env, pixels, has_turns)
     all_kinds = [kinds, *[[kind for kind in kinds if kind not in ("images", "atari")]] * is_stacked]
     return [spec.settings.layered(spec.preset(preset_id, some), {"pixels": pixels}).to_json() for some in all_kinds]
 

@@ -198,8 +198,8 @@ class Task:
                 env = seat_players(env, False) if is_pettingzoo(env) else env
                 observation = env.observation_space
                 action = env.action_space
-        kinds = kinds_of(Spaces(action if pixels else observation, action), self.id, pixels)
-        return [*kinds, "turns"] if isinstance(env, TwoPlayerGame) else kinds
+        spaces = Spaces(action if pixels else observation, action)
+        return kinds_of(spaces, self.id, pixels, isinstance(env, TwoPlayerGame))
 
     def make(self, render_mode: str | None = None) -> Any:
         """One Gymnasium environment or `ParallelGame`, wrapped as in training. The caller closes it."""
@@ -312,8 +312,8 @@ class Task:
         return cls(source, **recipe["fields"])
 
 
-def kinds_of(spaces: Spaces, env_id: str | None, pixels: bool) -> list[str]:
+def kinds_of(spaces: Spaces, env_id: str | None, pixels: bool, has_turns: bool) -> list[str]:
     """Which of an agent's presets for kinds of task apply, from the least specific to the most."""
     kinds = spaces.kinds(pixels)
     is_atari = "images" in kinds and not pixels and extra_by_name(env_id or "") == "atari"
-    return [*kinds, "atari"] if is_atari else kinds
+    return [*kinds, *["atari"] * is_atari, *["turns"] * has_turns]

@@ -19,7 +19,7 @@ from zoo.envs.infer_spec import infer_spec
 from zoo.envs.objects import is_pettingzoo, own_wrappers
 from zoo.envs.randomness import seeded_globals
 from zoo.envs.spec import EnvironmentSpec
-from zoo.envs.task import Task, kinds_of
+from zoo.envs.task import Task
 from zoo.envs.wrappers.copying import CopyEverything
 from zoo.envs.wrappers.misleading import UNSAVED_STATISTICS
 from zoo.errors import UsageError, ZooError, first_line
@@ -184,7 +184,7 @@ def _check_seeding(task: Task, env_spec: EnvironmentSpec, findings: Findings) ->
 def _why_unfit(agent: str, task: Task, spaces: Spaces) -> str | None:
     spec = agent_spec(agent)
     try:
-        preset = spec.preset(task.preset_id, kinds_of(spaces, task.id, task.pixels))
+        preset = spec.preset(task.preset_id, task.kinds(task.pixels))
         with torch.device("meta"):
             spec.agent_class().policy_class(replace(spaces, row_sets=()), spec.settings.layered(preset))
     except UsageError as error:
