@@ -16,9 +16,9 @@ from PIL import Image, ImageDraw
 TIME_LIMIT = 200
 STEP_SECONDS = 0.05
 GRAVITY = 5.0
-SHOULDER = np.float32([0, 0.35])
-LINKS = np.float32([[0.4], [0.35], [0.2]])
-REST = np.float32([[1.3], [-1.2], [-1.0]])
+SHOULDER = np.array([0, 0.35], np.float32)
+LINKS = np.array([[0.4], [0.35], [0.2]], np.float32)
+REST = np.array([[1.3], [-1.2], [-1.0]], np.float32)
 JOINT_LIMIT = 2.6
 TOP_SPEED = 2.5
 RESPONSE = 0.35
@@ -29,7 +29,7 @@ SLIP_SPEED = 1.5
 """A block is lost if the hand moves faster than this."""
 TABLE = (0.15, 0.8)
 LIFTED = 0.12
-GOALS = np.float32([[-0.5, 0.6], [0.35, 0.95]])
+GOALS = np.array([[-0.5, 0.6], [0.35, 0.95]], np.float32)
 """The range of x, and of y."""
 FIRST_TOLERANCE, TIGHTENING = 0.1, 0.75
 HOLD_STEPS = 4
@@ -86,7 +86,7 @@ class Arms(VectorEnv[Any, Any, Any]):
     def _deal(self, copies: np.ndarray) -> None:
         """A new block on the table, and a new goal."""
         self.block[0, copies] = self.np_random.uniform(*TABLE, len(copies))
-        self.goal[:, copies] = self.np_random.uniform(*GOALS.T, (len(copies), 2)).T
+        self.goal[:, copies] = self.np_random.uniform(GOALS[:, :1], GOALS[:, 1:], (2, len(copies)))
         for state in (self.block[1], self.fall_speed, self.steady, self.is_held, self.was_lifted):
             state[copies] = 0
         self.nearest_block[copies] = _length((self.block - self.hand)[:, copies])
