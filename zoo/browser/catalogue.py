@@ -10,7 +10,6 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import zoo
 from zoo.errors import UsageError, printable
 from zoo.locate import Located, pretrained_models
 from zoo.models.folder import ModelFolder, is_number
@@ -31,7 +30,9 @@ class Entry(NamedTuple):
 
 
 def _load(found: Located, own: Mapping[str, Any]) -> Any:
-    return zoo.load(found, **{"device": "cpu", "keep_wrappers": True, **own})
+    from zoo.api.loading import load  # The server itself needs no torch.
+
+    return load(found, **{"device": "cpu", "keep_wrappers": True, **own})
 
 
 @cache
