@@ -20,7 +20,7 @@ from zoo.base.text import number
 
 STEPS = 20_000
 SEED = 1
-NAMES = ("stock", "admission", "dispatch", "connect-four", "snake", "battery", "tank", "flappy-bird", "highway")
+NAMES = ("stock", "admission", "connect-four", "snake", "battery", "tank", "flappy-bird")
 
 
 def run(name: str, job: str, **arguments: Any) -> dict[str, Any]:
