@@ -61,9 +61,8 @@ def test_a_setting_of_ones_own_is_kept_and_narrows_the_agents():
         zoo.make("auto", probes.Match, lerning_rate=1)
 
 
-@pytest.mark.parametrize(
-    ("env", "core"), [(probes.Recall, "gru"), pytest.param(probes.Match, "none", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("env", "core"), [(probes.Recall, "gru"), (probes.Match, "none")])
+@pytest.mark.slow
 def test_trials_find_out_whether_it_needs_memory_and_are_paid_from_the_budget(env, core, monkeypatch):
     monkeypatch.setattr(choosing, "TRIAL_SHARE", 0.2)
     monkeypatch.setattr(choosing, "FEWEST_TRIAL_STEPS", 1000)

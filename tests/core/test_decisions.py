@@ -194,6 +194,7 @@ def test_a_validated_run_says_the_gap_resumes_and_repeats_from_its_card():
     assert "--validate-arg bonus=-1" in shlex.join(Path("run/model/README.md").read_text().split())
 
 
+@pytest.mark.slow
 def test_an_explanation_finds_the_input_that_matters_and_a_tree_that_scores():
     agent = small("ppo", Room)
     agent.imitate(lambda observation: int(observation[0] < 20), epochs=5, learning_rate=0.03)

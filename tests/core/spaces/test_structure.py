@@ -111,6 +111,7 @@ def test_a_saved_model_plays_with_more_rows(chooser):
         (envs.Neighbour, {}, {"rows": 25}, 0.9),
     ],
 )
+@pytest.mark.slow
 def test_each_form_of_a_set_is_learned_and_carries_over_to_more_rows(env, args, larger, least):
     agent = learned(env, env_args=args)
     assert agent.results["mean_reward"] > least

@@ -16,7 +16,6 @@ let episode = null; // What the server said of it, with its `frames` and the `st
 let pad = null;
 let isPlaying = false;
 let isManual = false;
-let isBusy = false;
 let due = 0;
 let opening = 0;
 let queue = Promise.resolve();
@@ -78,8 +77,8 @@ function fetchAhead() {
 // One step, with each move of a game shown in turn.
 async function advance() {
   const own = episode;
-  if (isBusy || !own || own.frames[own.step].is_over) return;
-  isBusy = true;
+  if (!own || own.isBusy || own.frames[own.step].is_over) return;
+  own.isBusy = true;
   const from = own.step;
   try {
     const action = isManual ? pad.action() : null;
@@ -93,7 +92,7 @@ async function advance() {
   } catch (error) {
     if (own === episode) fail(error);
   } finally {
-    isBusy = false;
+    own.isBusy = false;
   }
 }
 
@@ -102,7 +101,7 @@ function tick(now) {
   if (!episode || !isPlaying || waitsForVisitor()) return;
   if (episode.frames[episode.step].is_over) return setPlaying(false);
   if (!isManual) fetchAhead();
-  if (now < due || isBusy) return;
+  if (now < due || episode.isBusy) return;
   due = Math.max(due, now - 200); // After a delay, it does not rush to catch up.
   const steps = isManual || episode.is_game ? 1 : 1 + Math.floor(((now - due) * rate()) / 1000);
   const target = Math.min(episode.step + steps, episode.frames.length - 1);
