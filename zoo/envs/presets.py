@@ -1,6 +1,6 @@
 """The settings that a run gets: the agent's defaults, then its preset for the task, then the user's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -36,12 +36,8 @@ def settings_for(
         if _has_one_copy(task, given):
             preset |= _for_one_copy(spec, preset)
     settings = spec.settings(**preset | dict(given))
-    if (
-        spec.by_episode
-        and spec.by_episode(0).keys() - {*preset, *given}
-        and (length := _longest_episode(task, settings))
-    ):
-        settings = spec.settings(**{**spec.by_episode(length), **preset, **given})
+    if by_episode := _by_episode(spec, task, settings, {*preset, *given}):
+        settings = replace(settings, **by_episode)
     if inherited is None and "self_play" not in given and _is_zero_sum(task, settings):
         tell("One player's gain is the other's loss, so self_play is on. It is scored against a random player.")
         return replace(settings, self_play=True)
@@ -74,10 +70,15 @@ def _may_play(task: Task, settings: Settings) -> bool:
     return task.is_trusted or not settings.one_copy
 
 
-def _longest_episode(task: Task, settings: Settings) -> int:
-    if not _may_play(task, settings):
-        return 0
-    return infer_spec(task.under(settings), settings, steps=LONGEST_PROBE).longest_episode
+def _by_episode(spec: AgentSpec, task: Task, settings: Settings, chosen: Set[str]) -> dict[str, Any]:
+    """The settings that follow the length of an episode, but for those already `chosen`."""
+    if not (spec.by_episode and _may_play(task, settings)):
+        return {}
+    names = spec.by_episode(0).keys() - chosen
+    if not names:
+        return {}
+    length = infer_spec(task.under(settings), settings, steps=LONGEST_PROBE).longest_episode
+    return {name: spec.by_episode(length)[name] for name in names} if length else {}
 
 
 def _is_zero_sum(task: Task, settings: Settings) -> bool:

@@ -316,4 +316,8 @@ def kinds_of(spaces: Spaces, env_id: str | None, pixels: bool, has_turns: bool) 
     """Which of an agent's presets for kinds of task apply, from the least specific to the most."""
     kinds = spaces.kinds(pixels)
     is_atari = "images" in kinds and not pixels and extra_by_name(env_id or "") == "atari"
-    return [*kinds, *["atari"] * is_atari, *["turns"] * has_turns]
+    if is_atari:
+        kinds.append("atari")
+    if has_turns:
+        kinds.append("turns")
+    return kinds
